@@ -1,0 +1,3 @@
+from wood_monitor.cli import main
+
+main()

@@ -1,0 +1,98 @@
+"""Which frames of a partition are finished, in a form that fits in Kafka's offset metadata.
+
+Frames finish out of order. The committed offset is the lowest open one, so the metadata must say which
+later ones are open too, or a restart would judge the finished ones again.
+"""
+
+import base64
+import json
+from collections import deque
+from collections.abc import Collection, Iterable
+from typing import NamedTuple, Self
+
+from wood_monitor.errors import WoodError
+
+FORMAT_VERSION = 1
+# Brokers take 4,096 characters. A bitmap of MAX_SPAN offsets fits, and so does a list of MAX_LISTED.
+MAX_SPAN = 20_000
+MAX_LISTED = 250
+
+
+class Checkpoint(NamedTuple):
+    offset: int
+    metadata: str
+
+
+class Ledger:
+    """Every offset below `end` is finished unless it is open."""
+
+    def __init__(self, end: int = 0, open_offsets: Iterable[int] = ()) -> None:
+        self._end = end
+        self._open = set(open_offsets)
+        self._not_yet_reread = deque(sorted(self._open))
+        self._next_to_read = self._lowest_open()
+
+    @classmethod
+    def restore(cls, checkpoint: Checkpoint) -> Self:
+        """Empty metadata, as an operator's reset leaves, means that nothing from the offset on is finished."""
+        if not checkpoint.metadata:
+            return cls(checkpoint.offset)
+        try:
+            stored = json.loads(checkpoint.metadata)
+            if stored["v"] != FORMAT_VERSION:
+                raise WoodError(f"the committed offsets have format {stored['v']}; upgrade wood-monitor")
+            if stored["low"] != checkpoint.offset:
+                raise ValueError
+            distances = stored["open"] if "open" in stored else _set_bits(base64.b64decode(stored["bits"]))
+            return cls(stored["end"], (checkpoint.offset + distance for distance in distances))
+        except (ValueError, KeyError, TypeError):
+            raise WoodError(
+                f"the metadata of committed offset {checkpoint.offset} was not written by wood-monitor for that "
+                "offset; use another prefix, or reset the group's offsets"
+            ) from None
+
+    def has_room_for(self, offset: int) -> bool:
+        """Whether every later checkpoint would still fit if `offset` were opened."""
+        return offset < self._end or len(self._open) < MAX_LISTED or offset < self._lowest_open() + MAX_SPAN
+
+    def admit(self, offset: int) -> bool:
+        """Note that `offset` was read, and return whether it still needs a verdict."""
+        if offset < self._next_to_read:
+            raise WoodError(
+                f"the frames topic went back from offset {self._next_to_read} to {offset}, so it was recreated or "
+                "truncated; reset the group's offsets"
+            )
+        self._next_to_read = offset + 1
+        while self._not_yet_reread and self._not_yet_reread[0] <= offset:
+            if (expected := self._not_yet_reread.popleft()) < offset:
+                self._open.discard(expected)  # Retention or compaction removed it.
+        if offset >= self._end:
+            self._end = offset + 1
+            self._open.add(offset)
+        return offset in self._open
+
+    def finish(self, offsets: Collection[int]) -> Checkpoint:
+        """Close `offsets`. If the checkpoint is not then committed, this ledger must be thrown away."""
+        self._open.difference_update(offsets)
+        low = self._lowest_open()
+        stored: dict[str, object] = {"v": FORMAT_VERSION, "low": low, "end": self._end}
+        distances = sorted(offset - low for offset in self._open)
+        if len(distances) <= MAX_LISTED:
+            stored["open"] = distances
+        else:
+            stored["bits"] = base64.b64encode(_bitmap(distances)).decode()
+        return Checkpoint(low, json.dumps(stored, separators=(",", ":")))
+
+    def _lowest_open(self) -> int:
+        return min(self._open, default=self._end)
+
+
+def _bitmap(indexes: list[int]) -> bytes:
+    bitmap = bytearray(indexes[-1] // 8 + 1)
+    for index in indexes:
+        bitmap[index // 8] |= 1 << index % 8
+    return bytes(bitmap)
+
+
+def _set_bits(bitmap: bytes) -> list[int]:
+    return [index for index in range(8 * len(bitmap)) if bitmap[index // 8] >> index % 8 & 1]

@@ -1,0 +1,77 @@
+"""The rolling threshold: the reference threshold, plus how far normal-looking scores have drifted.
+
+A quantile of accepted scores would ratchet down, because the window has lost its tail. A quantile of all
+scores would learn a fault as normal. This follows the median instead, which neither disturbs.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wood_monitor.errors import WoodError
+
+WINDOW_SIZE = 2000
+MIN_WINDOW_SIZE = 500
+HIGH_QUANTILE = 0.95
+# The offset's bound, as a share of the distance from the reference's median to its high cut.
+OFFSET_BOUND = 0.75
+
+
+def scores_needed(false_alarm_rate: float) -> int:
+    """With fewer, not even the highest reference score is that rare."""
+    return math.ceil(1 / false_alarm_rate)
+
+
+@dataclass(frozen=True)
+class Reference:
+    """What a model's held-out normal scores say."""
+
+    threshold: float
+    high_cut: float
+    accepted_median: float
+    max_offset: float
+
+    @classmethod
+    def from_scores(cls, scores: Sequence[float], false_alarm_rate: float) -> Self:
+        if len(scores) < (needed := scores_needed(false_alarm_rate)):
+            raise WoodError(
+                f"a false_alarm_rate of {false_alarm_rate:g} needs a model fitted on at least {needed:,} pairs, "
+                f"and this one has {len(scores):,}"
+            )
+        values = np.asarray(scores)
+        threshold, high_cut, median = np.quantile(values, [1 - false_alarm_rate, HIGH_QUANTILE, 0.5]).tolist()
+        # Cut like the window, so that the two medians agree on unchanged traffic.
+        accepted_median = float(np.median(values[values <= high_cut]))
+        return cls(threshold, high_cut, accepted_median, OFFSET_BOUND * (high_cut - median))
+
+
+@dataclass(frozen=True)
+class Drift:
+    """One source's recent scores under one model."""
+
+    offset: float = 0.0
+    window: NDArray[np.float32] = field(default_factory=lambda: np.empty(0, np.float32))
+
+    def is_high(self, score: float, reference: Reference) -> bool:
+        return score > reference.high_cut + self.offset
+
+    def is_at_limit(self, reference: Reference) -> bool:
+        return self.offset >= reference.max_offset > 0
+
+    def after(self, scores: Sequence[float], reference: Reference, suspicious: bool) -> "Drift":
+        """While the source is `suspicious`, the offset may only rise from below zero back to zero."""
+        if suspicious and self.offset >= 0:
+            return self
+        accepted = np.array([score for score in scores if not self.is_high(score, reference)], np.float32)
+        window = np.concatenate([self.window, accepted])
+        # A frozen camera repeats one score, which must not become the median.
+        window = window[np.diff(window, prepend=np.nan) != 0][-WINDOW_SIZE:]
+        if len(window) < MIN_WINDOW_SIZE:
+            return Drift(self.offset, window)
+        ceiling = 0.0 if suspicious else reference.max_offset
+        moved = float(np.median(window)) - reference.accepted_median
+        return Drift(min(max(moved, -reference.max_offset), ceiling), window)

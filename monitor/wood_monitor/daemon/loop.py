@@ -1,0 +1,142 @@
+"""The loop: read, pair, score, decide, commit."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+
+import structlog
+from kafka.errors import AuthorizationError, KafkaError, ProducerFencedError
+
+from wood_monitor.daemon.inflow import Inflow
+from wood_monitor.daemon.judge import Judge
+from wood_monitor.daemon.watchdog import Watchdog
+from wood_monitor.daemon.worker import Job, Worker
+from wood_monitor.edge import metrics
+from wood_monitor.edge.publisher import Publisher
+from wood_monitor.edge.readers import FrameReader, ReportReader
+from wood_monitor.errors import WoodError
+from wood_monitor.messages import Alert, DeadLetter
+from wood_monitor.settings import Settings
+
+log = structlog.get_logger(__name__)
+
+IDLE_WAIT_S = 0.05
+# kafka-python drops a group join that completes between two polls, so polls are long until we are in.
+JOINING_POLL_S = 1.0
+RECOVERY_PAUSE_S = 1.0
+OUTBOX_CHECK_INTERVAL_S = 1.0
+
+
+class Loop:
+    def __init__(
+        self,
+        settings: Settings,
+        frames: FrameReader,
+        reports: ReportReader,
+        worker: Worker,
+        judge: Judge,
+        publisher: Publisher,
+    ) -> None:
+        self._settings = settings
+        self._frames = frames
+        self._reports = reports
+        self._worker = worker
+        self._judge = judge
+        self._publisher = publisher
+        self._inflow: Inflow | None = None
+        self._next_outbox_check = 0.0
+
+    def is_ready(self) -> bool:
+        return self._inflow is not None
+
+    def run(self, watchdog: Watchdog) -> None:
+        """On a stop, the batch being scored is committed. Frames behind it stay in Kafka for the next start."""
+        while watchdog.stop_requested_at is None or self._worker.is_busy:
+            try:
+                if self._step(stopping=watchdog.stop_requested_at is not None) or not self._worker.is_busy:
+                    watchdog.note_progress()
+            except KafkaError as error:
+                self._recover(error)
+                watchdog.note_progress()
+
+    def _step(self, stopping: bool) -> bool:
+        """Return whether a batch was committed."""
+        records_read = 0 if stopping else self._read()
+        if not stopping:
+            self._worker.feed()
+        waiting_to_join = self._inflow is None and not stopping
+        jobs = self._worker.finished(0 if records_read or waiting_to_join else IDLE_WAIT_S)
+        if self._inflow is None:
+            return False
+        if jobs:
+            if not stopping:
+                self._worker.feed()  # The next batch is scored while this one commits.
+            self._settle(jobs, self._inflow)
+        if jobs or time.monotonic() >= self._next_outbox_check:
+            self._next_outbox_check = time.monotonic() + OUTBOX_CHECK_INTERVAL_S
+            self._judge.deliver_alerts(self._publish_alerts)
+        return bool(jobs)
+
+    def _read(self) -> int:
+        """Return how many records came."""
+        if self._inflow is None:
+            self._take_assignment()
+            return 0
+        self._inflow.regulate_frames(self._worker.has_room)
+        # With the worker busy, the wait is for its batch instead.
+        frames = self._frames.poll(0 if self._worker.is_busy else IDLE_WAIT_S, 2 * self._settings.batch_size)
+        if not self._inflow.is_current():
+            log.info("partitions_changed")
+            self._forget_uncommitted()
+            return 0
+        pairs, unreadable_reports, reports_read = self._inflow.advance(frames)
+        self._worker.add(pairs)
+        if unreadable_reports:
+            self._publisher.commit(unreadable_reports)
+        return len(frames) + reports_read
+
+    def _settle(self, jobs: Sequence[Job], inflow: Inflow) -> None:
+        verdicts = self._judge.decide(jobs)
+        letters = [
+            DeadLetter(position=job.pair.frame.position, cause=job.problem.cause, detail=job.problem.detail)
+            for job in jobs
+            if job.problem
+        ]
+        checkpoints = inflow.intake.finish(job.pair.frame.position for job in jobs)
+        self._publisher.commit([*verdicts, *letters], checkpoints, inflow.assignment)
+        self._judge.learn(jobs, verdicts)
+        for verdict in verdicts:
+            metrics.VERDICTS.labels(verdict.status, verdict.reason or "").inc()
+        log.debug("batch_committed", **Counter[str](verdict.status for verdict in verdicts))
+        for letter in letters:
+            log.warning("frame_rejected", position=str(letter.position), cause=letter.cause)
+
+    def _publish_alerts(self, alerts: list[Alert]) -> None:
+        self._publisher.commit(alerts)
+        for alert in alerts:
+            metrics.ALERTS.labels(alert.state).inc()
+            log.warning(f"incident_{alert.state}", **alert.model_dump(include={"incident_id", "source", "reason"}))
+
+    def _take_assignment(self) -> None:
+        # Before the offsets are read, so that a commit of unknown outcome is settled by then.
+        self._publisher.connect()
+        self._frames.read_only(())
+        self._frames.poll(JOINING_POLL_S, 1)
+        if assignment := self._frames.assignment:
+            self._inflow = Inflow(assignment, self._frames, self._reports, self._settings)
+            log.info("ready", partitions=sorted(assignment.partitions))
+
+    def _recover(self, error: KafkaError) -> None:
+        """The one way back from any Kafka failure: start again from what is committed."""
+        if isinstance(error, AuthorizationError):
+            raise WoodError(f"Kafka refused access: {error}") from error
+        if isinstance(error, ProducerFencedError) and self._settings.replica_id:
+            raise WoodError(f"another process has taken over replica_id {self._settings.replica_id}") from error
+        log.error("kafka_failed", error=str(error))
+        metrics.RECOVERIES.inc()
+        self._forget_uncommitted()
+        time.sleep(RECOVERY_PAUSE_S)
+
+    def _forget_uncommitted(self) -> None:
+        self._inflow = None
+        self._worker.discard_all()

@@ -1,0 +1,68 @@
+"""Builds the daemon's parts, runs it, and closes them."""
+
+import signal
+import sys
+from contextlib import ExitStack, closing
+
+import structlog
+
+from wood_monitor.core.threshold import Reference
+from wood_monitor.daemon.watchdog import Watchdog
+from wood_monitor.edge import broker, state
+from wood_monitor.edge.publisher import Publisher
+from wood_monitor.edge.readers import FrameReader, ReportReader
+from wood_monitor.edge.service import serving
+from wood_monitor.logs import configure_logs
+from wood_monitor.settings import Settings, unknown_variables
+
+log = structlog.get_logger(__name__)
+
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+def run_daemon(settings: Settings) -> None:
+    for stop_signal in STOP_SIGNALS:
+        signal.signal(stop_signal, lambda *_: sys.exit(0))  # There is nothing to finish yet.
+    # The cheap checks come before torch's slow import, so that a mistake is reported at once.
+    settings.model_folder()
+    broker.ensure_topics(settings, settings.topics)
+    redis_client = state.connect(settings)
+
+    from wood_monitor.daemon.judge import Judge
+    from wood_monitor.daemon.loop import Loop
+    from wood_monitor.daemon.worker import Worker
+    from wood_monitor.model.scorer import load_scorer
+
+    scorer = load_scorer(settings)
+    reference = Reference.from_scores(scorer.reference_scores, settings.false_alarm_rate)
+    watchdog = Watchdog(settings.stall_timeout_s)
+    with broker.explained(settings), ExitStack() as parts:
+        parts.enter_context(redis_client)
+        loop = Loop(
+            settings,
+            frames=parts.enter_context(closing(FrameReader(settings))),
+            reports=parts.enter_context(closing(ReportReader(settings))),
+            worker=parts.enter_context(closing(Worker(scorer, settings.batch_size, settings.batch_wait_s))),
+            judge=Judge(
+                state.SourceStates(redis_client, settings, scorer.version, reference),
+                scorer.version,
+                reference,
+            ),
+            publisher=parts.enter_context(closing(Publisher(settings))),
+        )
+        if settings.http_port:
+            parts.enter_context(serving(settings.http_host, settings.http_port, watchdog.is_healthy, loop.is_ready))
+        configure_logs(settings.log_level)
+        if unknown := unknown_variables():
+            log.warning("unknown_variables", names=unknown)
+        for stop_signal in STOP_SIGNALS:
+            signal.signal(stop_signal, lambda *_: watchdog.request_stop())
+        log.info(
+            "started",
+            model_version=scorer.version,
+            hardware=str(scorer.hardware),
+            threshold=reference.threshold,
+        )
+        watchdog.start()
+        loop.run(watchdog)
+    log.info("stopped")

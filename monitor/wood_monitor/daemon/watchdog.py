@@ -1,0 +1,43 @@
+"""Ends a process that has hung. Neither a Kafka commit nor a GPU call can be interrupted or timed out."""
+
+import os
+import threading
+import time
+
+import structlog
+
+log = structlog.get_logger(__name__)
+
+STOP_TIMEOUT_S = 25
+HUNG_EXIT_STATUS = 3
+
+
+class Watchdog:
+    def __init__(self, timeout_s: float) -> None:
+        self.stop_requested_at: float | None = None
+        self._timeout_s = timeout_s
+        self._last_progress = time.monotonic()
+
+    def start(self) -> None:
+        self.note_progress()
+        threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
+
+    def note_progress(self) -> None:
+        self._last_progress = time.monotonic()
+
+    def request_stop(self) -> None:
+        """Takes no lock, so a signal handler may call it."""
+        self.stop_requested_at = self.stop_requested_at or time.monotonic()
+
+    def is_healthy(self) -> bool:
+        """Fails at half the timeout, so that a probe sees the hang before the process is gone."""
+        return time.monotonic() - self._last_progress < self._timeout_s / 2
+
+    def _watch(self) -> None:
+        while True:
+            time.sleep(min(1.0, self._timeout_s / 4))
+            now = time.monotonic()
+            stalled_s = now - self._last_progress
+            if stalled_s > self._timeout_s or now - (self.stop_requested_at or now) > STOP_TIMEOUT_S:
+                log.error("hung", stalled_s=round(stalled_s), stopping=self.stop_requested_at is not None)
+                os._exit(HUNG_EXIT_STATUS)

@@ -1,0 +1,1 @@
+"""Everything that talks to Kafka, Redis or an HTTP client."""

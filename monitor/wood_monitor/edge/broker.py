@@ -1,0 +1,85 @@
+"""Kafka clients with the options that all of ours need, and the topics that they use."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import Any
+
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
+from kafka.errors import KafkaError, KafkaTimeoutError, TopicAlreadyExistsError
+
+from wood_monitor.errors import WoodError
+from wood_monitor.settings import Settings
+
+CLOSE_TIMEOUT_S = 5
+REQUEST_TIMEOUT_MS = 10_000
+
+
+def new_consumer(settings: Settings, **options: Any) -> KafkaConsumer:
+    defaults = {
+        "isolation_level": "read_committed",
+        "enable_auto_commit": False,
+        "auto_offset_reset": "earliest",
+        "allow_auto_create_topics": False,
+        "fetch_max_wait_ms": 100,
+        "metadata_max_age_ms": 10_000,
+    }
+    return KafkaConsumer(**_connection(settings) | defaults | options)
+
+
+def new_producer(settings: Settings, **options: Any) -> KafkaProducer:
+    return KafkaProducer(
+        **_connection(settings),
+        allow_auto_create_topics=False,
+        max_request_size=settings.max_message_bytes,
+        max_block_ms=2 * REQUEST_TIMEOUT_MS,
+        request_timeout_ms=REQUEST_TIMEOUT_MS,
+        delivery_timeout_ms=2 * REQUEST_TIMEOUT_MS,
+        # Back-to-back transactions are routinely told to retry, and would sleep 100 ms each time.
+        retry_backoff_ms=10,
+        **options,
+    )
+
+
+def close_consumer(consumer: KafkaConsumer) -> None:
+    consumer.close(autocommit=False, timeout_ms=1000 * CLOSE_TIMEOUT_S)
+
+
+def close_producer(producer: KafkaProducer) -> None:
+    with suppress(KafkaTimeoutError):  # Whoever sent the pending records has already reported the failure.
+        producer.close(timeout=CLOSE_TIMEOUT_S)
+
+
+def ensure_topics(settings: Settings, roles: Iterable[str]) -> None:
+    """Create the topics with these roles where they are missing. Existing ones are left as they are."""
+    with explained(settings), closing(KafkaAdminClient(**_connection(settings))) as admin:
+        missing = sorted({settings.topics[role] for role in roles} - set(admin.list_topics()))
+        options = {
+            "num_partitions": settings.new_topic_partitions,
+            "configs": {"max.message.bytes": str(settings.max_message_bytes)},
+        }
+        for topic in missing:
+            with suppress(TopicAlreadyExistsError):  # Another replica got there first.
+                admin.create_topics({topic: options})
+        admin.wait_for_topics(missing)
+
+
+@contextmanager
+def explained(settings: Settings) -> Iterator[None]:
+    """Turn a Kafka failure that we cannot recover from into a message for the user."""
+    try:
+        yield
+    except KafkaTimeoutError as error:
+        raise WoodError(
+            f"cannot reach Kafka at {settings.kafka}; check --kafka, or start a local one with `wood-monitor stack`"
+        ) from error
+    except KafkaError as error:
+        raise WoodError(f"Kafka at {settings.kafka} failed: {error}") from error
+
+
+def _connection(settings: Settings) -> dict[str, Any]:
+    return {
+        "bootstrap_servers": settings.kafka.replace(" ", "").split(","),
+        "client_id": settings.group,
+        "bootstrap_timeout_ms": round(1000 * settings.connect_timeout_s),
+        "reconnect_backoff_max_ms": 2000,
+    }

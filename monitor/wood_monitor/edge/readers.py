@@ -1,0 +1,148 @@
+"""Reading the two input topics: frames through the group, and every partition of reports."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+import structlog
+from kafka import ConsumerRebalanceListener, KafkaConsumer, TopicPartition
+from kafka.errors import KafkaTimeoutError
+from kafka.structs import ConsumerGroupMetadata
+
+from wood_monitor.core.ledger import Checkpoint
+from wood_monitor.core.records import Record
+from wood_monitor.edge.broker import REQUEST_TIMEOUT_MS, close_consumer, new_consumer
+from wood_monitor.messages import Position
+from wood_monitor.settings import Settings
+
+log = structlog.get_logger(__name__)
+
+END_CHECK_INTERVAL_S = 0.25
+END_CHECK_TIMEOUT_MS = 2000
+
+
+@dataclass(frozen=True, eq=False)
+class Assignment:
+    """The partitions that the group gave us, and the proof of it that the broker checks at each commit."""
+
+    partitions: frozenset[int]
+    membership: ConsumerGroupMetadata
+
+
+class TopicReader:
+    def __init__(self, topic: str, consumer: KafkaConsumer, settings: Settings) -> None:
+        self._topic = topic
+        self._consumer = consumer
+        # On a connection of its own, where no fetch delays it. Its end offsets include open transactions,
+        # so a partition does not count as idle while one may still commit.
+        self._lookup = new_consumer(settings, isolation_level="read_uncommitted")
+        self._ends: dict[TopicPartition, tuple[int, float]] = {}
+        self._next_end_check = 0.0
+
+    def poll(self, timeout_s: float, max_records: int) -> list[Record]:
+        fetched = self._consumer.poll(timeout_ms=1000 * timeout_s, max_records=max_records)
+        return [
+            Record(
+                Position(topic=record.topic, partition=record.partition, offset=record.offset),
+                record.timestamp / 1000,
+                record.key,
+                record.value,
+                dict(record.headers),
+            )
+            for records in fetched.values()
+            for record in records
+        ]
+
+    def read_only(self, partitions: Collection[int]) -> None:
+        """Pause every other partition."""
+        assigned = self._consumer.assignment()
+        wanted = {partition for partition in assigned if partition.partition in partitions}
+        self._consumer.pause(*(assigned - wanted))
+        self._consumer.resume(*wanted)
+
+    def seek(self, offsets: Mapping[int, int]) -> None:
+        for partition, offset in offsets.items():
+            self._consumer.seek(TopicPartition(self._topic, partition), offset)
+
+    def read_to_end(self, now: float) -> dict[int, float]:
+        """For partitions that have caught up, a wall time by which all that was written has been polled."""
+        assigned = self._consumer.assignment()
+        unmarked = assigned - self._ends.keys()
+        if unmarked and now >= self._next_end_check:
+            self._next_end_check = now + END_CHECK_INTERVAL_S
+            try:
+                ends = self._lookup.end_offsets(list(unmarked), timeout_ms=END_CHECK_TIMEOUT_MS)
+            except KafkaTimeoutError:
+                log.warning("kafka_unreachable", topic=self._topic)
+            else:
+                self._ends |= {partition: (end, now) for partition, end in ends.items()}
+        reached = []
+        for partition in assigned & self._ends.keys():
+            position = self._consumer.position(partition, timeout_ms=0)
+            if position is not None and position >= self._ends[partition][0]:
+                reached.append(partition)
+        return {partition.partition: self._ends.pop(partition)[1] for partition in reached}
+
+    def close(self) -> None:
+        close_consumer(self._consumer)
+        close_consumer(self._lookup)
+
+
+class FrameReader(TopicReader, ConsumerRebalanceListener):  # type: ignore[misc]
+    """`assignment` is None during a rebalance, and a new object after each."""
+
+    def __init__(self, settings: Settings) -> None:
+        session_ms = round(1000 * settings.session_timeout_s)
+        consumer = new_consumer(
+            settings,
+            group_id=settings.group,
+            session_timeout_ms=session_ms,
+            heartbeat_interval_ms=min(1000, session_ms // 4),
+            max_partition_fetch_bytes=4 * 2**20,
+        )
+        super().__init__(settings.topics["frames"], consumer, settings)
+        self.assignment: Assignment | None = None
+        consumer.subscribe([self._topic], listener=self)
+
+    def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
+        self.assignment = None
+
+    def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
+        # This runs on the client's I/O thread, where nothing may block. The membership is taken now because
+        # a later one could belong to a newer generation, and would let a stale commit through.
+        self._consumer.pause(*assigned)
+        partitions = frozenset(partition.partition for partition in assigned)
+        self.assignment = Assignment(partitions, self._consumer.group_metadata())
+
+    def rewind_to_committed(self, assignment: Assignment) -> dict[int, Checkpoint | None]:
+        """Always seeks, because the client keeps its old position in a partition that comes back to it."""
+        checkpoints: dict[int, Checkpoint | None] = {}
+        for number in assignment.partitions:
+            partition = TopicPartition(self._topic, number)
+            # Twice, because the first answer may be the late one to a request that timed out long ago.
+            for _ in range(2):
+                committed = self._consumer.committed(partition, metadata=True, timeout_ms=REQUEST_TIMEOUT_MS)
+            checkpoints[number] = Checkpoint(committed.offset, committed.metadata) if committed else None
+            if committed:
+                self._consumer.seek(partition, committed.offset)
+            else:
+                self._consumer.seek_to_beginning(partition)
+        return checkpoints
+
+
+class ReportReader(TopicReader):
+    """Outside the group, and commits nothing: where it starts follows from the unfinished frames."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings.topics["reports"], new_consumer(settings), settings)
+
+    def partitions(self) -> frozenset[int]:
+        return frozenset(self._lookup.partitions_for_topic(self._topic))
+
+    def start_from(self, partitions: Collection[int], time: float) -> None:
+        assigned = [TopicPartition(self._topic, number) for number in partitions]
+        self._consumer.assign(assigned)
+        # The ends come first, so that a report written between the two look-ups is not skipped.
+        ends = self._lookup.end_offsets(assigned, timeout_ms=REQUEST_TIMEOUT_MS)
+        times = dict.fromkeys(assigned, int(1000 * max(time, 0)))
+        for partition, first in self._lookup.offsets_for_times(times, timeout_ms=REQUEST_TIMEOUT_MS).items():
+            self._consumer.seek(partition, first.offset if first else ends[partition])

@@ -1,0 +1,1 @@
+"""Real servers and a demo on the local machine."""

@@ -1,0 +1,67 @@
+"""The demo's live table and its closing summary."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from rich.table import Table
+from rich.text import Text
+
+from wood_monitor.local.demo.script import CAMERAS, CUT_OFF, FAULTS, NO_NOTE, NORMAL, Shot
+from wood_monitor.messages import Alert, Message, Verdict
+
+MARKS = {
+    "ok": (".", "green"),
+    "ood": ("X", "bold red"),
+    "unpaired": ("?", "yellow"),
+    "rejected": ("!", "magenta"),
+}
+RIGHT_STATUS = {NORMAL: "ok", CUT_OFF: "rejected", NO_NOTE: "unpaired"}
+
+
+class Scoreboard:
+    def __init__(self, shots: Sequence[Shot]) -> None:
+        self.verdicts: dict[str, Verdict] = {}
+        self.repeated_verdicts = 0
+        self._shots = shots
+        self._alerts: dict[str, Alert] = {}
+
+    def add(self, message: Message) -> None:
+        if isinstance(message, Verdict):
+            self.repeated_verdicts += message.id in self.verdicts
+            self.verdicts[message.id] = message
+        elif isinstance(message, Alert):
+            self._alerts[message.incident_id] = message
+
+    def saw_a_fault_fire_and_resolve(self) -> bool:
+        return any(alert.state == "resolved" and alert.source in FAULTS for alert in self._alerts.values())
+
+    def live(self) -> Table:
+        legend = "   ".join(f"{mark} {status}" for status, (mark, _) in MARKS.items())
+        table = Table("Source", "Verdicts", "Incident", caption=legend, box=None)
+        for camera in CAMERAS:
+            ids = [shot.id for shot in self._shots if shot.source == camera]
+            marks = [MARKS[self.verdicts[id].status] if id in self.verdicts else " " for id in ids]
+            table.add_row(camera, Text.assemble(*marks), "\n".join(self._incidents(camera)))
+        return table
+
+    def summary(self) -> Table:
+        table = Table("Staged", "Frames", "Right", "Wrong", "Reasons given", "Alert", title="Caught and missed")
+        alerts = {fault: "; ".join(self._incidents(camera)) or "missed" for camera, (fault, _) in FAULTS.items()}
+        for staged in (*alerts, CUT_OFF, NO_NOTE, NORMAL):
+            verdicts = [self.verdicts[shot.id] for shot in self._shots if shot.staged == staged]
+            expected = RIGHT_STATUS.get(staged, "ood")
+            right = sum(verdict.status == expected for verdict in verdicts)
+            reasons = Counter(verdict.reason for verdict in verdicts if verdict.reason)
+            table.add_row(
+                staged,
+                str(len(verdicts)),
+                f"{right} {'caught' if expected == 'ood' else expected}",
+                f"{len(verdicts) - right} {'flagged' if staged == NORMAL else 'missed'}",
+                "\n".join(f"{count} {reason}" for reason, count in reasons.most_common()),
+                alerts.get(staged, ""),
+            )
+        return table
+
+    def _incidents(self, camera: str) -> list[str]:
+        states = {"firing": "FIRING", "resolved": "resolved"}
+        return [f"{alert.reason} {states[alert.state]}" for alert in self._alerts.values() if alert.source == camera]

@@ -1,0 +1,127 @@
+"""What the demo trains on, and what each camera sends when."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from PIL import Image
+
+from wood_monitor.errors import UnreadableError, WoodError
+from wood_monitor.local.demo import scenes
+from wood_monitor.manifest import Row, related_rows
+from wood_monitor.model.images import decode
+from wood_monitor.terminal import warn
+
+TRAINING_PAIRS = 128
+OUTLIER_PAIRS = 8
+MIN_OWN_PAIRS = 40
+ROUNDS = 48
+FAULTY_ROUNDS = 10
+
+NORMAL, SWAPPED, SMEARED, FOREIGN = "normal pairs", "swapped notes", "smeared lens", "foreign scene"
+CUT_OFF, NO_NOTE = "cut-off file", "missing note"
+# Each camera's fault, and the round in which it starts.
+FAULTS = {"camera-1": (SWAPPED, 6), "camera-2": (SMEARED, 9), "camera-3": (FOREIGN, 12)}
+HEALTHY_CAMERA = "camera-4"
+MISHAPS = {20: CUT_OFF, 24: NO_NOTE}
+CAMERAS = (*FAULTS, HEALTHY_CAMERA)
+
+
+@dataclass(frozen=True)
+class Shot:
+    id: str
+    source: str
+    staged: str
+    image: bytes
+    text: str | None
+
+
+@dataclass(frozen=True)
+class Script:
+    training: list[Row]
+    outliers: list[Row]
+    shots: list[Shot]
+
+
+def rendered_script() -> Script:
+    rng = np.random.default_rng(0)
+    training = [_row(*scenes.belt_pair(rng)) for _ in range(TRAINING_PAIRS)]
+    traffic = (_row(*scenes.belt_pair(rng)) for _ in itertools.count())
+    return _script(training, traffic, lambda row: scenes.belt_pair(rng, unlike=row.text)[1], rng)
+
+
+def own_script(rows: Sequence[Row]) -> Script:
+    """Train on a sample of the user's pairs, and stream others that share no image or group with it."""
+    rng = np.random.default_rng(0)
+    rows = list(itertools.islice(_readable(rows, rng), 20 * TRAINING_PAIRS))
+    families = defaultdict(list)
+    numbers = related_rows([row.image_identity() for row in rows], [row.group for row in rows])
+    for number, row in zip(numbers, rows, strict=True):
+        families[number].append(row)
+    if len(rows) < MIN_OWN_PAIRS or len(families) < 6:
+        raise WoodError(
+            f"the demo needs {MIN_OWN_PAIRS} readable pairs of at least 6 different images or groups, "
+            f"and the manifest has {len(rows)} of {len(families)}"
+        )
+    ordered = list(families.values())
+    cut = min(TRAINING_PAIRS, 2 * len(ordered) // 3)
+    training, held_out = _one_from_each_in_turn(ordered[:cut]), _one_from_each_in_turn(ordered[cut:])
+
+    def wrong_text(row: Row) -> str:
+        others = [other for other in rows if other.text != row.text and other.image != row.image]
+        others = [other for other in others if not row.category or other.category != row.category] or others
+        return others[rng.integers(len(others))].text if others else row.text
+
+    return _script(training[:TRAINING_PAIRS], itertools.cycle(held_out), wrong_text, rng)
+
+
+def _script(
+    training: list[Row], traffic: Iterator[Row], wrong_text: Callable[[Row], str], rng: np.random.Generator
+) -> Script:
+    shots = []
+    for number, camera in itertools.product(range(ROUNDS), CAMERAS):
+        row, staged = next(traffic), _staged(camera, number)
+        shot = Shot(f"{camera}-{number:02}", camera, staged, row.read_image(), row.text)
+        if staged == SWAPPED:
+            shot = replace(shot, text=wrong_text(row))
+        elif staged == SMEARED:
+            shot = replace(shot, image=scenes.smeared(_picture(row)))
+        elif staged == FOREIGN:
+            shot = replace(shot, image=scenes.yard_pair(rng)[0])
+        elif staged == CUT_OFF:
+            shot = replace(shot, image=shot.image[: len(shot.image) // 2])
+        elif staged == NO_NOTE:
+            shot = replace(shot, text=None)
+        shots.append(shot)
+    return Script(training, [_row(*scenes.yard_pair(rng)) for _ in range(OUTLIER_PAIRS)], shots)
+
+
+def _staged(camera: str, number: int) -> str:
+    if camera == HEALTHY_CAMERA:
+        return MISHAPS.get(number, NORMAL)
+    fault, start = FAULTS[camera]
+    return fault if start <= number < start + FAULTY_ROUNDS else NORMAL
+
+
+def _readable(rows: Sequence[Row], rng: np.random.Generator) -> Iterator[Row]:
+    for index in rng.permutation(len(rows)):
+        try:
+            _picture(rows[index])
+        except UnreadableError as problem:
+            warn(f"skipping {rows[index].place}: {problem.detail}")
+        else:
+            yield rows[index]
+
+
+def _one_from_each_in_turn(families: list[list[Row]]) -> list[Row]:
+    return [row for turn in itertools.zip_longest(*families) for row in turn if row]
+
+
+def _picture(row: Row) -> Image.Image:
+    return Image.fromarray(decode(row.read_image(), scenes.SIDE, Image.Resampling.BILINEAR))
+
+
+def _row(image: bytes, text: str) -> Row:
+    return Row(place="rendered", id="rendered", image=image, text=text)

@@ -1,0 +1,164 @@
+"""Runs the demo: the real commands, as child processes, against real servers."""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from rich.console import Console
+from rich.live import Live
+
+from wood_monitor.edge import broker
+from wood_monitor.errors import WoodError
+from wood_monitor.local.demo.scoreboard import Scoreboard
+from wood_monitor.local.demo.script import Script, Shot, own_script, rendered_script
+from wood_monitor.local.servers import Stack, local_stack
+from wood_monitor.manifest import Row
+from wood_monitor.messages import Verdict
+from wood_monitor.settings import ENVIRONMENT_PREFIX, Settings
+from wood_monitor.traffic.follower import TYPES_BY_ROLE, Follower, describe
+from wood_monitor.traffic.sender import Sender
+
+# Short enough for an incident to fire and resolve within 48 frames.
+DEMO_SETTINGS = {
+    "alert_limit": 4,
+    "alert_slack": 0.3,
+    "join_window_s": 5,
+    "join_disorder_s": 0.5,
+    "batch_size": 8,
+}
+MAX_FRAMES_PER_S = 8
+MAX_IN_FLIGHT = 24
+SILENCE_TIMEOUT_S = 180
+LAST_ALERTS_WAIT_S = 2
+
+console = Console(markup=False, highlight=False)
+
+
+def run_demo(rows: Sequence[Row] | None, backbone: str) -> None:
+    script = own_script(rows) if rows else rendered_script()
+    if rows:
+        console.print(f"A sample of your pairs: {len(script.training)} to train on, and others to stream.")
+    else:
+        console.print("SYNTHETIC DATA: rendered parts on a belt. It shows the workings, and says nothing of accuracy.")
+    _announce("1/4 Starting Apache Kafka and Redis")
+    with local_stack() as stack:
+        console.print(f"Kafka at {stack.kafka_address}, Redis at {stack.redis_url}")
+        _announce("2/4 Training a small model (the backbone is downloaded once)")
+        model = _fit(stack, script, backbone)
+
+        _announce("3/4 Starting the monitor")
+        defaults = Settings.model_construct()
+        changes = (f"{name} {value} (default {getattr(defaults, name):g})" for name, value in DEMO_SETTINGS.items())
+        console.print(f"With shorter settings than production wants: {', '.join(changes)}.")
+        settings = Settings.model_construct(kafka=stack.kafka_address)
+        broker.ensure_topics(settings, settings.topics)
+        command = [
+            "wood_monitor",
+            "run",
+            "--model",
+            model,
+            "--kafka",
+            stack.kafka_address,
+            "--redis",
+            stack.redis_url,
+        ]
+        daemon = stack.children.start("The monitor", [sys.executable, "-m", *command], _environment())
+
+        def check_running() -> None:
+            stack.check_running()
+            daemon.check_running()
+
+        _announce("4/4 Streaming four cameras; three of them go wrong for a while")
+        with broker.explained(settings):
+            board = _stream(script.shots, settings, check_running)
+        if status := stack.children.stop(daemon):
+            raise daemon.failure(f"stopped with status {status}")
+
+    console.print(board.summary())
+    if board.repeated_verdicts:
+        raise WoodError(f"{board.repeated_verdicts} frames got a second verdict")
+    console.print(f"Each of the {len(script.shots)} frames got one verdict.")
+    if rows:
+        console.print("This model saw only a sample. `wood-trainer fit` on all of your pairs will catch more.")
+    elif not board.saw_a_fault_fire_and_resolve():
+        raise WoodError("no staged fault made an alert fire and resolve")
+    else:
+        console.print("The data was synthetic. Try your own pairs: wood-monitor demo --data MANIFEST")
+
+
+def _announce(step: str) -> None:
+    console.print(f"\n{step}", style="bold")
+
+
+def _environment() -> dict[str, str]:
+    """Leave out the user's own settings, which could name their real topics, except those for hardware."""
+    kept = {f"{ENVIRONMENT_PREFIX}DEVICE", f"{ENVIRONMENT_PREFIX}PRECISION"}
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if name in kept or not name.upper().startswith(ENVIRONMENT_PREFIX)
+    }
+    return inherited | {f"{ENVIRONMENT_PREFIX}{name.upper()}": str(value) for name, value in DEMO_SETTINGS.items()}
+
+
+def _fit(stack: Stack, script: Script, backbone: str) -> Path:
+    folder = stack.children.folder
+    training = _write_manifest(script.training, folder / "training")
+    outliers = _write_manifest(script.outliers, folder / "outliers")
+    command = [
+        "wood_trainer",
+        "fit",
+        training,
+        "--outliers",
+        outliers,
+        "--backbone",
+        backbone,
+        "--out",
+        folder / "model",
+    ]
+    trainer = stack.children.start("The trainer", [sys.executable, "-m", *command], _environment(), quiet=False)
+    if status := stack.children.wait(trainer):
+        raise trainer.failure(f"failed with status {status}")
+    return folder / "model"
+
+
+def _write_manifest(rows: Sequence[Row], folder: Path) -> Path:
+    folder.mkdir()
+    with (folder / "pairs.jsonl").open("w") as manifest:
+        for number, row in enumerate(rows):
+            (folder / str(number)).write_bytes(row.read_image())
+            fields = {"image": str(number), "text": row.text, "category": row.category, "group": row.group}
+            manifest.write(json.dumps(fields) + "\n")
+    return folder / "pairs.jsonl"
+
+
+def _stream(shots: Sequence[Shot], settings: Settings, check_running: Callable[[], None]) -> Scoreboard:
+    """Send no faster than the monitor answers, so that the table shows the present."""
+    board = Scoreboard(shots)
+    sent, next_send, last_heard = 0, 0.0, time.monotonic()
+    with (
+        closing(Sender(settings)) as sender,
+        closing(Follower(settings, TYPES_BY_ROLE, from_start=True)) as follower,
+        Live(board.live(), console=console, auto_refresh=False) as view,
+    ):
+        while len(board.verdicts) < len(shots) or time.monotonic() - last_heard < LAST_ALERTS_WAIT_S:
+            check_running()
+            if time.monotonic() - last_heard > SILENCE_TIMEOUT_S:
+                raise WoodError(f"no verdict came for {SILENCE_TIMEOUT_S} s, with {sent - len(board.verdicts)} due")
+            if sent < min(len(shots), len(board.verdicts) + MAX_IN_FLIGHT) and time.monotonic() >= next_send:
+                sender.send(shots[sent].id, shots[sent].source, shots[sent].image, shots[sent].text)
+                sender.confirm()
+                sent, next_send = sent + 1, time.monotonic() + 1 / MAX_FRAMES_PER_S
+            if messages := follower.poll(1 / MAX_FRAMES_PER_S):
+                last_heard = time.monotonic()
+                for message in messages:
+                    board.add(message)
+                    if not isinstance(message, Verdict):
+                        console.print(describe(message), soft_wrap=True)
+                view.update(board.live(), refresh=True)
+    console.line()
+    return board

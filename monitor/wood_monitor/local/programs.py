@@ -1,0 +1,128 @@
+"""Finds Java, Redis and Kafka's jars, and installs those that are missing."""
+
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+from filelock import FileLock
+
+from wood_monitor.errors import WoodError
+from wood_monitor.terminal import notices
+
+KAFKA_POM = Path(__file__).with_name("kafka-pom.xml")
+MIN_JAVA = 17
+
+
+@dataclass(frozen=True)
+class Need:
+    commands: tuple[str, ...]
+    conda: str
+    debian: str
+    homebrew: str
+
+
+JAVA = Need(("java",), conda="openjdk=17", debian="default-jre-headless", homebrew="openjdk")
+MAVEN = Need(("mvn",), conda="maven", debian="maven", homebrew="maven")
+REDIS = Need(("valkey-server", "redis-server"), conda="valkey-server", debian="redis-server", homebrew="valkey")
+
+
+@dataclass(frozen=True)
+class Programs:
+    java: str
+    redis: str
+    kafka_jars: Path
+
+
+def provide_programs() -> Programs:
+    cache = platformdirs.user_cache_path("wood-monitor", ensure_exists=True)
+    jars = cache / f"kafka-{hashlib.sha256(KAFKA_POM.read_bytes()).hexdigest()[:12]}"
+    with FileLock(cache / "install.lock"):
+        found = _provide([JAVA, REDIS] if jars.is_dir() else [JAVA, REDIS, MAVEN], cache / "conda")
+        if not jars.is_dir():
+            _fetch_jars(found[MAVEN], found[JAVA], jars)
+    return Programs(found[JAVA], found[REDIS], jars)
+
+
+def _provide(needs: Sequence[Need], conda_prefix: Path) -> dict[Need, str]:
+    if missing := [need for need in needs if not _find(need, conda_prefix)]:
+        _install(missing, conda_prefix)
+    found = {need: _find(need, conda_prefix) for need in needs}
+    for need, path in found.items():
+        if not path:
+            wanted = f"Java {MIN_JAVA} or later" if need is JAVA else need.commands[0]
+            raise WoodError(f"{wanted} is still missing after installing; put it on PATH")
+    return found
+
+
+def _find(need: Need, conda_prefix: Path) -> str:
+    """Return the program's path, or an empty string."""
+    for folders in (None, conda_prefix / "bin", conda_prefix / "lib/jvm/bin"):
+        for command in need.commands:
+            path = shutil.which(command, path=folders)
+            if path and (need is not JAVA or _java_version(path) >= MIN_JAVA):
+                return path
+    return ""
+
+
+def _java_version(java: str) -> int:
+    banner = subprocess.run([java, "-version"], capture_output=True, text=True, check=False).stderr
+    match = re.search(r'version "(\d+)', banner)
+    return int(match[1]) if match else 0
+
+
+def _install(needs: Sequence[Need], conda_prefix: Path) -> None:
+    """conda-forge comes first because it needs no root."""
+    names = ", ".join(need.commands[-1] for need in needs)
+    debian_packages = [need.debian for need in needs]
+    if conda := next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None):
+        notices.print(f"Installing {names} from conda-forge into {conda_prefix}")
+        verb = "install" if (conda_prefix / "conda-meta").is_dir() else "create"
+        options = ["--yes", "--prefix", str(conda_prefix), "--override-channels", "--channel", "conda-forge"]
+        _run([conda, verb, *options, *(need.conda for need in needs)])
+    elif shutil.which("apt-get") and os.geteuid() == 0:
+        notices.print(f"Installing {names} with apt-get")
+        _run(["apt-get", "update"])
+        install = ["apt-get", "install", "--yes", "--no-install-recommends", *debian_packages]
+        _run(install, {"DEBIAN_FRONTEND": "noninteractive"})
+    else:
+        command = f"sudo apt-get install {' '.join(debian_packages)}"
+        if sys.platform == "darwin":
+            command = f"brew install {' '.join(need.homebrew for need in needs)}"
+        raise WoodError(f"cannot install {names} without root or micromamba; run: {command}")
+
+
+def _fetch_jars(maven: str, java: str, jars: Path) -> None:
+    """Through Maven, so that the user's mirrors and proxies apply. `jars` appears whole or not at all."""
+    notices.print(f"Fetching Apache Kafka from Maven Central into {jars}")
+    with tempfile.TemporaryDirectory(dir=jars.parent) as staging:
+        pom = shutil.copy(KAFKA_POM, Path(staging, "pom.xml"))
+        options = [f"-Dmaven.repo.local={staging}/repository", f"-DoutputDirectory={staging}/jars"]
+        _run(
+            [maven, "--batch-mode", "--quiet", "--strict-checksums", "--file", str(pom), *options,
+             "-DincludeScope=runtime", "dependency:copy-dependencies"],
+            {"JAVA_HOME": str(Path(java).resolve().parents[1])},
+        )  # fmt: skip
+        Path(staging, "jars").rename(jars)
+
+
+def _run(command: Sequence[str], variables: Mapping[str, str] | None = None) -> None:
+    result = subprocess.run(
+        command,
+        env={**os.environ, **(variables or {})},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+        check=False,
+    )
+    if result.returncode:
+        notices.print(result.stdout[-3000:])
+        raise WoodError(f"{Path(command[0]).name} failed with status {result.returncode}; its output is above")

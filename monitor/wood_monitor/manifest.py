@@ -1,0 +1,199 @@
+"""Pairs on disk: JSON Lines, CSV, Parquet, or a folder of images."""
+
+import csv
+import hashlib
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from wood_monitor.errors import UnreadableError, WoodError
+from wood_monitor.text import as_text
+
+FIELDS = ("image", "text", "id", "source", "category", "group")
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp")
+FOLDER_INDEXES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
+CSV_DELIMITERS = ",;\t|"
+CSV_TITLE_ROWS = 20
+
+Record = dict[str, Any]
+Columns = Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Row:
+    """One pair. `image` is a file, its bytes, or why the row cannot be used. Absent values are empty."""
+
+    place: str
+    id: str
+    image: Path | bytes | UnreadableError
+    text: str = ""
+    source: str = ""
+    category: str = ""
+    group: str = ""
+
+    def read_image(self) -> bytes:
+        if isinstance(self.image, UnreadableError):
+            raise self.image
+        if isinstance(self.image, bytes):
+            return self.image
+        try:
+            return self.image.read_bytes()
+        except (OSError, ValueError) as error:
+            raise UnreadableError("missing_image", f"the image file cannot be read: {error}") from error
+
+    def image_identity(self) -> str:
+        """Equal for copies of one file, whatever they are called."""
+        return hashlib.sha256(self.read_image()).hexdigest()
+
+
+def read_manifest(path: Path, columns: Columns | None = None) -> list[Row]:
+    """Return every row, bad ones too. `columns` maps our field names to the file's."""
+    if path.is_dir():
+        path = next((path / name for name in FOLDER_INDEXES if (path / name).is_file()), path)
+    wanted = {field: (columns or {}).get(field, field).strip().lower() for field in FIELDS}
+    try:
+        records = list(_read_records(path, wanted["text"]))
+    except UnicodeDecodeError as error:
+        raise WoodError(f"cannot read the manifest {path}: it is not UTF-8; save it as UTF-8") from error
+    except (OSError, ValueError, csv.Error) as error:
+        raise WoodError(f"cannot read the manifest {path}: {getattr(error, 'strerror', None) or error}") from error
+    present = {name for _, record in records if isinstance(record, dict) for name in record}
+    if not present:
+        first = f" ({records[0][0]}: {records[0][1]})" if records else ""
+        raise WoodError(f"the manifest {path} has no pairs{first}")
+    if wanted["image"] == "image" and "image" not in present and "file_name" in present:
+        wanted["image"] = "file_name"  # Hugging Face's name for it.
+    for field in ("image", "text", *(columns or ())):
+        if wanted[field] not in present:
+            raise WoodError(
+                f"the manifest {path} has no column '{wanted[field]}', only {', '.join(sorted(present))}; "
+                f"name the right one with --column {field}=NAME"
+            )
+    folder = path if path.is_dir() else path.parent
+    return [_to_row(place, record, wanted, folder) for place, record in records]
+
+
+def related_rows(identities: Sequence[str], groups: Sequence[str]) -> list[int]:
+    """Number the rows so that those linked by an image or a group, however indirectly, share a number."""
+    parents = list(range(len(identities)))
+
+    def root(index: int) -> int:
+        while parents[index] != index:
+            parents[index] = parents[parents[index]]
+            index = parents[index]
+        return index
+
+    for links in (identities, groups):
+        first: dict[str, int] = {}
+        for index, link in enumerate(links):
+            if link:
+                parents[root(index)] = root(first.setdefault(link, index))
+    return [root(index) for index in range(len(parents))]
+
+
+def _read_records(path: Path, text_column: str) -> Iterator[tuple[str, Record | str]]:
+    """Yield each row's place, with its values or with what is wrong with it."""
+    suffix = path.suffix.lower()
+    if path.is_dir():
+        return _read_folder(path)
+    path.stat()
+    if suffix in (".jsonl", ".ndjson", ".json"):
+        return _read_json_lines(path)
+    if suffix in (".csv", ".tsv"):
+        return _read_csv(path, text_column)
+    if suffix == ".parquet":
+        return _read_parquet(path)
+    raise ValueError("expected a .jsonl, .csv, .tsv or .parquet file, or a folder")
+
+
+def _read_json_lines(path: Path) -> Iterator[tuple[str, Record | str]]:
+    with path.open(encoding="utf-8-sig") as lines:
+        for number, line in enumerate(lines, 1):
+            if not line.strip():
+                continue
+            try:
+                record = json.loads(line)
+            except (ValueError, RecursionError):
+                record = None
+            yield (
+                f"line {number}",
+                _fold_names(record) if isinstance(record, dict) else "it is not a JSON object",
+            )
+
+
+def _read_csv(path: Path, text_column: str) -> Iterator[tuple[str, Record | str]]:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        lines = file.readlines()
+    skipped, delimiter = _find_header(lines, text_column)
+    reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    header = next(reader, [])
+    while True:
+        place = f"line {skipped + reader.line_num + 1}"
+        try:
+            cells = next(reader)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            # A stray quote swallows the rows after it, so none of them can be trusted.
+            raise ValueError(f"{place}: {error}; check its quotes") from error
+        if any(cell.strip() for cell in cells[len(header) :]):
+            yield place, f"it has more cells than the header; quote text that contains '{delimiter}'"
+        elif any(cell.strip() for cell in cells):
+            yield place, _fold_names(dict(zip(header, cells, strict=False)))
+
+
+def _find_header(lines: list[str], text_column: str) -> tuple[int, str]:
+    """Spreadsheets put titles above the header, and take their delimiter from the locale."""
+    for index, line in enumerate(lines[:CSV_TITLE_ROWS]):
+        for delimiter in CSV_DELIMITERS:
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            if len(cells) > 1 and text_column in (cell.strip().lower() for cell in cells):
+                return index, delimiter
+    return 0, max(CSV_DELIMITERS, key="".join(lines[:1]).count)
+
+
+def _read_parquet(path: Path) -> Iterator[tuple[str, Record | str]]:
+    import pyarrow.parquet
+
+    for number, record in enumerate(pyarrow.parquet.read_table(path).to_pylist(), 1):
+        yield f"row {number}", _fold_names(record)
+
+
+def _read_folder(folder: Path) -> Iterator[tuple[str, Record | str]]:
+    for image in sorted(folder.rglob("*")):
+        relative = image.relative_to(folder)
+        if image.suffix.lower() not in IMAGE_SUFFIXES or any(part.startswith(".") for part in relative.parts):
+            continue
+        try:
+            text = image.with_suffix(".txt").read_text(encoding="utf-8-sig")
+        except (OSError, UnicodeDecodeError):
+            yield relative.as_posix(), "it has no UTF-8 .txt file of the same name beside it"
+        else:
+            yield relative.as_posix(), {"image": relative.as_posix(), "text": text}
+
+
+def _fold_names(record: Record) -> Record:
+    return {name.strip().lower(): value for name, value in record.items()}
+
+
+def _to_row(place: str, record: Record | str, wanted: Columns, folder: Path) -> Row:
+    if isinstance(record, str):
+        return Row(place, place, UnreadableError("bad_row", record))
+    image, text = record.get(wanted["image"]), record.get(wanted["text"])
+    if isinstance(image, dict):  # Hugging Face's Parquet files hold the image itself.
+        image = image.get("bytes") or image.get("path")
+    labels = {field: as_text(record.get(wanted[field])).strip() for field in ("source", "category", "group")}
+    name = image.strip().replace("\\", "/") if isinstance(image, str) else ""
+    row_id = as_text(record.get(wanted["id"])).strip() or as_text(name) or place
+    content: Path | bytes | UnreadableError
+    if text is None or isinstance(text, list | dict):
+        content = UnreadableError("bad_row", f"'{wanted['text']}' is missing or is not one text")
+    elif isinstance(image, bytes):
+        content = image
+    elif name:
+        content = folder / name
+    else:
+        content = UnreadableError("bad_row", f"'{wanted['image']}' is missing or is not a file name")
+    return Row(place, row_id, content, as_text(text), **labels)

@@ -1,0 +1,82 @@
+"""The records that the monitor publishes. Fields may be added, but never removed or redefined."""
+
+from datetime import datetime
+from typing import Literal, NamedTuple, get_args
+
+from pydantic import BaseModel, ConfigDict
+
+OodReason = Literal["misaligned", "new_domain", "noisy"]
+OOD_REASONS: tuple[OodReason, ...] = get_args(OodReason)
+Status = Literal["ok", "ood", "unpaired", "rejected"]
+Calibration = Literal["reference", "rolling", "last_known"]
+DEFAULT_SOURCE = "default"
+
+
+class Scores(NamedTuple):
+    """The detector's part of a verdict. `reason` is the likeliest fault, supposing that there is one."""
+
+    reason: OodReason
+    score: float
+    p_ood: float
+    p_cl: float
+    p_bc: float
+
+
+class Position(BaseModel):
+    """Where a record is in Kafka."""
+
+    model_config = ConfigDict(frozen=True)
+
+    topic: str
+    partition: int
+    offset: int
+
+    def __str__(self) -> str:
+        return f"{self.topic}/{self.partition}/{self.offset}"
+
+
+class Verdict(BaseModel):
+    schema_version: Literal[1] = 1
+    type: Literal["verdict"] = "verdict"
+    id: str
+    source: str
+    status: Status
+    reason: str | None = None
+    detail: str | None = None
+    score: float | None = None
+    threshold: float | None = None
+    calibration: Calibration | None = None
+    p_ood: float | None = None
+    p_cl: float | None = None
+    p_bc: float | None = None
+    model_version: str
+    frame: Position | None = None
+    report: Position | None = None
+
+
+class Alert(BaseModel):
+    schema_version: Literal[1] = 1
+    type: Literal["alert"] = "alert"
+    incident_id: str
+    state: Literal["firing", "resolved"]
+    source: str
+    reason: OodReason
+    frames: int
+    flagged: int
+    reasons: dict[OodReason, int]
+    example_ids: list[str]
+    started_at: datetime
+    fired_at: datetime
+    resolved_at: datetime | None = None
+    model_version: str
+
+
+class DeadLetter(BaseModel):
+    schema_version: Literal[1] = 1
+    type: Literal["dead_letter"] = "dead_letter"
+    position: Position
+    cause: str
+    detail: str
+
+
+Message = Verdict | Alert | DeadLetter

@@ -1,0 +1,1 @@
+"""The detector, from image bytes and text to a score."""

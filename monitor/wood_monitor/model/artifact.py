@@ -1,0 +1,140 @@
+"""The model folder. docs/model.md describes its format."""
+
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+import safetensors.torch
+import torch
+from pydantic import BaseModel, Field, ValidationError
+from torch import Tensor
+
+from wood_monitor.errors import WoodError, list_problems
+from wood_monitor.model.backbone import Backbone
+from wood_monitor.model.hardware import Hardware
+from wood_monitor.model.heads import Heads
+
+FORMAT_VERSION = 1
+DESCRIPTION_FILE = "model.json"
+HEADS_FILE = "heads.safetensors"
+REFERENCE_FILE = "reference.safetensors"
+BACKBONE_FOLDER = "backbone"
+# bfloat16 stays well above this, and a change in pooling, padding or scaling falls well below.
+MIN_PROBE_COSINE = 0.995
+
+
+class Description(BaseModel):
+    format_version: Literal[1]
+    version: str
+    created_at: datetime
+    backbone: str
+    backbone_revision: str | None
+    temperature: float = Field(gt=0)
+    sha256: dict[str, str]
+    training: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Model:
+    description: Description
+    backbone: Backbone
+    heads: Heads
+    reference_scores: list[float]
+
+
+def save_model(
+    folder: Path,
+    backbone: Backbone,
+    heads: Heads,
+    temperature: float,
+    reference_scores: Tensor,
+    training: dict[str, Any],
+) -> Description:
+    """Write `folder` whole or not at all. It must be absent or empty."""
+    probe_image, probe_text = backbone.probe()
+    reference = {"scores": reference_scores, "probe_image": probe_image, "probe_text": probe_text}
+    files = {
+        HEADS_FILE: safetensors.torch.save(heads.state_dict()),
+        REFERENCE_FILE: safetensors.torch.save(reference),
+    }
+    digests = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+    now = datetime.now(UTC)
+    description = Description(
+        format_version=1,
+        version=f"{now:%Y%m%d-%H%M%S}-{digests[HEADS_FILE][:8]}",
+        created_at=now,
+        backbone=backbone.name,
+        backbone_revision=backbone.revision,
+        temperature=temperature,
+        sha256=digests,
+        training=training,
+    )
+    files[DESCRIPTION_FILE] = description.model_dump_json(indent=2).encode() + b"\n"
+    folder = folder.resolve()
+    staging = folder.with_name(f".{folder.name}.{uuid.uuid4().hex}")
+    staging.mkdir(parents=True)
+    try:
+        for name, content in files.items():
+            with (staging / name).open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+        if backbone.revision is None:
+            backbone.copy_to(staging / BACKBONE_FOLDER)
+        staging.replace(folder)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+    return description
+
+
+def load_model(folder: Path, hardware: Hardware) -> Model:
+    description = _read_description(folder)
+    weights, reference = (_read_tensors(folder, name, description) for name in (HEADS_FILE, REFERENCE_FILE))
+    if description.backbone_revision is not None:
+        backbone = Backbone(description.backbone, hardware, description.backbone_revision)
+    elif (folder / BACKBONE_FOLDER).is_dir():
+        backbone = Backbone(str(folder / BACKBONE_FOLDER), hardware)
+    else:
+        raise WoodError(f"the model {folder} is damaged: {BACKBONE_FOLDER}/ is missing")
+    for name, vector in zip(("probe_image", "probe_text"), backbone.probe(), strict=True):
+        if vector.shape != reference[name].shape or not (vector * reference[name]).sum() >= MIN_PROBE_COSINE:
+            raise WoodError(
+                f"the model {folder} would not give its own scores: the backbone's output for {name} has "
+                "changed since training; restore the backbone and library versions, or fit again"
+            )
+    with torch.device("meta"):
+        heads = Heads(reference["probe_image"].shape[1])
+    heads.load_state_dict(weights, assign=True)
+    return Model(description, backbone, heads.eval().requires_grad_(False), reference["scores"].tolist())
+
+
+def _read_description(folder: Path) -> Description:
+    try:
+        values = json.loads((folder / DESCRIPTION_FILE).read_bytes())
+        found = values.get("format_version") if isinstance(values, dict) else None
+        if isinstance(found, int) and found > FORMAT_VERSION:
+            raise WoodError(
+                f"the model {folder} has format {found}, and this release reads up to {FORMAT_VERSION}; "
+                "upgrade wood-monitor"
+            )
+        return Description.model_validate(values)
+    except (FileNotFoundError, NotADirectoryError):
+        raise WoodError(
+            f"there is no model at {folder} (no {DESCRIPTION_FILE}); make one with `wood-trainer fit`"
+        ) from None
+    except ValueError as error:
+        cause = list_problems(error) if isinstance(error, ValidationError) else error
+        raise WoodError(f"the model {folder} is damaged: {DESCRIPTION_FILE}: {cause}") from error
+
+
+def _read_tensors(folder: Path, name: str, description: Description) -> dict[str, Tensor]:
+    content = (folder / name).read_bytes() if (folder / name).is_file() else b""
+    if hashlib.sha256(content).hexdigest() != description.sha256.get(name):
+        raise WoodError(f"the model {folder} is damaged: {name} is missing or does not match its checksum")
+    return safetensors.torch.load(content)

@@ -1,0 +1,160 @@
+"""Settings, from flags, then WOOD_* variables, then a YAML file."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import yaml
+from pydantic import AfterValidator, Field, SecretStr, ValidationError, field_validator, model_validator
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
+
+from wood_monitor.errors import WoodError, list_problems
+
+LOCAL_KAFKA_PORT = 19092
+LOCAL_REDIS_PORT = 16379
+ENVIRONMENT_PREFIX = "WOOD_"
+DEFAULT_BACKBONE = "google/siglip2-base-patch16-224"
+
+
+def _matching(pattern: str, expectation: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise ValueError(f"should be {expectation}")
+        return value
+
+    return AfterValidator(check)
+
+
+def _check_brokers(value: str) -> str:
+    for address in value.split(","):
+        match = re.fullmatch(r"[^\s/]+:(\d+)", address.strip())
+        if not match or not 0 < int(match[1]) < 2**16:
+            raise ValueError("should be HOST:PORT, or several with commas")
+    return value
+
+
+Name = Annotated[str, _matching(r"[A-Za-z0-9._-]{1,200}", "letters, digits, '.', '_' and '-'")]
+Brokers = Annotated[str, AfterValidator(_check_brokers)]
+Device = Annotated[str, _matching(r"auto|cpu|cuda(:\d+)?", "auto, cpu, cuda or cuda:N")]
+
+
+class Settings(BaseSettings):
+    """docs/settings.md describes each field."""
+
+    model_config = SettingsConfigDict(
+        env_prefix=ENVIRONMENT_PREFIX,
+        env_ignore_empty=True,
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+    )
+
+    model: Path | None = None
+    device: Device = "auto"
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    batch_size: int = Field(default=16, ge=1, le=1024)
+    batch_wait_s: float = Field(default=0.25, ge=0)
+
+    kafka: Brokers = f"127.0.0.1:{LOCAL_KAFKA_PORT}"
+    redis: SecretStr = SecretStr(f"redis://127.0.0.1:{LOCAL_REDIS_PORT}")
+    prefix: Name = "wood"
+    frames_topic: Name | None = None
+    reports_topic: Name | None = None
+    verdicts_topic: Name | None = None
+    alerts_topic: Name | None = None
+    dead_letters_topic: Name | None = None
+    new_topic_partitions: int = Field(default=3, ge=1)
+    max_message_bytes: int = Field(default=10 * 2**20, ge=2**16, le=64 * 2**20)
+    replica_id: Name | None = None
+    connect_timeout_s: float = Field(default=10, gt=0)
+    session_timeout_s: float = Field(default=15, ge=1, le=120)
+    stall_timeout_s: float = Field(default=300, gt=0)
+
+    id_field: str = "id"
+    source_field: str = "source"
+    image_field: str = "image"
+    text_field: str = "text"
+
+    join_window_s: float = Field(default=30, ge=0)
+    join_disorder_s: float = Field(default=2, ge=0)
+    max_waiting_bytes: int = Field(default=256 * 2**20, ge=1)
+
+    false_alarm_rate: float = Field(default=0.05, gt=0, le=0.5)
+    alert_slack: float = Field(default=0.15, gt=0.05, lt=1)
+    alert_limit: float = Field(default=50, gt=0)
+    state_ttl_days: int = Field(default=30, ge=1)
+
+    http_host: str = "127.0.0.1"
+    http_port: int | None = Field(default=None, ge=1, le=65535)
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    @field_validator("log_level", mode="before")
+    @classmethod
+    def _any_case(cls, value: object) -> object:
+        return value.lower() if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _inputs_are_apart(self) -> Self:
+        topics = list(self.topics.values())
+        if any(topics.count(self.topics[role]) > 1 for role in ("frames", "reports")):
+            raise ValueError("frames_topic and reports_topic must each differ from every other topic")
+        return self
+
+    @property
+    def topics(self) -> dict[str, str]:
+        """Topic names by role."""
+        chosen = {
+            "frames": self.frames_topic,
+            "reports": self.reports_topic,
+            "verdicts": self.verdicts_topic,
+            "alerts": self.alerts_topic,
+            "dead-letters": self.dead_letters_topic,
+        }
+        return {role: name or f"{self.prefix}.{role}" for role, name in chosen.items()}
+
+    @property
+    def group(self) -> str:
+        return f"{self.prefix}-monitor"
+
+    def model_folder(self) -> Path:
+        if self.model is None:
+            raise WoodError("no model is set: pass --model with a folder that `wood-trainer fit` wrote")
+        if not self.model.is_dir():
+            raise WoodError(f"there is no model folder at {self.model}; make one with `wood-trainer fit`")
+        return self.model
+
+
+def load_settings(file: Path | None = None, **flags: Any) -> Settings:
+    """Flags that are None were not given."""
+    given = {name: value for name, value in flags.items() if value is not None}
+    try:
+        return Settings(**(_read_file(file) if file else {}) | EnvSettingsSource(Settings)() | given)
+    except ValidationError as error:
+        raise WoodError(f"bad setting: {list_problems(error)}") from None
+
+
+def unknown_variables() -> list[str]:
+    """WOOD_* variables that set nothing. Not an error: Kubernetes adds some for each service called wood-*."""
+    known = {f"{ENVIRONMENT_PREFIX}{name}".upper() for name in (*Settings.model_fields, "config")}
+    return sorted(name for name in os.environ if name.startswith(ENVIRONMENT_PREFIX) and name.upper() not in known)
+
+
+def _read_file(file: Path) -> dict[str, Any]:
+    try:
+        values = yaml.safe_load(file.read_bytes()) or {}
+    except OSError as error:
+        raise WoodError(f"cannot read the settings file {file}: {error.strerror}") from error
+    except yaml.MarkedYAMLError as error:
+        # The error's own text quotes the line, which may hold a password.
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise WoodError(f"the settings file {file} is not YAML{line}: {error.problem}") from None
+    except yaml.YAMLError:
+        raise WoodError(f"the settings file {file} is not UTF-8 text") from None
+    if not isinstance(values, dict):
+        raise WoodError(f"the settings file {file} should hold lines of `name: value`")
+    for name in values:
+        if name not in Settings.model_fields:
+            raise WoodError(f"bad setting: {name}: no such setting, in {file}")
+    return values

@@ -1,0 +1,76 @@
+"""What both commands share: error reporting, progress bars and manifest options."""
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import typer
+from rich.console import Console
+from rich.progress import Progress
+
+from wood_monitor.errors import WoodError
+from wood_monitor.manifest import FIELDS, Row, read_manifest
+from wood_monitor.text import printable
+
+Item = TypeVar("Item")
+
+# Markup is off so that ids and file names print as they are.
+notices = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def new_app(summary: str) -> typer.Typer:
+    return typer.Typer(help=summary, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def run_app(app: typer.Typer, name: str) -> None:
+    """Run a command. A failure that the user can fix is one line and exit status 1."""
+    try:
+        app(prog_name=name)
+    except (WoodError, OSError) as error:
+        notices.print(f"error: {printable(str(error))}")
+        sys.exit(1)
+
+
+def warn(message: str) -> None:
+    notices.print(f"warning: {printable(message)}")
+
+
+def progress(items: Iterable[Item], total: int, label: str) -> Iterator[Item]:
+    """Show a bar on a terminal, and a line for each quarter in a log."""
+    if notices.is_terminal:
+        with Progress(console=notices) as bar:
+            yield from bar.track(items, total, description=label)
+        return
+    for done, item in enumerate(items, 1):
+        yield item
+        if 4 * done // total > 4 * (done - 1) // total:
+            notices.print(f"{label}: {100 * done // total}%")
+
+
+def in_batches(items: Sequence[Item], size: int, label: str) -> Iterator[Sequence[Item]]:
+    starts = range(0, len(items), size)
+    return (items[start : start + size] for start in progress(starts, len(starts), label))
+
+
+ManifestArgument = Annotated[
+    Path, typer.Argument(metavar="MANIFEST", help="Pairs: a JSON Lines, CSV or Parquet file, or a folder.")
+]
+ConfigOption = Annotated[Path | None, typer.Option(envvar="WOOD_CONFIG", help="A YAML file of settings.")]
+BackboneOption = Annotated[
+    str, typer.Option(metavar="NAME_OR_DIR", help="A CLIP or SigLIP model on Hugging Face, or its folder.")
+]
+ColumnOption = Annotated[
+    list[str] | None,
+    typer.Option("--column", metavar="FIELD=NAME", help="Read a field from another column, as in text=caption."),
+]
+
+
+def read_rows(manifest: Path, column_options: list[str] | None) -> list[Row]:
+    columns = {}
+    for option in column_options or []:
+        field, _, name = option.partition("=")
+        if field not in FIELDS or not name:
+            raise WoodError(f"--column {option}: expected FIELD=NAME, with FIELD one of {', '.join(FIELDS)}")
+        columns[field] = name
+    return read_manifest(manifest, columns)

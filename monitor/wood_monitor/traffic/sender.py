@@ -1,0 +1,73 @@
+"""Pairs onto the frames and reports topics."""
+
+import json
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any
+
+from kafka.errors import MessageSizeTooLargeError
+
+from wood_monitor.edge import broker
+from wood_monitor.errors import UnreadableError
+from wood_monitor.manifest import Row
+from wood_monitor.settings import Settings
+from wood_monitor.terminal import progress, warn
+
+# kafka-python's `send` never blocks, so without a limit a large manifest would pile up in memory.
+MAX_UNCONFIRMED = 64
+
+
+class Sender:
+    def __init__(self, settings: Settings) -> None:
+        broker.ensure_topics(settings, ("frames", "reports"))
+        self._settings = settings
+        self._producer = broker.new_producer(settings)
+        self._unconfirmed: list[Any] = []
+        self._uses = Counter[str]()
+
+    def send(self, pair_id: str, source: str, image: bytes, text: str | None) -> None:
+        """Send a frame and, unless `text` is None, its report."""
+        # The same key twice in one millisecond would make the join ambiguous.
+        self._uses[pair_id] += 1
+        key = (pair_id if self._uses[pair_id] == 1 else f"{pair_id}#{self._uses[pair_id]}").encode()
+        now_ms = round(1000 * time.time())
+        records = [("frames", image, [("id", pair_id.encode()), ("source", source.encode())])]
+        if text is not None:
+            # As JSON, so that a text which itself looks like JSON stays text.
+            records.append(("reports", json.dumps({self._settings.text_field: text}).encode(), []))
+        for role, value, headers in records:
+            try:
+                sent = self._producer.send(self._settings.topics[role], value, key, headers, timestamp_ms=now_ms)
+            except MessageSizeTooLargeError:
+                limit = self._settings.max_message_bytes
+                raise UnreadableError("too_large", f"it is over max_message_bytes ({limit:,})") from None
+            self._unconfirmed.append(sent)
+        if len(self._unconfirmed) >= MAX_UNCONFIRMED:
+            self.confirm()
+
+    def confirm(self) -> None:
+        """Wait until the broker has all that was sent, or raise its refusal."""
+        while self._unconfirmed:
+            self._unconfirmed.pop().get()
+
+    def close(self) -> None:
+        broker.close_producer(self._producer)
+
+
+def send_rows(rows: Sequence[Row], settings: Settings, source: str, pairs_per_s: float | None) -> int:
+    """Return how many were sent. `source` is for rows that name none."""
+    sent = 0
+    with broker.explained(settings), closing(Sender(settings)) as sender:
+        started = time.monotonic()
+        for row in progress(rows, len(rows), "Sending"):
+            if pairs_per_s:
+                time.sleep(max(0, started + sent / pairs_per_s - time.monotonic()))
+            try:
+                sender.send(row.id, row.source or source, row.read_image(), row.text)
+                sent += 1
+            except UnreadableError as problem:
+                warn(f"not sending {row.place}: {problem.detail}")
+        sender.confirm()
+    return sent

@@ -1,0 +1,1 @@
+"""Training for wood-monitor. The command is the public interface; every module is internal."""

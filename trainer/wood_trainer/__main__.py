@@ -1,0 +1,3 @@
+from wood_trainer.cli import main
+
+main()
