@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint install clean
+.PHONY: demo test test-long lint install clean
 
 demo: install  ## DATA=MANIFEST runs it on your own pairs
 	$(BIN)/wood-monitor demo $(if $(DATA),--data "$(DATA)")
 
 test: install
 	$(BIN)/pytest
+
+test-long: install
+	$(BIN)/pytest -m long
 
 lint: install
 	$(BIN)/ruff check .
@@ -18,7 +21,7 @@ lint: install
 install: .venv/installed
 
 .venv/installed: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --python $(BIN)/python --editable ".[dev]"
+	$(BIN)/uv pip install --compile-bytecode --python $(BIN)/python --editable ".[dev]"
 	touch $@
 
 $(BIN)/uv:

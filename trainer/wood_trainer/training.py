@@ -15,7 +15,7 @@ from wood_trainer.losses import classifier_loss, contrastive_loss, joint_loss
 
 @dataclass(frozen=True)
 class Recipe:
-    margin: float = 0.4
+    margin: float = 0.2
     classifier_weight: float = 0.4
     sparsity: float = 1.0
     ood_share: float = 0.15

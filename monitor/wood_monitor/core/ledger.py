@@ -6,7 +6,7 @@ later ones are open too, or a restart would judge the finished ones again.
 
 import base64
 import json
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Collection, Iterable
 from typing import NamedTuple, Self
 
@@ -28,8 +28,8 @@ class Ledger:
 
     def __init__(self, end: int = 0, open_offsets: Iterable[int] = ()) -> None:
         self._end = end
-        self._open = set(open_offsets)
-        self._not_yet_reread = deque(sorted(self._open))
+        self._open = OrderedDict.fromkeys(sorted(open_offsets))  # A set that knows its lowest member.
+        self._not_yet_reread = deque(self._open)
         self._next_to_read = self._lowest_open()
 
     @classmethod
@@ -65,18 +65,19 @@ class Ledger:
         self._next_to_read = offset + 1
         while self._not_yet_reread and self._not_yet_reread[0] <= offset:
             if (expected := self._not_yet_reread.popleft()) < offset:
-                self._open.discard(expected)  # Retention or compaction removed it.
+                del self._open[expected]  # Retention or compaction removed it.
         if offset >= self._end:
             self._end = offset + 1
-            self._open.add(offset)
+            self._open[offset] = None
         return offset in self._open
 
     def finish(self, offsets: Collection[int]) -> Checkpoint:
         """Close `offsets`. If the checkpoint is not then committed, this ledger must be thrown away."""
-        self._open.difference_update(offsets)
+        for offset in offsets:
+            del self._open[offset]
         low = self._lowest_open()
         stored: dict[str, object] = {"v": FORMAT_VERSION, "low": low, "end": self._end}
-        distances = sorted(offset - low for offset in self._open)
+        distances = [offset - low for offset in self._open]
         if len(distances) <= MAX_LISTED:
             stored["open"] = distances
         else:
@@ -84,7 +85,7 @@ class Ledger:
         return Checkpoint(low, json.dumps(stored, separators=(",", ":")))
 
     def _lowest_open(self) -> int:
-        return min(self._open, default=self._end)
+        return next(iter(self._open), self._end)
 
 
 def _bitmap(indexes: list[int]) -> bytes:

@@ -66,7 +66,9 @@ class Judge:
 
     def _verdict(self, job: Job, threshold: Threshold) -> Verdict:
         frame, report = job.pair.frame, job.pair.report
-        subject = Subject(frame.id, frame.source, self._model_version, frame.position, report and report.position)
+        subject = Subject(
+            frame.id, frame.source, self._model_version, frame.position, report.position if report else None
+        )
         if job.problem:
             return subject.rejected(job.problem)
         if report and report.problem:

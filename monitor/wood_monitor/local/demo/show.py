@@ -34,6 +34,8 @@ MAX_FRAMES_PER_S = 8
 MAX_IN_FLIGHT = 24
 SILENCE_TIMEOUT_S = 180
 LAST_ALERTS_WAIT_S = 2
+MONITOR = (sys.executable, "-m", "wood_monitor")
+TRAINER = (sys.executable, "-m", "wood_trainer")
 
 console = Console(markup=False, highlight=False)
 
@@ -56,17 +58,8 @@ def run_demo(rows: Sequence[Row] | None, backbone: str) -> None:
         console.print(f"With shorter settings than production wants: {', '.join(changes)}.")
         settings = Settings.model_construct(kafka=stack.kafka_address)
         broker.ensure_topics(settings, settings.topics)
-        command = [
-            "wood_monitor",
-            "run",
-            "--model",
-            model,
-            "--kafka",
-            stack.kafka_address,
-            "--redis",
-            stack.redis_url,
-        ]
-        daemon = stack.children.start("The monitor", [sys.executable, "-m", *command], _environment())
+        flags = [f"--model={model}", f"--kafka={stack.kafka_address}", f"--redis={stack.redis_url}"]
+        daemon = stack.children.start("The monitor", [*MONITOR, "run", *flags], _environment())
 
         def check_running() -> None:
             stack.check_running()
@@ -109,18 +102,8 @@ def _fit(stack: Stack, script: Script, backbone: str) -> Path:
     folder = stack.children.folder
     training = _write_manifest(script.training, folder / "training")
     outliers = _write_manifest(script.outliers, folder / "outliers")
-    command = [
-        "wood_trainer",
-        "fit",
-        training,
-        "--outliers",
-        outliers,
-        "--backbone",
-        backbone,
-        "--out",
-        folder / "model",
-    ]
-    trainer = stack.children.start("The trainer", [sys.executable, "-m", *command], _environment(), quiet=False)
+    flags = [f"--outliers={outliers}", f"--backbone={backbone}", f"--out={folder / 'model'}"]
+    trainer = stack.children.start("The trainer", [*TRAINER, "fit", training, *flags], _environment(), quiet=False)
     if status := stack.children.wait(trainer):
         raise trainer.failure(f"failed with status {status}")
     return folder / "model"

@@ -1,0 +1,69 @@
+import os
+import sys
+from typing import NamedTuple
+
+import pytest
+from hypothesis import settings
+
+from samples import belt_pairs, write_backbone, write_manifest, yard_pairs
+from wood_monitor import cli as monitor_cli
+from wood_monitor.manifest import read_manifest
+from wood_monitor.model.backbone import Backbone
+from wood_monitor.model.hardware import choose_hardware
+from wood_monitor.model.scorer import load_scorer
+from wood_monitor.settings import load_settings
+from wood_trainer import cli as trainer_cli
+from wood_trainer.fit import fit_model
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
+settings.load_profile("seeded")
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _fixed_settings():
+    """The developer's own settings stay out, and exact comparisons need one precision."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("WOOD_")]:
+            patch.delenv(name)
+        patch.setenv("WOOD_PRECISION", "float32")
+        patch.setenv("WOOD_DEVICE", "cpu")
+        yield
+
+
+@pytest.fixture(scope="session")
+def small_backbone(tmp_path_factory):
+    return write_backbone(tmp_path_factory.mktemp("backbone"))
+
+
+@pytest.fixture(scope="session")
+def model_folder(tmp_path_factory, small_backbone):
+    folder = tmp_path_factory.mktemp("fit")
+    rows = read_manifest(write_manifest(folder / "pairs", belt_pairs(200, seed=1)))
+    outliers = read_manifest(write_manifest(folder / "outliers", yard_pairs(16, seed=1)))
+    fit_model(rows, outliers, Backbone(str(small_backbone), choose_hardware("cpu", "float32")), folder / "model")
+    return folder / "model"
+
+
+@pytest.fixture(scope="session")
+def scorer(model_folder):
+    return load_scorer(load_settings(model=model_folder))
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Run `wood-monitor ...` or `wood-trainer ...` in this process."""
+
+    def run(program, *arguments):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", [program, *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            {"wood-monitor": monitor_cli, "wood-trainer": trainer_cli}[program].main()
+        return Result(stop.value.code, *capsys.readouterr())
+
+    return run

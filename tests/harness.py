@@ -1,0 +1,129 @@
+"""A user's view of the daemon: plain Kafka clients on one side, and the real command on the other."""
+
+import json
+import os
+import sys
+import time
+import urllib.error
+import urllib.request
+
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
+
+from wood_monitor.local.children import free_port
+
+QUICK = {"join_window_s": 3, "join_disorder_s": 0.3, "batch_wait_s": 0.05, "session_timeout_s": 4}
+PARTITIONS = {"frames": 3, "reports": 2, "verdicts": 1, "alerts": 1, "dead-letters": 1}
+
+
+def eventually(probe, timeout_s=120):
+    deadline = time.monotonic() + timeout_s
+    while not (result := probe()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+    return result
+
+
+class Daemon:
+    def __init__(self, line, name, settings):
+        self.port = free_port()
+        variables = {f"WOOD_{key.upper()}": str(value) for key, value in (QUICK | settings).items()}
+        flags = ["--model", line.model, *line.flags, "--redis", line.stack.redis_url, "--http-port", str(self.port)]
+        self._children = line.stack.children
+        self.child = self._children.start(
+            name,
+            [sys.executable, "-m", "wood_monitor", "run", *flags],
+            os.environ | variables | {"OMP_NUM_THREADS": "1"},
+        )
+
+    def get(self, path):
+        try:
+            with urllib.request.urlopen(f"http://127.0.0.1:{self.port}{path}", timeout=5) as response:
+                return response.status, response.read().decode()
+        except urllib.error.HTTPError as error:
+            return error.code, ""
+        except OSError:
+            return None, ""
+
+    def wait_until_ready(self):
+        eventually(lambda: self.child.check_running() or self.get("/readyz")[0] == 200)
+        return self
+
+    def events(self, name=None):
+        """Every finished line of its output, each of which must be JSON."""
+        events = map(json.loads, self.child.log.read_text().split("\n")[:-1])
+        return [event for event in events if name in (None, event["event"])]
+
+    def stop(self):
+        return self._children.stop(self.child)
+
+    def kill(self):
+        self.child.process.kill()
+        self._children.wait(self.child)
+
+
+class Line:
+    """One prefix's topics."""
+
+    def __init__(self, stack, prefix, model):
+        self.stack, self.prefix, self.model = stack, prefix, model
+        self.flags = ["--kafka", stack.kafka_address, "--prefix", prefix]
+        self.admin = KafkaAdminClient(bootstrap_servers=stack.kafka_address)
+        topics = {f"{prefix}.{role}": {"num_partitions": count} for role, count in PARTITIONS.items()}
+        self.admin.create_topics(topics, wait_for_metadata=True)
+        self.producer = KafkaProducer(bootstrap_servers=stack.kafka_address)
+        self._consumer = KafkaConsumer(
+            bootstrap_servers=stack.kafka_address,
+            isolation_level="read_committed",
+            auto_offset_reset="earliest",
+            fetch_max_wait_ms=50,
+        )
+        self._output = {role: [] for role in ("verdicts", "alerts", "dead-letters")}
+        self._consumer.assign([TopicPartition(f"{prefix}.{role}", 0) for role in self._output])
+        self._daemons = []
+
+    def start(self, **settings):
+        self._daemons.append(Daemon(self, f"{self.prefix}-{len(self._daemons)}", settings))
+        return self._daemons[-1]
+
+    def frame(self, key, image, source="cam", **options):
+        headers = [("source", source.encode())]
+        self.producer.send(f"{self.prefix}.frames", image, key.encode(), headers, **options).get()
+
+    def report(self, key, text, **options):
+        value = text if isinstance(text, bytes) else text.encode()
+        self.producer.send(f"{self.prefix}.reports", value, key.encode(), **options).get()
+
+    def pairs(self, name, pairs, source="cam", **options):
+        """Send them under the ids name-0, name-1 and so on, and return those."""
+        ids = [f"{name}-{number}" for number in range(len(pairs))]
+        for key, (image, text) in zip(ids, pairs, strict=True):
+            self.frame(key, image, source, **options)
+            self.report(key, text, **options)
+        return ids
+
+    def read(self, role, at_least=0):
+        """All that has been committed to an output topic, once there is that much."""
+
+        def caught_up():
+            ends = self._consumer.end_offsets(list(self._consumer.assignment()))
+            for partition, records in self._consumer.poll(timeout_ms=50, max_records=5000).items():
+                self._output[partition.topic.rpartition(".")[2]] += [json.loads(record.value) for record in records]
+            is_current = all(self._consumer.position(partition) >= end for partition, end in ends.items())
+            return is_current and len(self._output[role]) >= at_least
+
+        eventually(caught_up)
+        return self._output[role]
+
+    def verdicts(self, count):
+        """By id, once there are `count`. A second verdict for any frame fails."""
+        verdicts = self.read("verdicts", count)
+        by_id = {verdict["id"]: verdict for verdict in verdicts}
+        assert len(by_id) == len(verdicts) == count
+        return by_id
+
+    def close(self):
+        for daemon in self._daemons:
+            daemon.kill()
+            print(daemon.child.log.read_text()[-4000:])  # pytest shows it if the test fails.
+        for client in (self.producer, self._consumer, self.admin):
+            client.close()

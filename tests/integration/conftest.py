@@ -1,0 +1,42 @@
+import uuid
+from contextlib import closing
+
+import pytest
+
+from harness import Line
+from scores import EXACT_QUANTILES
+from wood_monitor.core.threshold import Reference
+from wood_monitor.edge.state import SourceStates, connect
+from wood_monitor.local.servers import local_stack
+from wood_monitor.settings import load_settings
+
+
+@pytest.fixture(scope="session")
+def stack():
+    with local_stack() as servers:
+        yield servers
+
+
+@pytest.fixture
+def prefix():
+    return f"test-{uuid.uuid4().hex[:8]}"
+
+
+@pytest.fixture
+def line(stack, prefix, model_folder):
+    with closing(Line(stack, prefix, model_folder)) as line:
+        yield line
+
+
+@pytest.fixture
+def client(stack):
+    with connect(load_settings(redis=stack.redis_url)) as client:
+        yield client
+
+
+@pytest.fixture
+def new_states(client, prefix):
+    def build(rate=0.05, model="m"):
+        return SourceStates(client, load_settings(prefix=prefix), model, Reference.from_scores(EXACT_QUANTILES, rate))
+
+    return build

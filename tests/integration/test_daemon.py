@@ -1,0 +1,198 @@
+"""The daemon's main job, on real Kafka and Redis."""
+
+import base64
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from kafka import KafkaProducer
+from kafka.admin import ConfigResource
+
+from harness import eventually
+from samples import belt_pairs, write_manifest, yard_pairs
+from wood_monitor.local.children import free_port
+
+((IMAGE, TEXT),) = belt_pairs(1, seed=0)
+
+
+def test_sent_pairs_get_the_verdicts_that_score_gives(line, command, tmp_path):
+    manifest = write_manifest(tmp_path, belt_pairs(40, seed=6) + yard_pairs(10, seed=6))
+    assert command("wood-monitor", "score", manifest, "--model", line.model, "--out", tmp_path / "v.jsonl").status == 0
+    assert command("wood-monitor", "send", manifest, *line.flags).status == 0
+    daemon = line.start(log_level="debug")
+    streamed = line.verdicts(50)
+
+    for expected in map(json.loads, (tmp_path / "v.jsonl").read_text().splitlines()):
+        verdict = streamed[expected["id"]]
+        assert verdict | {"frame": None, "report": None} == pytest.approx(expected, abs=0.01)
+        assert verdict["frame"]["topic"] == f"{line.prefix}.frames"
+        assert verdict["report"]["topic"] == f"{line.prefix}.reports"
+
+    tailed = command("wood-monitor", "tail", *line.flags, "--only", "verdicts", "--from-start", "--no-follow", "--json")
+    assert list(map(json.loads, tailed.out.splitlines())) == list(streamed.values())
+    assert len(command("wood-monitor", "tail", *line.flags, "--count", 3).out.splitlines()) == 3
+
+    ok_count = sum(verdict["status"] == "ok" for verdict in streamed.values())
+    assert f'wood_verdicts_total{{reason="",status="ok"}} {ok_count}.0' in daemon.get("/metrics")[1]
+    assert daemon.get("/healthz")[0] == 200
+    assert daemon.stop() == 0
+    assert daemon.events()[-1]["event"] == "stopped"
+    assert not [text for _, text in belt_pairs(40, seed=6) if text in daemon.child.log.read_text()]
+
+
+def test_every_kind_of_frame_gets_its_one_verdict(line):
+    line.start().wait_until_ready()
+    good = line.pairs("good", belt_pairs(29, seed=7))
+    line.pairs("bad", [(b"", TEXT), (IMAGE[:2000], TEXT), (b"<html></html>", TEXT)])
+    line.pairs("latin", [(IMAGE, b"Gr\xf6\xdfe")])
+    line.frame("late", IMAGE)
+    line.frame("alone", IMAGE)
+    line.frame("inline", json.dumps({"image": base64.b64encode(IMAGE).decode(), "text": TEXT}).encode())
+    time.sleep(1.5)
+    line.report("late", TEXT)
+
+    verdicts = line.verdicts(36)
+    assert {verdicts[name]["status"] for name in good} <= {"ok", "ood"}
+    assert verdicts["late"]["score"] == pytest.approx(verdicts["inline"]["score"], abs=0.01)
+    assert {name: (v["status"], v["reason"]) for name, v in verdicts.items() if v["score"] is None} == {
+        "bad-0": ("rejected", "empty_image"),
+        "bad-1": ("rejected", "damaged_image"),
+        "bad-2": ("rejected", "not_an_image"),
+        "latin-0": ("rejected", "unreadable_report"),
+        "alone": ("unpaired", None),
+    }
+    assert {letter["cause"]: letter["position"] for letter in line.read("dead-letters", 4)} == {
+        "empty_image": verdicts["bad-0"]["frame"],
+        "damaged_image": verdicts["bad-1"]["frame"],
+        "not_an_image": verdicts["bad-2"]["frame"],
+        "not_utf8": verdicts["latin-0"]["report"],
+    }
+
+
+def test_an_old_backlog_pairs_under_a_tight_memory_budget(line):
+    hours_ago = round(1000 * (time.time() - 5 * 3600))
+    for number in range(90):
+        stamp = hours_ago + 20_000 * number
+        line.frame(f"n{number}", IMAGE, timestamp_ms=stamp)
+        if number % 30:
+            line.report(f"n{number}", TEXT, timestamp_ms=stamp + 1000)
+    line.start(max_waiting_bytes=1, batch_size=4)
+    assert {name for name, verdict in line.verdicts(90).items() if verdict["score"] is None} == {"n0", "n30", "n60"}
+
+
+def test_a_report_in_a_slow_upstream_transaction_is_awaited_and_an_aborted_one_ignored(line):
+    line.start(join_window_s=1).wait_until_ready()
+    with KafkaProducer(bootstrap_servers=line.stack.kafka_address, transactional_id=line.prefix) as upstream:
+        upstream.init_transactions()
+        for name, end in {"slow": upstream.commit_transaction, "aborted": upstream.abort_transaction}.items():
+            upstream.begin_transaction()
+            upstream.send(f"{line.prefix}.reports", TEXT.encode(), name.encode()).get()
+            line.frame(name, IMAGE)
+            time.sleep(2.5)
+            end()
+    verdicts = line.verdicts(2)
+    assert verdicts["slow"]["score"] is not None
+    assert verdicts["aborted"]["status"] == "unpaired"
+
+
+def test_an_incident_fires_survives_a_restart_and_resolves(line):
+    rule = {"alert_limit": 10, "alert_slack": 0.4}
+    daemon = line.start(**rule)
+    foreign = line.pairs("foreign", yard_pairs(40, seed=8), source="turned")
+    line.pairs("fine", belt_pairs(40, seed=8), source="steady")
+    line.verdicts(80)
+    (firing,) = line.read("alerts", 1)
+    assert daemon.stop() == 0
+    assert (firing["state"], firing["source"], firing["reason"]) == ("firing", "turned", "new_domain")
+    assert set(firing["example_ids"]) < set(foreign)
+
+    line.start(**rule)
+    line.pairs("again", belt_pairs(80, seed=9), source="turned")
+    line.verdicts(160)
+    _, resolved = line.read("alerts", 2)
+    assert (resolved["state"], resolved["incident_id"]) == ("resolved", firing["incident_id"])
+
+
+def test_kills_stops_and_rebalances_leave_exactly_one_verdict_for_each_frame(line):
+    settings = {"join_window_s": 300, "batch_size": 4}
+    victim, frozen = line.start(**settings), line.start(**settings)
+    for partition in range(3):  # These hold each committed offset at zero, below everything that finishes.
+        line.frame(f"waiting-{partition}", IMAGE, partition=partition)
+    victim.wait_until_ready(), frozen.wait_until_ready()
+
+    def burst(name):
+        """Return while the replicas are still working on it."""
+        return line.pairs(name, [(IMAGE, TEXT)] * 200)
+
+    ids = burst("before-kill")
+    line.read("verdicts", 1)
+    victim.kill()
+    successor = line.start(**settings, replica_id="stable")
+    ids += burst("before-freeze")
+    successor.wait_until_ready()
+    ids += burst("during-freeze")
+    frozen.child.process.send_signal(signal.SIGSTOP)
+    eventually(lambda: successor.events("ready")[-1]["partitions"] == [0, 1, 2])
+    frozen.child.process.send_signal(signal.SIGCONT)
+    ids += burst("before-stop")
+    assert successor.stop() == 0
+    for partition in range(3):
+        line.report(f"waiting-{partition}", TEXT)
+        ids.append(f"waiting-{partition}")
+
+    line.read("verdicts", len(ids))
+    assert frozen.stop() == 0
+    verdicts = line.verdicts(len(ids))
+    assert sorted(verdicts) == sorted(ids)
+    assert None not in {verdict["score"] for verdict in verdicts.values()}
+
+
+def test_a_refused_verdict_is_logged_and_no_offset_passes_it(line):
+    def limit_verdicts_to(size):
+        line.admin.alter_configs([ConfigResource("topic", f"{line.prefix}.verdicts", {"max.message.bytes": str(size)})])
+
+    limit_verdicts_to(100)
+    ids = line.pairs("held", belt_pairs(5, seed=0))
+    daemon = line.start()
+    assert "MessageSizeTooLarge" in eventually(lambda: daemon.events("kafka_failed"))[0]["error"]
+    assert line.read("verdicts") == []
+    limit_verdicts_to(1_000_000)
+    assert sorted(line.verdicts(5)) == ids
+
+
+def test_verdicts_go_on_without_redis_and_through_a_broker_restart(line):
+    line.start().wait_until_ready()
+    line.stack.children.stop(line.stack.redis)
+    try:
+        line.pairs("without", [(IMAGE, TEXT)])
+        assert line.verdicts(1)["without-0"]["calibration"] == "last_known"
+    finally:
+        line.stack.start_redis()
+    line.pairs("during", [(IMAGE, TEXT)] * 20)
+    line.stack.children.stop(line.stack.kafka)
+    line.stack.start_kafka()
+    line.pairs("after", [(IMAGE, TEXT)])
+    verdicts = line.verdicts(22)
+    assert verdicts["after-0"]["calibration"] == "reference"
+    assert None not in {verdict["score"] for verdict in verdicts.values()}
+
+
+@pytest.mark.parametrize(
+    ("flag", "address", "message"),
+    [
+        ("--kafka", "127.0.0.1:{}", "error: cannot reach Kafka at 127.0.0.1:"),
+        ("--redis", "redis://:hunter2@127.0.0.1:{}", "error: cannot reach Redis"),
+        ("--redis", "127.0.0.1:{}", "error: bad setting: redis"),
+    ],
+)
+def test_an_unreachable_server_is_one_line_and_a_failure(line, monkeypatch, flag, address, message):
+    monkeypatch.setenv("WOOD_CONNECT_TIMEOUT_S", "2")
+    arguments = ["run", "--model", line.model, *line.flags, flag, address.format(free_port())]
+    result = subprocess.run([sys.executable, "-m", "wood_monitor", *arguments], capture_output=True, text=True)
+    (only_line,) = result.stderr.splitlines()
+    assert result.returncode == 1
+    assert only_line.startswith(message)
+    assert "hunter2" not in only_line

@@ -1,0 +1,56 @@
+"""`stack` and `demo`, as whole processes."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+import redis
+from kafka import KafkaAdminClient
+
+from harness import eventually
+from samples import belt_pairs, write_manifest
+from wood_monitor.local.children import free_port
+
+MONITOR = [sys.executable, "-m", "wood_monitor"]
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGTERM, 0), (signal.SIGKILL, -signal.SIGKILL)])
+def test_the_stack_serves_on_loopback_and_leaves_nothing_behind(tmp_path, stop, status):
+    kafka_port, redis_port = free_port(), free_port()
+    command = [*MONITOR, "stack", "--kafka-port", str(kafka_port), "--redis-port", str(redis_port)]
+    with subprocess.Popen(command, env=os.environ | {"TMPDIR": str(tmp_path)}, stdout=subprocess.PIPE) as stack:
+        try:
+            assert stack.stdout.readline().startswith(b"Ready")
+            with KafkaAdminClient(bootstrap_servers=f"127.0.0.1:{kafka_port}") as admin:
+                assert len(admin.describe_cluster()["brokers"]) == 1
+            assert redis.Redis("127.0.0.1", redis_port).ping()
+            children = psutil.Process(stack.pid).children(recursive=True)
+            hosts = {connection.laddr.ip for child in children for connection in child.net_connections()}
+            assert {host.removeprefix("::ffff:") for host in hosts} == {"127.0.0.1"}
+            second = subprocess.run(command, capture_output=True, text=True)
+            assert (second.returncode, f"cannot listen on port {kafka_port}" in second.stderr) == (1, True)
+        finally:
+            stack.send_signal(stop)
+    assert stack.returncode == status
+    assert eventually(lambda: all(map(is_gone, children)) and not any(tmp_path.iterdir()))
+
+
+def test_the_demo_runs_on_a_users_pairs_and_ignores_their_settings(tmp_path, small_backbone):
+    manifest = write_manifest(tmp_path, belt_pairs(200, seed=10))
+    command = [*MONITOR, "demo", "--data", manifest, "--backbone", small_backbone]
+    environment = os.environ | {"WOOD_PREFIX": "production", "COLUMNS": "120"}
+    result = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert "ALERT FIRING   camera-3: new_domain" in result.stdout
+    assert "ALERT RESOLVED camera-3: new_domain" in result.stdout
+    assert "Each of the 192 frames got one verdict." in result.stdout

@@ -1,0 +1,45 @@
+"""The default backbone, downloaded once. It has traps that a random one cannot show."""
+
+import io
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from PIL import Image
+
+from wood_monitor.local.demo import scenes
+from wood_monitor.model.backbone import Backbone, normalise_text
+from wood_monitor.model.hardware import choose_hardware
+from wood_monitor.settings import DEFAULT_BACKBONE
+
+
+@pytest.fixture(scope="module")
+def backbone():
+    return Backbone(DEFAULT_BACKBONE, choose_hardware("cpu", "float32"))
+
+
+def test_our_preprocessing_gives_the_librarys_own_vectors(backbone):
+    image, text = scenes.belt_pair(np.random.default_rng(0))
+    where = {"revision": backbone.revision}
+    inputs = transformers.AutoProcessor.from_pretrained(DEFAULT_BACKBONE, **where)(
+        images=[Image.open(io.BytesIO(image))], text=[text], padding="max_length", max_length=64, return_tensors="pt"
+    )
+    with torch.no_grad():
+        expected = transformers.AutoModel.from_pretrained(DEFAULT_BACKBONE, **where)(**inputs)
+    assert backbone.encode_images([backbone.decode(image)]) @ expected.image_embeds[0] > 0.999
+    assert backbone.encode_texts([text]) @ expected.text_embeds[0] > 0.999
+
+
+def test_a_note_reads_the_same_in_any_case_and_beside_any_other(backbone):
+    (alone,) = backbone.encode_texts([normalise_text("red gear, größe 3")])
+    texts = ["Red  GEAR,\r\nGro\u0308ße 3 ", "a long report " * 500]
+    assert backbone.encode_texts(list(map(normalise_text, texts)))[0] @ alone > 0.9999
+
+
+def test_a_pinned_revision_in_bfloat16_passes_the_probe_of_float32(backbone):
+    reduced = Backbone(DEFAULT_BACKBONE, choose_hardware("cpu", "bfloat16"), backbone.revision)
+    assert len(backbone.revision) == 40
+    for vector, expected in zip(reduced.probe(), backbone.probe(), strict=True):
+        assert not torch.equal(vector, expected)
+        assert vector[0] @ expected[0] > 0.999

@@ -1,0 +1,74 @@
+"""What Redis keeps, and for whom."""
+
+import json
+import struct
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from scores import EXACT_QUANTILES, NOW, delivered, normal, observed
+
+REFERENCE_THRESHOLD = pytest.approx(np.quantile(EXACT_QUANTILES, 0.95))
+
+
+def test_a_threshold_belongs_to_one_model_and_source_and_falls_back_when_redis_is_emptied(new_states, client):
+    new_states().record("a", {"cam": observed(normal(2000) - 1)}, NOW)
+    learned, other_source = new_states().thresholds(["cam", "other"]).values()
+    assert learned == (pytest.approx(0.69, abs=0.1), "rolling")
+    assert other_source == new_states(model="next").thresholds(["cam"])["cam"] == (REFERENCE_THRESHOLD, "reference")
+    client.flushall()
+    assert new_states().thresholds(["cam"])["cam"] == (REFERENCE_THRESHOLD, "reference")
+
+
+def test_racing_writers_lose_no_batch_and_count_a_repeated_one_once(new_states):
+    states = new_states()
+
+    def write(number):
+        states.record(str(number // 2), {"cam": observed([9.0] * 10)}, NOW)
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(write, range(200)))
+    states.record("clean", {"cam": observed([0.0] * 400)}, NOW)
+    assert [(alert.state, alert.flagged) for alert in delivered(states)] == [("firing", 60), ("resolved", 1000)]
+
+
+def test_an_alert_stays_in_the_outbox_until_it_is_published(new_states):
+    def refuse(_):
+        raise ConnectionError
+
+    new_states().record("a", {"cam": observed([9.0] * 60)}, NOW)
+    with pytest.raises(ConnectionError):
+        new_states().deliver_alerts(refuse)
+    assert [alert.state for alert in delivered(new_states())] == ["firing"]
+    assert delivered(new_states()) == []
+
+
+def test_state_expires_unless_its_incident_is_open(new_states, client, prefix):
+    new_states().record("a", {"calm": observed([0.0]), "broken": observed([9.0] * 60)}, NOW)
+    assert client.ttl(f"{prefix}:v1:source:calm") > 0
+    assert client.ttl(f"{prefix}:v1:drift:m:calm") > 0
+    assert client.ttl(f"{prefix}:v1:source:broken") == -1
+
+
+def test_format_1_state_carries_on_even_under_another_model(new_states, client, prefix):
+    window = struct.pack("<500f", *np.linspace(0.4, 0.6, 500))
+    client.hset(f"{prefix}:v1:drift:next:cam", mapping={"offset": "0.25", "size": "500", "window": window})
+    suspicion = {
+        "incident_id": "kept",
+        "started_at": "2025-12-31T23:00:00Z",
+        "fired_at": "2025-12-31T23:01:00Z",
+        "excess": 0.1,
+        "frames": 900,
+        "flagged": 500,
+        "reasons": {"misaligned": 500},
+        "example_ids": ["a"],
+    }
+    client.set(f"{prefix}:v1:source:cam", json.dumps({"suspicion": suspicion, "counted_batches": ["old"]}))
+    states = new_states(model="next")
+    assert states.thresholds(["cam"])["cam"] == (pytest.approx(1.643 + 0.25, abs=0.01), "rolling")
+    states.record("new", {"cam": observed([0.5])}, NOW)
+    (alert,) = delivered(states)
+    assert (alert.incident_id, alert.state, alert.reason, alert.frames) == ("kept", "resolved", "misaligned", 901)
+    # The window's median of 0.5, less the reference's accepted median of -0.063.
+    assert states.thresholds(["cam"])["cam"].value == pytest.approx(1.643 + 0.563, abs=0.01)

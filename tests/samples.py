@@ -1,0 +1,64 @@
+"""Small random backbones, and rendered pairs to train them on."""
+
+import io
+import json
+
+import numpy as np
+import torch
+import transformers
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
+
+from wood_monitor.local.demo import scenes
+
+LAYERS = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
+
+
+def write_backbone(folder, kind="siglip", seed=0):
+    notes = " ".join([*scenes.COLOURS, *scenes.PARTS, *scenes.NOTES, *scenes.YARD_NOTES]).replace(",", "")
+    vocabulary = {word: index for index, word in enumerate(["<pad>", "<unk>", *sorted(set(notes.split())), "<eos>"])}
+    end = vocabulary["<eos>"]
+    words = Tokenizer(models.WordLevel(vocabulary, "<unk>"))
+    words.pre_tokenizer = pre_tokenizers.Whitespace()
+    words.post_processor = processors.TemplateProcessing(single="$A <eos>", special_tokens=[("<eos>", end)])
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=words, pad_token="<pad>", unk_token="<unk>", eos_token="<eos>"
+    )
+    tokens = {"vocab_size": len(vocabulary), "pad_token_id": 0, "bos_token_id": None, "eos_token_id": end}
+    text = LAYERS | tokens | {"max_position_embeddings": 16}
+    vision = LAYERS | {"image_size": 32, "patch_size": 8}
+    torch.manual_seed(seed)
+    if kind == "siglip":
+        model = transformers.SiglipModel(transformers.SiglipConfig(text_config=text, vision_config=vision))
+        processor = transformers.SiglipImageProcessorPil(size={"height": 32, "width": 32})
+    else:
+        config = transformers.CLIPConfig(text_config=text, vision_config=vision, projection_dim=24)
+        model, processor = transformers.CLIPModel(config), transformers.CLIPImageProcessorPil()
+    for part in (model, tokenizer, processor):
+        part.save_pretrained(folder)
+    return folder
+
+
+def belt_pairs(count, seed):
+    rng = np.random.default_rng(seed)
+    return [scenes.belt_pair(rng) for _ in range(count)]
+
+
+def yard_pairs(count, seed):
+    rng = np.random.default_rng(seed)
+    return [scenes.yard_pair(rng) for _ in range(count)]
+
+
+def write_manifest(folder, pairs):
+    folder.mkdir(parents=True, exist_ok=True)
+    lines = []
+    for number, (image, text) in enumerate(pairs):
+        (folder / f"{number}.jpg").write_bytes(image)
+        lines.append(json.dumps({"id": f"p{number}", "image": f"{number}.jpg", "text": text}) + "\n")
+    (folder / "pairs.jsonl").write_text("".join(lines))
+    return folder / "pairs.jsonl"
+
+
+def saved_as(image, format, **options):
+    buffer = io.BytesIO()
+    image.save(buffer, format, **options)
+    return buffer.getvalue()

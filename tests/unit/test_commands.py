@@ -1,0 +1,93 @@
+"""`fit` and `score`, as a user runs them."""
+
+import json
+import shutil
+
+import pytest
+
+from samples import belt_pairs, write_backbone, write_manifest
+
+
+@pytest.fixture(scope="module")
+def manifest(tmp_path_factory):
+    return write_manifest(tmp_path_factory.mktemp("pairs"), belt_pairs(24, seed=4))
+
+
+def read_lines(file):
+    return [json.loads(line) for line in file.read_text().splitlines()]
+
+
+def test_a_clip_model_fitted_on_normal_pairs_alone_works_after_its_backbone_is_gone(command, tmp_path):
+    manifest = write_manifest(tmp_path / "pairs", [*belt_pairs(24, seed=4), (b"not an image", "gear")])
+    backbone = write_backbone(tmp_path / "clip", kind="clip")
+    fitted = command("wood-trainer", "fit", manifest, "--out", tmp_path / "model", "--backbone", backbone)
+    assert fitted.status == 0
+    assert "skipping line 25 of the pairs" in fitted.err
+    assert {file.suffix for file in (tmp_path / "model").rglob("*.*")} == {".json", ".safetensors"}
+    shutil.rmtree(backbone)
+
+    scored = command("wood-monitor", "score", manifest, "--model", tmp_path / "model", "--out", tmp_path / "v.jsonl")
+    verdicts = read_lines(tmp_path / "v.jsonl")
+    description = json.loads((tmp_path / "model/model.json").read_text())
+    assert scored.status == 0
+    assert (description["format_version"], description["training"]["pairs"]) == (1, 24)
+    assert [verdict["id"] for verdict in verdicts] == [f"p{number}" for number in range(25)]
+    assert {verdict["model_version"] for verdict in verdicts} == {description["version"]}
+    assert {verdict["reason"] for verdict in verdicts[:24]} <= {None, "misaligned", "noisy"}
+
+
+def test_a_seed_gives_the_same_model_with_or_without_cached_encodings(command, manifest, small_backbone, tmp_path):
+    for name in ("cold", "warm"):
+        options = ["--backbone", small_backbone, "--seed", 3, "--cache", tmp_path / "cache.db"]
+        assert command("wood-trainer", "fit", manifest, "--out", tmp_path / name, *options).status == 0
+    assert (tmp_path / "cold/heads.safetensors").read_bytes() == (tmp_path / "warm/heads.safetensors").read_bytes()
+
+
+def test_unreadable_rows_are_rejected_and_change_no_other_score(command, model_folder, tmp_path):
+    good = belt_pairs(29, seed=5)
+    bad = [(b"", "gear"), (good[0][0][:2000], "gear"), (b"<html></html>", "gear")]
+    for name, pairs in {"clean": good, "mixed": good[:3] + bad + good[3:]}.items():
+        options = ["--model", model_folder, "--out", tmp_path / f"{name}.jsonl"]
+        assert command("wood-monitor", "score", write_manifest(tmp_path / name, pairs), *options).status == 0
+    clean, mixed = read_lines(tmp_path / "clean.jsonl"), read_lines(tmp_path / "mixed.jsonl")
+    assert [(verdict["status"], verdict["reason"], verdict["score"]) for verdict in mixed[3:6]] == [
+        ("rejected", cause, None) for cause in ("empty_image", "damaged_image", "not_an_image")
+    ]
+    assert mixed[3]["detail"].startswith("line 4: ")
+    others = [verdict["score"] for verdict in mixed[:3] + mixed[6:]]
+    assert others == pytest.approx([verdict["score"] for verdict in clean], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("wood-monitor score {pairs} --out {new}", "no model is set"),
+        ("wood-monitor score {pairs} --out {new} --model {new}", "there is no model folder at"),
+        ("wood-monitor score {new}.csv --out {new} --model {model}", "No such file"),
+        ("wood-monitor score {pairs} --out {pairs} --model {model}", "would overwrite the manifest"),
+        ("wood-monitor score {pairs} --out {model} --model {model}", "Is a directory"),
+        ("wood-monitor score {pairs} --out {new} --model {model} --column caption", "expected FIELD=NAME"),
+        ("wood-monitor score {pairs} --out {new} --model {model} --config {new}", "cannot read the settings file"),
+        ("wood-monitor run --model {model} --kafka nowhere", "bad setting: kafka"),
+        ("wood-monitor demo --data {pairs}", "the demo needs 40 readable pairs"),
+        ("wood-trainer fit {pairs} --out {model}", "never overwritten"),
+        ("wood-trainer fit {pairs} --out {pairs}/model", "not a writable folder"),
+        ("wood-trainer fit {pairs} --out {new} --backbone {model}", "cannot load the backbone"),
+        ("wood-trainer fit {few} --out {new} --backbone {model}/backbone", "at least 20 readable pairs"),
+        ("wood-trainer fit {alike} --out {new} --backbone {model}/backbone", "at least 4 different images"),
+    ],
+)
+def test_a_users_mistake_is_one_line_and_a_failure(command, manifest, model_folder, tmp_path, line, message):
+    paths = {
+        "pairs": manifest,
+        "model": model_folder,
+        "new": tmp_path / "new",
+        "few": write_manifest(tmp_path / "few", belt_pairs(2, seed=0)),
+        "alike": write_manifest(tmp_path / "alike", belt_pairs(1, seed=0) * 30),
+    }
+    result = command(*(word.format(**paths) for word in line.split()))
+    (only_line,) = result.err.splitlines()
+    assert result.status == 1
+    assert only_line.startswith("error: ")
+    assert message in only_line
+    assert not paths["new"].exists()

@@ -1,0 +1,163 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from wood_monitor.core import ledger
+from wood_monitor.core.intake import Intake
+from wood_monitor.core.records import Record
+from wood_monitor.messages import Position
+from wood_monitor.settings import Settings
+
+WINDOW, DISORDER, NOW = 10, 2, 10_000
+
+
+def new_intake(committed=None, report_partitions=(0,), **changes):
+    settings = Settings.model_construct(join_window_s=WINDOW, join_disorder_s=DISORDER, **changes)
+    return Intake(committed or {0: None}, report_partitions, settings)
+
+
+def record(time, key="k", value="image", offset=0, partition=0):
+    return Record(Position(topic="t", partition=partition, offset=offset), time, key.encode(), value.encode(), {})
+
+
+def reports(*timed_texts):
+    return [record(time, value=text, offset=offset) for offset, (time, text) in enumerate(timed_texts)]
+
+
+def texts_when_reports_reach(intake, time):
+    intake.join.report_clocks[0].reach(time)
+    return [pair.text for pair in intake.take_pairs()]
+
+
+@pytest.mark.parametrize(
+    ("written", "expected"),
+    [
+        ([(95, "old"), (99, "corrected"), (101, "next")], "corrected"),
+        ([(100, "first"), (100, "second")], "second"),
+        ([(89, "too old"), (103, "first after"), (104, "later")], "first after"),
+        ([(90, "just in time")], "just in time"),
+        ([(89, "too old"), (111, "too late")], None),
+    ],
+)
+def test_a_frame_takes_the_latest_report_before_it_or_else_the_first_after(written, expected):
+    intake = new_intake()
+    intake.add_frames([record(100)], NOW)
+    intake.add_reports(reports(*written), NOW)
+    assert texts_when_reports_reach(intake, NOW) == [expected]
+
+
+def test_a_match_waits_until_no_late_report_could_replace_it():
+    intake = new_intake()
+    intake.add_frames([record(100)], NOW)
+    intake.add_reports(reports((95, "stale")), NOW)
+    assert texts_when_reports_reach(intake, 102) == []
+    intake.add_reports([record(100, value="right", offset=1)], NOW)
+    assert texts_when_reports_reach(intake, 102.1) == ["right"]
+
+
+def test_a_frame_is_unpaired_by_the_report_clock_and_not_by_the_wall():
+    intake = new_intake()
+    intake.add_frames([record(100)], NOW)
+    assert texts_when_reports_reach(intake, 112) == []
+    assert texts_when_reports_reach(intake, 112.1) == [None]
+
+
+@pytest.mark.parametrize("wrong_times", [[NOW - 1], [NOW + 3000, NOW + 3001]])
+def test_wrong_timestamps_do_not_expire_the_other_frames(wrong_times):
+    intake = new_intake()
+    intake.add_frames([record(100)], NOW)
+    intake.add_reports([record(time, key="other") for time in wrong_times], NOW)
+    assert intake.take_pairs() == []
+
+
+def test_reports_are_forgotten_once_no_frame_can_need_them():
+    intake = new_intake()
+    intake.add_reports(reports((100, "forgotten")), NOW)
+    intake.join.frame_clocks[0].reach(112.1)
+    intake.take_pairs()
+    intake.add_frames([record(100)], NOW)
+    assert texts_when_reports_reach(intake, NOW) == [None]
+
+
+def test_only_one_replica_reports_an_unreadable_report():
+    unreadable = [record(100, value='{"note": 1}')]
+    assert [letter.cause for letter in new_intake({0: None}).add_reports(unreadable, NOW)] == ["missing_text"]
+    assert new_intake({1: None}).add_reports(unreadable, NOW) == []
+
+
+def random_topic(random, name):
+    partitions = []
+    for partition in range(random.randint(1, 3)):
+        time, records = 100, []
+        for offset in range(random.randint(0, 25)):
+            time += random.choice([0, 1, 1, 3, 25])
+            stamp, key = time - random.randint(0, DISORDER), random.choice("abcd")
+            records.append(record(stamp, key, f"{name}-{partition}-{offset}", offset, partition))
+        partitions.append(records)
+    return partitions
+
+
+def offline_join(frames, all_reports):
+    def text_for(frame):
+        near = [report for report in all_reports if report.key == frame.key and abs(report.time - frame.time) <= WINDOW]
+        near.sort(key=lambda report: (report.time, report.position.partition, report.position.offset))
+        candidates = [report for report in near if report.time <= frame.time][-1:] or near[:1]
+        return candidates[0].value.decode() if candidates else None
+
+    return sorted((frame.value, text_for(frame)) for frame in frames)
+
+
+class Replica:
+    """Drives an Intake as the daemon does, one random small step at a time."""
+
+    def __init__(self, frames, all_reports, committed, budget):
+        self.frames, self.reports, self.committed = frames, all_reports, committed
+        self.intake = new_intake(dict(committed), range(len(all_reports)), max_waiting_bytes=budget)
+        self.frame_at = {number: checkpoint.offset if checkpoint else 0 for number, checkpoint in committed.items()}
+        self.report_at = None
+        self.in_flight = []
+
+    def step(self, random):
+        intake, count = self.intake, random.randint(1, 4)
+        number = random.randrange(len(self.frames))
+        if number in intake.frame_partitions_to_read():
+            records = self.frames[number][self.frame_at[number] :][:count]
+            self.frame_at[number] += len(records)
+            self.frame_at |= intake.add_frames(records, NOW)
+        if self.frame_at[number] == len(self.frames[number]):
+            intake.join.frame_clocks[number].reach(NOW)
+
+        if self.report_at is None and (start := intake.reports_start()) is not None:
+            self.report_at = [
+                next((index for index, report in enumerate(records) if report.time >= start), len(records))
+                for records in self.reports
+            ]
+        number = random.randrange(len(self.reports))
+        if self.report_at and number in intake.report_partitions_to_read():
+            records = self.reports[number][self.report_at[number] :][:count]
+            self.report_at[number] += len(records)
+            intake.add_reports(records, NOW)
+            if self.report_at[number] == len(self.reports[number]):
+                intake.join.report_clocks[number].reach(NOW)
+
+        self.in_flight += intake.take_pairs()
+        random.shuffle(self.in_flight)
+        done, self.in_flight = self.in_flight[: count - 1], self.in_flight[count - 1 :]
+        self.committed |= intake.finish(pair.frame.position for pair in done)
+        return [(pair.frame.image, pair.text) for pair in done]
+
+
+@given(st.randoms(use_true_random=True), st.sampled_from([1, 5000, 10**9]), st.booleans())
+def test_any_order_of_reading_with_crashes_matches_an_offline_join(random, budget, tiny_ledger):
+    frames, all_reports = random_topic(random, "frame"), random_topic(random, "report")
+    expected = offline_join(*([item for part in topic for item in part] for topic in (frames, all_reports)))
+    committed, published, replica = dict.fromkeys(range(len(frames))), [], None
+    with pytest.MonkeyPatch.context() as patch:
+        if tiny_ledger:
+            patch.setattr(ledger, "MAX_SPAN", 4)
+            patch.setattr(ledger, "MAX_LISTED", 2)
+        for step in range(900):
+            if replica is None or (step < 200 and random.random() < 0.03):
+                replica = Replica(frames, all_reports, committed, budget)
+            published += replica.step(random)
+    assert sorted(published, key=lambda outcome: outcome[0]) == expected

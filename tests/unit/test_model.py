@@ -1,0 +1,98 @@
+import json
+import random
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from samples import belt_pairs, write_backbone, yard_pairs
+from wood_monitor.errors import WoodError
+from wood_monitor.model.artifact import load_model
+from wood_monitor.model.hardware import choose_hardware
+from wood_monitor.model.scorer import Scorer
+
+CPU = choose_hardware("cpu", "float32")
+FORMAT_1 = Path(__file__).parents[1] / "data/format-1"
+
+
+def scores_of(scorer, pairs):
+    return scorer.score([scorer.decode(image) for image, _ in pairs], [text for _, text in pairs])
+
+
+def flagged_share(scorer, pairs):
+    threshold = np.quantile(scorer.reference_scores, 0.95)
+    return np.mean([scores.score > threshold for scores in scores_of(scorer, pairs)])
+
+
+def test_new_normal_pairs_pass_and_foreign_ones_are_caught_and_named(scorer):
+    assert flagged_share(scorer, belt_pairs(200, seed=2)) <= 0.12
+    assert flagged_share(scorer, yard_pairs(30, seed=2)) >= 0.9
+    reasons = [scores.reason for scores in scores_of(scorer, yard_pairs(30, seed=2))]
+    assert reasons.count("new_domain") >= 27
+
+
+def test_the_published_probabilities_obey_equation_8(scorer):
+    for scores in scores_of(scorer, belt_pairs(5, seed=2)):
+        assert scores.p_ood == pytest.approx(1 - scores.p_cl * scores.p_bc)
+        assert scores.score == pytest.approx(np.log(scores.p_ood / (1 - scores.p_ood)))
+
+
+@pytest.mark.parametrize("batch_size", [1, 7, 32])
+def test_a_score_does_not_depend_on_its_batch(scorer, model_folder, batch_size):
+    pairs = [(image, text * (1 + number % 9)) for number, (image, text) in enumerate(belt_pairs(32, seed=3))]
+    expected = {pair: scores.score for pair, scores in zip(pairs, scores_of(scorer, pairs), strict=True)}
+    random.Random(0).shuffle(pairs)
+    fresh = Scorer(load_model(model_folder, CPU))
+    for start in range(0, len(pairs), batch_size):
+        batch = pairs[start : start + batch_size]
+        found = [scores.score for scores in scores_of(fresh, batch)]
+        assert found == pytest.approx([expected[pair] for pair in batch], abs=0.01)
+
+
+def test_a_format_1_folder_gives_the_scores_it_was_released_with():
+    scorer = Scorer(load_model(FORMAT_1 / "model", CPU))
+    for case in json.loads((FORMAT_1 / "expected.json").read_text()):
+        (scores,) = scores_of(scorer, [((FORMAT_1 / case["image"]).read_bytes(), case["text"])])
+        assert (scores.score, scores.reason) == (pytest.approx(case["score"], abs=0.05), case["reason"])
+
+
+def edit_description(folder, **changes):
+    file = folder / "model.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
+
+
+@pytest.mark.parametrize(
+    ("harm", "message"),
+    [
+        (lambda folder: (folder / "model.json").unlink(), "there is no model at"),
+        (lambda folder: (folder / "model.json").write_text("{"), "damaged: model.json"),
+        (lambda folder: edit_description(folder, temperature=0), "damaged: model.json: temperature"),
+        (lambda folder: edit_description(folder, format_version=2), "has format 2.*upgrade"),
+        (lambda folder: (folder / "heads.safetensors").write_bytes(b"x"), "damaged: heads.safetensors"),
+        (lambda folder: (folder / "reference.safetensors").unlink(), "damaged: reference.safetensors"),
+        (lambda folder: shutil.rmtree(folder / "backbone"), "damaged: backbone/"),
+        (lambda folder: (folder / "backbone/model.safetensors").write_bytes(b"x"), "cannot load the backbone"),
+        (lambda folder: write_backbone(folder / "backbone", seed=1), "would not give its own scores"),
+    ],
+)
+def test_a_harmed_model_is_refused_by_name(model_folder, tmp_path, harm, message):
+    harm(shutil.copytree(model_folder, tmp_path / "model"))
+    with pytest.raises(WoodError, match=message):
+        load_model(tmp_path / "model", CPU)
+
+
+def test_a_gpu_that_is_not_there_is_named():
+    with pytest.raises(WoodError, match="device is cuda:99"):
+        choose_hardware("cuda:99")
+
+
+@pytest.mark.cuda
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_cuda_gives_the_cpus_scores(scorer, model_folder, precision):
+    on_gpu, pairs = Scorer(load_model(model_folder, choose_hardware("auto", precision))), belt_pairs(32, seed=2)
+    assert on_gpu.hardware.device.type == "cuda"
+    found, expected = ([scores.score for scores in scores_of(each, pairs)] for each in (on_gpu, scorer))
+    np.testing.assert_allclose(found, expected, atol=0.2, rtol=0.03)

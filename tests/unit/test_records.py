@@ -1,0 +1,100 @@
+import base64
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from wood_monitor.core.records import Record, parse_frame, parse_report
+from wood_monitor.messages import Position
+from wood_monitor.settings import Settings
+
+DEFAULTS = Settings.model_construct()
+IMAGE = b"\xff\xd8 pixels"
+BASE64 = base64.b64encode(IMAGE).decode()
+
+
+def record(value, key=b"k", **headers):
+    value = json.dumps(value).encode() if isinstance(value, dict) else value
+    return Record(Position(topic="t", partition=1, offset=7), 0.0, key, value, headers)
+
+
+def test_a_raw_frame_takes_its_id_from_its_header_or_else_its_key():
+    named = parse_frame(record(IMAGE, id=b"f1", source=b"cam"), DEFAULTS)
+    bare = parse_frame(record(IMAGE), DEFAULTS)
+    assert (named.id, named.source, named.key, named.image) == ("f1", "cam", b"k", IMAGE)
+    assert (bare.id, bare.source, bare.text, bare.problem) == ("k", "default", None, None)
+
+
+@pytest.mark.parametrize("image", [BASE64, f"data:image/jpeg;base64,{BASE64}", f"{BASE64[:4]}\r\n{BASE64[4:]}"])
+def test_a_json_frame_may_carry_its_text_and_a_numeric_id(image):
+    frame = parse_frame(record({"id": 0, "source": "cam", "image": image, "text": ""}, key=None), DEFAULTS)
+    assert (frame.id, frame.source, frame.image, frame.text, frame.problem) == ("0", "cam", IMAGE, "", None)
+
+
+def test_json_records_without_keys_join_by_id_under_the_users_field_names():
+    settings = Settings.model_construct(id_field="serial", image_field="jpg", text_field="note")
+    frame = parse_frame(record({"serial": 12, "jpg": BASE64}, key=None), settings)
+    report = parse_report(record({"serial": "12", "note": "gear"}, key=None), settings)
+    assert (frame.key, frame.image, report.key, report.text) == (b"12", IMAGE, b"12", "gear")
+
+
+@pytest.mark.parametrize(
+    ("bad", "frame_id", "cause"),
+    [
+        (record(None), "k", "empty_image"),
+        (record(IMAGE, key=None), "t/1/7", "missing_key"),
+        (record(b'{"id": "a", '), "k", "bad_json"),
+        (record(b'{"a":' * 100_000), "k", "bad_json"),
+        (record({"id": "a", "image": "not base64!"}), "a", "bad_base64"),
+        (record({"id": "a", "image_uri": "frames/a.jpg"}), "a", "missing_image"),
+        (record({"id": "a", "image": BASE64, "text": ["x"]}), "a", "bad_field"),
+        (record(IMAGE, id=b"x" * 5000), "x" * 1024, "bad_field"),
+    ],
+    ids=lambda value: value[:14] if isinstance(value, str) else "",
+)
+def test_an_unreadable_frame_keeps_its_id_and_names_the_cause(bad, frame_id, cause):
+    frame = parse_frame(bad, DEFAULTS)
+    assert (frame.id, frame.problem.cause) == (frame_id, cause)
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        ("\ufeff傷あり".encode(), "傷あり"),
+        (b"", ""),
+        (b"{see above}", "{see above}"),
+        (b"42", "42"),
+        ({"text": "gear"}, "gear"),
+        ({"text": "half \ud83d"}, "half ?"),
+    ],
+)
+def test_a_report_is_text_or_json(value, text):
+    report = parse_report(record(value), DEFAULTS)
+    assert (report.text, report.problem) == (text, None)
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        (record(b"Gr\xf6\xdfe"), "not_utf8"),
+        (record({"note": "gear"}), "missing_text"),
+        (record(None), "missing_text"),
+        (record(b"gear", key=None), "missing_key"),
+    ],
+)
+def test_an_unreadable_report_names_the_cause(bad, cause):
+    assert parse_report(bad, DEFAULTS).problem.cause == cause
+
+
+ANY_JSON = st.recursive(st.none() | st.floats() | st.integers() | st.text(st.characters()), st.lists, max_leaves=3)
+ANY_FIELDS = st.dictionaries(st.sampled_from(["id", "source", "image", "text"]), ANY_JSON)
+
+
+@given(st.none() | st.binary() | ANY_FIELDS, st.none() | st.binary())
+def test_any_record_gives_a_frame_with_a_publishable_id_and_an_image_or_a_cause(value, key):
+    frame, report = parse_frame(record(value, key), DEFAULTS), parse_report(record(value, key), DEFAULTS)
+    assert frame.id.encode()
+    assert frame.source.encode()
+    assert bool(frame.image) != bool(frame.problem)
+    assert report.key or report.problem

@@ -1,0 +1,70 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from wood_monitor.errors import WoodError
+from wood_monitor.settings import Settings, load_settings, unknown_variables
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / "settings.yaml"
+
+
+def test_flags_beat_variables_and_variables_beat_the_file(file, monkeypatch):
+    file.write_text("prefix: file\nbatch_size: 3\nalert_limit: 7\n")
+    monkeypatch.setenv("WOOD_PREFIX", "variable")
+    monkeypatch.setenv("WOOD_BATCH_SIZE", "5")
+    settings = load_settings(file, prefix="flag", kafka=None)
+    assert (settings.prefix, settings.batch_size, settings.alert_limit) == ("flag", 5, 7)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_on_windows_loads(file, encoding):
+    file.write_bytes("prefix: line4\r\nlog_level: DEBUG\r\n".encode(encoding))
+    assert (load_settings(file).prefix, load_settings(file).log_level) == ("line4", "debug")
+
+
+def test_topics_follow_the_prefix_unless_named():
+    settings = load_settings(prefix="a", alerts_topic="a.verdicts")
+    assert list(settings.topics.values()) == ["a.frames", "a.reports", "a.verdicts", "a.verdicts", "a.dead-letters"]
+    assert settings.group == "a-monitor"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("batch_sise: 3", "batch_sise: no such setting"),
+        ("batch_size: 0", "batch_size: .*greater than or equal to 1"),
+        ("false_alarm_rate: 5%", "false_alarm_rate: .*number"),
+        ("join_window_s: .nan", "join_window_s: .*finite"),
+        ("kafka: localhost", "kafka: should be HOST:PORT"),
+        ("kafka: localhost:99999", "kafka: should be HOST:PORT"),
+        ("verdicts_topic: wood.frames", "must each differ"),
+        ("- a list", "name: value"),
+        ("prefix: a\nredis: redis://:hunter2@host: 1", "not YAML, line 2"),
+    ],
+)
+def test_a_bad_setting_is_named_on_one_line_without_its_value(file, content, message):
+    file.write_text(content)
+    with pytest.raises(WoodError, match=message) as error:
+        load_settings(file)
+    assert "\n" not in str(error.value)
+    assert "hunter2" not in str(error.value)
+
+
+def test_a_misspelt_variable_is_noticed(monkeypatch):
+    monkeypatch.setenv("WOOD_BATCH_SISE", "3")
+    assert unknown_variables() == ["WOOD_BATCH_SISE"]
+
+
+def test_the_example_file_holds_the_defaults():
+    assert load_settings(ROOT / "config/default.yaml") == load_settings()
+
+
+def test_the_manual_lists_every_setting():
+    listed = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/settings.md").read_text(), re.MULTILINE)
+    assert sorted(listed) == sorted(Settings.model_fields)
