@@ -8,6 +8,7 @@ import urllib.error
 import urllib.request
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
+from kafka.admin import ConfigResource
 
 from wood_monitor.local.children import free_port
 
@@ -100,6 +101,13 @@ class Line:
             self.frame(key, image, source, **options)
             self.report(key, text, **options)
         return ids
+
+    def limit_size(self, role, size):
+        self.admin.alter_configs([ConfigResource("topic", f"{self.prefix}.{role}", {"max.message.bytes": str(size)})])
+
+    def record_count(self, role):
+        partitions = [TopicPartition(f"{self.prefix}.{role}", number) for number in range(PARTITIONS[role])]
+        return sum(self._consumer.end_offsets(partitions).values())
 
     def read(self, role, at_least=0):
         """All that has been committed to an output topic, once there is that much."""

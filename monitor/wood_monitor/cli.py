@@ -146,7 +146,8 @@ def demo(
 
 def _exit_on_signals(status: int) -> None:
     """Unwind, so that child processes and temporary files are cleaned up."""
-    for stop_signal in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
+    for stop_signal in (signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])):
         signal.signal(stop_signal, lambda *_: sys.exit(status))
 
 

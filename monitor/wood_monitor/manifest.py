@@ -169,9 +169,9 @@ def _read_folder(folder: Path) -> Iterator[tuple[str, Record | str]]:
         try:
             text = image.with_suffix(".txt").read_text(encoding="utf-8-sig")
         except (OSError, UnicodeDecodeError):
-            yield relative.as_posix(), "it has no UTF-8 .txt file of the same name beside it"
+            yield as_text(relative.as_posix()), "it has no UTF-8 .txt file of the same name beside it"
         else:
-            yield relative.as_posix(), {"image": relative.as_posix(), "text": text}
+            yield as_text(relative.as_posix()), {"image": relative.as_posix(), "text": text}
 
 
 def _fold_names(record: Record) -> Record:

@@ -9,7 +9,6 @@ import time
 
 import pytest
 from kafka import KafkaProducer
-from kafka.admin import ConfigResource
 
 from harness import eventually
 from samples import belt_pairs, write_manifest, yard_pairs
@@ -151,33 +150,39 @@ def test_kills_stops_and_rebalances_leave_exactly_one_verdict_for_each_frame(lin
 
 
 def test_a_refused_verdict_is_logged_and_no_offset_passes_it(line):
-    def limit_verdicts_to(size):
-        line.admin.alter_configs([ConfigResource("topic", f"{line.prefix}.verdicts", {"max.message.bytes": str(size)})])
-
-    limit_verdicts_to(100)
+    line.limit_size("verdicts", 100)
     ids = line.pairs("held", belt_pairs(5, seed=0))
     daemon = line.start()
     assert "MessageSizeTooLarge" in eventually(lambda: daemon.events("kafka_failed"))[0]["error"]
     assert line.read("verdicts") == []
-    limit_verdicts_to(1_000_000)
+    line.limit_size("verdicts", 1_000_000)
     assert sorted(line.verdicts(5)) == ids
 
 
-def test_verdicts_go_on_without_redis_and_through_a_broker_restart(line):
+def test_verdicts_go_on_without_redis(line):
+    def calibration_of_a_new_frame():
+        count = len(line.read("verdicts"))
+        line.pairs(str(count), [(IMAGE, TEXT)])
+        return line.read("verdicts", count + 1)[-1]["calibration"]
+
     line.start().wait_until_ready()
     line.stack.children.stop(line.stack.redis)
     try:
-        line.pairs("without", [(IMAGE, TEXT)])
-        assert line.verdicts(1)["without-0"]["calibration"] == "last_known"
+        assert calibration_of_a_new_frame() == "last_known"
     finally:
         line.stack.start_redis()
-    line.pairs("during", [(IMAGE, TEXT)] * 20)
+    assert eventually(lambda: calibration_of_a_new_frame() == "reference")
+
+
+def test_pairs_that_producers_held_through_a_broker_outage_still_pair(line):
+    line.start(join_window_s=8).wait_until_ready()
+    line.pairs("before", [(IMAGE, TEXT)] * 20)
     line.stack.children.stop(line.stack.kafka)
+    during_outage = round(1000 * time.time())
+    time.sleep(6)
     line.stack.start_kafka()
-    line.pairs("after", [(IMAGE, TEXT)])
-    verdicts = line.verdicts(22)
-    assert verdicts["after-0"]["calibration"] == "reference"
-    assert None not in {verdict["score"] for verdict in verdicts.values()}
+    line.pairs("held", [(IMAGE, TEXT)], timestamp_ms=during_outage)
+    assert None not in {verdict["score"] for verdict in line.verdicts(21).values()}
 
 
 @pytest.mark.parametrize(

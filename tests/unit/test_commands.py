@@ -36,11 +36,14 @@ def test_a_clip_model_fitted_on_normal_pairs_alone_works_after_its_backbone_is_g
     assert {verdict["reason"] for verdict in verdicts[:24]} <= {None, "misaligned", "noisy"}
 
 
-def test_a_seed_gives_the_same_model_with_or_without_cached_encodings(command, manifest, small_backbone, tmp_path):
-    for name in ("cold", "warm"):
+def test_a_seed_gives_the_same_model_again_from_cached_encodings(command, manifest, small_backbone, tmp_path):
+    def fit(name):
         options = ["--backbone", small_backbone, "--seed", 3, "--cache", tmp_path / "cache.db"]
         assert command("wood-trainer", "fit", manifest, "--out", tmp_path / name, *options).status == 0
-    assert (tmp_path / "cold/heads.safetensors").read_bytes() == (tmp_path / "warm/heads.safetensors").read_bytes()
+        return (tmp_path / name / "heads.safetensors").read_bytes(), (tmp_path / "cache.db").read_bytes()
+
+    # Anything encoded a second time would also be written to the cache again.
+    assert fit("cold") == fit("warm")
 
 
 def test_unreadable_rows_are_rejected_and_change_no_other_score(command, model_folder, tmp_path):

@@ -52,7 +52,7 @@ def test_a_rate_too_low_for_the_data_names_the_pairs_needed():
         (0, around(57.5), False, 10),
         (0, around(57.5, count=499), False, 0),
         (0, around(57.5) + around(200), False, 10),
-        (0, around(57.5) + [0.0] * 5000, False, 10),
+        (0, around(57.5) + [0.0, 0.0001] * 2500, False, 10),
         (0, around(90), False, 33.75),
         (0, around(0), False, -33.75),
         (5, around(0), True, 5),

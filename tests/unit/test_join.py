@@ -62,7 +62,7 @@ def test_a_frame_is_unpaired_by_the_report_clock_and_not_by_the_wall():
     assert texts_when_reports_reach(intake, 112.1) == [None]
 
 
-@pytest.mark.parametrize("wrong_times", [[NOW - 1], [NOW + 3000, NOW + 3001]])
+@pytest.mark.parametrize("wrong_times", [[NOW - 1], [400, 401, 101] * 2 + [101, 400, 101] * 9, [NOW + 3000] * 20])
 def test_wrong_timestamps_do_not_expire_the_other_frames(wrong_times):
     intake = new_intake()
     intake.add_frames([record(100)], NOW)
@@ -79,6 +79,14 @@ def test_reports_are_forgotten_once_no_frame_can_need_them():
     assert texts_when_reports_reach(intake, NOW) == [None]
 
 
+def test_a_full_ledger_whose_frames_retention_removed_reads_on():
+    before = new_intake()
+    before.add_frames([record(100, offset=offset) for offset in range(300)], NOW)
+    after = new_intake(before.finish([record(100, offset=299).position]))
+    assert after.add_frames([record(100, offset=50_000)], NOW) == {}
+    assert after.join.waiting_frames == 1
+
+
 def test_only_one_replica_reports_an_unreadable_report():
     unreadable = [record(100, value='{"note": 1}')]
     assert [letter.cause for letter in new_intake({0: None}).add_reports(unreadable, NOW)] == ["missing_text"]
@@ -89,7 +97,7 @@ def random_topic(random, name):
     partitions = []
     for partition in range(random.randint(1, 3)):
         time, records = 100, []
-        for offset in range(random.randint(0, 25)):
+        for offset in range(random.randint(0, 40)):
             time += random.choice([0, 1, 1, 3, 25])
             stamp, key = time - random.randint(0, DISORDER), random.choice("abcd")
             records.append(record(stamp, key, f"{name}-{partition}-{offset}", offset, partition))
@@ -156,7 +164,7 @@ def test_any_order_of_reading_with_crashes_matches_an_offline_join(random, budge
         if tiny_ledger:
             patch.setattr(ledger, "MAX_SPAN", 4)
             patch.setattr(ledger, "MAX_LISTED", 2)
-        for step in range(900):
+        for step in range(1200):
             if replica is None or (step < 200 and random.random() < 0.03):
                 replica = Replica(frames, all_reports, committed, budget)
             published += replica.step(random)

@@ -65,6 +65,8 @@ def _check_writable(out: Path) -> None:
     """Fail now, not after the training."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise WoodError(f"--out {out} is not empty, and a model is never overwritten; choose a new folder")
+    if out.is_mount():
+        raise WoodError(f"--out {out} is a mount point, which cannot be replaced whole; name a folder inside it")
     parent = next(folder for folder in out.resolve().parents if folder.exists())
     if not parent.is_dir() or not os.access(parent, os.W_OK):
         raise WoodError(f"--out {out} cannot be written, because {parent} is not a writable folder")

@@ -45,7 +45,7 @@ def fit_model(
     recipe = Recipe()
     calibration = cross_fit(examples, outliers, recipe)
     if "misaligned" not in calibration.auroc:
-        warn("the pairs all share one text or one category, so the model cannot learn what a wrong text looks like")
+        warn("the texts, categories or groups vary too little to test whether a wrong text is caught")
     notices.print("Training on all pairs")
     heads = train_heads(examples, outliers, recipe)
     training = {
@@ -66,5 +66,7 @@ def _check_enough(rows: Sequence[Row]) -> None:
     families = set(related_rows([row.image_identity() for row in rows], [row.group for row in rows]))
     if len(families) < FOLDS:
         raise WoodError(f"fit needs at least {FOLDS} different images or groups, and the manifest has {len(families)}")
+    if blank := [row.place for row in rows if not row.text.strip()]:
+        warn(f"{len(blank)} pairs have an empty text (first: {blank[0]}), and the model will learn that as normal")
     if len(rows) < FEW_PAIRS:
         warn(f"with only {len(rows)} pairs the false-alarm rate will be rough; 2,000 or more are best")

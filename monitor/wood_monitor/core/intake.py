@@ -31,10 +31,14 @@ class Intake:
         rewinds: dict[int, int] = {}
         for record in records:
             partition, offset = record.position.partition, record.position.offset
-            if partition in rewinds or not self._ledgers[partition].has_room_for(offset):
-                rewinds.setdefault(partition, offset)
+            if partition in rewinds:
                 continue
-            frame = parse_frame(record, self._settings) if self._ledgers[partition].admit(offset) else None
+            ledger = self._ledgers[partition]
+            ledger.skip_to(offset)
+            if not ledger.has_room_for(offset):
+                rewinds[partition] = offset
+                continue
+            frame = parse_frame(record, self._settings) if ledger.admit(offset) else None
             if frame and frame.text is None and not frame.problem:
                 self.join.add_frame(frame, now)
                 continue

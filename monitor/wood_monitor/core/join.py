@@ -4,6 +4,8 @@ import bisect
 import heapq
 import itertools
 import math
+import statistics
+from collections import deque
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
@@ -11,6 +13,7 @@ from wood_monitor.core.records import Frame, Report
 
 # What a waiting frame costs beyond its image, so that the byte budget also bounds tiny frames.
 FRAME_OVERHEAD_BYTES = 1024
+CLOCK_VOTES = 15
 
 
 @dataclass(frozen=True)
@@ -33,12 +36,12 @@ class Clock:
 
     def __init__(self) -> None:
         self.time = -math.inf
-        self._previous = -math.inf
+        self._recent = deque([-math.inf] * CLOCK_VOTES, CLOCK_VOTES)
 
     def saw(self, time: float) -> None:
-        # Two records in a row must agree, so that one wrong timestamp cannot expire everything else.
-        self.reach(min(time, self._previous))
-        self._previous = time
+        # The median, so that a producer with a wrong clock neither expires nor holds back the others' records.
+        self._recent.append(time)
+        self.reach(statistics.median_low(self._recent))
 
     def reach(self, time: float) -> None:
         self.time = max(self.time, time)

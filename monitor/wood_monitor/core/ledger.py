@@ -51,21 +51,27 @@ class Ledger:
                 "offset; use another prefix, or reset the group's offsets"
             ) from None
 
+    def skip_to(self, offset: int) -> None:
+        """Note that `offset` is the next record. Retention or compaction removed any unread ones before it."""
+        if offset < self._next_to_read:
+            raise WoodError(
+                f"the frames topic went back from offset {self._next_to_read} to {offset}, so it was recreated or "
+                "truncated; reset the group's offsets"
+            )
+        self._next_to_read = offset
+        while self._not_yet_reread and self._not_yet_reread[0] < offset:
+            del self._open[self._not_yet_reread.popleft()]
+
     def has_room_for(self, offset: int) -> bool:
         """Whether every later checkpoint would still fit if `offset` were opened."""
         return offset < self._end or len(self._open) < MAX_LISTED or offset < self._lowest_open() + MAX_SPAN
 
     def admit(self, offset: int) -> bool:
         """Note that `offset` was read, and return whether it still needs a verdict."""
-        if offset < self._next_to_read:
-            raise WoodError(
-                f"the frames topic went back from offset {self._next_to_read} to {offset}, so it was recreated or "
-                "truncated; reset the group's offsets"
-            )
-        self._next_to_read = offset + 1
-        while self._not_yet_reread and self._not_yet_reread[0] <= offset:
-            if (expected := self._not_yet_reread.popleft()) < offset:
-                del self._open[expected]  # Retention or compaction removed it.
+        self.skip_to(offset)
+        self._next_to_read += 1
+        if self._not_yet_reread and self._not_yet_reread[0] == offset:
+            self._not_yet_reread.popleft()
         if offset >= self._end:
             self._end = offset + 1
             self._open[offset] = None

@@ -19,6 +19,8 @@ MIN_WINDOW_SIZE = 500
 HIGH_QUANTILE = 0.95
 # The offset's bound, as a share of the distance from the reference's median to its high cut.
 OFFSET_BOUND = 0.75
+# One picture's score moves a little with the size of its batch.
+SAME_SCORE = 0.001
 
 
 def scores_needed(false_alarm_rate: float) -> int:
@@ -69,7 +71,7 @@ class Drift:
         accepted = np.array([score for score in scores if not self.is_high(score, reference)], np.float32)
         window = np.concatenate([self.window, accepted])
         # A frozen camera repeats one score, which must not become the median.
-        window = window[np.diff(window, prepend=np.nan) != 0][-WINDOW_SIZE:]
+        window = window[np.abs(np.diff(window, prepend=np.inf)) > SAME_SCORE][-WINDOW_SIZE:]
         if len(window) < MIN_WINDOW_SIZE:
             return Drift(self.offset, window)
         ceiling = 0.0 if suspicious else reference.max_offset

@@ -131,7 +131,10 @@ class Loop:
         if isinstance(error, AuthorizationError):
             raise WoodError(f"Kafka refused access: {error}") from error
         if isinstance(error, ProducerFencedError) and self._settings.replica_id:
-            raise WoodError(f"another process has taken over replica_id {self._settings.replica_id}") from error
+            raise WoodError(
+                f"Kafka fenced replica_id {self._settings.replica_id}: another process uses it, or a transaction "
+                "timed out"
+            ) from error
         log.error("kafka_failed", error=str(error))
         metrics.RECOVERIES.inc()
         self._forget_uncommitted()

@@ -45,8 +45,11 @@ def close_consumer(consumer: KafkaConsumer) -> None:
 
 
 def close_producer(producer: KafkaProducer) -> None:
-    with suppress(KafkaTimeoutError):  # Whoever sent the pending records has already reported the failure.
+    try:
         producer.close(timeout=CLOSE_TIMEOUT_S)
+    except KafkaTimeoutError:
+        # With records pending, `close` gives up before it has stopped its thread.
+        producer._sender.force_close()
 
 
 def ensure_topics(settings: Settings, roles: Iterable[str]) -> None:

@@ -1,11 +1,12 @@
 """Reading the two input topics: frames through the group, and every partition of reports."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import structlog
 from kafka import ConsumerRebalanceListener, KafkaConsumer, TopicPartition
-from kafka.errors import KafkaTimeoutError
+from kafka.errors import KafkaTimeoutError, UnknownTopicOrPartitionError
 from kafka.structs import ConsumerGroupMetadata
 
 from wood_monitor.core.ledger import Checkpoint
@@ -18,6 +19,7 @@ log = structlog.get_logger(__name__)
 
 END_CHECK_INTERVAL_S = 0.25
 END_CHECK_TIMEOUT_MS = 2000
+PRODUCER_RECONNECT_S = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +39,9 @@ class TopicReader:
         self._lookup = new_consumer(settings, isolation_level="read_uncommitted")
         self._ends: dict[TopicPartition, tuple[int, float]] = {}
         self._next_end_check = 0.0
+        self._last_contact = math.inf
+        self._marks_resume_at = 0.0
+        self._window_s = settings.join_window_s
 
     def poll(self, timeout_s: float, max_records: int) -> list[Record]:
         fetched = self._consumer.poll(timeout_ms=1000 * timeout_s, max_records=max_records)
@@ -66,15 +71,8 @@ class TopicReader:
     def read_to_end(self, now: float) -> dict[int, float]:
         """For partitions that have caught up, a wall time by which all that was written has been polled."""
         assigned = self._consumer.assignment()
-        unmarked = assigned - self._ends.keys()
-        if unmarked and now >= self._next_end_check:
-            self._next_end_check = now + END_CHECK_INTERVAL_S
-            try:
-                ends = self._lookup.end_offsets(list(unmarked), timeout_ms=END_CHECK_TIMEOUT_MS)
-            except KafkaTimeoutError:
-                log.warning("kafka_unreachable", topic=self._topic)
-            else:
-                self._ends |= {partition: (end, now) for partition, end in ends.items()}
+        if assigned and now >= self._next_end_check:
+            self._mark_ends(assigned, now)
         reached = []
         for partition in assigned & self._ends.keys():
             position = self._consumer.position(partition, timeout_ms=0)
@@ -85,6 +83,20 @@ class TopicReader:
     def close(self) -> None:
         close_consumer(self._consumer)
         close_consumer(self._lookup)
+
+    def _mark_ends(self, partitions: Collection[TopicPartition], now: float) -> None:
+        self._next_end_check = now + END_CHECK_INTERVAL_S
+        try:
+            ends = self._lookup.end_offsets(list(partitions), timeout_ms=END_CHECK_TIMEOUT_MS)
+        except KafkaTimeoutError:
+            log.warning("kafka_unreachable", topic=self._topic)
+            return
+        # After an outage the producers still hold old records, so an idle partition proves nothing yet.
+        if now - self._last_contact > max(self._window_s / 2, END_CHECK_TIMEOUT_MS / 1000):
+            self._marks_resume_at = now + min(self._window_s, PRODUCER_RECONNECT_S)
+        self._last_contact = now
+        if now >= self._marks_resume_at:
+            self._ends = {partition: (end, now) for partition, end in ends.items()} | self._ends
 
 
 class FrameReader(TopicReader, ConsumerRebalanceListener):  # type: ignore[misc]
@@ -136,7 +148,9 @@ class ReportReader(TopicReader):
         super().__init__(settings.topics["reports"], new_consumer(settings), settings)
 
     def partitions(self) -> frozenset[int]:
-        return frozenset(self._lookup.partitions_for_topic(self._topic))
+        if partitions := self._lookup.partitions_for_topic(self._topic):
+            return frozenset(partitions)
+        raise UnknownTopicOrPartitionError(self._topic)
 
     def start_from(self, partitions: Collection[int], time: float) -> None:
         assigned = [TopicPartition(self._topic, number) for number in partitions]

@@ -8,7 +8,7 @@ import uuid
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Final, Literal
 
 import safetensors.torch
 import torch
@@ -20,7 +20,7 @@ from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.hardware import Hardware
 from wood_monitor.model.heads import Heads
 
-FORMAT_VERSION = 1
+FORMAT_VERSION: Final = 1
 DESCRIPTION_FILE = "model.json"
 HEADS_FILE = "heads.safetensors"
 REFERENCE_FILE = "reference.safetensors"
@@ -66,7 +66,7 @@ def save_model(
     digests = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
     now = datetime.now(UTC)
     description = Description(
-        format_version=1,
+        format_version=FORMAT_VERSION,
         version=f"{now:%Y%m%d-%H%M%S}-{digests[HEADS_FILE][:8]}",
         created_at=now,
         backbone=backbone.name,

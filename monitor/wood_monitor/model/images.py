@@ -29,8 +29,8 @@ def decode(data: bytes, side: int, resample: Image.Resampling) -> Pixels:
                 raise Image.DecompressionBombError
             # Twice the target keeps a reduced JPEG decode close to a full one.
             image.draft("RGB", (2 * side, 2 * side))
-            upright = ImageOps.exif_transpose(image)
-            return np.asarray(_to_rgb(upright).resize((side, side), resample))
+            ImageOps.exif_transpose(image, in_place=True)
+            return np.asarray(_to_rgb(image).resize((side, side), resample))
     except Image.DecompressionBombError:
         raise UnreadableError("image_too_large", f"the image has more than {MAX_PIXELS:,} pixels") from None
     except UnidentifiedImageError:
@@ -40,18 +40,21 @@ def decode(data: bytes, side: int, resample: Image.Resampling) -> Pixels:
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
+    """Sparing with copies, each of which may take 320 MB."""
     if image.mode.startswith(("I", "F")):
-        image = Image.fromarray(_to_eight_bits(np.asarray(image, np.float32), image.mode == "F"))
+        image = Image.fromarray(_to_eight_bits(np.array(image, np.float32), image.mode == "F"))
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+        overlay = image if image.mode == "RGBA" else image.convert("RGBA")
+        image = Image.new("RGB", image.size, "white")
+        image.paste(overlay, mask=overlay)
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def _to_eight_bits(values: NDArray[np.float32], is_float: bool) -> Pixels:
-    """Scale by the smallest usual range that holds the values. Pillow would clip them to white."""
-    values = np.nan_to_num(values, posinf=0, neginf=0)
-    values = values - min(values.min(), 0)
+    """Scale, in place, by the smallest usual range that holds the values. Pillow would clip them to white."""
+    values[~np.isfinite(values)] = 0
+    values -= min(values.min(), 0)
     brightest = float(values.max())
     ranges = [1] * is_float + [2**bits - 1 for bits in SENSOR_BIT_DEPTHS]
-    full_scale = next((top for top in ranges if brightest <= top), brightest)
-    return np.rint(values * (255 / full_scale)).astype(np.uint8)
+    values *= 255 / next((top for top in ranges if brightest <= top), brightest)
+    return np.rint(values, out=values).astype(np.uint8)

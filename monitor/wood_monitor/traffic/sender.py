@@ -3,8 +3,8 @@
 import json
 import time
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from typing import Any
 
 from kafka.errors import MessageSizeTooLargeError
@@ -24,11 +24,12 @@ class Sender:
         broker.ensure_topics(settings, ("frames", "reports"))
         self._settings = settings
         self._producer = broker.new_producer(settings)
-        self._unconfirmed: list[Any] = []
+        self._unconfirmed: list[tuple[str, Any]] = []
         self._uses = Counter[str]()
+        self.too_large: set[str] = set()
 
     def send(self, pair_id: str, source: str, image: bytes, text: str | None) -> None:
-        """Send a frame and, unless `text` is None, its report."""
+        """Send a frame and, unless `text` is None, its report. One that is too large is only warned of."""
         # The same key twice in one millisecond would make the join ambiguous.
         self._uses[pair_id] += 1
         key = (pair_id if self._uses[pair_id] == 1 else f"{pair_id}#{self._uses[pair_id]}").encode()
@@ -38,22 +39,29 @@ class Sender:
             # As JSON, so that a text which itself looks like JSON stays text.
             records.append(("reports", json.dumps({self._settings.text_field: text}).encode(), []))
         for role, value, headers in records:
-            try:
+            with self._noting_too_large(key.decode()):
                 sent = self._producer.send(self._settings.topics[role], value, key, headers, timestamp_ms=now_ms)
-            except MessageSizeTooLargeError:
-                limit = self._settings.max_message_bytes
-                raise UnreadableError("too_large", f"it is over max_message_bytes ({limit:,})") from None
-            self._unconfirmed.append(sent)
+                self._unconfirmed.append((key.decode(), sent))
         if len(self._unconfirmed) >= MAX_UNCONFIRMED:
             self.confirm()
 
     def confirm(self) -> None:
         """Wait until the broker has all that was sent, or raise its refusal."""
         while self._unconfirmed:
-            self._unconfirmed.pop().get()
+            key, sent = self._unconfirmed.pop(0)
+            with self._noting_too_large(key):
+                sent.get()
 
     def close(self) -> None:
         broker.close_producer(self._producer)
+
+    @contextmanager
+    def _noting_too_large(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except MessageSizeTooLargeError:
+            self.too_large.add(key)
+            warn(f"could not send {key}: it is over max_message_bytes or its topic's max.message.bytes")
 
 
 def send_rows(rows: Sequence[Row], settings: Settings, source: str, pairs_per_s: float | None) -> int:
@@ -70,4 +78,4 @@ def send_rows(rows: Sequence[Row], settings: Settings, source: str, pairs_per_s:
             except UnreadableError as problem:
                 warn(f"not sending {row.place}: {problem.detail}")
         sender.confirm()
-    return sent
+    return sent - len(sender.too_large)

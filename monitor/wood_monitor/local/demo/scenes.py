@@ -65,7 +65,7 @@ def smeared(image: Image.Image) -> bytes:
     image = image.convert("RGB")
     haze = image.filter(ImageFilter.GaussianBlur(0.02 * max(image.size)))
     spot = Image.radial_gradient("L").point(lambda distance: min(255, 3 * (255 - distance))).resize(image.size)
-    return _jpeg(Image.composite(haze, image, spot))
+    return as_jpeg(Image.composite(haze, image, spot))
 
 
 def _gear(draw: ImageDraw.ImageDraw) -> None:
@@ -109,10 +109,10 @@ def _vary(colour: Colour, rng: np.random.Generator) -> Colour:
 def _photograph(image: Image.Image, rng: np.random.Generator) -> bytes:
     """Add a change of light and sensor noise."""
     pixels = np.asarray(image) * rng.uniform(0.88, 1.12) + rng.normal(0, 5, (SIDE, SIDE, 1))
-    return _jpeg(Image.fromarray(pixels.clip(0, 255).astype(np.uint8)))
+    return as_jpeg(Image.fromarray(pixels.clip(0, 255).astype(np.uint8)))
 
 
-def _jpeg(image: Image.Image) -> bytes:
+def as_jpeg(image: Image.Image) -> bytes:
     buffer = io.BytesIO()
     image.save(buffer, "JPEG", quality=90)
     return buffer.getvalue()

@@ -17,6 +17,7 @@ from wood_monitor.terminal import warn
 TRAINING_PAIRS = 128
 OUTLIER_PAIRS = 8
 MIN_OWN_PAIRS = 40
+MAX_FRAME_BYTES = 8 * 2**20
 ROUNDS = 48
 FAULTY_ROUNDS = 10
 
@@ -84,6 +85,8 @@ def _script(
     for number, camera in itertools.product(range(ROUNDS), CAMERAS):
         row, staged = next(traffic), _staged(camera, number)
         shot = Shot(f"{camera}-{number:02}", camera, staged, row.read_image(), row.text)
+        if len(shot.image) > MAX_FRAME_BYTES:
+            shot = replace(shot, image=scenes.as_jpeg(_picture(row)))
         if staged == SWAPPED:
             shot = replace(shot, text=wrong_text(row))
         elif staged == SMEARED:

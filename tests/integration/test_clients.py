@@ -1,0 +1,52 @@
+"""Our use of kafka-python, against the real broker."""
+
+from contextlib import closing
+
+import pytest
+from kafka import TopicPartition
+from kafka.errors import CommitFailedError
+
+from harness import eventually
+from samples import write_manifest
+from wood_monitor.core.ledger import Checkpoint
+from wood_monitor.edge.publisher import Publisher
+from wood_monitor.edge.readers import FrameReader
+from wood_monitor.messages import Verdict
+from wood_monitor.settings import load_settings
+
+
+def verdict(name):
+    return Verdict(id=name, source="cam", status="unpaired", model_version="v")
+
+
+def test_work_from_before_a_rebalance_is_fenced_and_leaves_no_trace(line):
+    settings = load_settings(kafka=line.stack.kafka_address, prefix=line.prefix)
+
+    def assigned(reader, other_than=None):
+        reader.poll(1, 1)
+        return reader.assignment is not other_than and reader.assignment
+
+    with closing(FrameReader(settings)) as reader, closing(Publisher(settings)) as publisher:
+        stale = eventually(lambda: assigned(reader))
+        with closing(FrameReader(settings)) as newcomer:
+            newcomer.poll(1, 1)
+        current = eventually(lambda: assigned(reader, other_than=stale))
+        with pytest.raises(CommitFailedError):
+            publisher.commit([verdict("stale")], {0: Checkpoint(5, "")}, stale)
+        publisher.commit([verdict("current")], {1: Checkpoint(7, "")}, current)
+
+    assert list(line.verdicts(1)) == ["current"]
+    offsets = line.admin.list_group_offsets(settings.group)[settings.group]
+    assert {partition: at.offset for partition, at in offsets.items()} == {
+        TopicPartition(settings.topics["frames"], 1): 7
+    }
+
+
+def test_send_names_what_it_cannot_send_and_sends_the_rest(line, command, tmp_path):
+    line.limit_size("frames", 100_000)
+    manifest = write_manifest(tmp_path, [(bytes(size), "gear") for size in [10, 200_000, 11 * 2**20] + [10] * 20])
+    (tmp_path / "0.jpg").unlink()
+    result = command("wood-monitor", "send", manifest, *line.flags)
+    assert result.status == 1
+    assert all(part in result.err for part in ("not sending line 1", "send p1:", "send p2:", "sent 20 of 23"))
+    assert line.record_count("frames") == 20
