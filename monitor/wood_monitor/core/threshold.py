@@ -69,9 +69,9 @@ class Drift:
         if suspicious and self.offset >= 0:
             return self
         accepted = np.array([score for score in scores if not self.is_high(score, reference)], np.float32)
-        window = np.concatenate([self.window, accepted])
         # A frozen camera repeats one score, which must not become the median.
-        window = window[np.abs(np.diff(window, prepend=np.inf)) > SAME_SCORE][-WINDOW_SIZE:]
+        changes = np.diff(accepted, prepend=self.window[-1] if len(self.window) else np.inf)
+        window = np.concatenate([self.window, accepted[np.abs(changes) > SAME_SCORE]])[-WINDOW_SIZE:]
         if len(window) < MIN_WINDOW_SIZE:
             return Drift(self.offset, window)
         ceiling = 0.0 if suspicious else reference.max_offset

@@ -23,7 +23,8 @@ class Sender:
     def __init__(self, settings: Settings) -> None:
         broker.ensure_topics(settings, ("frames", "reports"))
         self._settings = settings
-        self._producer = broker.new_producer(settings)
+        # An idempotent producer fails for good once the broker has refused one record for its size.
+        self._producer = broker.new_producer(settings, enable_idempotence=False)
         self._unconfirmed: list[tuple[str, Any]] = []
         self._uses = Counter[str]()
         self.too_large: set[str] = set()
