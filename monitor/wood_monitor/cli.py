@@ -111,7 +111,8 @@ def tail(
 
     settings = load_settings(config, kafka=kafka, prefix=prefix)
     for message in itertools.islice(read_messages(settings, only or list(Output), from_start, follow), count):
-        print(message.model_dump_json() if as_json else describe(message), flush=True)
+        line = message.model_dump_json() if as_json else describe(message)
+        typer.echo(line.encode())  # UTF-8, whatever the locale.
 
 
 @app.command()
