@@ -4,20 +4,26 @@ import hashlib
 import os
 import re
 import shutil
+import ssl
 import subprocess
 import sys
 import tempfile
+import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import NoEncryption, pkcs12
 from filelock import FileLock
 
 from wood_monitor.errors import WoodError
 from wood_monitor.terminal import notices
 
 KAFKA_POM = Path(__file__).with_name("kafka-pom.xml")
+COPY_JARS_GOAL = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
 MIN_JAVA = 17
 
 
@@ -105,12 +111,27 @@ def _fetch_jars(maven: str, java: str, jars: Path) -> None:
     with tempfile.TemporaryDirectory(dir=jars.parent) as staging:
         pom = shutil.copy(KAFKA_POM, Path(staging, "pom.xml"))
         options = [f"-Dmaven.repo.local={staging}/repository", f"-DoutputDirectory={staging}/jars"]
+        if Path(java).is_relative_to(jars.parent):
+            options += _trust_system_certificates(Path(staging, "trusted.p12"))
         _run(
             [maven, "--batch-mode", "--quiet", "--strict-checksums", "--file", str(pom), *options,
-             "-DincludeScope=runtime", "dependency:copy-dependencies"],
+             "-DincludeScope=runtime", COPY_JARS_GOAL],
             {"JAVA_HOME": str(Path(java).resolve().parents[1])},
         )  # fmt: skip
         Path(staging, "jars").rename(jars)
+
+
+def _trust_system_certificates(store: Path) -> list[str]:
+    """conda-forge's Java has its own list of authorities, which lacks those of a company's proxy."""
+    authorities = []
+    for encoded in ssl.create_default_context().get_ca_certs(binary_form=True):
+        # A few old roots break today's rules for serial numbers.
+        with suppress(ValueError), warnings.catch_warnings(action="ignore"):
+            authorities.append(pkcs12.PKCS12Certificate(x509.load_der_x509_certificate(encoded), None))
+    if not authorities:
+        return []
+    store.write_bytes(pkcs12.serialize_java_truststore(authorities, NoEncryption()))
+    return [f"-Djavax.net.ssl.trustStore={store}"]
 
 
 def _run(command: Sequence[str], variables: Mapping[str, str] | None = None) -> None:
