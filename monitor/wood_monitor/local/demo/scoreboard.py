@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from rich import box
 from rich.table import Table
 from rich.text import Text
 
@@ -37,7 +38,7 @@ class Scoreboard:
 
     def live(self) -> Table:
         legend = "   ".join(f"{mark} {status}" for status, (mark, _) in MARKS.items())
-        table = Table("Source", "Verdicts", "Incident", caption=legend, box=None)
+        table = Table("Source", "Verdicts", "Incident", caption=legend, box=None, pad_edge=False)
         for camera in CAMERAS:
             ids = [shot.id for shot in self._shots if shot.source == camera]
             marks = [MARKS[self.verdicts[id].status] if id in self.verdicts else " " for id in ids]
@@ -45,7 +46,8 @@ class Scoreboard:
         return table
 
     def summary(self) -> Table:
-        table = Table("Staged", "Frames", "Right", "Wrong", "Reasons given", "Alert", title="Caught and missed")
+        columns = ("Staged", "Right", "Wrong", "Reasons given", "Alert")
+        table = Table(*columns, title="Caught and missed", box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
         alerts = {fault: "; ".join(self._incidents(camera)) or "missed" for camera, (fault, _) in FAULTS.items()}
         for staged in (*alerts, CUT_OFF, NO_NOTE, NORMAL):
             verdicts = [self.verdicts[shot.id] for shot in self._shots if shot.staged == staged]
@@ -54,7 +56,6 @@ class Scoreboard:
             reasons = Counter(verdict.reason for verdict in verdicts if verdict.reason)
             table.add_row(
                 staged,
-                str(len(verdicts)),
                 f"{right} {'caught' if expected == 'ood' else expected}",
                 f"{len(verdicts) - right} {'flagged' if staged == NORMAL else 'missed'}",
                 "\n".join(f"{count} {reason}" for reason, count in reasons.most_common()),
