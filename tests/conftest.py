@@ -13,7 +13,7 @@ from wood_monitor.model.hardware import choose_hardware
 from wood_monitor.model.scorer import load_scorer
 from wood_monitor.settings import load_settings
 from wood_trainer import cli as trainer_cli
-from wood_trainer.fit import fit_model
+from wood_trainer.fit import Job, fit_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
@@ -46,7 +46,7 @@ def model_folder(tmp_path_factory, small_backbone):
     folder = tmp_path_factory.mktemp("fit")
     rows = read_manifest(write_manifest(folder / "pairs", belt_pairs(200, seed=1)))
     outliers = read_manifest(write_manifest(folder / "outliers", yard_pairs(16, seed=1)))
-    fit_model(rows, outliers, Backbone(str(small_backbone), choose_hardware("cpu", "float32")), folder / "model")
+    fit_model(Job(rows, outliers, folder / "model"), Backbone(str(small_backbone), choose_hardware("cpu", "float32")))
     return folder / "model"
 
 

@@ -10,10 +10,10 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from wood_monitor.local.demo import scenes
 
-LAYERS = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
+LAYERS = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2}
 
 
-def write_backbone(folder, kind="siglip", seed=0):
+def write_backbone(folder, kind="siglip", seed=0, layers=1):
     notes = " ".join([*scenes.COLOURS, *scenes.PARTS, *scenes.NOTES, *scenes.YARD_NOTES]).replace(",", "")
     vocabulary = {word: index for index, word in enumerate(["<pad>", "<unk>", *sorted(set(notes.split())), "<eos>"])}
     end = vocabulary["<eos>"]
@@ -24,8 +24,8 @@ def write_backbone(folder, kind="siglip", seed=0):
         tokenizer_object=words, pad_token="<pad>", unk_token="<unk>", eos_token="<eos>"
     )
     tokens = {"vocab_size": len(vocabulary), "pad_token_id": 0, "bos_token_id": None, "eos_token_id": end}
-    text = LAYERS | tokens | {"max_position_embeddings": 16}
-    vision = LAYERS | {"image_size": 32, "patch_size": 8}
+    text = LAYERS | tokens | {"num_hidden_layers": layers, "max_position_embeddings": 16}
+    vision = LAYERS | {"num_hidden_layers": layers, "image_size": 32, "patch_size": 8}
     torch.manual_seed(seed)
     if kind == "siglip":
         model = transformers.SiglipModel(transformers.SiglipConfig(text_config=text, vision_config=vision))
@@ -48,12 +48,13 @@ def yard_pairs(count, seed):
     return [scenes.yard_pair(rng) for _ in range(count)]
 
 
-def write_manifest(folder, pairs):
+def write_manifest(folder, pairs, **columns):
     folder.mkdir(parents=True, exist_ok=True)
     lines = []
     for number, (image, text) in enumerate(pairs):
         (folder / f"{number}.jpg").write_bytes(image)
-        lines.append(json.dumps({"id": f"p{number}", "image": f"{number}.jpg", "text": text}) + "\n")
+        extras = {name: values[number] for name, values in columns.items()}
+        lines.append(json.dumps({"id": f"p{number}", "image": f"{number}.jpg", "text": text, **extras}) + "\n")
     (folder / "pairs.jsonl").write_text("".join(lines))
     return folder / "pairs.jsonl"
 

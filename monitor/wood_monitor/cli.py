@@ -17,6 +17,7 @@ from wood_monitor.terminal import (
     ColumnOption,
     ConfigOption,
     ManifestArgument,
+    ModelOption,
     new_app,
     notices,
     read_rows,
@@ -25,7 +26,6 @@ from wood_monitor.terminal import (
 
 app = new_app("Catch wrong, foreign and damaged inputs in streams of images paired with text.")
 
-ModelOption = Annotated[Path | None, typer.Option(help="A folder that `wood-trainer fit` wrote.")]
 KafkaOption = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Brokers. Default: the local stack.")]
 PrefixOption = Annotated[str | None, typer.Option(help="Starts the topics', group's and keys' names. Default: wood.")]
 

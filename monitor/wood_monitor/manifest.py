@@ -11,7 +11,7 @@ from typing import Any
 from wood_monitor.errors import UnreadableError, WoodError
 from wood_monitor.text import as_text
 
-FIELDS = ("image", "text", "id", "source", "category", "group")
+FIELDS = ("image", "text", "id", "source", "category", "group", "label")
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp")
 FOLDER_INDEXES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
 CSV_DELIMITERS = ",;\t|"
@@ -32,6 +32,7 @@ class Row:
     source: str = ""
     category: str = ""
     group: str = ""
+    label: str = ""
 
     def read_image(self) -> bytes:
         if isinstance(self.image, UnreadableError):
@@ -184,7 +185,7 @@ def _to_row(place: str, record: Record | str, wanted: Columns, folder: Path) -> 
     image, text = record.get(wanted["image"]), record.get(wanted["text"])
     if isinstance(image, dict):  # Hugging Face's Parquet files hold the image itself.
         image = image.get("bytes") or image.get("path")
-    labels = {field: as_text(record.get(wanted[field])).strip() for field in ("source", "category", "group")}
+    tags = {field: as_text(record.get(wanted[field])).strip() for field in ("source", "category", "group", "label")}
     name = image.strip().replace("\\", "/") if isinstance(image, str) else ""
     row_id = as_text(record.get(wanted["id"])).strip() or as_text(name) or place
     content: Path | bytes | UnreadableError
@@ -196,4 +197,4 @@ def _to_row(place: str, record: Record | str, wanted: Columns, folder: Path) -> 
         content = folder / name
     else:
         content = UnreadableError("bad_row", f"'{wanted['image']}' is missing or is not a file name")
-    return Row(place, row_id, content, as_text(text), **labels)
+    return Row(place, row_id, content, as_text(text), **tags)

@@ -56,6 +56,7 @@ def in_batches(items: Sequence[Item], size: int, label: str) -> Iterator[Sequenc
 ManifestArgument = Annotated[
     Path, typer.Argument(metavar="MANIFEST", help="Pairs: a JSON Lines, CSV or Parquet file, or a folder.")
 ]
+ModelOption = Annotated[Path | None, typer.Option(help="A folder that `wood-trainer fit` wrote.")]
 ConfigOption = Annotated[Path | None, typer.Option(envvar="WOOD_CONFIG", help="A YAML file of settings.")]
 BackboneOption = Annotated[
     str, typer.Option(metavar="NAME_OR_DIR", help="A CLIP or SigLIP model on Hugging Face, or its folder.")

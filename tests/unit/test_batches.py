@@ -1,39 +1,40 @@
 import numpy as np
 import torch
 
-from wood_trainer.batches import MISALIGNED, NEW_DOMAIN, NOISY, NORMAL, draw_batch, wrong_texts
+from wood_trainer.batches import MISALIGNED, NEW_DOMAIN, NOISY, NORMAL, draw_batch
 from wood_trainer.damage import damage
-from wood_trainer.examples import Examples
+from wood_trainer.links import Links
 
 
-def examples(count, first=0, **ids):
-    """Each vector holds its row's number, which damage makes negative."""
-    numbers = torch.arange(first, first + count)
-    vectors = numbers[:, None].float() + 1
-    distinct = dict.fromkeys(("text_ids", "category_ids", "family_ids"), numbers)
-    return Examples(images=vectors, texts=vectors, damaged_images=-vectors, **distinct | ids)
+def links(count, **ids):
+    return Links(**dict.fromkeys(("text_ids", "category_ids", "family_ids"), torch.arange(count)) | ids)
 
 
 def test_a_batch_labels_each_kind_of_pair_rightly():
     torch.manual_seed(0)
-    batch = draw_batch(examples(100), examples(5, first=1000), size=40, ood_share=0.1)
-    images, texts = batch.images[:, 0], batch.texts[:, 0]
-    expected = torch.where(images == texts, NORMAL, MISALIGNED)
-    expected[images < 0], expected[images > 1000] = NOISY, NEW_DOMAIN
-    assert batch.kinds.tolist() == expected.tolist()
+    batch = draw_batch(links(100), outlier_count=5, size=40, ood_share=0.1)
+    expected = torch.where(batch.image_rows == batch.text_rows, NORMAL, MISALIGNED)
+    expected[batch.image_rows >= 100] = NEW_DOMAIN
+    assert batch.kinds.where(batch.kinds != NOISY, NORMAL).tolist() == expected.tolist()
     assert [(batch.kinds == kind).sum() for kind in (NORMAL, MISALIGNED, NOISY, NEW_DOMAIN)] == [28, 4, 4, 4]
+    assert batch.image_rows.max() < 105
+
+
+def test_one_percent_of_128_is_one_pair_of_each_kind():
+    kinds = draw_batch(links(500), outlier_count=5, size=128, ood_share=0.01).kinds
+    assert [(kinds == kind).sum() for kind in (NORMAL, MISALIGNED, NOISY, NEW_DOMAIN)] == [125, 1, 1, 1]
 
 
 def test_a_wrong_text_differs_in_wording_category_and_image():
     torch.manual_seed(0)
     rows = torch.arange(60)
-    others, found = wrong_texts(examples(60, text_ids=rows % 2, category_ids=rows % 3, family_ids=rows % 5), rows)
+    others, found = links(60, text_ids=rows % 2, category_ids=rows % 3, family_ids=rows % 5).wrong_texts(rows)
     assert found.all()
     assert all((others % divisor != rows % divisor).all() for divisor in (2, 3, 5))
 
 
 def test_equal_texts_are_never_called_misaligned():
-    batch = draw_batch(examples(40, text_ids=torch.zeros(40)), None, size=40, ood_share=0.1)
+    batch = draw_batch(links(40, text_ids=torch.zeros(40)), 0, size=40, ood_share=0.1)
     assert set(batch.kinds.tolist()) == {NORMAL, NOISY}
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from wood_monitor.model.heads import Heads, ood_log_odds
-from wood_trainer.losses import classifier_loss, contrastive_loss, id_hinge, joint_loss, ood_hinge
+from wood_trainer.losses import classifier_loss, contrastive_loss, id_hinge, joint_loss, ood_hinge, softmax_loss
 
 SIMILARITY = torch.tensor(
     [
@@ -21,6 +21,12 @@ ALL_DIFFERENT = torch.zeros(3, 3, dtype=torch.bool)
 
 def logit(probability):
     return torch.tensor([math.log(probability / (1 - probability))], dtype=torch.float64)
+
+
+def test_equation_1_compares_each_class_only_with_its_own_texts():
+    # Rows 0 and 1: log(1 + e^-0.1) = 0.644397 and log(1 + e^0.3) = 0.854355. A lone OOD pair gives log 1.
+    assert softmax_loss(SIMILARITY, LAST_IS_OOD, ALL_DIFFERENT).item() == pytest.approx(0.749376, abs=1e-6)
+    assert softmax_loss(SIMILARITY, ~LAST_IS_OOD, ALL_DIFFERENT).item() == pytest.approx(-0.749376, abs=1e-6)
 
 
 def test_id_hinge_sums_the_shortfalls_of_normal_images():

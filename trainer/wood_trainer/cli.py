@@ -1,11 +1,12 @@
-"""The `wood-trainer` command."""
+"""The `wood-trainer` command. Each subcommand checks its options before it imports torch."""
 
 import os
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from rich.console import Console
 
 from wood_monitor.errors import WoodError
 from wood_monitor.settings import DEFAULT_BACKBONE, load_settings
@@ -14,62 +15,167 @@ from wood_monitor.terminal import (
     ColumnOption,
     ConfigOption,
     ManifestArgument,
+    ModelOption,
     new_app,
     notices,
     read_rows,
     run_app,
 )
+from wood_trainer.recipe import Recipe, Tuning
 
-app = new_app("Train the models that wood-monitor runs.")
+app = new_app("Train and evaluate the models that wood-monitor runs.")
+
+SeedOption = Annotated[int, typer.Option(min=0, max=2**32)]
+CacheOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Keep encodings here for the next run.")]
 
 
 class Preset(StrEnum):
     FAST = "fast"
+    LIGHT = "light"
+    PAPER = "paper"
 
 
-@app.callback()
-def _keep_fit_a_subcommand() -> None:
-    pass
+def _tuning(*flags: str, **details: Any) -> Any:
+    return typer.Option(*flags, rich_help_panel="The light and paper presets", **details)
+
+
+def _ablation(*flags: str, **details: Any) -> Any:
+    return typer.Option(*flags, rich_help_panel="The paper's ablations", **details)
 
 
 @app.command()
 def fit(
     manifest: ManifestArgument,
     out: Annotated[Path, typer.Option(metavar="MODEL", help="The folder to write. It must be new or empty.")],
-    preset: Annotated[Preset, typer.Option(help="`fast` freezes the backbone.")] = Preset.FAST,
+    preset: Annotated[
+        Preset, typer.Option(help="`fast` freezes the encoders, `light` tunes their last two layers, `paper` all.")
+    ] = Preset.FAST,
     outliers: Annotated[Path | None, typer.Option(metavar="MANIFEST", help="Pairs from another domain.")] = None,
     backbone: BackboneOption = DEFAULT_BACKBONE,
-    seed: Annotated[int, typer.Option(min=0, max=2**32)] = 0,
-    cache: Annotated[Path | None, typer.Option(metavar="FILE", help="Keep encodings here for the next fit.")] = None,
+    seed: SeedOption = 0,
+    cache: CacheOption = None,
     column: ColumnOption = None,
     config: ConfigOption = None,
+    steps: Annotated[int | None, _tuning(min=1, help="Batches of 128 to tune on. Default: five epochs.")] = None,
+    warm_start: Annotated[bool, _tuning(help="Train the heads on the frozen encoders first.")] = True,
+    checkpoint_minutes: Annotated[float, _tuning(min=0, help="Save progress this often.")] = 5,
+    classifier: Annotated[bool, _ablation(help="Use the classifier.")] = True,
+    contrastive: Annotated[bool, _ablation(help="Use the contrastive head.")] = True,
+    classifier_weight: Annotated[
+        float, _ablation("--lambda", min=0, max=1, help="The classifier's weight in the objective.")
+    ] = Recipe.classifier_weight,
+    margin: Annotated[float, _ablation(min=0, max=2, help="The hinges' margin.")] = Recipe.margin,
+    hinge: Annotated[bool, _ablation(help="Use the hinges, and not equation 1.")] = True,
+    sparsity: Annotated[bool, _ablation(help="Gate the classifier's inputs.")] = True,
 ) -> None:
     """Train and calibrate a model from normal pairs."""
+    if preset is Preset.FAST and (steps or not warm_start):
+        raise WoodError("--steps and --no-warm-start need --preset light or --preset paper")
+    recipe = Recipe(margin, _weigh_heads(classifier, contrastive, classifier_weight), hinge=hinge, gates=sparsity)
     settings = load_settings(config)
     rows = read_rows(manifest, column)
-    outlier_rows = read_rows(outliers, column) if outliers else None
-    _check_writable(out)
+    outlier_rows = read_rows(outliers, column) if outliers else []
+    _check_new_folder(out)
 
     from wood_monitor.model.backbone import Backbone
     from wood_monitor.model.hardware import choose_hardware
-    from wood_trainer.fit import fit_model
+    from wood_trainer.fit import Job, fit_model
+    from wood_trainer.tuning.encoders import TunableBackbone
+    from wood_trainer.tuning.fit import tune_model
+    from wood_trainer.tuning.team import joined, own_device
 
-    encoders = Backbone(backbone, choose_hardware(settings.device, settings.precision))
-    model = fit_model(rows, outlier_rows, encoders, out, seed, cache)
-    figures = ", ".join(f"{kind} {100 * auroc:.1f}" for kind, auroc in model.training["held_out_auroc"].items())
-    notices.print(f"Held-out AUROC on generated faults: {figures}")
-    notices.print(f"Wrote model {model.version} to {out}")
+    job = Job(rows, outlier_rows, out, preset.value, recipe, seed, cache)
+    hardware = choose_hardware(own_device(settings.device), settings.precision)
+    with joined(hardware.device) as team:
+        if preset is not Preset.FAST:
+            tunable = TunableBackbone(backbone, hardware)
+            tuning = Tuning(2 if preset is Preset.LIGHT else None, steps, warm_start)
+            model = tune_model(job.checked(tunable), tunable, tuning, team, 60 * checkpoint_minutes)
+        elif team.size == 1:
+            frozen = Backbone(backbone, hardware)
+            model = fit_model(job.checked(frozen), frozen)
+        else:
+            raise WoodError("--preset fast runs in one process; start it without torchrun")
+    if model:
+        figures = ", ".join(f"{kind} {100 * auroc:.1f}" for kind, auroc in model.training["held_out_auroc"].items())
+        notices.print(f"Held-out AUROC on generated faults: {figures}")
+        notices.print(f"Wrote model {model.version} to {out}")
 
 
-def _check_writable(out: Path) -> None:
-    """Fail now, not after the training."""
+@app.command()
+def evaluate(
+    manifest: ManifestArgument,
+    model: ModelOption = None,
+    generate: Annotated[
+        bool, typer.Option("--generate", help="Ignore a `label` column, and generate faults from the pairs.")
+    ] = False,
+    foreign: Annotated[Path | None, typer.Option(metavar="MANIFEST", help="Pairs to test as `new_domain`.")] = None,
+    train: Annotated[Path | None, typer.Option(metavar="MANIFEST", help="What fit got, for the baselines.")] = None,
+    outliers: Annotated[Path | None, typer.Option(metavar="MANIFEST", help="The outliers that fit got.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")] = False,
+    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write plots and worst cases.")] = None,
+    seed: SeedOption = 0,
+    cache: CacheOption = None,
+    column: ColumnOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Measure a model, beside baselines, on pairs that it was not trained on."""
+    if outliers and not train:
+        raise WoodError("--outliers are for training the baselines, and need --train; to test on them, use --foreign")
+    settings = load_settings(config, model=model)
+    settings.model_folder()
+    rows = read_rows(manifest, column)
+    # Only the pairs under test have labels.
+    unlabelled = [option for option in column or [] if not option.startswith("label=")]
+    foreign_rows, training_rows, outlier_rows = (
+        read_rows(path, unlabelled) if path else [] for path in (foreign, train, outliers)
+    )
+    if report:
+        if report.suffix.lower() not in (".html", ".htm") or report.is_dir():
+            raise WoodError(f"--report {report} should name an .html file")
+        _check_parent("--report", report)
+
+    from wood_monitor.model.artifact import load_model
+    from wood_monitor.model.hardware import choose_hardware
+    from wood_trainer.evaluation import run
+
+    loaded = load_model(settings.model_folder(), choose_hardware(settings.device, settings.precision))
+    request = run.Request(
+        rows, foreign_rows, training_rows, outlier_rows, generate, settings.false_alarm_rate, seed, cache
+    )
+    evaluation = run.evaluate(request, loaded)
+    if as_json:
+        typer.echo(evaluation.summary.model_dump_json(indent=2).encode())
+    else:
+        Console().print(*evaluation.summary.tables())
+    if report:
+        from wood_trainer.evaluation.report import render_report
+
+        report.parent.mkdir(parents=True, exist_ok=True)
+        report.write_text(render_report(evaluation, loaded.backbone), encoding="utf-8")
+        notices.print(f"Wrote {report}")
+
+
+def _weigh_heads(classifier: bool, contrastive: bool, weight: float) -> float:
+    """The paper leaves a head out by setting lambda to 0 or 1."""
+    if sum([not classifier, not contrastive, weight != Recipe.classifier_weight]) > 1:
+        raise WoodError("give only one of --no-classifier, --no-contrastive and --lambda")
+    return weight if classifier and contrastive else float(classifier)
+
+
+def _check_new_folder(out: Path) -> None:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise WoodError(f"--out {out} is not empty, and a model is never overwritten; choose a new folder")
     if out.is_mount():
         raise WoodError(f"--out {out} is a mount point, which cannot be replaced whole; name a folder inside it")
-    parent = next(folder for folder in out.resolve().parents if folder.exists())
+    _check_parent("--out", out)
+
+
+def _check_parent(flag: str, path: Path) -> None:
+    """Fail now, not after the slow work."""
+    parent = next(folder for folder in path.resolve().parents if folder.exists())
     if not parent.is_dir() or not os.access(parent, os.W_OK):
-        raise WoodError(f"--out {out} cannot be written, because {parent} is not a writable folder")
+        raise WoodError(f"{flag} {path} cannot be written, because {parent} is not a writable folder")
 
 
 def main() -> None:

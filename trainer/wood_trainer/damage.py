@@ -1,5 +1,7 @@
 """Generated sensor damage: the paper's blurred and whitened patches, and a smeared lens."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter
@@ -8,11 +10,15 @@ from wood_monitor.model.images import Pixels
 
 Mask = NDArray[np.float64]
 
+# Each kind's share of the faults.
+ALL_FAULTS = {"blurred patches": 0.6, "whitened patches": 0.25, "smear": 0.15}
+PAPER_FAULTS = {"blurred patches": 0.7, "whitened patches": 0.3}
 
-def damage(pixels: Pixels, rng: np.random.Generator) -> Pixels:
+
+def damage(pixels: Pixels, rng: np.random.Generator, faults: Mapping[str, float] = ALL_FAULTS) -> Pixels:
     """Return a copy of square `pixels` with one randomly chosen fault. Sizes are shares of the side."""
     side = len(pixels)
-    kind = rng.choice(["blurred patches", "whitened patches", "smear"], p=[0.6, 0.25, 0.15])
+    kind = rng.choice(list(faults), p=list(faults.values()))
     if kind == "whitened patches":
         return _blend(pixels, np.full_like(pixels, 255), _patches(side, rng) * rng.uniform(0.25, 0.8))
     blur = ImageFilter.GaussianBlur(side * rng.uniform(0.01, 0.035))

@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from wood_monitor.errors import UnreadableError
-from wood_monitor.manifest import Row, related_rows
+from wood_monitor.manifest import Row
 from wood_monitor.model.backbone import Backbone, normalise_text
 from wood_monitor.terminal import in_batches, warn
 from wood_trainer.cache import CachedEncoder
 from wood_trainer.damage import damage
+from wood_trainer.links import Links, number
 
 Item = TypeVar("Item")
 
@@ -22,14 +23,12 @@ ENCODING_BATCH = 8
 
 @dataclass(frozen=True)
 class Examples:
-    """N pairs. Vectors are (N, D). Ids are (N,), and equal where two rows share that thing."""
+    """N pairs. Vectors are (N, D)."""
 
     images: Tensor
     texts: Tensor
     damaged_images: Tensor
-    text_ids: Tensor
-    category_ids: Tensor
-    family_ids: Tensor
+    links: Links
 
     def __len__(self) -> int:
         return len(self.images)
@@ -56,9 +55,7 @@ def encode_examples(
 ) -> Examples:
     """Encode each distinct image and text once. Without `damage_seed`, no damaged copies are made."""
     identities = [row.image_identity() for row in rows]
-    texts = [normalise_text(row.text) for row in rows]
-    row_of_image = dict(zip(identities, rows, strict=True))
-    distinct_images, distinct_texts = list(row_of_image.values()), list(dict.fromkeys(texts))
+    distinct_images = list(dict(zip(identities, rows, strict=True)).values())
 
     def clean(batch: Sequence[Row]) -> Tensor:
         return encoder.images([backbone.decode(row.read_image()) for row in batch])
@@ -67,27 +64,18 @@ def encode_examples(
         return encoder.images([damage(backbone.decode(row.read_image()), rng) for row in batch])
 
     rng = np.random.default_rng(damage_seed)
-    image_ids, text_ids = _number(identities), _number(texts)
+    image_ids = number(identities)
     images = _encode_all(clean, distinct_images, f"Encoding images of the {label}")
     damaged_images = images
     if damage_seed is not None:
         damaged_images = _encode_all(damaged, distinct_images, "Encoding damaged copies")
-    text_vectors = _encode_all(encoder.texts, distinct_texts, f"Encoding texts of the {label}")
-    return Examples(
-        images=images[image_ids],
-        texts=text_vectors[text_ids],
-        damaged_images=damaged_images[image_ids],
-        text_ids=text_ids,
-        # A row with no category is in one of its own.
-        category_ids=_number([row.category or index for index, row in enumerate(rows)]),
-        family_ids=_number(related_rows(identities, [row.group for row in rows])),
-    )
+    texts = encode_texts([row.text for row in rows], encoder, label)
+    return Examples(images[image_ids], texts, damaged_images[image_ids], Links.of(rows))
 
 
-def _number(values: Sequence[object]) -> Tensor:
-    """Replace each value by the order of its first appearance."""
-    numbers: dict[object, int] = {}
-    return torch.tensor([numbers.setdefault(value, len(numbers)) for value in values])
+def encode_texts(texts: Sequence[str], encoder: CachedEncoder, label: str) -> Tensor:
+    texts = [normalise_text(text) for text in texts]
+    return _encode_all(encoder.texts, list(dict.fromkeys(texts)), f"Encoding texts of the {label}")[number(texts)]
 
 
 def _encode_all(encode: Callable[[Sequence[Item]], Tensor], items: Sequence[Item], label: str) -> Tensor:

@@ -1,8 +1,16 @@
-"""The objective of the WOOD paper: equations 2 to 4, 6 and 7."""
+"""The objective of the WOOD paper: equations 1 to 4, 6 and 7."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+
+def softmax_loss(similarity: Tensor, is_ood: Tensor, interchangeable: Tensor) -> Tensor:
+    """Equation 1, which the hinges replace: CLIP's cross-entropy, lowered among normal pairs and raised among OOD."""
+    own_text = torch.eye(len(similarity), dtype=torch.bool, device=similarity.device)
+    is_rival = (is_ood[:, None] == is_ood) & ~interchangeable
+    cross_entropy = -similarity.masked_fill(~(own_text | is_rival), -torch.inf).log_softmax(1).diagonal()
+    return cross_entropy[~is_ood].mean() - cross_entropy[is_ood].mean()
 
 
 def id_hinge(similarity: Tensor, is_ood: Tensor, interchangeable: Tensor, margin: float) -> Tensor:

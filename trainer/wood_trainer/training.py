@@ -1,43 +1,41 @@
 """Train the heads on encoded examples."""
 
-import math
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from wood_monitor.model.heads import Heads
-from wood_trainer.batches import NEW_DOMAIN, NORMAL, Batch, draw_batch
+from wood_trainer.batches import NEW_DOMAIN, NOISY, NORMAL, Batch, draw_batch
 from wood_trainer.examples import Examples
-from wood_trainer.losses import classifier_loss, contrastive_loss, joint_loss
+from wood_trainer.losses import classifier_loss, contrastive_loss, joint_loss, softmax_loss
+from wood_trainer.recipe import Recipe, learning_rate_factor
+
+# Its sigmoid is exactly 1 in float32.
+OPEN_GATE_LOGIT = 30.0
 
 
-@dataclass(frozen=True)
-class Recipe:
-    margin: float = 0.2
-    classifier_weight: float = 0.4
-    sparsity: float = 1.0
-    ood_share: float = 0.15
-    dropout: float = 0.3
-    batch_size: int = 128
-    epochs: int = 20
-    min_steps: int = 60
-    max_steps: int = 2000
-    learning_rate: float = 5e-4
-    adapter_learning_rate: float = 2e-4
-    reason_learning_rate: float = 2e-2
+def new_heads(width: int, recipe: Recipe) -> Heads:
+    heads = Heads(width, recipe.dropout)
+    if not recipe.gates:
+        for tower in (heads.image_tower, heads.text_tower):
+            tower.gate.requires_grad_(False)
+            tower.gate.weight.zero_()
+            tower.gate.bias.fill_(OPEN_GATE_LOGIT)
+    return heads
 
-    def steps(self, pairs: int) -> int:
-        return min(max(math.ceil(self.epochs * pairs / self.batch_size), self.min_steps), self.max_steps)
+
+def adapt_to_data(heads: Heads, examples: Examples, has_outliers: bool) -> None:
+    heads.image_tower.standardise_on(examples.images)
+    heads.text_tower.standardise_on(examples.texts)
+    heads.known_reasons[NEW_DOMAIN] = has_outliers
 
 
 def train_heads(examples: Examples, outliers: Examples | None, recipe: Recipe) -> Heads:
     """Randomness comes from torch's global generator, which the caller seeds."""
-    heads = Heads(examples.images.shape[1], recipe.dropout)
-    heads.image_tower.standardise_on(examples.images)
-    heads.text_tower.standardise_on(examples.texts)
-    heads.known_reasons[NEW_DOMAIN] = outliers is not None
+    heads = new_heads(examples.images.shape[1], recipe)
+    adapt_to_data(heads, examples, outliers is not None)
+    parts = [examples, outliers] if outliers else [examples]
+    all_images, all_texts = torch.cat([part.images for part in parts]), torch.cat([part.texts for part in parts])
 
     def learning_rate(name: str) -> float:
         if name.startswith("reason."):
@@ -47,19 +45,27 @@ def train_heads(examples: Examples, outliers: Examples | None, recipe: Recipe) -
     groups = [{"params": [weights], "lr": learning_rate(name)} for name, weights in heads.named_parameters()]
     optimiser = torch.optim.Adam(groups, fused=True)
     steps = recipe.steps(len(examples))
-    schedule = torch.optim.lr_scheduler.MultiStepLR(optimiser, [int(0.6 * steps), int(0.85 * steps)], 0.3)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: learning_rate_factor(step, steps))
     for _ in range(steps):
+        batch = draw_batch(examples.links, len(all_images) - len(examples), recipe.batch_size, recipe.ood_share)
+        images, noisy = all_images[batch.image_rows], batch.kinds == NOISY
+        images[noisy] = examples.damaged_images[batch.image_rows[noisy]]
         optimiser.zero_grad()
-        _loss(heads, draw_batch(examples, outliers, recipe.batch_size, recipe.ood_share), recipe).backward()
+        batch_loss(heads, images, all_texts[batch.text_rows], batch, recipe).backward()
         optimiser.step()
         schedule.step()
     return heads.eval().requires_grad_(False)
 
 
-def _loss(heads: Heads, batch: Batch, recipe: Recipe) -> Tensor:
-    outputs = heads(batch.images, batch.texts)
+def batch_loss(heads: Heads, images: Tensor, texts: Tensor, batch: Batch, recipe: Recipe) -> Tensor:
+    """The joint objective for the batch's (N, D) vectors, plus the loss of naming each fault."""
+    outputs = heads(images, texts)
     is_ood = batch.kinds != NORMAL
-    contrastive = contrastive_loss(outputs.images @ outputs.texts.T, is_ood, batch.interchangeable, recipe.margin)
+    similarity = outputs.images @ outputs.texts.T
+    if recipe.hinge:
+        contrastive = contrastive_loss(similarity, is_ood, batch.interchangeable, recipe.margin)
+    else:
+        contrastive = softmax_loss(similarity, is_ood, batch.interchangeable)
     classifier = classifier_loss(outputs.normal_logits, is_ood, outputs.gates, recipe.sparsity)
     naming = functional.cross_entropy(outputs.reason_logits[is_ood], batch.kinds[is_ood])
     return joint_loss(contrastive, classifier, recipe.classifier_weight) + naming

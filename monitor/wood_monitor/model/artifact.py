@@ -18,7 +18,7 @@ from torch import Tensor
 from wood_monitor.errors import WoodError, list_problems
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.hardware import Hardware
-from wood_monitor.model.heads import Heads
+from wood_monitor.model.heads import Heads, Scoring
 
 FORMAT_VERSION: Final = 1
 DESCRIPTION_FILE = "model.json"
@@ -36,6 +36,7 @@ class Description(BaseModel):
     backbone: str
     backbone_revision: str | None
     temperature: float = Field(gt=0)
+    without: Literal["classifier", "contrastive"] | None = None
     sha256: dict[str, str]
     training: dict[str, Any]
 
@@ -52,7 +53,7 @@ def save_model(
     folder: Path,
     backbone: Backbone,
     heads: Heads,
-    temperature: float,
+    scoring: Scoring,
     reference_scores: Tensor,
     training: dict[str, Any],
 ) -> Description:
@@ -71,7 +72,8 @@ def save_model(
         created_at=now,
         backbone=backbone.name,
         backbone_revision=backbone.revision,
-        temperature=temperature,
+        temperature=scoring.temperature,
+        without=scoring.without,
         sha256=digests,
         training=training,
     )

@@ -45,11 +45,14 @@ class Backbone:
         self._max_tokens: int = config.text_config.max_position_embeddings
         self._mean = torch.tensor(self._processor.image_mean, device=hardware.device).view(3, 1, 1)
         self._deviation = torch.tensor(self._processor.image_std, device=hardware.device).view(3, 1, 1)
-        # Only the matrix products drop precision. Rounding the residual stream too moves scores more.
+        self._round_weights()
+        self._model.to(hardware.device).eval().requires_grad_(False)
+
+    def _round_weights(self) -> None:
+        """Only the matrix products drop precision. Rounding the residual stream too moves scores more."""
         for module in self._model.modules():
             if isinstance(module, nn.Linear):
-                module.to(hardware.dtype)
-        self._model.to(hardware.device).eval()
+                module.to(self.hardware.dtype)
 
     def _load(self) -> tuple[Any, Any, Any]:
         try:
@@ -104,7 +107,7 @@ class Backbone:
 
     def _embed(self, encoder: Any, **inputs: Tensor) -> Tensor:
         reduced = self.hardware.dtype != torch.float32
-        with torch.no_grad(), torch.autocast(self.hardware.device.type, torch.bfloat16, enabled=reduced):
+        with torch.autocast(self.hardware.device.type, torch.bfloat16, enabled=reduced):
             vectors = encoder(**inputs).pooler_output
         return nn.functional.normalize(vectors.float(), dim=-1).cpu()
 

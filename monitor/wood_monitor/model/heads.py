@@ -1,6 +1,6 @@
 """WOOD's trainable parts, on top of the backbone's vectors, and its score."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -78,6 +78,21 @@ class Heads(nn.Module):
             gates=torch.cat([image_gates, text_gates], -1),
             normal_logits=self.normal(hidden).squeeze(-1),
             reason_logits=self.reason(evidence).masked_fill(~self.known_reasons, -torch.inf),
+        )
+
+
+class Scoring(NamedTuple):
+    """How the heads' outputs become the two logits of equation 8."""
+
+    temperature: float
+    without: Literal["classifier", "contrastive"] | None = None
+
+    def logits(self, similarity: Tensor, normal_logits: Tensor) -> tuple[Tensor, Tensor]:
+        """A head that is left out finds every pair normal."""
+        certain = torch.full_like(similarity, torch.inf)
+        return (
+            certain if self.without == "contrastive" else similarity / self.temperature,
+            certain if self.without == "classifier" else normal_logits,
         )
 
 

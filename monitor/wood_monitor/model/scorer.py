@@ -10,7 +10,7 @@ from wood_monitor.messages import OOD_REASONS, Scores
 from wood_monitor.model.artifact import Model, load_model
 from wood_monitor.model.backbone import normalise_text
 from wood_monitor.model.hardware import choose_hardware
-from wood_monitor.model.heads import ood_log_odds
+from wood_monitor.model.heads import Scoring, ood_log_odds
 from wood_monitor.model.images import Pixels
 from wood_monitor.settings import Settings
 
@@ -22,6 +22,7 @@ class Scorer:
 
     def __init__(self, model: Model) -> None:
         self._model = model
+        self._scoring = Scoring(model.description.temperature, model.description.without)
         self._text_vectors: OrderedDict[str, Tensor] = OrderedDict()
         self.version = model.description.version
         self.hardware = model.backbone.hardware
@@ -34,9 +35,12 @@ class Scorer:
     def score(self, images: Sequence[Pixels], texts: Sequence[str]) -> list[Scores]:
         if not images:
             return []
-        outputs = self._model.heads(self._model.backbone.encode_images(images), self._encode_texts(texts))
-        contrastive = outputs.similarity.double() / self._model.description.temperature
-        classifier = outputs.normal_logits.double()
+        return self.score_vectors(self._model.backbone.encode_images(images), self._encode_texts(texts))
+
+    def score_vectors(self, images: Tensor, texts: Tensor) -> list[Scores]:
+        """For (N, D) outputs of this model's backbone."""
+        outputs = self._model.heads(images, texts)
+        contrastive, classifier = self._scoring.logits(outputs.similarity.double(), outputs.normal_logits.double())
         score = ood_log_odds(contrastive, classifier)
         numbers = torch.stack([score, score.sigmoid(), contrastive.sigmoid(), classifier.sigmoid()], 1)
         return [

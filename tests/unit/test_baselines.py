@@ -1,0 +1,71 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from sklearn.metrics import roc_auc_score
+from torch.nn.functional import normalize
+
+from wood_trainer.evaluation import baselines
+from wood_trainer.evaluation.features import Features, least_tile_sharpness
+
+CENTRES = torch.eye(16)
+
+
+def near(centre_ids):
+    return normalize(CENTRES[centre_ids] + 0.1 * torch.randn(len(centre_ids), 16), dim=-1)
+
+
+def pairs(image_ids, text_ids=None, sharpness=5.0):
+    texts = near(image_ids if text_ids is None else text_ids)
+    return Features(near(image_ids), texts, sharpness + 0.3 * torch.randn(len(image_ids)))
+
+
+def auroc(method, faulty):
+    return roc_auc_score([0] * 90 + [1] * 90, torch.cat([method(pairs(USUAL)), method(faulty)]))
+
+
+USUAL, FOREIGN = torch.arange(90) % 3, torch.full((90,), 7)
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.mark.parametrize("method", [baselines.knn, baselines.mahalanobis, baselines.cosine_knn_sharpness])
+def test_distances_find_a_foreign_image(method):
+    known = baselines.Known(pairs(USUAL), torch.arange(90))
+    assert auroc(lambda features: method(features, known), pairs(FOREIGN)) > 0.99
+
+
+@pytest.mark.parametrize("method", [baselines.mcm, baselines.clip_energy, baselines.clip_bce])
+def test_category_methods_find_a_foreign_image_but_not_a_wrong_text(method):
+    categories = baselines.Categories(CENTRES[:3], near(USUAL), USUAL, [near(FOREIGN)])
+    every = Features(*map(torch.cat, zip(pairs(USUAL), pairs(FOREIGN), pairs(USUAL, (USUAL + 1) % 3), strict=True)))
+    normal, foreign, swapped = method(every, categories).split(90)
+    labels = [0] * 90 + [1] * 90
+    assert roc_auc_score(labels, torch.cat([normal, foreign])) > 0.99
+    assert roc_auc_score(labels, torch.cat([normal, swapped])) == pytest.approx(0.5, abs=0.12)
+
+
+def test_the_combination_also_finds_a_wrong_text_and_a_blur():
+    known = baselines.Known(pairs(USUAL), torch.arange(90))
+    for faulty in (pairs(USUAL, (USUAL + 1) % 3), pairs(USUAL, sharpness=2)):
+        assert auroc(lambda features: baselines.cosine_knn_sharpness(features, known), faulty) > 0.99
+
+
+def test_knn_takes_the_fifth_neighbour_outside_the_family():
+    angles = torch.arange(8) * 0.1
+    images = torch.stack([angles.cos(), angles.sin()], 1)
+    known = baselines.Known(Features(images, images, angles), torch.tensor([0, 0, 1, 2, 3, 4, 5, 6]))
+    assert baselines.knn(known.features, known)[0] == pytest.approx(1 - math.cos(0.4), abs=1e-6)
+    assert baselines.knn(known.features, known, known.family_ids)[0] == pytest.approx(1 - math.cos(0.6), abs=1e-6)
+
+
+def test_one_flat_tile_sets_the_sharpness():
+    # A chequerboard of 0 and 10 has a Laplacian of 40 or -40 everywhere.
+    board = np.repeat(10 * (np.indices((72, 72)).sum(0) % 2)[..., None], 3, -1).astype(np.uint8)
+    patched = board.copy()
+    patched[:14, :14] = 5
+    assert least_tile_sharpness([board, patched]).tolist() == pytest.approx([math.log(1601), 0])

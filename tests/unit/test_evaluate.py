@@ -1,0 +1,94 @@
+"""`evaluate`, as a user runs it."""
+
+import json
+from html.parser import HTMLParser
+
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from samples import belt_pairs, write_manifest, yard_pairs
+
+MARKUP = '<script>alert("x")</script> [/bold] $\\frac$'
+BASELINES = ["pretrained cosine", "kNN", "Mahalanobis", "cosine + kNN + sharpness", "MCM", "CLIP-Energy", "CLIP-BCE"]
+
+
+class Page(HTMLParser):
+    def __init__(self, file):
+        super().__init__()
+        self.tags, self.addresses, self.text = set(), [], ""
+        self.feed(file.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.addresses += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.fixture
+def evaluate(command, model_folder):
+    def run(manifest, *options):
+        return command("wood-trainer", "evaluate", manifest, "--model", model_folder, *options)
+
+    return run
+
+
+def test_labelled_pairs_get_the_figures_of_the_scores_that_score_writes(evaluate, command, model_folder, tmp_path):
+    belt = belt_pairs(40, seed=11)
+    swapped = [(image, text) for (image, _), (_, text) in zip(belt[:20], belt[20:], strict=True)]
+    labels = ["OK", "id", " normal", "ok"] * 10 + ["Misaligned"] * 20 + ["ok", ""]
+    manifest = write_manifest(tmp_path, [*belt, *swapped, (b"broken", "gear"), belt[0]], label=labels)
+    command("wood-monitor", "score", manifest, "--model", model_folder, "--out", tmp_path / "v.jsonl")
+    verdicts = [json.loads(line) for line in (tmp_path / "v.jsonl").read_text().splitlines()][:60]
+
+    result = evaluate(manifest, "--json")
+    summary = json.loads(result.out)
+    auroc = 100 * roc_auc_score([0] * 40 + [1] * 20, [verdict["score"] for verdict in verdicts])
+    assert summary["methods"]["this model"]["misaligned"]["auroc"]["value"] == pytest.approx(auroc, abs=0.2)
+    flagged = sum(verdict["status"] == "ood" for verdict in verdicts[40:])
+    assert summary["scenarios"]["misaligned"] == {"pairs": 20, "flagged_percent": 5 * flagged}
+    assert (summary["generated"], summary["skipped_rows"], summary["scenarios"]["normal"]["pairs"]) == (False, 2, 40)
+    assert "line 61 of the pairs: the bytes are none" in result.err
+    assert "line 62 of the pairs: it has no label" in result.err
+
+
+def test_normal_pairs_get_generated_faults_and_every_baseline(evaluate, tmp_path):
+    known = belt_pairs(60, seed=1)
+    colours = ["red" if "red" in text else "other" for _, text in known]
+    options = {
+        "--foreign": write_manifest(tmp_path / "foreign", yard_pairs(10, seed=12)),
+        "--train": write_manifest(tmp_path / "train", known, category=colours),
+        "--outliers": write_manifest(tmp_path / "outliers", yard_pairs(8, seed=1)),
+    }
+    manifest = write_manifest(tmp_path / "pairs", [*belt_pairs(29, seed=12), known[0]])
+    result = evaluate(manifest, "--json", *(f"{flag}={value}" for flag, value in options.items()))
+    summary = json.loads(result.out)
+    counts = {name: scenario["pairs"] for name, scenario in summary["scenarios"].items()}
+    assert counts == {"normal": 30, "misaligned": 30, "new_domain": 10, "noisy": 30, "all_faults": 70}
+    assert list(summary["methods"]) == ["this model", *BASELINES]
+    for method in ("this model", "kNN", "Mahalanobis", "CLIP-Energy", "CLIP-BCE"):
+        assert summary["methods"][method]["new_domain"]["auroc"]["value"] > 95
+    assert summary["methods"]["kNN"]["misaligned"]["auroc"]["value"] == pytest.approx(50, abs=1)
+    assert "1 of the images are also in --train" in result.err
+
+
+def test_the_report_stands_alone_and_users_text_stays_text(evaluate, tmp_path, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+    pairs = [(image, MARKUP) for image, _ in belt_pairs(8, seed=13)]
+    manifest = write_manifest(tmp_path, pairs, label=["ok"] * 5 + [MARKUP] * 3)
+    result = evaluate(manifest, "--report", tmp_path / "new/report.html")
+    page = Page(tmp_path / "new/report.html")
+    assert MARKUP in result.out
+    assert MARKUP in page.text
+    assert "script" not in page.tags
+    kinds = [address.partition(";")[0] for address in page.addresses]
+    assert sorted(kinds) == ["data:image/jpeg"] * 8 + ["data:image/svg+xml"] * 2
+
+
+@pytest.mark.parametrize(("label", "message"), [("ok", "is labelled as a fault"), ("gear", "the normal labels")])
+def test_labels_of_one_class_are_refused_unless_they_are_ignored(evaluate, tmp_path, label, message):
+    manifest = write_manifest(tmp_path, belt_pairs(6, seed=13), label=[label] * 6)
+    refused = evaluate(manifest)
+    assert (refused.status, refused.err.count("\n"), message in refused.err) == (1, 1, True)
+    assert json.loads(evaluate(manifest, "--generate", "--json").out)["scenarios"]["noisy"]["pairs"] == 6

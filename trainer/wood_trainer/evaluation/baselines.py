@@ -1,0 +1,107 @@
+"""Simpler detectors on the frozen, pretrained backbone. Each returns (N,) scores; higher is more OOD."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from sklearn.covariance import LedoitWolf
+from torch import Tensor, nn
+from torch.nn import functional
+
+from wood_monitor.model.heads import Tower
+from wood_trainer.evaluation.features import Features
+
+NEIGHBOURS = 5
+LOGIT_SCALE = 20
+ENERGY_MARGINS = (-12, -4)
+STEPS = 300
+BATCH_SIZE = 128
+
+
+class Known(NamedTuple):
+    """The training pairs, one for each distinct image."""
+
+    features: Features
+    family_ids: Tensor  # (M,)
+
+
+class Categories(NamedTuple):
+    prompts: Tensor  # (C, D) a text vector for each category
+    images: Tensor  # (M, D) training images
+    ids: Tensor  # (M,) each image's category
+    faulty_images: list[Tensor]  # for each kind of fault, (K, D)
+
+
+def cosine(pairs: Features) -> Tensor:
+    return -(pairs.images * pairs.texts).sum(-1)
+
+
+def knn(pairs: Features, known: Known, family_ids: Tensor | None = None) -> Tensor:
+    """Cosine distance to the fifth nearest training image. With `family_ids`, an image's own family does not count."""
+    distances = []
+    for rows in torch.arange(len(pairs.images)).split(1024):
+        similarity = pairs.images[rows] @ known.features.images.T
+        if family_ids is not None:
+            similarity.masked_fill_(family_ids[rows, None] == known.family_ids, -1)
+        distances.append(1 - similarity.topk(min(NEIGHBOURS, len(known.family_ids))).values[:, -1])
+    return torch.cat(distances)
+
+
+def mahalanobis(pairs: Features, known: Known) -> Tensor:
+    gaussian = LedoitWolf().fit(known.features.images.double().numpy())
+    return torch.from_numpy(gaussian.mahalanobis(pairs.images.double().numpy()))
+
+
+def cosine_knn_sharpness(pairs: Features, known: Known) -> Tensor:
+    """One cue for each scenario, in standard deviations of the training pairs. The largest is the score."""
+    own = known.features
+    usual = torch.stack([cosine(own), knn(own, known, known.family_ids), -own.sharpness])
+    found = torch.stack([cosine(pairs), knn(pairs, known), -pairs.sharpness])
+    return ((found - usual.mean(1, keepdim=True)) / usual.std(1, keepdim=True).clamp(min=1e-6)).amax(0)
+
+
+def mcm(pairs: Features, categories: Categories) -> Tensor:
+    """Maximum concept matching (Ming et al., 2022): how unsure the zero-shot choice of category is."""
+    return -(pairs.images @ categories.prompts.T).double().softmax(1).amax(1)
+
+
+def clip_energy(pairs: Features, categories: Categories) -> Tensor:
+    """Liu et al., 2020: learn the categories, with low energy for normal images and high for faulty ones."""
+
+    def loss(normal: Tensor, ids: Tensor, faulty: Tensor) -> Tensor:
+        low, high = ENERGY_MARGINS
+        overshoots = (-normal.logsumexp(1) - low, high + faulty.logsumexp(1))
+        return functional.cross_entropy(normal, ids) + 0.1 * sum(part.relu().square().mean() for part in overshoots)
+
+    return -_train_on_categories(categories, loss)(pairs.images).logsumexp(1)
+
+
+def clip_bce(pairs: Features, categories: Categories) -> Tensor:
+    """Liznerski et al., 2022: learn to match a normal image with some category, and a faulty one with none."""
+
+    def loss(normal: Tensor, _: Tensor, faulty: Tensor) -> Tensor:
+        return functional.softplus(-normal.amax(1)).mean() + functional.softplus(faulty.amax(1)).mean()
+
+    return -_train_on_categories(categories, loss)(pairs.images).amax(1)
+
+
+def _train_on_categories(
+    categories: Categories, loss: Callable[[Tensor, Tensor, Tensor], Tensor]
+) -> Callable[[Tensor], Tensor]:
+    """Return a function from image vectors to category logits. It has the same adapter as the `fast` preset."""
+    tower = Tower(categories.images.shape[1])
+    tower.standardise_on(categories.images)
+    prompts = nn.Parameter(categories.prompts.clone())
+
+    def logits(images: Tensor) -> Tensor:
+        adapted: Tensor = tower(images)[0]
+        return LOGIT_SCALE * adapted @ functional.normalize(prompts, dim=-1).T
+
+    optimiser = torch.optim.Adam([tower.adapter.weight, prompts], 1e-3)
+    for _ in range(STEPS):
+        rows = torch.randint(len(categories.ids), (BATCH_SIZE,))
+        faulty = torch.cat([kind[torch.randint(len(kind), (BATCH_SIZE // 4,))] for kind in categories.faulty_images])
+        optimiser.zero_grad()
+        loss(logits(categories.images[rows]), categories.ids[rows], logits(faulty)).backward()
+        optimiser.step()
+    return torch.no_grad()(logits)

@@ -1,0 +1,64 @@
+"""The pairs to test on: labelled by the user, or normal ones with faults generated from them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from wood_monitor.errors import WoodError
+from wood_monitor.manifest import Row
+from wood_monitor.model.backbone import Backbone
+from wood_monitor.model.images import Pixels
+from wood_monitor.terminal import warn
+from wood_trainer.damage import damage
+from wood_trainer.links import Links
+
+NORMAL = "normal"
+NORMAL_LABELS = (NORMAL, "ok", "id")
+
+
+@dataclass(frozen=True)
+class Case:
+    """`scenario` is NORMAL or the name of a fault. With `damage_seed`, the image is damaged as it is read."""
+
+    row: Row
+    scenario: str = NORMAL
+    damage_seed: int | None = None
+
+    def pixels(self, backbone: Backbone) -> Pixels:
+        pixels = backbone.decode(self.row.read_image())
+        return pixels if self.damage_seed is None else damage(pixels, np.random.default_rng(self.damage_seed))
+
+
+def labelled_cases(rows: Sequence[Row]) -> list[Case]:
+    cases = []
+    for row in rows:
+        if label := row.label.lower():
+            cases.append(Case(row, NORMAL if label in NORMAL_LABELS else label))
+        else:
+            warn(f"skipping {row.place} of the pairs: it has no label")
+    return cases
+
+
+def generated_cases(rows: Sequence[Row]) -> list[Case]:
+    """Each pair as it is, with another's text, and damaged. Randomness comes from torch's global generator."""
+    others, found = Links.of(rows).wrong_texts(torch.arange(len(rows)))
+    if not found.any():
+        warn("the texts, categories or groups vary too little to generate misaligned pairs")
+    swapped = [replace(row, text=rows[other].text) for row, other in zip(rows, others.tolist(), strict=True)]
+    seeds = torch.randint(2**32, (len(rows),)).tolist()
+    return [
+        *(Case(row) for row in rows),
+        *(Case(row, "misaligned") for row, is_wrong in zip(swapped, found.tolist(), strict=True) if is_wrong),
+        *(Case(row, "noisy", seed) for row, seed in zip(rows, seeds, strict=True)),
+    ]
+
+
+def check_both_classes(cases: Sequence[Case]) -> None:
+    scenarios = {case.scenario for case in cases}
+    remedy = "if all the pairs are normal, pass --generate"
+    if NORMAL not in scenarios:
+        raise WoodError(f"no readable pair has one of the normal labels, {', '.join(NORMAL_LABELS)}; {remedy}")
+    if len(scenarios) == 1:
+        raise WoodError(f"no readable pair is labelled as a fault; {remedy}")

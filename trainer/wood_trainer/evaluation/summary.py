@@ -1,0 +1,81 @@
+"""An evaluation's figures, as JSON and as terminal tables. docs/evaluation.md describes the fields."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from wood_monitor.messages import OOD_REASONS
+from wood_monitor.text import printable
+from wood_trainer.evaluation.cases import NORMAL, Case
+from wood_trainer.evaluation.metrics import Mask, Separation, Values, resample, separation
+from wood_trainer.links import Links
+
+MODEL = "this model"
+
+
+class Scenario(BaseModel):
+    pairs: int
+    flagged_percent: float
+
+
+class Summary(BaseModel):
+    schema_version: Literal[1] = 1
+    model_version: str
+    threshold: float
+    generated: bool
+    skipped_rows: int
+    scenarios: dict[str, Scenario]
+    methods: dict[str, dict[str, Separation]]
+
+    def tables(self) -> Iterator[Table]:
+        title = f"Model {self.model_version}, in percent, with 95% intervals"
+        table = _table(title, "Scenario", "Pairs", "Flagged", "AUROC", "FPR95")
+        for name, scenario in self.scenarios.items():
+            figures = self.methods[MODEL].get(name)
+            estimates = (str(figures.auroc), str(figures.fpr95)) if figures else ()
+            table.add_row(Text(printable(name)), str(scenario.pairs), f"{scenario.flagged_percent:.1f}", *estimates)
+        yield table
+        for field, title in {"auroc": "AUROC: higher is better", "fpr95": "FPR95: lower is better"}.items():
+            table = _table(title, "Method", *(name.replace("_", " ") for name in self.methods[MODEL]))
+            for method, row in self.methods.items():
+                table.add_row(method, *(f"{getattr(figures, field).value:.1f}" for figures in row.values()))
+            yield table
+
+
+def scenario_masks(cases: Sequence[Case]) -> dict[str, Mask]:
+    """Normal pairs first, and then each fault."""
+    names = np.array([case.scenario for case in cases])
+    order = dict.fromkeys([NORMAL, *OOD_REASONS, *np.unique(names).tolist()])
+    return {name: names == name for name in order if name in names}
+
+
+def measure(
+    cases: Sequence[Case], scores: Mapping[str, Values], threshold: float, seed: int
+) -> tuple[dict[str, Scenario], dict[str, dict[str, Separation]]]:
+    masks = scenario_masks(cases)
+    normal, faults = masks[NORMAL], [name for name in masks if name != NORMAL]
+    if set(OOD_REASONS) < set(faults):
+        masks["paper_faults"] = np.any([masks[name] for name in OOD_REASONS], axis=0)
+    masks["all_faults"] = ~normal
+    scenarios = {
+        name: Scenario(pairs=mask.sum(), flagged_percent=round(100 * np.mean(scores[MODEL][mask] > threshold), 2))
+        for name, mask in masks.items()
+    }
+    counts = resample(Links.of([case.row for case in cases]).family_ids.numpy(), seed)
+    methods = {
+        method: {name: separation(values, normal, mask, counts) for name, mask in masks.items() if name != NORMAL}
+        for method, values in scores.items()
+    }
+    return scenarios, methods
+
+
+def _table(title: str, first: str, *others: str) -> Table:
+    table = Table(first, title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for header in others:
+        table.add_column(Text(printable(header)), justify="right", overflow="fold")
+    return table

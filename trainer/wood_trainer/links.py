@@ -1,0 +1,51 @@
+"""Which rows are alike, so that a text which could be an image's own is never called wrong."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from wood_monitor.manifest import Row, related_rows
+from wood_monitor.model.backbone import normalise_text
+
+
+@dataclass(frozen=True)
+class Links:
+    """Ids of N rows, each (N,), and equal where two rows share that thing. A family shares images or groups."""
+
+    text_ids: Tensor
+    category_ids: Tensor
+    family_ids: Tensor
+
+    @classmethod
+    def of(cls, rows: Sequence[Row]) -> Self:
+        return cls(
+            text_ids=number([normalise_text(row.text) for row in rows]),
+            # A row with no category is in one of its own.
+            category_ids=number([row.category or index for index, row in enumerate(rows)]),
+            family_ids=number(related_rows([row.image_identity() for row in rows], [row.group for row in rows])),
+        )
+
+    def __len__(self) -> int:
+        return len(self.text_ids)
+
+    def __getitem__(self, rows: Tensor) -> Self:
+        return type(self)(**{name: ids[rows] for name, ids in vars(self).items()})
+
+    def fits(self, image_rows: Tensor, text_rows: Tensor) -> Tensor:
+        """Whether each text could be that image's own. The two index tensors broadcast."""
+        return torch.stack([ids[image_rows] == ids[text_rows] for ids in vars(self).values()]).any(0)
+
+    def wrong_texts(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Draw a row whose text does not fit each of `rows`, and say for which of them one was found."""
+        candidates = torch.randint(len(self), (len(rows), 32))
+        found, column = (~self.fits(rows[:, None], candidates)).max(1)
+        return candidates.gather(1, column[:, None])[:, 0], found
+
+
+def number(values: Sequence[object]) -> Tensor:
+    """Replace each value by the order of its first appearance."""
+    numbers: dict[object, int] = {}
+    return torch.tensor([numbers.setdefault(value, len(numbers)) for value in values])

@@ -1,0 +1,115 @@
+"""A whole tuning run: hold pairs out, start or resume, train, calibrate and save."""
+
+import hashlib
+import json
+import math
+import shutil
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+from sklearn.model_selection import GroupShuffleSplit
+
+from wood_monitor.errors import WoodError
+from wood_monitor.manifest import Row
+from wood_monitor.model.artifact import Description
+from wood_monitor.model.heads import Heads
+from wood_monitor.terminal import notices, progress
+from wood_trainer.cache import CachedEncoder
+from wood_trainer.crossfit import calibrate, try_heads
+from wood_trainer.examples import encode_examples
+from wood_trainer.fit import MIN_PAIRS, Job
+from wood_trainer.links import Links
+from wood_trainer.recipe import Tuning, learning_rate_factor
+from wood_trainer.training import adapt_to_data, new_heads, train_heads
+from wood_trainer.tuning.checkpoint import Checkpoint
+from wood_trainer.tuning.encoders import TunableBackbone
+from wood_trainer.tuning.steps import Tuner
+from wood_trainer.tuning.team import Team
+
+
+def tune_model(
+    job: Job, backbone: TunableBackbone, tuning: Tuning, team: Team, checkpoint_every_s: float
+) -> Description | None:
+    """Only the team's leader writes the model, and returns its description."""
+    rows, held_out_rows = _hold_out(job.rows, tuning.held_out_share, job.seed)
+    batch_size = min(job.recipe.batch_size, len(rows))
+    if team.size > batch_size:
+        raise WoodError(f"{team.size} processes cannot share a batch of {batch_size} pairs")
+    steps = tuning.steps or math.ceil(tuning.epochs * len(rows) / batch_size)
+    details = {"tuning": asdict(tuning) | {"steps": steps}, "pretrained_revision": backbone.revision}
+    folder = Path(f"{job.out.resolve()}.checkpoint")
+    checkpoint = Checkpoint(folder, _identify(job, backbone.name, details), checkpoint_every_s)
+
+    torch.manual_seed(job.seed)
+    heads = new_heads(backbone.probe()[0].shape[1], job.recipe)
+    starts = team.leads and not checkpoint.exists()
+    if starts:
+        _start_heads(heads, job, rows, backbone, tuning.warm_start)
+    tuner = Tuner(rows, job.outlier_rows, backbone, heads, job.recipe, tuning, team, job.seed)
+    if starts:
+        checkpoint.save(0, tuner.weights, tuner.optimiser)
+    team.wait_for_all()
+    speed = _train(tuner, steps, checkpoint, team)
+    team.wait_for_all()
+    if not team.leads:
+        return None
+    if speed:
+        notices.print(f"Tuned at {speed * batch_size:.2f} pairs a second")
+
+    backbone.freeze()
+    with closing(CachedEncoder(backbone, None)) as encoder:
+        held_out = encode_examples(held_out_rows, backbone, encoder, "held-out pairs", damage_seed=job.seed)
+    torch.manual_seed(job.seed)
+    calibration = calibrate([try_heads(heads.eval().requires_grad_(False), held_out)], job.recipe)
+    description = job.save(backbone, heads, calibration, details)
+    shutil.rmtree(checkpoint.folder)
+    return description
+
+
+def _hold_out(rows: Sequence[Row], share: float, seed: int) -> tuple[list[Row], list[Row]]:
+    """Cross-fitting would tune the encoders five times over, so one share of the families is set aside."""
+    families = Links.of(rows).family_ids
+    splitter = GroupShuffleSplit(1, test_size=share, random_state=seed % 2**32)
+    training, held_out = ([rows[index] for index in part] for part in next(splitter.split(families, groups=families)))
+    if min(len(training), len(held_out)) < MIN_PAIRS:
+        raise WoodError(
+            f"this preset holds out {share:.0%} of the images or groups, which leaves {len(training)} pairs to train "
+            f"on and {len(held_out)} to calibrate on, and each needs {MIN_PAIRS}; add pairs, or use --preset fast"
+        )
+    return training, held_out
+
+
+def _identify(job: Job, backbone: str, details: object) -> str:
+    pairs = [
+        [(row.image_identity(), row.text, row.category, row.group) for row in rows]
+        for rows in (job.rows, job.outlier_rows)
+    ]
+    return hashlib.sha256(json.dumps([pairs, job.seed, asdict(job.recipe), backbone, details]).encode()).hexdigest()
+
+
+def _start_heads(heads: Heads, job: Job, rows: Sequence[Row], backbone: TunableBackbone, warm: bool) -> None:
+    examples, outliers = job.encode(rows, backbone, damaged=warm)
+    if warm:
+        notices.print("Training the heads on the frozen encoders")
+        heads.load_state_dict(train_heads(examples, outliers, job.recipe).state_dict())
+    else:
+        adapt_to_data(heads, examples, outliers is not None)
+
+
+def _train(tuner: Tuner, steps: int, checkpoint: Checkpoint, team: Team) -> float:
+    """Go on from the checkpoint, and return the steps taken each second."""
+    first = checkpoint.restore(tuner.weights, tuner.optimiser)
+    if first:
+        notices.print(f"Resuming after step {first} of {steps}, from {checkpoint.folder}")
+    started = saved = time.monotonic()
+    for step in progress(range(first, steps), steps - first, f"Tuning for {steps - first} steps"):
+        if not math.isfinite(tuner.step(step, learning_rate_factor(step, steps))):
+            raise WoodError(f"training diverged at step {step + 1}; try WOOD_PRECISION=float32")
+        if team.leads and (time.monotonic() - saved >= checkpoint.every_s or step + 1 == steps):
+            checkpoint.save(step + 1, tuner.weights, tuner.optimiser)
+            saved = time.monotonic()
+    return (steps - first) / (time.monotonic() - started)
