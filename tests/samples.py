@@ -63,3 +63,7 @@ def saved_as(image, format, **options):
     buffer = io.BytesIO()
     image.save(buffer, format, **options)
     return buffer.getvalue()
+
+
+def scores_of(scorer, pairs):
+    return scorer.score([scorer.decode(image) for image, _ in pairs], [text for _, text in pairs])

@@ -12,14 +12,26 @@ Calibration = Literal["reference", "rolling", "last_known"]
 DEFAULT_SOURCE = "default"
 
 
+class Region(BaseModel):
+    """A box in the upright picture, in shares of its width and height from the top left corner."""
+
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+
 class Scores(NamedTuple):
-    """The detector's part of a verdict. `reason` is the likeliest fault, supposing that there is one."""
+    """The detector's part of a verdict. `reason` and `region` are the likeliest, supposing that there is a fault."""
 
     reason: OodReason
     score: float
     p_ood: float
     p_cl: float
     p_bc: float
+    factors: dict[OodReason, float] | None = None
+    region: Region | None = None
+    text_truncated: bool = False
 
 
 class Position(BaseModel):
@@ -49,6 +61,9 @@ class Verdict(BaseModel):
     p_ood: float | None = None
     p_cl: float | None = None
     p_bc: float | None = None
+    factors: dict[OodReason, float] | None = None
+    region: Region | None = None
+    text_truncated: bool = False
     model_version: str
     frame: Position | None = None
     report: Position | None = None

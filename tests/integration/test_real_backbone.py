@@ -9,8 +9,9 @@ import transformers
 from PIL import Image
 
 from wood_monitor.local.demo import scenes
-from wood_monitor.model.backbone import Backbone, normalise_text
+from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.hardware import choose_hardware
+from wood_monitor.model.texts import normalise_text
 from wood_monitor.settings import DEFAULT_BACKBONE
 
 
@@ -35,6 +36,12 @@ def test_a_note_reads_the_same_in_any_case_and_beside_any_other(backbone):
     (alone,) = backbone.encode_texts([normalise_text("red gear, größe 3")])
     texts = ["Red  GEAR,\r\nGro\u0308ße 3 ", "a long report " * 500]
     assert backbone.encode_texts(list(map(normalise_text, texts)))[0] @ alone > 0.9999
+
+
+def test_the_end_of_a_long_report_counts(backbone):
+    opening = "the scan was taken in the usual way, and compared with the one from last year. " * 5
+    vectors = backbone.encode_texts([opening + "a red bicycle by a wall", opening + "two dogs swimming in a lake"])
+    assert vectors[0] @ vectors[1] < 0.99
 
 
 def test_a_pinned_revision_in_bfloat16_passes_the_probe_of_float32(backbone):

@@ -1,9 +1,11 @@
 """Each switch of the paper's Tables 5 to 8 reaches the weights and the served score."""
 
+import math
+
 import pytest
 import torch
 
-from samples import belt_pairs, write_manifest
+from samples import belt_pairs, scores_of, write_manifest
 from wood_monitor.model.artifact import load_model
 from wood_monitor.model.hardware import choose_hardware
 from wood_monitor.model.scorer import Scorer
@@ -30,16 +32,18 @@ def fit(command, small_backbone, tmp_path):
 def test_a_head_that_is_left_out_has_no_say(fit, switch, kept, dropped):
     model = fit(f"--no-{switch}")
     assert model.description.without == switch
-    for scores in Scorer(model).score_vectors(*VECTORS):
+    for scores in scores_of(Scorer(model), belt_pairs(6, seed=5)):
+        assert scores.factors is None
+        assert scores.score == pytest.approx(math.log(scores.p_ood / (1 - scores.p_ood)))
         assert getattr(scores, dropped) == 1
         assert scores.p_ood == pytest.approx(1 - getattr(scores, kept))
 
 
 def test_without_sparsity_every_gate_is_open(fit):
-    assert (fit("--no-sparsity").heads(*VECTORS).gates == 1).all()
+    assert (fit("--no-factors", "--no-sparsity").heads(*VECTORS).gates == 1).all()
 
 
 def test_the_hinge_and_its_margin_change_the_adapters(fit):
-    usual = fit().heads.image_tower.adapter.weight
+    usual = fit("--no-factors").heads.image_tower.adapter.weight
     for switch in ("--no-hinge", "--margin=0.6"):
-        assert (fit(switch).heads.image_tower.adapter.weight - usual).norm() > 0.1 * usual.norm()
+        assert (fit("--no-factors", switch).heads.image_tower.adapter.weight - usual).norm() > 0.1 * usual.norm()

@@ -6,6 +6,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 from torch.nn.functional import normalize
 
+from wood_monitor.model.factors.damage import Looks
 from wood_trainer.evaluation import baselines
 from wood_trainer.evaluation.features import Features, least_tile_sharpness
 
@@ -16,9 +17,13 @@ def near(centre_ids):
     return normalize(CENTRES[centre_ids] + 0.1 * torch.randn(len(centre_ids), 16), dim=-1)
 
 
+def features(images, texts, sharpness):
+    return Features(Looks(images, images[:, :0], images[:, :0]), texts, sharpness)
+
+
 def pairs(image_ids, text_ids=None, sharpness=5.0):
     texts = near(image_ids if text_ids is None else text_ids)
-    return Features(near(image_ids), texts, sharpness + 0.3 * torch.randn(len(image_ids)))
+    return features(near(image_ids), texts, sharpness + 0.3 * torch.randn(len(image_ids)))
 
 
 def auroc(method, faulty):
@@ -42,7 +47,7 @@ def test_distances_find_a_foreign_image(method):
 @pytest.mark.parametrize("method", [baselines.mcm, baselines.clip_energy, baselines.clip_bce])
 def test_category_methods_find_a_foreign_image_but_not_a_wrong_text(method):
     categories = baselines.Categories(CENTRES[:3], near(USUAL), USUAL, [near(FOREIGN)])
-    every = Features(*map(torch.cat, zip(pairs(USUAL), pairs(FOREIGN), pairs(USUAL, (USUAL + 1) % 3), strict=True)))
+    every = pairs(torch.cat([USUAL, FOREIGN, USUAL]), torch.cat([USUAL, FOREIGN, (USUAL + 1) % 3]))
     normal, foreign, swapped = method(every, categories).split(90)
     labels = [0] * 90 + [1] * 90
     assert roc_auc_score(labels, torch.cat([normal, foreign])) > 0.99
@@ -58,7 +63,7 @@ def test_the_combination_also_finds_a_wrong_text_and_a_blur():
 def test_knn_takes_the_fifth_neighbour_outside_the_family():
     angles = torch.arange(8) * 0.1
     images = torch.stack([angles.cos(), angles.sin()], 1)
-    known = baselines.Known(Features(images, images, angles), torch.tensor([0, 0, 1, 2, 3, 4, 5, 6]))
+    known = baselines.Known(features(images, images, angles), torch.tensor([0, 0, 1, 2, 3, 4, 5, 6]))
     assert baselines.knn(known.features, known)[0] == pytest.approx(1 - math.cos(0.4), abs=1e-6)
     assert baselines.knn(known.features, known, known.family_ids)[0] == pytest.approx(1 - math.cos(0.6), abs=1e-6)
 

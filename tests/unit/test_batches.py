@@ -1,13 +1,11 @@
-import numpy as np
 import torch
 
 from wood_trainer.batches import MISALIGNED, NEW_DOMAIN, NOISY, NORMAL, draw_batch
-from wood_trainer.damage import damage
 from wood_trainer.links import Links
 
 
 def links(count, **ids):
-    return Links(**dict.fromkeys(("text_ids", "category_ids", "family_ids"), torch.arange(count)) | ids)
+    return Links(**dict.fromkeys(("image_ids", "text_ids", "category_ids", "family_ids"), torch.arange(count)) | ids)
 
 
 def test_a_batch_labels_each_kind_of_pair_rightly():
@@ -33,12 +31,19 @@ def test_a_wrong_text_differs_in_wording_category_and_image():
     assert all((others % divisor != rows % divisor).all() for divisor in (2, 3, 5))
 
 
+def test_within_one_group_a_wrong_text_comes_from_another_image():
+    torch.manual_seed(0)
+    rows = torch.arange(12)
+    others, found = links(12, image_ids=rows // 4, family_ids=rows * 0).wrong_texts(rows)
+    assert found.all()
+    assert (others // 4 != rows // 4).all()
+
+
 def test_equal_texts_are_never_called_misaligned():
     batch = draw_batch(links(40, text_ids=torch.zeros(40)), 0, size=40, ood_share=0.1)
     assert set(batch.kinds.tolist()) == {NORMAL, NOISY}
 
 
-def test_damage_always_changes_a_textured_picture():
-    rng = np.random.default_rng(0)
-    pixels = rng.integers(0, 200, (64, 64, 3), np.uint8)
-    assert min((damage(pixels, rng) != pixels).mean() for _ in range(50)) > 0.01
+def test_noisy_pairs_come_from_the_rows_that_have_a_damaged_copy():
+    batch = draw_batch(links(100), 0, size=40, ood_share=0.2, damaged_rows=torch.tensor([7]))
+    assert batch.image_rows[batch.kinds == NOISY].tolist() == batch.text_rows[batch.kinds == NOISY].tolist() == [7] * 8

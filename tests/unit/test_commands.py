@@ -33,14 +33,14 @@ def test_a_clip_model_fitted_on_normal_pairs_alone_works_after_its_backbone_is_g
     assert (description["format_version"], description["training"]["pairs"]) == (1, 24)
     assert [verdict["id"] for verdict in verdicts] == [f"p{number}" for number in range(25)]
     assert {verdict["model_version"] for verdict in verdicts} == {description["version"]}
-    assert {verdict["reason"] for verdict in verdicts[:24]} <= {None, "misaligned", "noisy"}
+    assert sum(verdict["status"] == "ok" for verdict in verdicts) >= 21
 
 
 def test_a_seed_gives_the_same_model_again_from_cached_encodings(command, manifest, small_backbone, tmp_path):
     def fit(name):
         options = ["--backbone", small_backbone, "--seed", 3, "--cache", tmp_path / "cache.db"]
         assert command("wood-trainer", "fit", manifest, "--out", tmp_path / name, *options).status == 0
-        return (tmp_path / name / "heads.safetensors").read_bytes(), (tmp_path / "cache.db").read_bytes()
+        return [file.read_bytes() for file in (*sorted((tmp_path / name).glob("*.safetensors")), tmp_path / "cache.db")]
 
     # Anything encoded a second time would also be written to the cache again.
     assert fit("cold") == fit("warm")
@@ -78,6 +78,8 @@ def test_unreadable_rows_are_rejected_and_change_no_other_score(command, model_f
         ("wood-trainer evaluate {pairs} --model {model} --outliers {pairs}", "need --train"),
         ("wood-trainer fit {pairs} --out {new} --steps 5", "need --preset light"),
         ("wood-trainer fit {pairs} --out {new} --no-classifier --no-contrastive", "give only one of"),
+        ("wood-trainer fit {pairs} --out {new} --omit-fault fog", "expected one of blur, haze"),
+        ("wood-trainer fit {pairs} --out {new} --omit-fault blur --no-factors", "needs the factors"),
         ("wood-trainer fit {pairs} --out {model}", "never overwritten"),
         ("wood-trainer fit {pairs} --out {pairs}/model", "not a writable folder"),
         ("wood-trainer fit {pairs} --out {new} --backbone {model}", "cannot load the backbone"),

@@ -8,7 +8,7 @@ from wood_monitor.core.decide import Subject, Threshold
 from wood_monitor.core.incident import AlertRule, Observation, Suspicion
 from wood_monitor.core.threshold import Drift, Reference
 from wood_monitor.errors import WoodError
-from wood_monitor.messages import Scores, Verdict
+from wood_monitor.messages import Region, Scores, Verdict
 from wood_monitor.traffic.follower import describe
 
 ZERO_TO_100 = Reference.from_scores(range(101), false_alarm_rate=0.01)
@@ -30,6 +30,12 @@ def test_status_follows_from_score_and_threshold(score, status, reason):
 @pytest.mark.parametrize("score", [math.nan, -math.inf])
 def test_a_score_that_is_not_finite_is_never_ok(score):
     assert (verdict(score).status, verdict(score).reason, verdict(score).score) == ("rejected", "not_scorable", None)
+
+
+@pytest.mark.parametrize(("score", "shown"), [(0.0, False), (2.0, True)])
+def test_only_an_ood_verdict_has_a_region(score, shown):
+    scores = Scores("noisy", score, 0.5, 0.5, 0.5, region=Region(left=0, top=0, right=1, bottom=1))
+    assert (Subject("id", "cam", "v").scored(scores, Threshold(1.0, "reference")).region is not None) == shown
 
 
 def test_an_id_cannot_drive_the_terminal():

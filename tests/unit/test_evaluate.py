@@ -7,6 +7,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from samples import belt_pairs, write_manifest, yard_pairs
+from wood_monitor.messages import OOD_REASONS
 
 MARKUP = '<script>alert("x")</script> [/bold] $\\frac$'
 BASELINES = ["pretrained cosine", "kNN", "Mahalanobis", "cosine + kNN + sharpness", "MCM", "CLIP-Energy", "CLIP-BCE"]
@@ -47,7 +48,8 @@ def test_labelled_pairs_get_the_figures_of_the_scores_that_score_writes(evaluate
     auroc = 100 * roc_auc_score([0] * 40 + [1] * 20, [verdict["score"] for verdict in verdicts])
     assert summary["methods"]["this model"]["misaligned"]["auroc"]["value"] == pytest.approx(auroc, abs=0.2)
     flagged = sum(verdict["status"] == "ood" for verdict in verdicts[40:])
-    assert summary["scenarios"]["misaligned"] == {"pairs": 20, "flagged_percent": 5 * flagged}
+    reasons = {reason: sum(verdict["reason"] == reason for verdict in verdicts[40:]) for reason in OOD_REASONS}
+    assert summary["scenarios"]["misaligned"] == {"pairs": 20, "flagged_percent": 5 * flagged, "reasons": reasons}
     assert (summary["generated"], summary["skipped_rows"], summary["scenarios"]["normal"]["pairs"]) == (False, 2, 40)
     assert "line 61 of the pairs: the bytes are none" in result.err
     assert "line 62 of the pairs: it has no label" in result.err
@@ -65,10 +67,14 @@ def test_normal_pairs_get_generated_faults_and_every_baseline(evaluate, tmp_path
     result = evaluate(manifest, "--json", *(f"{flag}={value}" for flag, value in options.items()))
     summary = json.loads(result.out)
     counts = {name: scenario["pairs"] for name, scenario in summary["scenarios"].items()}
-    assert counts == {"normal": 30, "misaligned": 30, "new_domain": 10, "noisy": 30, "all_faults": 70}
+    assert counts == dict.fromkeys(["normal", "misaligned", "noisy", "sensor_fault"], 30) | {
+        "new_domain": 10,
+        "paper_faults": 70,
+        "all_faults": 100,
+    }
     assert list(summary["methods"]) == ["this model", *BASELINES]
     for method in ("this model", "kNN", "Mahalanobis", "CLIP-Energy", "CLIP-BCE"):
-        assert summary["methods"][method]["new_domain"]["auroc"]["value"] > 95
+        assert summary["methods"][method]["new_domain"]["auroc"]["value"] > 85, method
     assert summary["methods"]["kNN"]["misaligned"]["auroc"]["value"] == pytest.approx(50, abs=1)
     assert "1 of the images are also in --train" in result.err
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from samples import belt_pairs, write_backbone, yard_pairs
+from samples import belt_pairs, scores_of, write_backbone, yard_pairs
 from wood_monitor.errors import WoodError
 from wood_monitor.model.artifact import load_model
 from wood_monitor.model.hardware import choose_hardware
@@ -15,10 +15,6 @@ from wood_monitor.model.scorer import Scorer
 
 CPU = choose_hardware("cpu", "float32")
 FORMAT_1 = Path(__file__).parents[1] / "data/format-1"
-
-
-def scores_of(scorer, pairs):
-    return scorer.score([scorer.decode(image) for image, _ in pairs], [text for _, text in pairs])
 
 
 def flagged_share(scorer, pairs):
@@ -29,14 +25,17 @@ def flagged_share(scorer, pairs):
 def test_new_normal_pairs_pass_and_foreign_ones_are_caught_and_named(scorer):
     assert flagged_share(scorer, belt_pairs(200, seed=2)) <= 0.12
     assert flagged_share(scorer, yard_pairs(30, seed=2)) >= 0.9
-    reasons = [scores.reason for scores in scores_of(scorer, yard_pairs(30, seed=2))]
-    assert reasons.count("new_domain") >= 27
+    foreign = scores_of(scorer, yard_pairs(30, seed=2))
+    assert min(scores.factors["new_domain"] for scores in foreign) > np.quantile(scorer.reference_scores, 0.95)
+    # To a random backbone, a strange texture also looks like damage.
+    assert sum(scores.reason == "new_domain" for scores in foreign) > 15
 
 
-def test_the_published_probabilities_obey_equation_8(scorer):
+def test_the_probabilities_obey_equation_8_and_the_score_and_reason_follow_from_the_factors(scorer):
     for scores in scores_of(scorer, belt_pairs(5, seed=2)):
         assert scores.p_ood == pytest.approx(1 - scores.p_cl * scores.p_bc)
-        assert scores.score == pytest.approx(np.log(scores.p_ood / (1 - scores.p_ood)))
+        assert scores.score == pytest.approx(np.logaddexp.reduce(list(scores.factors.values())))
+        assert scores.reason == max(scores.factors, key=scores.factors.get)
 
 
 @pytest.mark.parametrize("batch_size", [1, 7, 32])
@@ -51,11 +50,13 @@ def test_a_score_does_not_depend_on_its_batch(scorer, model_folder, batch_size):
         assert found == pytest.approx([expected[pair] for pair in batch], abs=0.01)
 
 
-def test_a_format_1_folder_gives_the_scores_it_was_released_with():
-    scorer = Scorer(load_model(FORMAT_1 / "model", CPU))
-    for case in json.loads((FORMAT_1 / "expected.json").read_text()):
+@pytest.mark.parametrize("variant", ["", "-with-factors"])
+def test_a_format_1_folder_gives_the_scores_it_was_released_with(variant):
+    scorer = Scorer(load_model(FORMAT_1 / f"model{variant}", CPU))
+    for case in json.loads((FORMAT_1 / f"expected{variant}.json").read_text()):
         (scores,) = scores_of(scorer, [((FORMAT_1 / case["image"]).read_bytes(), case["text"])])
         assert (scores.score, scores.reason) == (pytest.approx(case["score"], abs=0.05), case["reason"])
+        assert (scores.factors or {}) == pytest.approx(case.get("factors", {}), abs=0.05)
 
 
 def edit_description(folder, **changes):
@@ -72,6 +73,7 @@ def edit_description(folder, **changes):
         (lambda folder: edit_description(folder, format_version=2), "has format 2.*upgrade"),
         (lambda folder: (folder / "heads.safetensors").write_bytes(b"x"), "damaged: heads.safetensors"),
         (lambda folder: (folder / "reference.safetensors").unlink(), "damaged: reference.safetensors"),
+        (lambda folder: (folder / "factors.safetensors").unlink(), "damaged: factors.safetensors"),
         (lambda folder: shutil.rmtree(folder / "backbone"), "damaged: backbone/"),
         (lambda folder: (folder / "backbone/model.safetensors").write_bytes(b"x"), "cannot load the backbone"),
         (lambda folder: write_backbone(folder / "backbone", seed=1), "would not give its own scores"),

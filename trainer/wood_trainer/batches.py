@@ -21,13 +21,20 @@ class Batch(NamedTuple):
     interchangeable: Tensor  # (N, N) true where text j also fits image i
 
 
-def draw_batch(links: Links, outlier_count: int, size: int, ood_share: float) -> Batch:
-    """Draw up to `size` pairs, and turn `ood_share` of them, or at least one, into each kind of fault."""
+def draw_batch(
+    links: Links, outlier_count: int, size: int, ood_share: float, damaged_rows: Tensor | None = None
+) -> Batch:
+    """Draw up to `size` pairs, and turn `ood_share` of them, or at least one, into each kind of fault.
+
+    The noisy ones come from `damaged_rows`, if only those have a damaged image.
+    """
     rows = torch.randperm(len(links))[:size]
     count = max(1, round(ood_share * len(rows)))
     noisy, misaligned, foreign = (slice(i * count, (i + 1) * count) for i in range(3))
     kinds = torch.full((len(rows),), NORMAL)
     kinds[noisy] = NOISY
+    if damaged_rows is not None:
+        rows[noisy] = damaged_rows[torch.randint(len(damaged_rows), (count,))]
 
     text_rows = rows.clone()
     others, found = links.wrong_texts(rows[misaligned])

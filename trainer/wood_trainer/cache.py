@@ -1,56 +1,87 @@
-"""Encoder outputs, keyed by their input, so that nothing is encoded twice."""
+"""Encoder outputs, keyed by their input, so that a later run need not encode it again."""
 
 import hashlib
 import sqlite3
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-import numpy as np
+import safetensors.torch
 import torch
 from torch import Tensor
 
 from wood_monitor.errors import WoodError
-from wood_monitor.model.backbone import Backbone
+from wood_monitor.model.backbone import Backbone, Seen
 from wood_monitor.model.images import Pixels
 
 Input = TypeVar("Input", Pixels, str)
+Outputs = dict[str, Tensor]
 
 
 class CachedEncoder:
-    """Keeps vectors in an SQLite file, or in memory where `path` is None. The file is safe to delete."""
+    """Keeps outputs in an SQLite file, which is safe to delete. Where `path` is None, it keeps nothing."""
 
     def __init__(self, backbone: Backbone, path: Path | None) -> None:
         self._backbone = backbone
         # A folder has no revision, so what it outputs identifies it.
         fingerprint = torch.cat(backbone.probe()).numpy().tobytes()
         self._identity = hashlib.sha256(fingerprint).digest()
-        try:
-            self._store = sqlite3.connect(path or ":memory:")
-            self._store.execute("CREATE TABLE IF NOT EXISTS vectors_v1 (key BLOB PRIMARY KEY, vector BLOB)")
-        except sqlite3.Error as error:
-            raise WoodError(f"cannot use {path} as a cache: {error}") from error
+        self._path = path
+        with self._explained():
+            self._store = sqlite3.connect(path) if path else None
+            if self._store:
+                self._store.execute("CREATE TABLE IF NOT EXISTS outputs_v1 (key BLOB PRIMARY KEY, tensors BLOB)")
 
-    def images(self, images: Sequence[Pixels]) -> Tensor:
-        contents = [b"image" + pixels.tobytes() for pixels in images]
-        return self._through_cache(images, contents, self._backbone.encode_images)
+    def images(self, images: Sequence[Pixels]) -> Seen:
+        def encode(batch: Sequence[Pixels]) -> Outputs:
+            vectors, patches = self._backbone.see(batch)
+            return {"vectors": vectors, "patches": patches.half()}
+
+        outputs = self._through_cache(images, [b"image" + pixels.tobytes() for pixels in images], encode)
+        return Seen(outputs["vectors"], outputs["patches"].float())
+
+    def patches(self, images: Sequence[Pixels]) -> Tensor:
+        def encode(batch: Sequence[Pixels]) -> Outputs:
+            return {"patches": self._backbone.encode_patches(batch).half()}
+
+        contents = [b"patches" + pixels.tobytes() for pixels in images]
+        return self._through_cache(images, contents, encode)["patches"].float()
 
     def texts(self, texts: Sequence[str]) -> Tensor:
-        return self._through_cache(texts, [b"text" + text.encode() for text in texts], self._backbone.encode_texts)
+        def encode(batch: Sequence[str]) -> Outputs:
+            return {"vectors": self._backbone.encode_texts(batch)}
+
+        return self._through_cache(texts, [b"text" + text.encode() for text in texts], encode)["vectors"]
 
     def close(self) -> None:
-        self._store.close()
+        if self._store:
+            self._store.close()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise WoodError(f"cannot use {self._path} as a cache: {error}") from error
 
     def _through_cache(
-        self, inputs: Sequence[Input], contents: list[bytes], encode: Callable[[Sequence[Input]], Tensor]
-    ) -> Tensor:
+        self, inputs: Sequence[Input], contents: list[bytes], encode: Callable[[Sequence[Input]], Outputs]
+    ) -> Outputs:
+        if self._store is None:
+            return encode(inputs)
         keys = [hashlib.sha256(self._identity + content).digest() for content in contents]
-        query = f"SELECT key, vector FROM vectors_v1 WHERE key IN ({','.join('?' * len(keys))})"
-        found = dict(self._store.execute(query, keys))
+        query = f"SELECT key, tensors FROM outputs_v1 WHERE key IN ({','.join('?' * len(keys))})"
+        with self._explained():
+            found = dict(self._store.execute(query, keys))
         if missing := {key: item for key, item in zip(keys, inputs, strict=True) if key not in found}:
-            vectors = encode(list(missing.values())).numpy()
-            fresh = {key: vector.tobytes() for key, vector in zip(missing, vectors, strict=True)}
-            with self._store:
-                self._store.executemany("INSERT OR REPLACE INTO vectors_v1 VALUES (?, ?)", fresh.items())
+            outputs = encode(list(missing.values()))
+            fresh = {
+                key: safetensors.torch.save({name: values[index].contiguous() for name, values in outputs.items()})
+                for index, key in enumerate(missing)
+            }
+            with self._explained(), self._store:
+                self._store.executemany("INSERT OR REPLACE INTO outputs_v1 VALUES (?, ?)", fresh.items())
             found |= fresh
-        return torch.from_numpy(np.stack([np.frombuffer(found[key], np.float32) for key in keys]))
+        each = [safetensors.torch.load(found[key]) for key in keys]
+        return {name: torch.stack([tensors[name] for tensors in each]) for name in each[0]}

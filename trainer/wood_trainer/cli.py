@@ -56,9 +56,14 @@ def fit(
     cache: CacheOption = None,
     column: ColumnOption = None,
     config: ConfigOption = None,
+    omit_fault: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KIND", help="Do not generate this sensor fault, for example `glare`. Repeatable."),
+    ] = None,
     steps: Annotated[int | None, _tuning(min=1, help="Batches of 128 to tune on. Default: five epochs.")] = None,
     warm_start: Annotated[bool, _tuning(help="Train the heads on the frozen encoders first.")] = True,
     checkpoint_minutes: Annotated[float, _tuning(min=0, help="Save progress this often.")] = 5,
+    factors: Annotated[bool, _ablation(help="Score with the factors, and not by equation 8 alone.")] = True,
     classifier: Annotated[bool, _ablation(help="Use the classifier.")] = True,
     contrastive: Annotated[bool, _ablation(help="Use the contrastive head.")] = True,
     classifier_weight: Annotated[
@@ -71,7 +76,10 @@ def fit(
     """Train and calibrate a model from normal pairs."""
     if preset is Preset.FAST and (steps or not warm_start):
         raise WoodError("--steps and --no-warm-start need --preset light or --preset paper")
-    recipe = Recipe(margin, _weigh_heads(classifier, contrastive, classifier_weight), hinge=hinge, gates=sparsity)
+    weight = _weigh_heads(classifier, contrastive, classifier_weight)
+    factors = factors and preset is Preset.FAST and 0 < weight < 1
+    omitted = _check_faults(omit_fault or [], factors)
+    recipe = Recipe(margin, weight, hinge=hinge, gates=sparsity, factors=factors, omitted_faults=omitted)
     settings = load_settings(config)
     rows = read_rows(manifest, column)
     outlier_rows = read_rows(outliers, column) if outliers else []
@@ -161,6 +169,16 @@ def _weigh_heads(classifier: bool, contrastive: bool, weight: float) -> float:
     if sum([not classifier, not contrastive, weight != Recipe.classifier_weight]) > 1:
         raise WoodError("give only one of --no-classifier, --no-contrastive and --lambda")
     return weight if classifier and contrastive else float(classifier)
+
+
+def _check_faults(kinds: list[str], factors: bool) -> tuple[str, ...]:
+    from wood_trainer.damage import ALL_FAULTS
+
+    if kinds and not factors:
+        raise WoodError("--omit-fault needs the factors, which only the whole `fast` preset has")
+    if unknown := set(kinds) - set(ALL_FAULTS):
+        raise WoodError(f"--omit-fault {min(unknown)}: expected one of {', '.join(ALL_FAULTS)}")
+    return tuple(sorted(set(kinds)))
 
 
 def _check_new_folder(out: Path) -> None:

@@ -11,6 +11,7 @@ from torch import Tensor
 from wood_monitor.model.heads import Heads, Scoring, ood_log_odds
 from wood_monitor.terminal import progress
 from wood_trainer.examples import Examples
+from wood_trainer.links import Links
 from wood_trainer.recipe import Recipe
 from wood_trainer.training import train_heads
 
@@ -27,24 +28,33 @@ class Calibration(NamedTuple):
     auroc: dict[str, float]
 
 
-def cross_fit(examples: Examples, outliers: Examples | None, recipe: Recipe) -> Calibration:
-    """Hold out each family once, so that every training pair gives a reference score."""
-    families = examples.links.family_ids
-    parts = []
-    for training_rows, held_out_rows in progress(
-        GroupKFold(FOLDS).split(families, groups=families), FOLDS, "Cross-fitting"
-    ):
-        heads = train_heads(examples[torch.from_numpy(training_rows)], outliers, recipe)
-        parts.append(try_heads(heads, examples[torch.from_numpy(held_out_rows)]))
-    return calibrate(parts, recipe)
+class Fold(NamedTuple):
+    training_rows: Tensor
+    held_out_rows: Tensor
+    heads: Heads
+
+
+def split_families(links: Links, folds: int) -> list[tuple[Tensor, Tensor]]:
+    """Training and held-out rows. Each family is held out once, so that every pair gives a reference score."""
+    families = links.family_ids
+    splits = GroupKFold(min(folds, len(families.unique()))).split(families, groups=families)
+    return [(torch.from_numpy(training), torch.from_numpy(held_out)) for training, held_out in splits]
+
+
+def cross_fit(examples: Examples, outliers: Examples | None, recipe: Recipe) -> list[Fold]:
+    return [
+        Fold(training_rows, held_out_rows, train_heads(examples[training_rows], outliers, recipe))
+        for training_rows, held_out_rows in progress(split_families(examples.links, FOLDS), FOLDS, "Cross-fitting")
+    ]
 
 
 def try_heads(heads: Heads, examples: Examples) -> HeldOut:
     others, found = examples.links.wrong_texts(torch.arange(len(examples)))
+    damaged = examples.has_damaged_copy
     outputs = {
         "normal": heads(examples.images, examples.texts),
         "misaligned": heads(examples.images[found], examples.texts[others[found]]),
-        "noisy": heads(examples.damaged_images, examples.texts),
+        "noisy": heads(examples.damaged_images[damaged], examples.texts[damaged]),
     }
     return {kind: torch.stack([output.similarity, output.normal_logits], 1) for kind, output in outputs.items()}
 
@@ -57,11 +67,11 @@ def calibrate(parts: Sequence[HeldOut], recipe: Recipe) -> Calibration:
         scoring = Scoring(temperature, recipe.without)
         scores = {kind: ood_log_odds(*scoring.logits(*pairs.T)) for kind, pairs in outputs.items()}
         normal = scores.pop("normal")
-        auroc = {kind: _auroc(normal, faulty) for kind, faulty in scores.items() if len(faulty)}
-        return Calibration(scoring, normal, auroc)
+        figures = {kind: auroc(normal, faulty) for kind, faulty in scores.items() if len(faulty)}
+        return Calibration(scoring, normal, figures)
 
     return max(map(at, TEMPERATURES), key=lambda calibration: sum(calibration.auroc.values()))
 
 
-def _auroc(normal: Tensor, faulty: Tensor) -> float:
+def auroc(normal: Tensor, faulty: Tensor) -> float:
     return float(roc_auc_score([0] * len(normal) + [1] * len(faulty), torch.cat([normal, faulty])))

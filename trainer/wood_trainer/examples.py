@@ -1,8 +1,8 @@
 """Manifest rows to the vectors that the heads train on."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Self, TypeVar
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import torch
@@ -10,13 +10,14 @@ from torch import Tensor
 
 from wood_monitor.errors import UnreadableError
 from wood_monitor.manifest import Row
-from wood_monitor.model.backbone import Backbone, normalise_text
+from wood_monitor.model.backbone import Backbone
+from wood_monitor.model.factors.damage import Judges, Looks, look_at
+from wood_monitor.model.images import Pixels
+from wood_monitor.model.texts import normalise_text
 from wood_monitor.terminal import in_batches, warn
 from wood_trainer.cache import CachedEncoder
-from wood_trainer.damage import damage
-from wood_trainer.links import Links, number
-
-Item = TypeVar("Item")
+from wood_trainer.damage import PAPER_FAULTS, damage
+from wood_trainer.links import Links, first_of_each, number
 
 ENCODING_BATCH = 8
 
@@ -25,10 +26,15 @@ ENCODING_BATCH = 8
 class Examples:
     """N pairs. Vectors are (N, D)."""
 
-    images: Tensor
+    looks: Looks
     texts: Tensor
     damaged_images: Tensor
+    has_damaged_copy: Tensor  # (N,) false where `damaged_images` means nothing
     links: Links
+
+    @property
+    def images(self) -> Tensor:
+        return self.looks.vectors
 
     def __len__(self) -> int:
         return len(self.images)
@@ -51,32 +57,41 @@ def readable_rows(rows: Sequence[Row], backbone: Backbone, label: str) -> list[R
 
 
 def encode_examples(
-    rows: Sequence[Row], backbone: Backbone, encoder: CachedEncoder, label: str, damage_seed: int | None
+    rows: Sequence[Row], backbone: Backbone, encoder: CachedEncoder, label: str, judges: Judges | None = None
 ) -> Examples:
-    """Encode each distinct image and text once. Without `damage_seed`, no damaged copies are made."""
-    identities = [row.image_identity() for row in rows]
-    distinct_images = list(dict(zip(identities, rows, strict=True)).values())
-
-    def clean(batch: Sequence[Row]) -> Tensor:
-        return encoder.images([backbone.decode(row.read_image()) for row in batch])
-
-    def damaged(batch: Sequence[Row]) -> Tensor:
-        return encoder.images([damage(backbone.decode(row.read_image()), rng) for row in batch])
-
-    rng = np.random.default_rng(damage_seed)
-    image_ids = number(identities)
-    images = _encode_all(clean, distinct_images, f"Encoding images of the {label}")
-    damaged_images = images
-    if damage_seed is not None:
-        damaged_images = _encode_all(damaged, distinct_images, "Encoding damaged copies")
+    """Encode each distinct image and text once. None has a damaged copy yet."""
+    links = Links.of(rows)
+    distinct = [rows[index] for index in first_of_each(links.image_ids)]
+    looks = Looks.joined(
+        look_at(encoder.images([backbone.decode(row.read_image()) for row in batch]), judges)
+        for batch in in_batches(distinct, ENCODING_BATCH, f"Encoding images of the {label}")
+    )[links.image_ids]
     texts = encode_texts([row.text for row in rows], encoder, label)
-    return Examples(images[image_ids], texts, damaged_images[image_ids], Links.of(rows))
+    return Examples(looks, texts, looks.vectors, torch.zeros(len(rows), dtype=torch.bool), links)
+
+
+def with_damaged_copies(
+    examples: Examples, rows: Sequence[Row], backbone: Backbone, encoder: CachedEncoder, seed: int, limit: int | None
+) -> Examples:
+    """Give up to `limit` of the images the paper's faults. One image of each family comes before any other."""
+    links, rng = examples.links, np.random.default_rng(seed)
+    shuffled = first_of_each(links.image_ids)[rng.permutation(len(links.image_ids.unique()))]
+    leaders = shuffled[first_of_each(links.family_ids[shuffled]).sort().values]
+    chosen = torch.cat([leaders, shuffled[~torch.isin(shuffled, leaders)]])[:limit]
+
+    def damaged(row: Row) -> Pixels:
+        return damage(backbone.decode(row.read_image()), rng, PAPER_FAULTS).pixels
+
+    batches = in_batches([rows[index] for index in chosen], ENCODING_BATCH, "Encoding damaged copies")
+    vectors = torch.zeros(len(shuffled), examples.images.shape[1])
+    vectors[links.image_ids[chosen]] = torch.cat(
+        [encoder.images(list(map(damaged, batch))).vectors for batch in batches]
+    )
+    has_copy = torch.isin(links.image_ids, links.image_ids[chosen])
+    return replace(examples, damaged_images=vectors[links.image_ids], has_damaged_copy=has_copy)
 
 
 def encode_texts(texts: Sequence[str], encoder: CachedEncoder, label: str) -> Tensor:
     texts = [normalise_text(text) for text in texts]
-    return _encode_all(encoder.texts, list(dict.fromkeys(texts)), f"Encoding texts of the {label}")[number(texts)]
-
-
-def _encode_all(encode: Callable[[Sequence[Item]], Tensor], items: Sequence[Item], label: str) -> Tensor:
-    return torch.cat([encode(batch) for batch in in_batches(items, ENCODING_BATCH, label)])
+    batches = in_batches(list(dict.fromkeys(texts)), ENCODING_BATCH, f"Encoding texts of the {label}")
+    return torch.cat([encoder.texts(batch) for batch in batches])[number(texts)]

@@ -12,11 +12,15 @@ from wood_monitor.errors import WoodError
 from wood_monitor.manifest import Row
 from wood_monitor.model.artifact import Description, save_model
 from wood_monitor.model.backbone import Backbone
+from wood_monitor.model.factors.damage import Judges
+from wood_monitor.model.factors.fusion import Factors
 from wood_monitor.model.heads import Heads
 from wood_monitor.terminal import notices, warn
 from wood_trainer.cache import CachedEncoder
-from wood_trainer.crossfit import FOLDS, Calibration, cross_fit
-from wood_trainer.examples import Examples, encode_examples, readable_rows
+from wood_trainer.crossfit import FOLDS, Calibration, calibrate, cross_fit, try_heads
+from wood_trainer.examples import Examples, encode_examples, readable_rows, with_damaged_copies
+from wood_trainer.factors.fit import fit_factors, fit_judges
+from wood_trainer.factors.trials import make_trials
 from wood_trainer.links import Links
 from wood_trainer.recipe import Recipe
 from wood_trainer.training import train_heads
@@ -24,6 +28,10 @@ from wood_trainer.training import train_heads
 # The fewest from which the default false-alarm rate of 5% can be set.
 MIN_PAIRS = 20
 FEW_PAIRS = 500
+MAX_SHARE_OF_ONE_TEXT = 0.7
+MIN_MISALIGNED_AUROC = 0.7
+# The factors find damage in a quarter of the encoder. Only the paper's classifier needs whole passes.
+DAMAGED_COPIES_WITH_FACTORS = 160
 
 
 @dataclass(frozen=True)
@@ -45,22 +53,33 @@ class Job:
         outlier_rows = readable_rows(self.outlier_rows, backbone, "outliers")
         if self.outlier_rows and not outlier_rows:
             raise WoodError("none of the outliers can be read")
+        if len({row.image_identity() for row in outlier_rows}) == 1:
+            warn("the outliers have only one image, which is too few to learn a new domain from")
         notices.print(f"Fitting on {len(rows):,} pairs with {backbone.name} ({backbone.hardware})")
         return replace(self, rows=rows, outlier_rows=outlier_rows)
 
-    def encode(self, rows: Sequence[Row], backbone: Backbone, damaged: bool = True) -> tuple[Examples, Examples | None]:
+    def encode(
+        self, rows: Sequence[Row], backbone: Backbone, damaged: bool = True, judges: Judges | None = None
+    ) -> tuple[Examples, Examples | None]:
         """Encode `rows` and the outliers."""
         with closing(CachedEncoder(backbone, self.cache)) as encoder:
-            examples = encode_examples(rows, backbone, encoder, "pairs", self.seed if damaged else None)
+            examples = encode_examples(rows, backbone, encoder, "pairs", judges)
+            if damaged:
+                limit = DAMAGED_COPIES_WITH_FACTORS if judges else None
+                examples = with_damaged_copies(examples, rows, backbone, encoder, self.seed, limit)
             if not self.outlier_rows:
                 return examples, None
-            return examples, encode_examples(self.outlier_rows, backbone, encoder, "outliers", None)
+            return examples, encode_examples(self.outlier_rows, backbone, encoder, "outliers", judges)
 
     def save(
-        self, backbone: Backbone, heads: Heads, calibration: Calibration, details: Mapping[str, object]
+        self,
+        backbone: Backbone,
+        heads: Heads,
+        factors: Factors | None,
+        calibration: Calibration,
+        details: Mapping[str, object],
     ) -> Description:
-        if "misaligned" not in calibration.auroc:
-            warn("the texts, categories or groups vary too little to test whether a wrong text is caught")
+        _check_texts(self.rows, calibration.auroc.get("misaligned"))
         training = {
             "preset": self.preset,
             "seed": self.seed,
@@ -71,23 +90,51 @@ class Job:
             **details,
             "held_out_auroc": calibration.auroc,
         }
-        return save_model(self.out, backbone, heads, calibration.scoring, calibration.reference_scores, training)
+        return save_model(
+            self.out, backbone, heads, factors, calibration.scoring, calibration.reference_scores, training
+        )
 
 
 def fit_model(job: Job, backbone: Backbone) -> Description:
-    examples, outliers = job.encode(job.rows, backbone)
     torch.manual_seed(job.seed)
-    calibration = cross_fit(examples, outliers, job.recipe)
+    tried, factors = None, None
+    if job.recipe.factors:
+        with closing(CachedEncoder(backbone, job.cache)) as encoder:
+            tried = fit_judges(make_trials(job.rows, backbone, encoder, job.seed, job.recipe.omitted_faults))
+    examples, outliers = job.encode(job.rows, backbone, judges=tried.judges if tried else None)
+    folds = cross_fit(examples, outliers, job.recipe)
+    calibration = calibrate([try_heads(fold.heads, examples[fold.held_out_rows]) for fold in folds], job.recipe)
+    if tried:
+        notices.print("Calibrating the factors")
+        factors, calibration = fit_factors(examples, outliers, folds, tried, calibration.scoring)
     notices.print("Training on all pairs")
-    return job.save(backbone, train_heads(examples, outliers, job.recipe), calibration, {})
+    return job.save(backbone, train_heads(examples, outliers, job.recipe), factors, calibration, {})
+
+
+def _check_texts(rows: Sequence[Row], misaligned_auroc: float | None) -> None:
+    commonest = int(Links.of(rows).text_ids.bincount().max()) / len(rows)
+    if commonest > MAX_SHARE_OF_ONE_TEXT:
+        cause = f"{commonest:.0%} of them are the same, and another wording may be flagged"
+    elif misaligned_auroc is None:
+        cause = "no two pairs differ in both text and category"
+    elif misaligned_auroc < MIN_MISALIGNED_AUROC:
+        cause = f"swapped ones were told from right ones with an AUROC of only {100 * misaligned_auroc:.0f}"
+    else:
+        return
+    warn(f"the texts say too little to check a pairing: {cause}")
 
 
 def _check_enough(rows: Sequence[Row]) -> None:
     if len(rows) < MIN_PAIRS:
         raise WoodError(f"fit needs at least {MIN_PAIRS} readable pairs, and the manifest has {len(rows)}")
-    families = len(Links.of(rows).family_ids.unique())
-    if families < FOLDS:
+    sizes = Links.of(rows).family_ids.bincount()
+    if (families := len(sizes)) < FOLDS:
         raise WoodError(f"fit needs at least {FOLDS} different images or groups, and the manifest has {families}")
+    if 2 * sizes.max() > len(rows):
+        warn(
+            f"{int(sizes.max())} of the {len(rows)} pairs share a group or an image, and are held out together, so "
+            "the threshold will be unreliable; use smaller groups, or none"
+        )
     if blank := [row.place for row in rows if not row.text.strip()]:
         warn(f"{len(blank)} pairs have an empty text (first: {blank[0]}), and the model will learn that as normal")
     if len(rows) < FEW_PAIRS:

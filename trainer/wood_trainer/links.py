@@ -1,31 +1,35 @@
 """Which rows are alike, so that a text which could be an image's own is never called wrong."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from wood_monitor.manifest import Row, related_rows
-from wood_monitor.model.backbone import normalise_text
+from wood_monitor.model.texts import normalise_text
 
 
 @dataclass(frozen=True)
 class Links:
     """Ids of N rows, each (N,), and equal where two rows share that thing. A family shares images or groups."""
 
+    image_ids: Tensor
     text_ids: Tensor
     category_ids: Tensor
     family_ids: Tensor
 
     @classmethod
     def of(cls, rows: Sequence[Row]) -> Self:
+        images = [row.image_identity() for row in rows]
         return cls(
+            image_ids=number(images),
             text_ids=number([normalise_text(row.text) for row in rows]),
             # A row with no category is in one of its own.
             category_ids=number([row.category or index for index, row in enumerate(rows)]),
-            family_ids=number(related_rows([row.image_identity() for row in rows], [row.group for row in rows])),
+            family_ids=number(related_rows(images, [row.group for row in rows])),
         )
 
     def __len__(self) -> int:
@@ -39,10 +43,20 @@ class Links:
         return torch.stack([ids[image_rows] == ids[text_rows] for ids in vars(self).values()]).any(0)
 
     def wrong_texts(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """Draw a row whose text does not fit each of `rows`, and say for which of them one was found."""
+        """Draw a row whose text does not fit each of `rows`, and say for which of them one was found.
+
+        Where no other family offers one, as when a group is a whole camera, it comes from another image of its own.
+        """
         candidates = torch.randint(len(self), (len(rows), 32))
-        found, column = (~self.fits(rows[:, None], candidates)).max(1)
-        return candidates.gather(1, column[:, None])[:, 0], found
+        each_alone = replace(self, family_ids=self.image_ids)
+        merit = (~each_alone.fits(rows[:, None], candidates)).int() + ~self.fits(rows[:, None], candidates)
+        best, column = merit.max(1)
+        return candidates.gather(1, column[:, None])[:, 0], best > 0
+
+
+def first_of_each(ids: Tensor) -> Tensor:
+    """The first row that has each id, in the order of the ids."""
+    return torch.from_numpy(np.unique(ids.numpy(), return_index=True)[1])
 
 
 def number(values: Sequence[object]) -> Tensor:

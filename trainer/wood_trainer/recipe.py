@@ -14,6 +14,8 @@ class Recipe:
     hinge: bool = True
     gates: bool = True
     sparsity: float = 1.0
+    factors: bool = True
+    omitted_faults: tuple[str, ...] = ()
     ood_share: float = 0.15
     dropout: float = 0.3
     batch_size: int = 128
@@ -32,7 +34,9 @@ class Recipe:
         return "contrastive" if self.classifier_weight == 1 else None
 
     def steps(self, pairs: int) -> int:
-        return min(max(math.ceil(self.epochs * pairs / self.batch_size), self.min_steps), self.max_steps)
+        """Beside the factors the heads have less to learn, and get half as long."""
+        epochs = self.epochs / 2 if self.factors else self.epochs
+        return min(max(math.ceil(epochs * pairs / self.batch_size), self.min_steps), self.max_steps)
 
 
 @dataclass(frozen=True)

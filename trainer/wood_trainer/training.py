@@ -46,8 +46,9 @@ def train_heads(examples: Examples, outliers: Examples | None, recipe: Recipe) -
     optimiser = torch.optim.Adam(groups, fused=True)
     steps = recipe.steps(len(examples))
     schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: learning_rate_factor(step, steps))
+    outlier_count, damaged_rows = len(all_images) - len(examples), examples.has_damaged_copy.nonzero()[:, 0]
     for _ in range(steps):
-        batch = draw_batch(examples.links, len(all_images) - len(examples), recipe.batch_size, recipe.ood_share)
+        batch = draw_batch(examples.links, outlier_count, recipe.batch_size, recipe.ood_share, damaged_rows)
         images, noisy = all_images[batch.image_rows], batch.kinds == NOISY
         images[noisy] = examples.damaged_images[batch.image_rows[noisy]]
         optimiser.zero_grad()

@@ -28,7 +28,7 @@ class Subject:
             return self.rejected(UnreadableError("not_scorable", "the model's output is not a finite number"))
         is_ood = scores.score > threshold.value
         return self._verdict(
-            **scores._asdict() | {"reason": scores.reason if is_ood else None},
+            **scores._asdict() | ({} if is_ood else {"reason": None, "region": None}),
             status="ood" if is_ood else "ok",
             threshold=threshold.value,
             calibration=threshold.calibration,

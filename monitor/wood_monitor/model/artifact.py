@@ -17,6 +17,9 @@ from torch import Tensor
 
 from wood_monitor.errors import WoodError, list_problems
 from wood_monitor.model.backbone import Backbone
+from wood_monitor.model.factors.damage import Judges
+from wood_monitor.model.factors.fusion import Factors
+from wood_monitor.model.factors.storage import from_tensors, to_tensors
 from wood_monitor.model.hardware import Hardware
 from wood_monitor.model.heads import Heads, Scoring
 
@@ -24,6 +27,7 @@ FORMAT_VERSION: Final = 1
 DESCRIPTION_FILE = "model.json"
 HEADS_FILE = "heads.safetensors"
 REFERENCE_FILE = "reference.safetensors"
+FACTORS_FILE = "factors.safetensors"
 BACKBONE_FOLDER = "backbone"
 # bfloat16 stays well above this, and a change in pooling, padding or scaling falls well below.
 MIN_PROBE_COSINE = 0.995
@@ -46,13 +50,19 @@ class Model:
     description: Description
     backbone: Backbone
     heads: Heads
+    factors: Factors | None
     reference_scores: list[float]
+
+    @property
+    def judges(self) -> Judges | None:
+        return self.factors.judges if self.factors else None
 
 
 def save_model(
     folder: Path,
     backbone: Backbone,
     heads: Heads,
+    factors: Factors | None,
     scoring: Scoring,
     reference_scores: Tensor,
     training: dict[str, Any],
@@ -64,6 +74,8 @@ def save_model(
         HEADS_FILE: safetensors.torch.save(heads.state_dict()),
         REFERENCE_FILE: safetensors.torch.save(reference),
     }
+    if factors:
+        files[FACTORS_FILE] = safetensors.torch.save(to_tensors(factors))
     digests = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
     now = datetime.now(UTC)
     description = Description(
@@ -98,6 +110,9 @@ def save_model(
 def load_model(folder: Path, hardware: Hardware) -> Model:
     description = _read_description(folder)
     weights, reference = (_read_tensors(folder, name, description) for name in (HEADS_FILE, REFERENCE_FILE))
+    factors = None
+    if FACTORS_FILE in description.sha256:
+        factors = from_tensors(Factors, _read_tensors(folder, FACTORS_FILE, description))
     if description.backbone_revision is not None:
         backbone = Backbone(description.backbone, hardware, description.backbone_revision)
     elif (folder / BACKBONE_FOLDER).is_dir():
@@ -113,7 +128,7 @@ def load_model(folder: Path, hardware: Hardware) -> Model:
     with torch.device("meta"):
         heads = Heads(reference["probe_image"].shape[1])
     heads.load_state_dict(weights, assign=True)
-    return Model(description, backbone, heads.eval().requires_grad_(False), reference["scores"].tolist())
+    return Model(description, backbone, heads.eval().requires_grad_(False), factors, reference["scores"].tolist())
 
 
 def _read_description(folder: Path) -> Description:

@@ -1,9 +1,8 @@
 """The pretrained dual encoder: pixels and text to unit vectors."""
 
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import huggingface_hub
 import numpy as np
@@ -15,15 +14,19 @@ from torch import Tensor, nn
 from wood_monitor.errors import WoodError
 from wood_monitor.model.hardware import Hardware
 from wood_monitor.model.images import Pixels, decode
+from wood_monitor.model.texts import Chunker
 
 MODEL_TYPES = ("clip", "siglip")
-# Far more than any encoder reads. It bounds the tokenizer's work and the text cache's keys.
-MAX_TEXT_CHARACTERS = 4_000
+# Early patch tokens still describe texture, where later ones describe content.
+PATCH_LAYERS = 3
+CHUNK_BATCH = 64
 
 
-def normalise_text(text: str) -> str:
-    """Fold case, spacing and Unicode form. SigLIP 2 was trained on lower case, but does not convert to it."""
-    return " ".join(unicodedata.normalize("NFC", text).lower().split())[:MAX_TEXT_CHARACTERS]
+class Seen(NamedTuple):
+    """What one pass of the image encoder gives, in float32 on the CPU."""
+
+    vectors: Tensor  # (N, D) of unit length
+    patches: Tensor  # (N, P, W) tokens of an early layer, row by row
 
 
 class Backbone:
@@ -42,9 +45,13 @@ class Backbone:
             raise WoodError(f"cannot load the backbone {name}: {cause}") from error
         config = self._model.config
         self.side: int = config.vision_config.image_size
-        self._max_tokens: int = config.text_config.max_position_embeddings
+        self.chunker = Chunker(self._tokenizer, config.text_config.max_position_embeddings)
+        self._patch_count: int = (self.side // config.vision_config.patch_size) ** 2
+        self._early_layers = self._model.vision_model.encoder.layers[:PATCH_LAYERS]
         self._mean = torch.tensor(self._processor.image_mean, device=hardware.device).view(3, 1, 1)
         self._deviation = torch.tensor(self._processor.image_std, device=hardware.device).view(3, 1, 1)
+        if config.model_type == "siglip":
+            self._model.vision_model.head.register_forward_pre_hook(_store_position_first)
         self._round_weights()
         self._model.to(hardware.device).eval().requires_grad_(False)
 
@@ -81,23 +88,34 @@ class Backbone:
 
     def encode_images(self, images: Sequence[Pixels]) -> Tensor:
         """Return (N, D) float32 unit vectors on the CPU."""
-        pixels = torch.from_numpy(np.stack(images)).to(self.hardware.device).permute(0, 3, 1, 2)
-        values = (pixels / 255 - self._mean) / self._deviation
-        return self._embed(self._model.get_image_features, pixel_values=values)
+        return self._embed(self._model.get_image_features, pixel_values=self._scaled(images))
+
+    def see(self, images: Sequence[Pixels]) -> Seen:
+        tokens: list[Tensor] = []
+        with self._early_layers[-1].register_forward_hook(lambda _layer, _input, output: tokens.append(output)):
+            return Seen(self.encode_images(images), self._patches_of(tokens[0]))
+
+    def encode_patches(self, images: Sequence[Pixels]) -> Tensor:
+        """The patches of `see` alone, for a quarter of the work."""
+        vision = self._model.vision_model
+        with self._mixed_precision():
+            tokens = vision.embeddings(self._scaled(images))
+            if self._model.config.model_type == "clip":
+                tokens = vision.pre_layrnorm(tokens)
+            for layer in self._early_layers:
+                tokens = layer(tokens, None)
+        return self._patches_of(tokens)
 
     def encode_texts(self, texts: Sequence[str]) -> Tensor:
-        """Return (N, D) float32 unit vectors on the CPU, for texts that `normalise_text` returned."""
-        # SigLIP reads the last position and was trained on unmasked padding, so the length is fixed and
-        # there is no mask. CLIP's attention is causal and needs none.
-        tokens = self._tokenizer(
-            list(texts),
-            padding="max_length",
-            max_length=self._max_tokens,
-            truncation=True,
-            split_special_tokens=True,
-            return_tensors="pt",
-        )
-        return self._embed(self._model.get_text_features, input_ids=tokens.input_ids.to(self.hardware.device))
+        """Return (N, D) float32 unit vectors on the CPU, for texts that `normalise_text` returned.
+
+        A long text's vector is the mean of its chunks'. No mask is passed: SigLIP had none, and CLIP is causal.
+        """
+        chunks = [self.chunker.split(text).token_ids for text in texts]
+        ids = torch.tensor([chunk for text in chunks for chunk in text], device=self.hardware.device)
+        vectors = [self._embed(self._model.get_text_features, input_ids=part) for part in ids.split(CHUNK_BATCH)]
+        means = [part.mean(0) for part in torch.cat(vectors).split(list(map(len, chunks)))]
+        return nn.functional.normalize(torch.stack(means), dim=-1)
 
     def probe(self) -> tuple[Tensor, Tensor]:
         """Encode a fixed pair. Model folders store the result, so this pair can never change."""
@@ -105,11 +123,26 @@ class Backbone:
         pixels = np.stack([rows * 3, columns * 5, rows ^ columns], axis=-1).astype(np.uint8)
         return self.encode_images([pixels]), self.encode_texts(["a test card with 3 coloured stripes"])
 
+    def _scaled(self, images: Sequence[Pixels]) -> Tensor:
+        pixels = torch.from_numpy(np.stack(images)).to(self.hardware.device).permute(0, 3, 1, 2)
+        return (pixels / 255 - self._mean) / self._deviation
+
+    def _patches_of(self, tokens: Tensor) -> Tensor:
+        """CLIP's class token comes first, and is no patch. Training keeps tokens in float16, so all are rounded."""
+        return tokens[:, -self._patch_count :].half().cpu().float()
+
+    def _mixed_precision(self) -> torch.autocast:
+        return torch.autocast(self.hardware.device.type, torch.bfloat16, enabled=self.hardware.dtype != torch.float32)
+
     def _embed(self, encoder: Any, **inputs: Tensor) -> Tensor:
-        reduced = self.hardware.dtype != torch.float32
-        with torch.autocast(self.hardware.device.type, torch.bfloat16, enabled=reduced):
+        with self._mixed_precision():
             vectors = encoder(**inputs).pooler_output
         return nn.functional.normalize(vectors.float(), dim=-1).cpu()
+
+
+def _store_position_first(_head: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    """In any other memory layout, the pooling head's attention copies its weights once for each patch."""
+    return inputs[0].transpose(0, 1).contiguous().transpose(0, 1)
 
 
 def _current_revision(name: str) -> str:

@@ -2,19 +2,26 @@
 
 from collections import OrderedDict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from wood_monitor.messages import OOD_REASONS, Scores
 from wood_monitor.model.artifact import Model, load_model
-from wood_monitor.model.backbone import normalise_text
+from wood_monitor.model.factors.damage import Looks, damaged_region, look_at
 from wood_monitor.model.hardware import choose_hardware
 from wood_monitor.model.heads import Scoring, ood_log_odds
 from wood_monitor.model.images import Pixels
+from wood_monitor.model.texts import normalise_text
 from wood_monitor.settings import Settings
 
 TEXT_CACHE_SIZE = 4096
+
+
+class EncodedText(NamedTuple):
+    vector: Tensor
+    truncated: bool
 
 
 class Scorer:
@@ -23,7 +30,7 @@ class Scorer:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._scoring = Scoring(model.description.temperature, model.description.without)
-        self._text_vectors: OrderedDict[str, Tensor] = OrderedDict()
+        self._texts: OrderedDict[str, EncodedText] = OrderedDict()
         self.version = model.description.version
         self.hardware = model.backbone.hardware
         self.reference_scores = model.reference_scores
@@ -35,30 +42,45 @@ class Scorer:
     def score(self, images: Sequence[Pixels], texts: Sequence[str]) -> list[Scores]:
         if not images:
             return []
-        return self.score_vectors(self._model.backbone.encode_images(images), self._encode_texts(texts))
+        looks, encoded = look_at(self._model.backbone.see(images), self._model.judges), self._encode_texts(texts)
+        found = self.score_encoded(looks, torch.stack([text.vector for text in encoded]))
+        return [scores._replace(text_truncated=text.truncated) for scores, text in zip(found, encoded, strict=True)]
 
-    def score_vectors(self, images: Tensor, texts: Tensor) -> list[Scores]:
-        """For (N, D) outputs of this model's backbone."""
-        outputs = self._model.heads(images, texts)
+    def score_encoded(self, looks: Looks, texts: Tensor) -> list[Scores]:
+        """For outputs of this model's backbone."""
+        outputs = self._model.heads(looks.vectors, texts)
         contrastive, classifier = self._scoring.logits(outputs.similarity.double(), outputs.normal_logits.double())
-        score = ood_log_odds(contrastive, classifier)
-        numbers = torch.stack([score, score.sigmoid(), contrastive.sigmoid(), classifier.sigmoid()], 1)
-        return [
-            Scores(OOD_REASONS[reason], *row)
-            for row, reason in zip(numbers.tolist(), outputs.reason_logits.argmax(1).tolist(), strict=True)
-        ]
+        log_odds = ood_log_odds(contrastive, classifier)
+        numbers = torch.stack([log_odds, log_odds.sigmoid(), contrastive.sigmoid(), classifier.sigmoid()], 1)
+        reasons = outputs.reason_logits.argmax(1).tolist()
+        papers = [Scores(OOD_REASONS[reason], *row) for reason, row in zip(reasons, numbers.tolist(), strict=True)]
+        if self._model.factors is None:
+            return papers
+        ratios = self._model.factors.ratios(looks, texts, outputs)
+        return list(map(_fused, papers, ratios, looks.heat.mean(2).amax(1)))
 
-    def _encode_texts(self, texts: Sequence[str]) -> Tensor:
-        cache = self._text_vectors
+    def _encode_texts(self, texts: Sequence[str]) -> list[EncodedText]:
+        cache, backbone = self._texts, self._model.backbone
         texts = [normalise_text(text) for text in texts]
         if unseen := [text for text in dict.fromkeys(texts) if text not in cache]:
-            cache.update(zip(unseen, map(Tensor.clone, self._model.backbone.encode_texts(unseen)), strict=True))
+            for text, vector in zip(unseen, backbone.encode_texts(unseen), strict=True):
+                cache[text] = EncodedText(vector.clone(), backbone.chunker.split(text).truncated)
         for text in texts:
             cache.move_to_end(text)
-        vectors = torch.stack([cache[text] for text in texts])
+        encoded = [cache[text] for text in texts]
         while len(cache) > TEXT_CACHE_SIZE:
             cache.popitem(last=False)
-        return vectors
+        return encoded
+
+
+def _fused(paper: Scores, ratios: Tensor, heat: Tensor) -> Scores:
+    reason = OOD_REASONS[int(ratios.argmax())]
+    return paper._replace(
+        reason=reason,
+        score=float(ratios.logsumexp(0)),
+        factors=dict(zip(OOD_REASONS, ratios.tolist(), strict=True)),
+        region=damaged_region(heat) if reason == "noisy" else None,
+    )
 
 
 def load_scorer(settings: Settings) -> Scorer:

@@ -11,11 +11,15 @@ from wood_monitor.manifest import Row
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.images import Pixels
 from wood_monitor.terminal import warn
-from wood_trainer.damage import damage
+from wood_trainer.damage import ALL_FAULTS, PAPER_FAULTS, damage
 from wood_trainer.links import Links
 
 NORMAL = "normal"
 NORMAL_LABELS = (NORMAL, "ok", "id")
+GENERATED_DAMAGE = {
+    "noisy": PAPER_FAULTS,
+    "sensor_fault": {kind: fault for kind, fault in ALL_FAULTS.items() if kind not in PAPER_FAULTS},
+}
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,9 @@ class Case:
 
     def pixels(self, backbone: Backbone) -> Pixels:
         pixels = backbone.decode(self.row.read_image())
-        return pixels if self.damage_seed is None else damage(pixels, np.random.default_rng(self.damage_seed))
+        if self.damage_seed is None:
+            return pixels
+        return damage(pixels, np.random.default_rng(self.damage_seed), GENERATED_DAMAGE[self.scenario]).pixels
 
 
 def labelled_cases(rows: Sequence[Row]) -> list[Case]:
@@ -47,11 +53,10 @@ def generated_cases(rows: Sequence[Row]) -> list[Case]:
     if not found.any():
         warn("the texts, categories or groups vary too little to generate misaligned pairs")
     swapped = [replace(row, text=rows[other].text) for row, other in zip(rows, others.tolist(), strict=True)]
-    seeds = torch.randint(2**32, (len(rows),)).tolist()
     return [
         *(Case(row) for row in rows),
         *(Case(row, "misaligned") for row, is_wrong in zip(swapped, found.tolist(), strict=True) if is_wrong),
-        *(Case(row, "noisy", seed) for row, seed in zip(rows, seeds, strict=True)),
+        *(Case(row, scenario, int(torch.randint(2**32, ()))) for scenario in GENERATED_DAMAGE for row in rows),
     ]
 
 

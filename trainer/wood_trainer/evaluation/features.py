@@ -9,30 +9,40 @@ from torch import Tensor
 from torch.nn import functional
 
 from wood_monitor.model.backbone import Backbone
+from wood_monitor.model.factors.damage import Judges, Looks, look_at
 from wood_monitor.model.images import Pixels
 from wood_monitor.terminal import in_batches
 from wood_trainer.cache import CachedEncoder
 from wood_trainer.evaluation.cases import Case
 from wood_trainer.examples import ENCODING_BATCH, encode_texts
+from wood_trainer.links import first_of_each, number
 
 TILES = 7
 LAPLACIAN = torch.tensor([[0.0, 1, 0], [1, -4, 1], [0, 1, 0]])
 
 
 class Features(NamedTuple):
-    images: Tensor  # (N, D)
+    looks: Looks
     texts: Tensor  # (N, D)
     sharpness: Tensor  # (N,)
 
+    @property
+    def images(self) -> Tensor:
+        return self.looks.vectors
 
-def encode_cases(cases: Sequence[Case], backbone: Backbone, encoder: CachedEncoder, label: str) -> Features:
-    images, sharpness = [], []
-    for batch in in_batches(cases, ENCODING_BATCH, f"Encoding images of the {label}"):
+
+def encode_cases(
+    cases: Sequence[Case], backbone: Backbone, encoder: CachedEncoder, label: str, judges: Judges | None = None
+) -> Features:
+    picture_ids = number([(case.row.image_identity(), case.damage_seed) for case in cases])
+    distinct = [cases[index] for index in first_of_each(picture_ids)]
+    looks, sharpness = [], []
+    for batch in in_batches(distinct, ENCODING_BATCH, f"Encoding images of the {label}"):
         pixels = [case.pixels(backbone) for case in batch]
-        images.append(encoder.images(pixels))
+        looks.append(look_at(encoder.images(pixels), judges))
         sharpness.append(least_tile_sharpness(pixels))
     texts = encode_texts([case.row.text for case in cases], encoder, label)
-    return Features(torch.cat(images), texts, torch.cat(sharpness))
+    return Features(Looks.joined(looks)[picture_ids], texts, torch.cat(sharpness)[picture_ids])
 
 
 def least_tile_sharpness(images: Sequence[Pixels]) -> Tensor:

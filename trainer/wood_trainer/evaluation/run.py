@@ -23,7 +23,7 @@ from wood_trainer.evaluation.cases import Case, check_both_classes, generated_ca
 from wood_trainer.evaluation.features import Features, encode_cases
 from wood_trainer.evaluation.metrics import Values
 from wood_trainer.evaluation.summary import MODEL, Summary, measure
-from wood_trainer.examples import encode_examples, encode_texts, readable_rows
+from wood_trainer.examples import encode_examples, encode_texts, readable_rows, with_damaged_copies
 from wood_trainer.links import Links, number
 
 
@@ -58,8 +58,9 @@ def evaluate(request: Request, model: Model) -> Evaluation:
     pretrained = _pretrained_backbone(model)
 
     with closing(CachedEncoder(model.backbone, request.cache)) as encoder:
-        features = encode_cases(cases, model.backbone, encoder, "pairs")
-    own = np.array([scores.score for scores in Scorer(model).score_vectors(features.images, features.texts)])
+        features = encode_cases(cases, model.backbone, encoder, "pairs", model.judges)
+    verdicts = Scorer(model).score_encoded(features.looks, features.texts)
+    own = np.array([scores.score for scores in verdicts])
     if not np.isfinite(own).all():
         raise WoodError(f"the model's output is not a finite number for {np.sum(~np.isfinite(own))} of the pairs")
     scores = {MODEL: own}
@@ -70,7 +71,7 @@ def evaluate(request: Request, model: Model) -> Evaluation:
             others = _score_baselines(features, training_rows, request, pretrained, encoder)
         scores |= {name: values.double().numpy() for name, values in others.items()}
 
-    scenarios, methods = measure(cases, scores, threshold, request.seed)
+    scenarios, methods = measure(cases, scores, [verdict.reason for verdict in verdicts], threshold, request.seed)
     summary = Summary(
         model_version=model.description.version,
         threshold=threshold,
@@ -134,10 +135,10 @@ def _score_baselines(
     if len(names) < 2:
         notices.print("MCM, CLIP-Energy and CLIP-BCE need training pairs of two or more categories")
         return scores
-    examples = encode_examples(rows, backbone, encoder, "pairs with a category", request.seed)
-    faulty = [examples.damaged_images]
+    examples = encode_examples(rows, backbone, encoder, "pairs with a category")
+    faulty = [with_damaged_copies(examples, rows, backbone, encoder, request.seed, None).damaged_images]
     if outliers := readable_rows(request.outlier_rows, backbone, "outliers"):
-        faulty.append(encode_examples(outliers, backbone, encoder, "outliers", None).images)
+        faulty.append(encode_examples(outliers, backbone, encoder, "outliers").images)
     prompts = encode_texts([f"a photo of {name.replace('_', ' ')}" for name in names], encoder, "categories")
     categories = baselines.Categories(prompts, examples.images, number([row.category for row in rows]), faulty)
     scores["MCM"] = baselines.mcm(pairs, categories)

@@ -9,7 +9,7 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from wood_monitor.messages import OOD_REASONS
+from wood_monitor.messages import OOD_REASONS, OodReason
 from wood_monitor.text import printable
 from wood_trainer.evaluation.cases import NORMAL, Case
 from wood_trainer.evaluation.metrics import Mask, Separation, Values, resample, separation
@@ -21,6 +21,7 @@ MODEL = "this model"
 class Scenario(BaseModel):
     pairs: int
     flagged_percent: float
+    reasons: dict[OodReason, int]
 
 
 class Summary(BaseModel):
@@ -40,6 +41,10 @@ class Summary(BaseModel):
             estimates = (str(figures.auroc), str(figures.fpr95)) if figures else ()
             table.add_row(Text(printable(name)), str(scenario.pairs), f"{scenario.flagged_percent:.1f}", *estimates)
         yield table
+        table = _table("Reasons given to the flagged pairs", "Scenario", *OOD_REASONS)
+        for name, scenario in self.scenarios.items():
+            table.add_row(Text(printable(name)), *map(str, scenario.reasons.values()))
+        yield table
         for field, title in {"auroc": "AUROC: higher is better", "fpr95": "FPR95: lower is better"}.items():
             table = _table(title, "Method", *(name.replace("_", " ") for name in self.methods[MODEL]))
             for method, row in self.methods.items():
@@ -55,15 +60,20 @@ def scenario_masks(cases: Sequence[Case]) -> dict[str, Mask]:
 
 
 def measure(
-    cases: Sequence[Case], scores: Mapping[str, Values], threshold: float, seed: int
+    cases: Sequence[Case], scores: Mapping[str, Values], reasons: Sequence[OodReason], threshold: float, seed: int
 ) -> tuple[dict[str, Scenario], dict[str, dict[str, Separation]]]:
     masks = scenario_masks(cases)
     normal, faults = masks[NORMAL], [name for name in masks if name != NORMAL]
     if set(OOD_REASONS) < set(faults):
         masks["paper_faults"] = np.any([masks[name] for name in OOD_REASONS], axis=0)
     masks["all_faults"] = ~normal
+    flagged = scores[MODEL] > threshold
     scenarios = {
-        name: Scenario(pairs=mask.sum(), flagged_percent=round(100 * np.mean(scores[MODEL][mask] > threshold), 2))
+        name: Scenario(
+            pairs=mask.sum(),
+            flagged_percent=round(100 * flagged[mask].mean(), 2),
+            reasons={reason: (mask & flagged & (np.array(reasons) == reason)).sum() for reason in OOD_REASONS},
+        )
         for name, mask in masks.items()
     }
     counts = resample(Links.of([case.row for case in cases]).family_ids.numpy(), seed)

@@ -20,7 +20,7 @@ from wood_monitor.model.heads import Heads
 from wood_monitor.terminal import notices, progress
 from wood_trainer.cache import CachedEncoder
 from wood_trainer.crossfit import calibrate, try_heads
-from wood_trainer.examples import encode_examples
+from wood_trainer.examples import encode_examples, with_damaged_copies
 from wood_trainer.fit import MIN_PAIRS, Job
 from wood_trainer.links import Links
 from wood_trainer.recipe import Tuning, learning_rate_factor
@@ -62,10 +62,11 @@ def tune_model(
 
     backbone.freeze()
     with closing(CachedEncoder(backbone, None)) as encoder:
-        held_out = encode_examples(held_out_rows, backbone, encoder, "held-out pairs", damage_seed=job.seed)
+        held_out = encode_examples(held_out_rows, backbone, encoder, "held-out pairs")
+        held_out = with_damaged_copies(held_out, held_out_rows, backbone, encoder, job.seed, None)
     torch.manual_seed(job.seed)
     calibration = calibrate([try_heads(heads.eval().requires_grad_(False), held_out)], job.recipe)
-    description = job.save(backbone, heads, calibration, details)
+    description = job.save(backbone, heads, None, calibration, details)
     shutil.rmtree(checkpoint.folder)
     return description
 

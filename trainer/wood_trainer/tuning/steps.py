@@ -1,5 +1,6 @@
 """One optimiser step through both encoders and the heads."""
 
+import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -10,9 +11,9 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from wood_monitor.manifest import Row
-from wood_monitor.model.backbone import normalise_text
 from wood_monitor.model.heads import Heads
 from wood_monitor.model.images import Pixels
+from wood_monitor.model.texts import normalise_text
 from wood_trainer.batches import NOISY, Batch, draw_batch
 from wood_trainer.damage import PAPER_FAULTS, damage
 from wood_trainer.links import Links
@@ -24,6 +25,8 @@ from wood_trainer.tuning.team import Team
 Input = TypeVar("Input", Pixels, str)
 
 MICRO_BATCH = 16
+# A chunk of text needs about a quarter of the memory that an image does.
+CHUNKS_PER_IMAGE = 4
 
 
 class Tuner:
@@ -62,7 +65,9 @@ class Tuner:
             pixels = list(pool.map(lambda place: self._picture(batch, place, number), places))
         notes = [normalise_text(self._rows[batch.text_rows[place]].text) for place in places]
         images = self._team.gather(self._encode(self._backbone.encode_images, pixels), len(batch.kinds))
-        texts = self._team.gather(self._encode(self._backbone.encode_texts, notes), len(batch.kinds))
+        chunks = max(len(self._backbone.chunker.split(note).token_ids) for note in notes)
+        weight = math.ceil(chunks / CHUNKS_PER_IMAGE)
+        texts = self._team.gather(self._encode(self._backbone.encode_texts, notes, weight), len(batch.kinds))
 
         loss = batch_loss(self._heads, images, texts, batch, self._recipe)
         loss.backward()
@@ -78,15 +83,16 @@ class Tuner:
         pixels = self._backbone.decode(self._rows[batch.image_rows[place]].read_image())
         if batch.kinds[place] != NOISY:
             return pixels
-        return damage(pixels, np.random.default_rng([self._seed, step, place]), PAPER_FAULTS)
+        return damage(pixels, np.random.default_rng([self._seed, step, place]), PAPER_FAULTS).pixels
 
-    def _encode(self, encode: Callable[[Sequence[Input]], Tensor], inputs: Sequence[Input]) -> Tensor:
+    def _encode(self, encode: Callable[[Sequence[Input]], Tensor], inputs: Sequence[Input], weight: int = 1) -> Tensor:
         """The hinges compare every pair with every other, so gradients cannot be accumulated batch by batch.
 
         Instead, each micro-batch's activations are dropped, and computed again when its gradient is due.
-        Those of the last layers alone are small enough to keep.
+        Those of the last layers alone are small enough to keep, unless an input takes the memory of `weight` images.
         """
-        parts = [inputs[start : start + MICRO_BATCH] for start in range(0, len(inputs), MICRO_BATCH)]
-        if self._tuning.last_layers is not None:
+        size = max(1, MICRO_BATCH // weight)
+        parts = [inputs[start : start + size] for start in range(0, len(inputs), size)]
+        if self._tuning.last_layers is not None and weight == 1:
             return torch.cat([encode(part) for part in parts])
         return torch.cat([checkpoint(encode, part, use_reentrant=False) for part in parts])

@@ -1,0 +1,68 @@
+"""Cues for a damaged picture, and where the damage is, from the encoder's early patch tokens."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from wood_monitor.messages import Region
+from wood_monitor.model.backbone import Seen
+
+WORST_PATCHES = 4
+MIN_DEVIATION = 1e-3
+
+
+@dataclass(frozen=True)
+class Looks:
+    """What is kept of N images once their patch tokens are dropped. A model with no factors keeps the vectors alone."""
+
+    vectors: Tensor  # (N, D)
+    textures: Tensor  # (N, 2W) each token feature's mean and log-deviation over the picture
+    heat: Tensor  # (N, G, J, P) each judge's log-odds that a patch is damaged
+
+    def __getitem__(self, rows: Tensor) -> Self:
+        return type(self)(**{name: values[rows] for name, values in vars(self).items()})
+
+    @classmethod
+    def joined(cls, parts: Iterable[Self]) -> Self:
+        return cls(*map(torch.cat, zip(*(vars(part).values() for part in parts), strict=True)))
+
+
+@dataclass(frozen=True)
+class Judges:
+    """For each of G groups of faults, J small networks that look at one patch at a time."""
+
+    hidden_weights: Tensor  # (G, J, W, H)
+    hidden_bias: Tensor  # (G, J, 1, H)
+    output_weights: Tensor  # (G, J, H, 1)
+    output_bias: Tensor  # (G, J, 1, 1)
+
+    def heat(self, patches: Tensor) -> Tensor:
+        hidden = torch.einsum("tw,gjwh->gjth", patches.flatten(0, 1), self.hidden_weights) + self.hidden_bias
+        logits: Tensor = hidden.relu() @ self.output_weights + self.output_bias
+        return logits.view(*logits.shape[:2], *patches.shape[:2]).movedim(2, 0)
+
+
+def look_at(seen: Seen, judges: Judges | None) -> Looks:
+    if judges is None:
+        return Looks(seen.vectors, seen.vectors[:, :0], seen.vectors[:, :0])
+    deviation, mean = torch.std_mean(seen.patches, 1)
+    return Looks(seen.vectors, torch.cat([mean, (deviation + MIN_DEVIATION).log()], 1), judges.heat(seen.patches))
+
+
+def worst_patches(heat: Tensor) -> Tensor:
+    """(..., P) to (...)."""
+    return heat.topk(min(WORST_PATCHES, heat.shape[-1])).values.mean(-1)
+
+
+def damaged_region(heat: Tensor) -> Region:
+    """The box around one picture's (P,) hottest patches. Where none looks damaged, the fault is in the whole."""
+    side = math.isqrt(len(heat))
+    rows, columns = (heat.view(side, side) > heat.max() / 2).nonzero().T.tolist()
+    if not rows:
+        return Region(left=0, top=0, right=1, bottom=1)
+    edges = {"left": min(columns), "top": min(rows), "right": max(columns) + 1, "bottom": max(rows) + 1}
+    return Region(**{name: round(edge / side, 3) for name, edge in edges.items()})

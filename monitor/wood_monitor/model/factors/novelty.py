@@ -1,0 +1,48 @@
+"""Cues for how far a pair lies from the training pairs."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+NEIGHBOURS = 5
+# Keeps the logarithm steady for a picture that is as good as a copy of its neighbours.
+MIN_NEIGHBOUR_DISTANCE = 0.01
+CUES = ("image", "neighbours", "texture", "text", "image like outliers", "text like outliers")
+
+
+@dataclass(frozen=True)
+class Gaussian:
+    centre: Tensor  # (D,)
+    whitening: Tensor  # (D, D)
+
+    def whiten(self, values: Tensor) -> Tensor:
+        return (values - self.centre) @ self.whitening
+
+
+@dataclass(frozen=True)
+class Novelty:
+    images: Gaussian
+    textures: Gaussian
+    texts: Gaussian
+    bank: Tensor  # (M, D) a sample of the distinct training images
+    outlier_directions: Tensor  # (2, D) where whitened foreign images and texts lie, or zeros
+
+    def cues(self, image_vectors: Tensor, textures: Tensor, text_vectors: Tensor) -> Tensor:
+        """(N, 6) in the order of CUES."""
+        images, texts = self.images.whiten(image_vectors), self.texts.whiten(text_vectors)
+        nearest = (image_vectors @ self.bank.T).topk(min(NEIGHBOURS, len(self.bank))).values.mean(1)
+        cues = [
+            _mahalanobis(images),
+            (1 + MIN_NEIGHBOUR_DISTANCE - nearest).log(),
+            _mahalanobis(self.textures.whiten(textures)),
+            _mahalanobis(texts),
+            images @ self.outlier_directions[0],
+            texts @ self.outlier_directions[1],
+        ]
+        return torch.stack(cues, 1)
+
+
+def _mahalanobis(whitened: Tensor) -> Tensor:
+    """The logarithm makes normal pairs' distances about Gaussian."""
+    return whitened.square().mean(1).log1p()

@@ -1,0 +1,42 @@
+"""Texts to the chunks of tokens that the encoder takes."""
+
+import math
+import unicodedata
+from typing import Any, NamedTuple
+
+import numpy as np
+
+# Together they bound the work for one text, and the text cache's keys.
+MAX_CHUNKS = 32
+MAX_CHARACTERS = 16_000
+
+
+class Chunks(NamedTuple):
+    token_ids: list[list[int]]
+    truncated: bool
+
+
+def normalise_text(text: str) -> str:
+    """Fold case, spacing and Unicode form. SigLIP 2 was trained on lower case, but does not convert to it.
+
+    One character past the limit is kept, as the sign that there was more.
+    """
+    return " ".join(unicodedata.normalize("NFC", text).lower().split())[: MAX_CHARACTERS + 1]
+
+
+class Chunker:
+    def __init__(self, tokenizer: Any, length: int) -> None:
+        self._tokenizer = tokenizer
+        *self._opening, self._closing = tokenizer("").input_ids
+        self._room = length - len(self._opening) - 1
+
+    def split(self, text: str) -> Chunks:
+        """Chunks are of even size, since a last one of a few tokens would mean little and count as much."""
+        ids = self._tokenizer(text[:MAX_CHARACTERS], add_special_tokens=False, split_special_tokens=True).input_ids
+        kept = ids[: MAX_CHUNKS * self._room]
+        parts = np.array_split(kept, max(1, math.ceil(len(kept) / self._room)))
+        return Chunks([self._frame(part.tolist()) for part in parts], len(text) > MAX_CHARACTERS or kept != ids)
+
+    def _frame(self, ids: list[int]) -> list[int]:
+        """SigLIP reads the last position and was trained on unmasked padding, so the length is fixed."""
+        return [*self._opening, *ids, self._closing, *[self._tokenizer.pad_token_id] * (self._room - len(ids))]

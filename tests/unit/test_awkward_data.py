@@ -1,0 +1,70 @@
+"""Training sets that are legitimate, but leave some part of the detector little to learn from."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from samples import belt_pairs, saved_as, write_manifest, yard_pairs
+from wood_monitor.errors import WoodError
+from wood_monitor.model.backbone import Backbone
+from wood_monitor.model.hardware import choose_hardware
+from wood_trainer.cache import CachedEncoder
+
+
+@pytest.fixture
+def fit(command, small_backbone, tmp_path):
+    """Returns what it printed, on one line."""
+
+    def run(pairs, *options, **columns):
+        manifest, out = write_manifest(tmp_path / "pairs", pairs, **columns), tmp_path / "model"
+        result = command("wood-trainer", "fit", manifest, "--out", out, "--backbone", small_backbone, *options)
+        assert result.status == 0
+        return " ".join(result.err.split())
+
+    return run
+
+
+@pytest.fixture
+def score(command, tmp_path):
+    def run(pairs):
+        manifest, out = write_manifest(tmp_path / "new", pairs), tmp_path / "v.jsonl"
+        command("wood-monitor", "score", manifest, "--model", tmp_path / "model", "--out", out)
+        return [json.loads(line) for line in out.read_text().splitlines()]
+
+    return run
+
+
+def test_equal_notes_get_a_warning_and_are_never_called_misaligned(fit, score):
+    assert "too little to check a pairing: 100% of them" in fit([(image, "OK") for image, _ in belt_pairs(40, seed=4)])
+    verdicts = score([(image, "ok") for image, _ in belt_pairs(10, seed=5) + yard_pairs(10, seed=5)])
+    assert "misaligned" not in [verdict["reason"] for verdict in verdicts]
+    assert [verdict["status"] for verdict in verdicts[10:]] == ["ood"] * 10
+    assert sum(verdict["status"] == "ok" for verdict in verdicts[:10]) >= 8
+
+
+def test_a_few_large_groups_still_teach_every_factor(fit, tmp_path):
+    outliers = write_manifest(tmp_path / "outliers", yard_pairs(4, seed=0), group=["yard"] * 4)
+    printed = fit(belt_pairs(40, seed=4), "--outliers", outliers, group=list("aaaaaaabcd") * 4)
+    figures = json.loads((tmp_path / "model/model.json").read_text())["training"]["held_out_auroc"]
+    assert set(figures) == {"misaligned", "new_domain", "noisy", "sensor_fault"}
+    assert "28 of the 40 pairs share a group" in printed
+
+
+def test_a_scene_that_never_changes_gets_its_reference_score(fit, score):
+    pairs = [(saved_as(Image.new("RGB", (side, side), "grey"), "PNG"), "idle") for side in range(40, 60)]
+    fit(pairs)
+    verdicts = score(pairs[:3])
+    assert np.array([verdict["factors"]["new_domain"] for verdict in verdicts]).max() < 0
+    assert max(verdict["score"] - verdict["threshold"] for verdict in verdicts) < 0.2
+
+
+def test_a_cache_that_fails_midway_is_named(small_backbone, tmp_path):
+    encoder = CachedEncoder(Backbone(str(small_backbone), choose_hardware("cpu", "float32")), tmp_path / "cache.db")
+    with closing(sqlite3.connect(tmp_path / "cache.db")) as other:
+        other.execute("DROP TABLE outputs_v1")
+    with closing(encoder), pytest.raises(WoodError, match=r"cannot use .*cache\.db as a cache"):
+        encoder.texts(["red gear"])

@@ -1,0 +1,66 @@
+"""The fault generator, and the judges that learn from it."""
+
+import numpy as np
+import pytest
+import torch
+
+from samples import belt_pairs, write_manifest
+from wood_monitor.manifest import read_manifest
+from wood_monitor.model.backbone import Backbone
+from wood_monitor.model.factors.damage import damaged_region
+from wood_monitor.model.hardware import choose_hardware
+from wood_trainer.cache import CachedEncoder
+from wood_trainer.damage import ALL_FAULTS, Damaged, damage
+from wood_trainer.factors.judges import held_out_cues, train_judges
+from wood_trainer.factors.trials import Trials, label_patches, make_trials
+
+
+@pytest.mark.parametrize("kind", ALL_FAULTS)
+def test_a_fault_changes_a_textured_picture_and_only_inside_its_mask(kind):
+    rng = np.random.default_rng(0)
+    pixels = rng.integers(20, 200, (96, 96, 3), np.uint8)
+    for _ in range(8):
+        found = damage(pixels, rng, {kind: ALL_FAULTS[kind]})
+        assert (found.pixels.shape, found.pixels.dtype) == (pixels.shape, np.uint8)
+        assert found.change.max() > 10
+        assert (found.pixels == pixels)[found.mask == 0].all()
+
+
+def test_a_patch_at_a_faults_edge_or_where_it_cannot_be_seen_has_no_label():
+    mask, change = np.zeros((2, 8, 8))
+    mask[:5, :4], change[:5, :4], mask[:4, 4:] = 1, 30, 1
+    damaged, clean = label_patches(Damaged("blur", None, mask, change), side=2).tolist()
+    assert (damaged, clean) == ([True, False, False, False], [False, False, False, True])
+
+
+def test_omitting_kinds_drops_their_trials_and_keeps_the_others(small_backbone, tmp_path):
+    rows = read_manifest(write_manifest(tmp_path, belt_pairs(20, seed=0)))
+    backbone = Backbone(str(small_backbone), choose_hardware("cpu", "float32"))
+    every, fewer = (make_trials(rows, backbone, CachedEncoder(backbone, None), 0, o) for o in ((), ("blur", "haze")))
+    assert len(fewer.patches) < len(every.patches)
+    torch.testing.assert_close(fewer.patches, every.patches[every.groups[:, 1]])
+
+
+def test_each_group_of_judges_finds_its_own_fault_in_the_right_patches():
+    torch.manual_seed(0)
+    patches, damaged, group = 3 + 5 * torch.randn(200, 16, 8), torch.rand(200, 16) < 0.3, torch.arange(200) // 100
+    patches += 30 * damaged[..., None] * torch.eye(8)[group, None]
+    trials = Trials(patches.half(), damaged, ~damaged, torch.arange(200) % 2, torch.eye(2, dtype=torch.bool)[group])
+    picture = torch.full((1, 16, 8), 3.0)
+    picture[0, 5, 0] = picture[0, 9, 1] = 40
+    (heat,) = train_judges(trials).heat(picture).mean(2)
+    assert (heat > 0).nonzero().tolist() == [[0, 5], [1, 9]]
+
+
+def test_a_picture_is_calibrated_by_the_judge_of_the_other_half():
+    heat = torch.tensor([10.0, 20]).view(1, 1, 2, 1).expand(2, 1, 2, 16)
+    assert held_out_cues(heat, torch.tensor([0, 1])).tolist() == [[20], [10]]
+
+
+@pytest.mark.parametrize(
+    ("hot", "box"), [([6, 7], (0.5, 0.25, 1, 0.5)), ([12], (0, 0.75, 0.25, 1)), ([], (0, 0, 1, 1))]
+)
+def test_the_region_is_the_box_around_the_hot_patches(hot, box):
+    heat = torch.full((16,), -3.0)
+    heat[hot] = 6
+    assert tuple(damaged_region(heat).model_dump().values()) == box

@@ -1,0 +1,88 @@
+"""Cues, and their calibration into likelihood ratios."""
+
+import math
+
+import pytest
+import torch
+from torch.nn.functional import normalize
+
+from wood_monitor.model.factors.damage import Looks
+from wood_monitor.model.factors.fusion import Experts
+from wood_monitor.model.factors.novelty import CUES
+from wood_trainer.crossfit import auroc
+from wood_trainer.examples import Examples
+from wood_trainer.factors import experts
+from wood_trainer.factors.alignment import fit_alignment
+from wood_trainer.factors.novelty import fit_gaussian, fit_novelty
+from wood_trainer.links import Links
+
+PRETRAINED, CORRELATED, CATEGORY = 0, 6, 9
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+def examples(images, texts, categories=None):
+    rows = torch.arange(len(images))
+    links = Links(rows, rows, rows if categories is None else categories, rows)
+    return Examples(Looks(normalize(images), torch.randn(len(rows), 8), images), normalize(texts), images, rows, links)
+
+
+def test_ratios_bend_at_their_knees_and_add_up_by_reason():
+    weights = torch.tensor([[1.0, 0, 0, 2], [0, 1, 1, 0]]).double()
+    fusion = Experts(weights, torch.tensor([0, -1, -1, 0]), torch.tensor([5, 5, 5, 4]), torch.tensor([0, 1, 1, 2]))
+    assert fusion.ratios(torch.tensor([[3.0, 2]]))[0].tolist() == pytest.approx([3, 1 + math.log(2), 4 + math.log(3)])
+
+
+def test_a_learned_expert_is_the_true_ratio_however_few_the_faults():
+    # Between unit Gaussians at 0 and 2, the log-likelihood ratio is 2x - 2.
+    expert = experts.learned(torch.randn(20_000, 1), 2 + torch.randn(2_000, 1), "noisy")
+    assert (float(expert.weights), expert.bias) == pytest.approx((2, -2), abs=0.1)
+
+
+def test_an_expert_without_examples_follows_the_rarity_of_a_heavy_tail():
+    normal = torch.empty(100_000, len(CUES)).exponential_()
+    on_text = experts.supposed(normal)[experts.DOMAIN_SUMS.index(("text",))]
+    one_in_a_thousand = torch.full((len(CUES),), math.log(1000), dtype=torch.double)
+    expected = experts.KAPPA * 0.001 ** (experts.KAPPA - 1) / len(experts.DOMAIN_SUMS)
+    assert float(one_in_a_thousand @ on_text.weights) + on_text.bias == pytest.approx(math.log(expected), abs=0.15)
+
+
+def test_whitening_leaves_no_correlation():
+    values = 5 + torch.randn(500, 4) @ torch.randn(4, 4)
+    whitened = fit_gaussian(values, shrinkage=0).whiten(values)
+    torch.testing.assert_close(whitened.T @ whitened / 500, torch.eye(4), atol=0.01, rtol=0)
+
+
+def test_alignment_learns_a_relation_that_the_pretrained_cosine_misses():
+    images = torch.randn(600, 16)
+    pairs = examples(images, images.roll(1, 1) + 0.3 * torch.randn(600, 16))
+    alignment, new = fit_alignment(pairs[torch.arange(400)]), pairs[torch.arange(400, 600)]
+    right, wrong = (alignment.cues(new.images, texts) for texts in (new.texts, new.texts.roll(1, 0)))
+    assert auroc(wrong[:, PRETRAINED], right[:, PRETRAINED]) == pytest.approx(0.5, abs=0.1)
+    assert auroc(wrong[:, CORRELATED], right[:, CORRELATED]) > 0.99
+    assert right[:, CATEGORY].tolist() == wrong[:, CATEGORY].tolist()
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_agreeing_on_one_of_n_categories_is_n_times_likelier_in_a_true_pair(count):
+    categories = torch.arange(300) % count
+    pairs = examples(*(torch.eye(8)[categories] + 0.05 * torch.randn(2, 300, 8)), categories)
+    right, wrong = (fit_alignment(pairs).cues(pairs.images, texts) for texts in (pairs.texts, pairs.texts.roll(1, 0)))
+    assert float(right[:, CATEGORY].median()) == pytest.approx(math.log(count), abs=0.05)
+    assert wrong[:, CATEGORY].max() < -3
+
+
+def test_a_foreign_image_raises_the_image_cues_and_not_the_text_ones():
+    def near(axis):
+        return torch.eye(16)[axis] + 0.1 * torch.randn(200, 16)
+
+    novelty = fit_novelty(examples(near(0), near(1)), outliers=examples(near(2), near(3)))
+    usual, foreign = (
+        novelty.cues(pairs.images, pairs.looks.textures, pairs.texts)
+        for pairs in (examples(near(0), near(1)), examples(near(2), near(1)))
+    )
+    for name, *values in zip(CUES, usual.T, foreign.T, strict=True):
+        assert auroc(*values) == pytest.approx(0.5 if name.startswith("text") else 1, abs=0.1), name

@@ -1,0 +1,1 @@
+"""Fits the factors that `wood_monitor.model.factors` serves."""

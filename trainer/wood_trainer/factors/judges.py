@@ -1,0 +1,66 @@
+"""Trains patch judges on each half of the families, so that each can be calibrated on the other half."""
+
+from itertools import product
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from wood_monitor.model.factors.damage import Judges, worst_patches
+from wood_monitor.terminal import progress
+from wood_trainer.factors.trials import GROUPS, HALVES, Trials
+
+WIDTH = 64
+BATCH_SIZE = 16
+EPOCHS = 16
+MIN_STEPS = 100
+LEARNING_RATE = 3e-3
+WEIGHT_DECAY = 0.5
+PICTURE_LOSS_WEIGHT = 0.5
+CERTAINLY_CLEAN = -30.0
+
+
+def train_judges(trials: Trials) -> Judges:
+    spread, centre = torch.std_mean(trials.patches[:100].float(), (0, 1))
+    spread.clamp_(min=1e-3)
+    judges = [
+        _train_judge(trials, (trials.groups[:, group] & (trials.halves == half)).nonzero()[:, 0], centre, spread)
+        for group, half in progress(product(range(GROUPS), range(HALVES)), GROUPS * HALVES, "Learning to find damage")
+    ]
+    return Judges(*(torch.stack(parts).unflatten(0, (GROUPS, HALVES)) for parts in zip(*judges, strict=True)))
+
+
+def held_out_cues(heat: Tensor, halves: Tensor) -> Tensor:
+    """(N, G) from the judges that never saw each picture, for (N, G, J, P) heat."""
+    return worst_patches(heat[torch.arange(len(heat)), :, 1 - halves])
+
+
+def _train_judge(trials: Trials, rows: Tensor, centre: Tensor, spread: Tensor) -> list[Tensor]:
+    hidden, output = nn.Linear(len(centre), WIDTH), nn.Linear(WIDTH, 1)
+
+    def standardising() -> tuple[Tensor, Tensor]:
+        """Scaling the weights is the same as scaling the tokens, and far less work."""
+        weights = hidden.weight / spread
+        return weights, hidden.bias - weights @ centre
+
+    steps = max(EPOCHS * len(rows) // BATCH_SIZE, MIN_STEPS)
+    parameters = [*hidden.parameters(), *output.parameters()]
+    optimiser = torch.optim.AdamW(parameters, weight_decay=WEIGHT_DECAY, fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, LEARNING_RATE, steps, pct_start=0.1)
+    for _ in range(steps):
+        batch = rows[torch.randint(len(rows), (BATCH_SIZE,))]
+        heat = output(functional.linear(trials.patches[batch].float(), *standardising()).relu())[..., 0]
+        optimiser.zero_grad()
+        _loss(heat, trials.damaged[batch], trials.clean[batch]).backward()
+        optimiser.step()
+        schedule.step()
+    weights, bias = standardising()
+    return [part.detach() for part in (weights.T, bias[None], output.weight.T, output.bias[None])]
+
+
+def _loss(heat: Tensor, damaged: Tensor, clean: Tensor) -> Tensor:
+    """A picture is judged by its worst patches, so those count a second time."""
+    each = functional.binary_cross_entropy_with_logits(heat, damaged.float(), (damaged | clean).float())
+    false_alarms = functional.softplus(worst_patches(heat.masked_fill(~clean, CERTAINLY_CLEAN)))
+    misses = functional.softplus(-worst_patches(heat.masked_fill(clean, CERTAINLY_CLEAN))) * damaged.any(1)
+    return each + PICTURE_LOSS_WEIGHT * (false_alarms + misses).mean()

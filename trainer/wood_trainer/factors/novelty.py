@@ -1,0 +1,42 @@
+"""The shape of the normal pairs, and the direction in which the outliers lie."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from wood_monitor.model.factors.novelty import Gaussian, Novelty
+from wood_trainer.examples import Examples
+from wood_trainer.links import first_of_each
+
+BANK_SIZE = 2048
+SHRINKAGE = 0.1
+# Well above bfloat16's rounding, which would otherwise count as news where all the inputs are equal.
+MIN_VARIANCE = 1e-5
+MIN_TEXTURE_SPREAD, MIN_TEXTURE_VARIANCE = 0.01, 0.05
+
+
+def fit_novelty(examples: Examples, outliers: Examples | None) -> Novelty:
+    looks = examples.looks[first_of_each(examples.links.image_ids)]
+    images = fit_gaussian(looks.vectors, SHRINKAGE)
+    texts = fit_gaussian(examples.texts[first_of_each(examples.links.text_ids)], SHRINKAGE)
+    spread = looks.textures.std(0, correction=0).clamp(min=MIN_TEXTURE_SPREAD)
+    scaled = fit_gaussian(looks.textures / spread, SHRINKAGE, MIN_TEXTURE_VARIANCE)
+    textures = Gaussian(scaled.centre * spread, scaled.whitening / spread[:, None])
+    directions = torch.zeros(2, len(images.centre))
+    if outliers:
+        directions = torch.stack([images.whiten(outliers.images).mean(0), texts.whiten(outliers.texts).mean(0)])
+    return Novelty(images, textures, texts, sample_of(looks.vectors), functional.normalize(directions))
+
+
+def fit_gaussian(values: Tensor, shrinkage: float, min_variance: float = MIN_VARIANCE) -> Gaussian:
+    """There are often fewer rows than features, so `shrinkage` times the mean variance is added to each."""
+    centre = values.mean(0)
+    covariance = ((values - centre).T @ (values - centre) / len(values)).double()
+    identity = torch.eye(len(centre), dtype=torch.double)
+    covariance += identity * max(shrinkage * float(covariance.diagonal().mean()), min_variance)
+    root = torch.linalg.cholesky(covariance, upper=True)
+    return Gaussian(centre, torch.linalg.solve_triangular(root, identity, upper=True).float())
+
+
+def sample_of(vectors: Tensor) -> Tensor:
+    return vectors[torch.randperm(len(vectors))[:BANK_SIZE]]

@@ -1,0 +1,87 @@
+"""Pictures with generated faults, as patch tokens with a label for each patch."""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from wood_monitor.manifest import Row
+from wood_monitor.model.backbone import Backbone
+from wood_monitor.terminal import progress
+from wood_trainer.cache import CachedEncoder
+from wood_trainer.damage import Damaged, Mask, damage, relight, transmit
+from wood_trainer.examples import ENCODING_BATCH
+from wood_trainer.links import Links, first_of_each
+
+HALVES = 2
+# Blur and haze are faint, and a judge that knows only these finds them better. The second group is all the rest.
+GROUPS = 2
+FAINT_FAULTS = ("blur", "haze")
+NO_FAULT = "none"
+TRIALS_PER_IMAGE = 4
+MAX_TRIALS = 2400
+MAX_BYTES = 2**30
+CLEAN_EVERY = 5
+# A patch between these shares of cover, or one where the fault cannot be seen, teaches nothing.
+CLEAN_COVER, DAMAGED_COVER = 0.03, 0.4
+VISIBLE_CHANGE = 1
+
+
+class Trials(NamedTuple):
+    patches: Tensor  # (N, P, W) in float16
+    damaged: Tensor  # (N, P)
+    clean: Tensor  # (N, P)
+    halves: Tensor  # (N,) as `half_of` gives them
+    groups: Tensor  # (N, GROUPS) whose judges learn from it. A clean picture is for all.
+
+
+def half_of(links: Links) -> Tensor:
+    return links.family_ids % HALVES
+
+
+def make_trials(
+    rows: Sequence[Row], backbone: Backbone, encoder: CachedEncoder, seed: int, omitted: Collection[str]
+) -> Trials:
+    links = Links.of(rows)
+    distinct = first_of_each(links.image_ids)
+    pools = [[rows[index] for index in distinct[half_of(links)[distinct] == half]] for half in range(HALVES)]
+    patch_count, width = encoder.patches([backbone.decode(rows[0].read_image())]).shape[1:]
+    count = min(TRIALS_PER_IMAGE * len(distinct), MAX_TRIALS, MAX_BYTES // (2 * patch_count * width))
+    patches = torch.empty(count, patch_count, width, dtype=torch.half)
+    labels, kinds = [], []
+    halves: list[int] = []
+    pictures = _pictures(pools, count, backbone, seed, omitted)
+    while batch := list(islice(pictures, ENCODING_BATCH)):
+        patches[len(halves) : len(halves) + len(batch)] = encoder.patches([picture.pixels for _, picture in batch])
+        halves += [half for half, _ in batch]
+        kinds += [picture.kind for _, picture in batch]
+        labels += [label_patches(picture, math.isqrt(patch_count)) for _, picture in batch]
+    groups = [(kind in (*FAINT_FAULTS, NO_FAULT), kind not in FAINT_FAULTS) for kind in kinds]
+    damaged, clean = torch.stack(labels, 1)
+    return Trials(patches[: len(halves)], damaged, clean, torch.tensor(halves), torch.tensor(groups))
+
+
+def label_patches(picture: Damaged, side: int) -> Tensor:
+    """(2, side * side): which patches are surely damaged, and which surely clean."""
+    planes = torch.from_numpy(np.stack([picture.mask, picture.change]))
+    cover, change = functional.adaptive_avg_pool2d(planes, side).flatten(1)
+    return torch.stack([(cover > DAMAGED_COVER) & (change > VISIBLE_CHANGE), cover < CLEAN_COVER])
+
+
+def _pictures(
+    pools: Sequence[Sequence[Row]], count: int, backbone: Backbone, seed: int, omitted: Collection[str]
+) -> Iterator[tuple[int, Damaged]]:
+    """Each has its own generator, so omitting a kind leaves the others as they were, and cached."""
+    untouched: Mask = np.zeros((backbone.side, backbone.side))
+    for number in progress(range(count), count, "Generating sensor faults"):
+        rng, half = np.random.default_rng([seed, number]), number % HALVES
+        row = pools[half][int(rng.integers(len(pools[half])))]
+        pixels = relight(backbone.decode(row.read_image()), rng)
+        picture = damage(pixels, rng) if number % CLEAN_EVERY else Damaged(NO_FAULT, pixels, untouched, untouched)
+        if picture.kind not in omitted:
+            yield half, picture._replace(pixels=transmit(picture.pixels, rng))
