@@ -26,7 +26,10 @@ def test_sent_pairs_get_the_verdicts_that_score_gives(line, command, tmp_path):
 
     for expected in map(json.loads, (tmp_path / "v.jsonl").read_text().splitlines()):
         verdict = streamed[expected["id"]]
-        assert verdict | {"frame": None, "report": None} == pytest.approx(expected, abs=0.01)
+        assert verdict["factors"] == pytest.approx(expected.pop("factors"), abs=0.01)
+        assert verdict["region"] == expected.pop("region")
+        del expected["frame"], expected["report"]
+        assert {name: verdict[name] for name in expected} == pytest.approx(expected, abs=0.01)
         assert verdict["frame"]["topic"] == f"{line.prefix}.frames"
         assert verdict["report"]["topic"] == f"{line.prefix}.reports"
 

@@ -8,11 +8,15 @@ import torch
 import transformers
 from PIL import Image
 
+from samples import belt_pairs, scores_of, write_manifest, yard_pairs
 from wood_monitor.local.demo import scenes
+from wood_monitor.manifest import read_manifest
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.hardware import choose_hardware
+from wood_monitor.model.scorer import load_scorer
 from wood_monitor.model.texts import normalise_text
-from wood_monitor.settings import DEFAULT_BACKBONE
+from wood_monitor.settings import DEFAULT_BACKBONE, load_settings
+from wood_trainer.fit import Job, fit_model
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +46,14 @@ def test_the_end_of_a_long_report_counts(backbone):
     opening = "the scan was taken in the usual way, and compared with the one from last year. " * 5
     vectors = backbone.encode_texts([opening + "a red bicycle by a wall", opening + "two dogs swimming in a lake"])
     assert vectors[0] @ vectors[1] < 0.99
+
+
+def test_where_all_pictures_are_alike_a_smeared_lens_is_still_told_from_a_foreign_scene(backbone, tmp_path):
+    fit_model(Job(read_manifest(write_manifest(tmp_path, belt_pairs(64, seed=1))), [], tmp_path / "model"), backbone)
+    scorer = load_scorer(load_settings(model=tmp_path / "model"))
+    smeared = [(scenes.smeared(Image.open(io.BytesIO(image))), text) for image, text in belt_pairs(4, seed=2)]
+    reasons = [scores.reason for scores in scores_of(scorer, smeared + yard_pairs(4, seed=2))]
+    assert reasons == 4 * ["noisy"] + 4 * ["new_domain"]
 
 
 def test_a_pinned_revision_in_bfloat16_passes_the_probe_of_float32(backbone):

@@ -32,8 +32,24 @@ def examples(images, texts, categories=None):
 
 def test_ratios_bend_at_their_knees_and_add_up_by_reason():
     weights = torch.tensor([[1.0, 0, 0, 2], [0, 1, 1, 0]]).double()
-    fusion = Experts(weights, torch.tensor([0, -1, -1, 0]), torch.tensor([5, 5, 5, 4]), torch.tensor([0, 1, 1, 2]))
+    bias, knees, reasons = torch.tensor([[0, -1, -1, 0], [5, 5, 5, 4], [0, 1, 1, 2]])
+    fusion = Experts(weights, bias, knees, reasons, torch.ones(4, dtype=torch.bool), foreign_damage=torch.tensor(4))
     assert fusion.ratios(torch.tensor([[3.0, 2]]))[0].tolist() == pytest.approx([3, 1 + math.log(2), 4 + math.log(3)])
+
+
+@pytest.mark.parametrize(("foreign", "lead", "share"), [(1e-9, 1e-9, 0), (1e-9, 1, 0.5), (1e-9, 9, 0.9), (8, 1, 0.1)])
+def test_rarity_is_put_down_to_damage_as_far_as_the_judges_see_more_than_a_foreign_scene_explains(foreign, lead, share):
+    reasons, learned = torch.tensor([1, 2, 1]), torch.tensor([True, True, False])
+    fusion = Experts(torch.eye(3).double(), torch.zeros(3), torch.full((3,), 99), reasons, learned, torch.tensor(4))
+    damaged, rare = lead * math.exp(4), 100
+    ratios = fusion.ratios(torch.tensor([[foreign, damaged, rare]]).log())[0].exp()
+    assert ratios.tolist() == pytest.approx([0, foreign + (1 - share) * rare, damaged + share * rare], abs=1e-3)
+
+
+@pytest.mark.parametrize(("cue", "expected"), [(1, experts.FOREIGN_DAMAGE), (6, 6 + math.log(2))])
+def test_outliers_that_look_damaged_raise_what_a_foreign_scene_explains(cue, expected):
+    judge = experts.Expert(torch.ones(1).double(), 0, 8, "noisy")
+    assert experts.foreign_damage([judge, judge], torch.full((3, 2), cue)) == pytest.approx(expected)
 
 
 def test_a_learned_expert_is_the_true_ratio_however_few_the_faults():

@@ -25,6 +25,8 @@ TEXTURE_ODDS = 0.1
 MIN_NOVELTY_SPREAD = 0.05
 MIN_SPREAD = 0.005
 NEVER = -20.0
+# The patch judges never saw a foreign scene, and may give one this ratio. Outliers can show that it is more.
+FOREIGN_DAMAGE = 4.0
 
 
 class Expert(NamedTuple):
@@ -32,6 +34,7 @@ class Expert(NamedTuple):
     bias: float
     knee: float
     reason: OodReason
+    learned: bool = True
 
 
 def learned(normal: Tensor, faulty: Tensor, reason: OodReason) -> Expert:
@@ -53,12 +56,20 @@ def supposed(normal: Tensor) -> list[Expert]:
     domain = [_by_rarity(normal, names) for names in DOMAIN_SUMS]
     texture_weights, texture_bias = _by_rarity(normal, ["texture"])
     return [
-        *(Expert(weights, bias - share, KNEES["new_domain"], "new_domain") for weights, bias in domain),
-        Expert(texture_weights, texture_bias + math.log(TEXTURE_ODDS), TEXTURE_KNEE, "noisy"),
+        *(Expert(weights, bias - share, KNEES["new_domain"], "new_domain", learned=False) for weights, bias in domain),
+        Expert(texture_weights, texture_bias + math.log(TEXTURE_ODDS), TEXTURE_KNEE, "noisy", learned=False),
     ]
 
 
-def assemble(*blocks: Sequence[Expert]) -> Experts:
+def foreign_damage(judges: Sequence[Expert], outliers: Tensor | None) -> float:
+    """`outliers` is (N, G), with a cue for each of the G experts."""
+    if outliers is None:
+        return FOREIGN_DAMAGE
+    ratios = assemble(*([judge] for judge in judges)).ratios(outliers).logsumexp(1)
+    return max(FOREIGN_DAMAGE, float(ratios.median()))
+
+
+def assemble(*blocks: Sequence[Expert], foreign_damage: float = FOREIGN_DAMAGE) -> Experts:
     """Each block has the experts for the next few cues."""
     experts = [expert for block in blocks for expert in block]
     return Experts(
@@ -66,6 +77,8 @@ def assemble(*blocks: Sequence[Expert]) -> Experts:
         bias=torch.tensor([expert.bias for expert in experts], dtype=torch.double),
         knees=torch.tensor([expert.knee for expert in experts], dtype=torch.double),
         reasons=torch.tensor([OOD_REASONS.index(expert.reason) for expert in experts]),
+        learned=torch.tensor([expert.learned for expert in experts]),
+        foreign_damage=torch.tensor(foreign_damage, dtype=torch.double),
     )
 
 

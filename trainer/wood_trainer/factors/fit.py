@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from wood_monitor.messages import OodReason
-from wood_monitor.model.factors.damage import Judges
+from wood_monitor.model.factors.damage import Judges, worst_patches
 from wood_monitor.model.factors.fusion import Factors, pairing_cues
 from wood_monitor.model.factors.novelty import CUES
 from wood_monitor.model.heads import Scoring
@@ -48,12 +48,12 @@ def fit_factors(
             figures[scenario or reason] = auroc(normal.double() @ expert.weights, faulty.double() @ expert.weights)
         return expert
 
-    fusion = experts.assemble(
-        [learn(twins, mispaired, "misaligned")],
-        [learn(familiar, foreign, "new_domain"), *experts.supposed(familiar)],
-        [learn(clean[0], tried.damaged[0], "noisy")],
-        [learn(clean[1], tried.damaged[1], "noisy", "sensor_fault")],
-    )
+    pairing = [learn(twins, mispaired, "misaligned")]
+    novelty = [learn(familiar, foreign, "new_domain"), *experts.supposed(familiar)]
+    faint = learn(clean[0], tried.damaged[0], "noisy")
+    plain = learn(clean[1], tried.damaged[1], "noisy", "sensor_fault")
+    allowance = experts.foreign_damage([faint, plain], worst_patches(outliers.looks.heat.mean(2)) if outliers else None)
+    fusion = experts.assemble(pairing, novelty, [faint], [plain], foreign_damage=allowance)
     reference_scores = fusion.ratios(torch.cat([paired, familiar, *clean], 1)).logsumexp(1)
     factors = Factors(fit_alignment(examples), fit_novelty(examples, outliers), tried.judges, fusion)
     return factors, Calibration(scoring, reference_scores, figures)

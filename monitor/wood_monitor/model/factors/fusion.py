@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import logsigmoid, softplus
 
-from wood_monitor.messages import OOD_REASONS
+from wood_monitor.messages import OOD_REASONS, OodReason
 from wood_monitor.model.factors.alignment import Alignment
 from wood_monitor.model.factors.damage import Judges, Looks, worst_patches
 from wood_monitor.model.factors.novelty import Novelty
@@ -20,12 +21,27 @@ class Experts:
     bias: Tensor  # (E,)
     knees: Tensor  # (E,) above its knee, a ratio grows only by its logarithm
     reasons: Tensor  # (E,) indexes into OOD_REASONS
+    learned: Tensor  # (E,) true where it comes from examples of the fault, and false where from rarity
+    foreign_damage: Tensor  # () the ratio that the patch judges may give to an undamaged foreign scene
 
     def ratios(self, cues: Tensor) -> Tensor:
         """(N, K) to (N, 3), in the order of OOD_REASONS. Their logsumexp is the score."""
         linear = cues.double() @ self.weights + self.bias
         bent = linear.minimum(self.knees) + (linear - self.knees).relu().log1p()
-        return torch.stack([bent[:, self.reasons == reason].logsumexp(1) for reason in range(len(OOD_REASONS))], 1)
+
+        def total(reason: OodReason, learned: bool) -> Tensor:
+            return bent[:, (self.reasons == OOD_REASONS.index(reason)) & (self.learned == learned)].logsumexp(1)
+
+        # Where the normal pictures are much alike, a damaged one is as rare as a foreign one. So the two reasons
+        # split the rarity, by what their examples say.
+        foreign, damaged, rare = total("new_domain", True), total("noisy", True), total("new_domain", False)
+        lead = damaged - self.foreign_damage - softplus(foreign)
+        ratios = {
+            "misaligned": total("misaligned", True),
+            "new_domain": foreign.logaddexp(rare + logsigmoid(-lead)),
+            "noisy": damaged.logaddexp(total("noisy", False)).logaddexp(rare + logsigmoid(lead)),
+        }
+        return torch.stack([ratios[reason] for reason in OOD_REASONS], 1)
 
 
 @dataclass(frozen=True)
