@@ -70,6 +70,16 @@ def test_wrong_timestamps_do_not_expire_the_other_frames(wrong_times):
     assert intake.take_pairs() == []
 
 
+@pytest.mark.parametrize("lead", [0, DISORDER + 1, WINDOW + DISORDER])
+def test_a_producer_with_a_fast_clock_gets_its_own_notes_under_one_key(lead):
+    intake = new_intake()
+    for number in range(3):
+        now = NOW + number
+        intake.add_frames([record(now + lead, offset=number)], now)
+        intake.add_reports([record(now + lead, value=f"note {number}", offset=number)], now + 0.01)
+    assert texts_when_reports_reach(intake, NOW + 100) == ["note 0", "note 1", "note 2"]
+
+
 def test_reports_are_forgotten_once_no_frame_can_need_them():
     intake = new_intake()
     intake.add_reports(reports((100, "forgotten")), NOW)

@@ -144,11 +144,10 @@ class Join:
         return min([waiting, *(self.frame_clocks[partition].time for partition in partitions)])
 
     def _tick(self, clock: Clock, time: float, now: float) -> float:
-        """Return the time to join by. One from the future is wrong: it counts as now, and moves no clock."""
-        if time > now + self._disorder_s:
-            return now
-        clock.saw(time)
-        return time
+        """Return the time to join by. One from the future moves no clock, and beyond the window counts as now."""
+        if time <= now + self._disorder_s:
+            clock.saw(time)
+        return time if time <= now + self._window_s + self._disorder_s else now
 
     def _choose(self, frame: Frame) -> Report | None:
         """The latest report at or before the frame, or else the first after it, within the window."""
