@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, TypeVar
 
@@ -20,7 +21,20 @@ notices = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_
 
 
 def new_app(summary: str) -> typer.Typer:
-    return typer.Typer(help=summary, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app = typer.Typer(help=summary, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+    @app.callback()
+    def options(
+        _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+    ) -> None: ...
+
+    return app
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(version("wood-monitor"))
+        raise typer.Exit
 
 
 def run_app(app: typer.Typer, name: str) -> None:

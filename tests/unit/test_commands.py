@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from importlib.metadata import version
 
 import pytest
 
@@ -15,6 +16,11 @@ def manifest(tmp_path_factory):
 
 def read_lines(file):
     return [json.loads(line) for line in file.read_text().splitlines()]
+
+
+@pytest.mark.parametrize("program", ["wood-monitor", "wood-trainer"])
+def test_the_version_is_the_packages(command, program):
+    assert command(program, "--version") == (0, f"{version('wood-monitor')}\n", "")
 
 
 def test_a_clip_model_fitted_on_normal_pairs_alone_works_after_its_backbone_is_gone(command, tmp_path):
