@@ -39,8 +39,8 @@ def test_ratios_bend_at_their_knees_and_add_up_by_reason():
 
 @pytest.mark.parametrize(("foreign", "lead", "share"), [(1e-9, 1e-9, 0), (1e-9, 1, 0.5), (1e-9, 9, 0.9), (8, 1, 0.1)])
 def test_rarity_is_put_down_to_damage_as_far_as_the_judges_see_more_than_a_foreign_scene_explains(foreign, lead, share):
-    reasons, learned = torch.tensor([1, 2, 1]), torch.tensor([True, True, False])
-    fusion = Experts(torch.eye(3).double(), torch.zeros(3), torch.full((3,), 99), reasons, learned, torch.tensor(4))
+    reasons, specific = torch.tensor([1, 2, 1]), torch.tensor([True, True, False])
+    fusion = Experts(torch.eye(3).double(), torch.zeros(3), torch.full((3,), 99), reasons, specific, torch.tensor(4))
     damaged, rare = lead * math.exp(4), 100
     ratios = fusion.ratios(torch.tensor([[foreign, damaged, rare]]).log())[0].exp()
     assert ratios.tolist() == pytest.approx([0, foreign + (1 - share) * rare, damaged + share * rare], abs=1e-3)

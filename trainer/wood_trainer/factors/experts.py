@@ -34,7 +34,7 @@ class Expert(NamedTuple):
     bias: float
     knee: float
     reason: OodReason
-    learned: bool = True
+    specific: bool = True
 
 
 def learned(normal: Tensor, faulty: Tensor, reason: OodReason) -> Expert:
@@ -53,11 +53,14 @@ def learned(normal: Tensor, faulty: Tensor, reason: OodReason) -> Expert:
 def supposed(normal: Tensor) -> list[Expert]:
     """The experts on (N, 6) novelty cues that need no example of a fault."""
     share = math.log(len(DOMAIN_SUMS))
-    domain = [_by_rarity(normal, names) for names in DOMAIN_SUMS]
+    domain = {names: _by_rarity(normal, names) for names in DOMAIN_SUMS}
     texture_weights, texture_bias = _by_rarity(normal, ["texture"])
     return [
-        *(Expert(weights, bias - share, KNEES["new_domain"], "new_domain", learned=False) for weights, bias in domain),
-        Expert(texture_weights, texture_bias + math.log(TEXTURE_ODDS), TEXTURE_KNEE, "noisy", learned=False),
+        *(
+            Expert(weights, bias - share, KNEES["new_domain"], "new_domain", specific="image" not in names)
+            for names, (weights, bias) in domain.items()
+        ),
+        Expert(texture_weights, texture_bias + math.log(TEXTURE_ODDS), TEXTURE_KNEE, "noisy", specific=False),
     ]
 
 
@@ -77,7 +80,7 @@ def assemble(*blocks: Sequence[Expert], foreign_damage: float = FOREIGN_DAMAGE) 
         bias=torch.tensor([expert.bias for expert in experts], dtype=torch.double),
         knees=torch.tensor([expert.knee for expert in experts], dtype=torch.double),
         reasons=torch.tensor([OOD_REASONS.index(expert.reason) for expert in experts]),
-        learned=torch.tensor([expert.learned for expert in experts]),
+        specific=torch.tensor([expert.specific for expert in experts]),
         foreign_damage=torch.tensor(foreign_damage, dtype=torch.double),
     )
 

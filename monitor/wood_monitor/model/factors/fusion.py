@@ -21,7 +21,7 @@ class Experts:
     bias: Tensor  # (E,)
     knees: Tensor  # (E,) above its knee, a ratio grows only by its logarithm
     reasons: Tensor  # (E,) indexes into OOD_REASONS
-    learned: Tensor  # (E,) true where it comes from examples of the fault, and false where from rarity
+    specific: Tensor  # (E,) false where it says only that the picture is rare
     foreign_damage: Tensor  # () the ratio that the patch judges may give to an undamaged foreign scene
 
     def ratios(self, cues: Tensor) -> Tensor:
@@ -29,11 +29,11 @@ class Experts:
         linear = cues.double() @ self.weights + self.bias
         bent = linear.minimum(self.knees) + (linear - self.knees).relu().log1p()
 
-        def total(reason: OodReason, learned: bool) -> Tensor:
-            return bent[:, (self.reasons == OOD_REASONS.index(reason)) & (self.learned == learned)].logsumexp(1)
+        def total(reason: OodReason, specific: bool) -> Tensor:
+            return bent[:, (self.reasons == OOD_REASONS.index(reason)) & (self.specific == specific)].logsumexp(1)
 
         # Where the normal pictures are much alike, a damaged one is as rare as a foreign one. So the two reasons
-        # split the rarity, by what their examples say.
+        # split the rarity, by what the specific experts say.
         foreign, damaged, rare = total("new_domain", True), total("noisy", True), total("new_domain", False)
         lead = damaged - self.foreign_damage - softplus(foreign)
         ratios = {
