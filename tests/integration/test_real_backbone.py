@@ -48,8 +48,12 @@ def test_the_end_of_a_long_report_counts(backbone):
     assert vectors[0] @ vectors[1] < 0.99
 
 
-def test_where_all_pictures_are_alike_a_smeared_lens_is_still_told_from_a_foreign_scene(backbone, tmp_path):
-    fit_model(Job(read_manifest(write_manifest(tmp_path, belt_pairs(64, seed=1))), [], tmp_path / "model"), backbone)
+@pytest.mark.parametrize("outlier_count", [0, 8])
+def test_where_all_pictures_are_alike_a_smeared_lens_is_still_told_from_a_foreign_scene(
+    backbone, tmp_path, outlier_count
+):
+    rows = read_manifest(write_manifest(tmp_path, belt_pairs(64, seed=1) + yard_pairs(outlier_count, seed=1)))
+    fit_model(Job(rows[:64], rows[64:], tmp_path / "model", cache=tmp_path.parent / "encodings.db"), backbone)
     scorer = load_scorer(load_settings(model=tmp_path / "model"))
     smeared = [(scenes.smeared(Image.open(io.BytesIO(image))), text) for image, text in belt_pairs(4, seed=2)]
     reasons = [scores.reason for scores in scores_of(scorer, smeared + yard_pairs(4, seed=2))]

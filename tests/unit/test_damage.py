@@ -7,11 +7,11 @@ import torch
 from samples import belt_pairs, write_manifest
 from wood_monitor.manifest import read_manifest
 from wood_monitor.model.backbone import Backbone
-from wood_monitor.model.factors.damage import damaged_region
+from wood_monitor.model.factors.damage import Judges, damaged_region
 from wood_monitor.model.hardware import choose_hardware
 from wood_trainer.cache import CachedEncoder
 from wood_trainer.damage import ALL_FAULTS, Damaged, damage
-from wood_trainer.factors.judges import held_out_cues, train_judges
+from wood_trainer.factors.judges import held_out_heat, train_judges
 from wood_trainer.factors.trials import Trials, label_patches, make_trials
 
 
@@ -38,23 +38,30 @@ def test_omitting_kinds_drops_their_trials_and_keeps_the_others(small_backbone, 
     backbone = Backbone(str(small_backbone), choose_hardware("cpu", "float32"))
     every, fewer = (make_trials(rows, backbone, CachedEncoder(backbone, None), 0, o) for o in ((), ("blur", "haze")))
     assert len(fewer.patches) < len(every.patches)
-    torch.testing.assert_close(fewer.patches, every.patches[every.groups[:, 1]])
+    torch.testing.assert_close(fewer.patches, every.patches[every.groups[:, -1]])
 
 
 def test_each_group_of_judges_finds_its_own_fault_in_the_right_patches():
     torch.manual_seed(0)
-    patches, damaged, group = 3 + 5 * torch.randn(200, 16, 8), torch.rand(200, 16) < 0.3, torch.arange(200) // 100
+    patches, damaged, group = 3 + 5 * torch.randn(300, 16, 8), torch.rand(300, 16) < 0.3, torch.arange(300) // 100
     patches += 30 * damaged[..., None] * torch.eye(8)[group, None]
-    trials = Trials(patches.half(), damaged, ~damaged, torch.arange(200) % 2, torch.eye(2, dtype=torch.bool)[group])
+    trials = Trials(patches.half(), damaged, ~damaged, torch.arange(300) % 2, torch.eye(3, dtype=torch.bool)[group])
     picture = torch.full((1, 16, 8), 3.0)
-    picture[0, 5, 0] = picture[0, 9, 1] = 40
+    picture[0, 5, 0] = picture[0, 9, 1] = picture[0, 2, 2] = 40
     (heat,) = train_judges(trials).heat(picture).mean(2)
-    assert (heat > 0).nonzero().tolist() == [[0, 5], [1, 9]]
+    assert heat.argmax(1).tolist() == [5, 9, 2]
+    assert heat.amax(1).min() > 0
+    assert (heat > 0).any(0).nonzero()[:, 0].tolist() == [2, 5, 9]
 
 
 def test_a_picture_is_calibrated_by_the_judge_of_the_other_half():
     heat = torch.tensor([10.0, 20]).view(1, 1, 2, 1).expand(2, 1, 2, 16)
-    assert held_out_cues(heat, torch.tensor([0, 1])).tolist() == [[20], [10]]
+    assert held_out_heat(heat, torch.tensor([0, 1])).tolist() == [[[20] * 16], [[10] * 16]]
+
+
+def test_each_cue_is_the_mean_of_so_many_worst_patches():
+    judges = Judges(*torch.empty(4), depths=torch.tensor([1, 2, 99]))
+    assert judges.cues(torch.tensor([[[0.0, 8, -2, 2]]])).tolist() == [[[8, 5, 2]]]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import torch
 from torch.nn.functional import normalize
 
 from wood_monitor.model.factors.damage import Looks
-from wood_monitor.model.factors.fusion import Experts
+from wood_monitor.model.factors.fusion import FOREIGN_HEAD_START, Experts
 from wood_monitor.model.factors.novelty import CUES
 from wood_trainer.crossfit import auroc
 from wood_trainer.examples import Examples
@@ -16,7 +16,8 @@ from wood_trainer.factors.alignment import fit_alignment
 from wood_trainer.factors.novelty import fit_gaussian, fit_novelty
 from wood_trainer.links import Links
 
-PRETRAINED, CORRELATED, CATEGORY = 0, 6, 9
+PRETRAINED, CORRELATED, CATEGORY, WORDED, WORDED_CATEGORY = 0, 6, 9, 10, 13
+NO_EXCUSE = torch.tensor(-torch.inf)
 
 
 @pytest.fixture(autouse=True)
@@ -24,32 +25,52 @@ def _seeded():
     torch.manual_seed(0)
 
 
-def examples(images, texts, categories=None):
+def examples(images, texts, categories=None, terms=None):
     rows = torch.arange(len(images))
+    terms = torch.zeros(len(rows), 4, dtype=torch.bool) if terms is None else terms
     links = Links(rows, rows, rows if categories is None else categories, rows)
-    return Examples(Looks(normalize(images), torch.randn(len(rows), 8), images), normalize(texts), images, rows, links)
+    looks = Looks(normalize(images), torch.randn(len(rows), 8), images)
+    return Examples(looks, normalize(texts), terms, images, rows, links)
+
+
+def right_and_wrong(alignment, pairs):
+    others = pairs[torch.arange(len(pairs)).roll(1)]
+    return (alignment.cues(pairs.images, source.texts, source.terms) for source in (pairs, others))
 
 
 def test_ratios_bend_at_their_knees_and_add_up_by_reason():
     weights = torch.tensor([[1.0, 0, 0, 2], [0, 1, 1, 0]]).double()
     bias, knees, reasons = torch.tensor([[0, -1, -1, 0], [5, 5, 5, 4], [0, 1, 1, 2]])
-    fusion = Experts(weights, bias, knees, reasons, torch.ones(4, dtype=torch.bool), foreign_damage=torch.tensor(4))
+    fusion = Experts(weights, bias, knees, reasons, torch.ones(4, dtype=torch.bool), torch.tensor(4), NO_EXCUSE)
     assert fusion.ratios(torch.tensor([[3.0, 2]]))[0].tolist() == pytest.approx([3, 1 + math.log(2), 4 + math.log(3)])
 
 
 @pytest.mark.parametrize(("foreign", "lead", "share"), [(1e-9, 1e-9, 0), (1e-9, 1, 0.5), (1e-9, 9, 0.9), (8, 1, 0.1)])
 def test_rarity_is_put_down_to_damage_as_far_as_the_judges_see_more_than_a_foreign_scene_explains(foreign, lead, share):
     reasons, specific = torch.tensor([1, 2, 1]), torch.tensor([True, True, False])
-    fusion = Experts(torch.eye(3).double(), torch.zeros(3), torch.full((3,), 99), reasons, specific, torch.tensor(4))
+    fusion = Experts(
+        torch.eye(3).double(), torch.zeros(3), torch.full((3,), 99), reasons, specific, torch.tensor(4), NO_EXCUSE
+    )
     damaged, rare = lead * math.exp(4), 100
     ratios = fusion.ratios(torch.tensor([[foreign, damaged, rare]]).log())[0].exp()
     assert ratios.tolist() == pytest.approx([0, foreign + (1 - share) * rare, damaged + share * rare], abs=1e-3)
 
 
+@pytest.mark.parametrize(("foreign", "damaged", "share"), [(-20, 2, 0), (20, 4, 0.5), (0, 4, 0.25), (9, 20, 0)])
+def test_damage_counts_as_foreign_where_the_scene_is_foreign_and_the_damage_slight(foreign, damaged, share):
+    allowance, specific = torch.tensor(4), torch.ones(2, dtype=torch.bool)
+    knees, reasons = torch.full((2,), 99), torch.tensor([1, 2])
+    fusion = Experts(torch.eye(2).double(), torch.zeros(2), knees, reasons, specific, allowance, allowance)
+    cues = torch.tensor([[foreign - FOREIGN_HEAD_START, damaged]]).double()
+    ratios = fusion.ratios(cues)[0]
+    assert float(ratios[2]) == pytest.approx(damaged + math.log(1 - share), abs=1e-3)
+    assert float(ratios.logsumexp(0)) == pytest.approx(float(cues.logsumexp(1)))
+
+
 @pytest.mark.parametrize(("cue", "expected"), [(1, experts.FOREIGN_DAMAGE), (6, 6 + math.log(2))])
 def test_outliers_that_look_damaged_raise_what_a_foreign_scene_explains(cue, expected):
     judge = experts.Expert(torch.ones(1).double(), 0, 8, "noisy")
-    assert experts.foreign_damage([judge, judge], torch.full((3, 2), cue)) == pytest.approx(expected)
+    assert experts.foreign_damage([judge, judge], torch.full((3, 2, 1), cue)) == pytest.approx(expected)
 
 
 def test_a_learned_expert_is_the_true_ratio_however_few_the_faults():
@@ -76,7 +97,7 @@ def test_alignment_learns_a_relation_that_the_pretrained_cosine_misses():
     images = torch.randn(600, 16)
     pairs = examples(images, images.roll(1, 1) + 0.3 * torch.randn(600, 16))
     alignment, new = fit_alignment(pairs[torch.arange(400)]), pairs[torch.arange(400, 600)]
-    right, wrong = (alignment.cues(new.images, texts) for texts in (new.texts, new.texts.roll(1, 0)))
+    right, wrong = right_and_wrong(alignment, new)
     assert auroc(wrong[:, PRETRAINED], right[:, PRETRAINED]) == pytest.approx(0.5, abs=0.1)
     assert auroc(wrong[:, CORRELATED], right[:, CORRELATED]) > 0.99
     assert right[:, CATEGORY].tolist() == wrong[:, CATEGORY].tolist()
@@ -86,9 +107,25 @@ def test_alignment_learns_a_relation_that_the_pretrained_cosine_misses():
 def test_agreeing_on_one_of_n_categories_is_n_times_likelier_in_a_true_pair(count):
     categories = torch.arange(300) % count
     pairs = examples(*(torch.eye(8)[categories] + 0.05 * torch.randn(2, 300, 8)), categories)
-    right, wrong = (fit_alignment(pairs).cues(pairs.images, texts) for texts in (pairs.texts, pairs.texts.roll(1, 0)))
+    right, wrong = right_and_wrong(fit_alignment(pairs), pairs)
     assert float(right[:, CATEGORY].median()) == pytest.approx(math.log(count), abs=0.05)
     assert wrong[:, CATEGORY].max() < -3
+
+
+def test_the_wording_tells_apart_codes_that_the_encoder_cannot():
+    parts = torch.arange(600) % 6
+    terms = torch.cat([torch.eye(6, dtype=torch.bool)[parts], torch.rand(600, 30) < 0.2], 1)
+    pairs = examples(torch.eye(8)[parts] + 0.1 * torch.randn(600, 8), torch.randn(600, 8), parts, terms)
+    right, wrong = right_and_wrong(fit_alignment(pairs[torch.arange(402)]), pairs[torch.arange(402, 600)])
+    for cue, expected in ((CORRELATED, 0.5), (CATEGORY, 0.5), (WORDED, 1), (WORDED_CATEGORY, 1)):
+        assert auroc(wrong[:, cue], right[:, cue]) == pytest.approx(expected, abs=0.01 if expected == 1 else 0.1)
+
+
+def test_the_lexicon_holds_the_terms_that_several_texts_share_and_weighs_the_rarer_more():
+    terms = torch.tensor([[0, 1, 1, 1], [0, 0, 1, 1], [0, 0, 0, 1]]).bool()
+    lexicon = fit_alignment(examples(*torch.randn(2, 3, 8), terms=terms)).wording.lexicon
+    assert lexicon.buckets.tolist() == [3, 2]
+    assert lexicon.rarity.tolist() == pytest.approx([1, 1 + math.log(4 / 3)])
 
 
 def test_a_foreign_image_raises_the_image_cues_and_not_the_text_ones():
@@ -97,8 +134,17 @@ def test_a_foreign_image_raises_the_image_cues_and_not_the_text_ones():
 
     novelty = fit_novelty(examples(near(0), near(1)), outliers=examples(near(2), near(3)))
     usual, foreign = (
-        novelty.cues(pairs.images, pairs.looks.textures, pairs.texts)
+        novelty.cues(pairs.images, pairs.looks.textures, pairs.texts, pairs.terms)
         for pairs in (examples(near(0), near(1)), examples(near(2), near(1)))
     )
     for name, *values in zip(CUES, usual.T, foreign.T, strict=True):
-        assert auroc(*values) == pytest.approx(0.5 if name.startswith("text") else 1, abs=0.1), name
+        assert auroc(*values) == pytest.approx(0.5 if name.startswith(("text", "wording")) else 1, abs=0.1), name
+
+
+def test_the_wording_cue_is_the_mean_surprise_of_a_texts_terms():
+    terms = torch.tensor([[1, 1, 0], [1, 0, 0], [1, 0, 0], [1, 0, 0]]).bool()
+    pairs = examples(*torch.randn(2, 4, 8), terms=terms)
+    asked = torch.tensor([[1, 0, 0], [0, 1, 1], [0, 0, 0], [0, 0, 1]]).bool()
+    cues = fit_novelty(pairs, None).cues(pairs.images, pairs.looks.textures, pairs.texts, asked)
+    common, once, never = (math.log(4 / (count + 0.5)) for count in (4, 1, 0))
+    assert cues[:, CUES.index("wording")].tolist() == pytest.approx([common, (once + never) / 2, 0, never])

@@ -14,7 +14,7 @@ from wood_monitor.model.hardware import choose_hardware
 from wood_monitor.model.scorer import Scorer
 
 CPU = choose_hardware("cpu", "float32")
-FORMAT_1 = Path(__file__).parents[1] / "data/format-1"
+DATA = Path(__file__).parents[1] / "data"
 
 
 def flagged_share(scorer, pairs):
@@ -27,8 +27,7 @@ def test_new_normal_pairs_pass_and_foreign_ones_are_caught_and_named(scorer):
     assert flagged_share(scorer, yard_pairs(30, seed=2)) >= 0.9
     foreign = scores_of(scorer, yard_pairs(30, seed=2))
     assert min(scores.factors["new_domain"] for scores in foreign) > np.quantile(scorer.reference_scores, 0.95)
-    # To a random backbone, a strange texture also looks like damage.
-    assert sum(scores.reason == "new_domain" for scores in foreign) > 15
+    assert sum(scores.reason == "new_domain" for scores in foreign) >= 27
 
 
 def test_the_probabilities_obey_equation_8_and_the_score_and_reason_follow_from_the_factors(scorer):
@@ -50,11 +49,12 @@ def test_a_score_does_not_depend_on_its_batch(scorer, model_folder, batch_size):
         assert found == pytest.approx([expected[pair] for pair in batch], abs=0.01)
 
 
-@pytest.mark.parametrize("variant", ["", "-with-factors"])
-def test_a_format_1_folder_gives_the_scores_it_was_released_with(variant):
-    scorer = Scorer(load_model(FORMAT_1 / f"model{variant}", CPU))
-    for case in json.loads((FORMAT_1 / f"expected{variant}.json").read_text()):
-        (scores,) = scores_of(scorer, [((FORMAT_1 / case["image"]).read_bytes(), case["text"])])
+@pytest.mark.parametrize(("version", "variant"), [(1, ""), (1, "-with-factors"), (2, "")])
+def test_a_folder_of_any_format_gives_the_scores_it_was_released_with(version, variant):
+    folder = DATA / f"format-{version}"
+    scorer = Scorer(load_model(folder / f"model{variant}", CPU))
+    for case in json.loads((folder / f"expected{variant}.json").read_text()):
+        (scores,) = scores_of(scorer, [((folder / case["image"]).read_bytes(), case["text"])])
         assert (scores.score, scores.reason) == (pytest.approx(case["score"], abs=0.05), case["reason"])
         assert (scores.factors or {}) == pytest.approx(case.get("factors", {}), abs=0.05)
 
@@ -70,7 +70,7 @@ def edit_description(folder, **changes):
         (lambda folder: (folder / "model.json").unlink(), "there is no model at"),
         (lambda folder: (folder / "model.json").write_text("{"), "damaged: model.json"),
         (lambda folder: edit_description(folder, temperature=0), "damaged: model.json: temperature"),
-        (lambda folder: edit_description(folder, format_version=2), "has format 2.*upgrade"),
+        (lambda folder: edit_description(folder, format_version=3), "has format 3.*upgrade"),
         (lambda folder: (folder / "heads.safetensors").write_bytes(b"x"), "damaged: heads.safetensors"),
         (lambda folder: (folder / "reference.safetensors").unlink(), "damaged: reference.safetensors"),
         (lambda folder: (folder / "factors.safetensors").unlink(), "damaged: factors.safetensors"),
@@ -82,6 +82,12 @@ def edit_description(folder, **changes):
 def test_a_harmed_model_is_refused_by_name(model_folder, tmp_path, harm, message):
     harm(shutil.copytree(model_folder, tmp_path / "model"))
     with pytest.raises(WoodError, match=message):
+        load_model(tmp_path / "model", CPU)
+
+
+def test_a_format_1_folder_that_claims_format_2_is_refused_by_name(tmp_path):
+    edit_description(shutil.copytree(DATA / "format-1/model-with-factors", tmp_path / "model"), format_version=2)
+    with pytest.raises(WoodError, match=r"damaged: factors\.safetensors lacks 'alignment\.wording"):
         load_model(tmp_path / "model", CPU)
 
 

@@ -28,6 +28,12 @@ def test_a_long_texts_vector_is_the_mean_of_its_chunks(backbone):
     torch.testing.assert_close(whole, parts.sum(0) / parts.sum(0).norm())
 
 
+def test_the_terms_are_the_tokens_and_their_neighbouring_pairs_however_far_in(backbone):
+    short, swapped, long, empty = backbone.find_terms(["red gear", "gear red", "bolt " * 100 + "red gear", ""])
+    assert (int(short.sum()), int((short & swapped).sum()), int(empty.sum())) == (3, 2, 0)
+    assert long[short].all()
+
+
 def test_the_short_pass_gives_the_patches_of_the_whole_one(backbone):
     pixels = [backbone.decode(image) for image, _ in belt_pairs(3, seed=0)]
     assert backbone.see(pixels).patches.shape == (3, 16, 32)

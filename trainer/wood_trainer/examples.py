@@ -28,6 +28,7 @@ class Examples:
 
     looks: Looks
     texts: Tensor
+    terms: Tensor  # (N, TERM_BUCKETS)
     damaged_images: Tensor
     has_damaged_copy: Tensor  # (N,) false where `damaged_images` means nothing
     links: Links
@@ -67,7 +68,8 @@ def encode_examples(
         for batch in in_batches(distinct, ENCODING_BATCH, f"Encoding images of the {label}")
     )[links.image_ids]
     texts = encode_texts([row.text for row in rows], encoder, label)
-    return Examples(looks, texts, looks.vectors, torch.zeros(len(rows), dtype=torch.bool), links)
+    terms = backbone.find_terms([normalise_text(row.text) for row in rows])
+    return Examples(looks, texts, terms, looks.vectors, torch.zeros(len(rows), dtype=torch.bool), links)
 
 
 def with_damaged_copies(

@@ -102,6 +102,7 @@ def fit_model(job: Job, backbone: Backbone) -> Description:
         with closing(CachedEncoder(backbone, job.cache)) as encoder:
             tried = fit_judges(make_trials(job.rows, backbone, encoder, job.seed, job.recipe.omitted_faults))
     examples, outliers = job.encode(job.rows, backbone, judges=tried.judges if tried else None)
+    torch.manual_seed(job.seed)  # The heads are then the same whichever faults were omitted.
     folds = cross_fit(examples, outliers, job.recipe)
     calibration = calibrate([try_heads(fold.heads, examples[fold.held_out_rows]) for fold in folds], job.recipe)
     if tried:

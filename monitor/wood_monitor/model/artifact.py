@@ -19,11 +19,12 @@ from wood_monitor.errors import WoodError, list_problems
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.factors.damage import Judges
 from wood_monitor.model.factors.fusion import Factors
+from wood_monitor.model.factors.migration import from_format_1
 from wood_monitor.model.factors.storage import from_tensors, to_tensors
 from wood_monitor.model.hardware import Hardware
 from wood_monitor.model.heads import Heads, Scoring
 
-FORMAT_VERSION: Final = 1
+FORMAT_VERSION: Final = 2
 DESCRIPTION_FILE = "model.json"
 HEADS_FILE = "heads.safetensors"
 REFERENCE_FILE = "reference.safetensors"
@@ -34,7 +35,7 @@ MIN_PROBE_COSINE = 0.995
 
 
 class Description(BaseModel):
-    format_version: Literal[1]
+    format_version: Literal[1, 2]
     version: str
     created_at: datetime
     backbone: str
@@ -110,9 +111,7 @@ def save_model(
 def load_model(folder: Path, hardware: Hardware) -> Model:
     description = _read_description(folder)
     weights, reference = (_read_tensors(folder, name, description) for name in (HEADS_FILE, REFERENCE_FILE))
-    factors = None
-    if FACTORS_FILE in description.sha256:
-        factors = from_tensors(Factors, _read_tensors(folder, FACTORS_FILE, description))
+    factors = _read_factors(folder, description) if FACTORS_FILE in description.sha256 else None
     if description.backbone_revision is not None:
         backbone = Backbone(description.backbone, hardware, description.backbone_revision)
     elif (folder / BACKBONE_FOLDER).is_dir():
@@ -148,6 +147,14 @@ def _read_description(folder: Path) -> Description:
     except ValueError as error:
         cause = list_problems(error) if isinstance(error, ValidationError) else error
         raise WoodError(f"the model {folder} is damaged: {DESCRIPTION_FILE}: {cause}") from error
+
+
+def _read_factors(folder: Path, description: Description) -> Factors:
+    tensors = _read_tensors(folder, FACTORS_FILE, description)
+    try:
+        return from_tensors(Factors, from_format_1(tensors) if description.format_version == 1 else tensors)
+    except KeyError as missing:
+        raise WoodError(f"the model {folder} is damaged: {FACTORS_FILE} lacks {missing}") from None
 
 
 def _read_tensors(folder: Path, name: str, description: Description) -> dict[str, Tensor]:

@@ -117,6 +117,10 @@ class Backbone:
         means = [part.mean(0) for part in torch.cat(vectors).split(list(map(len, chunks)))]
         return nn.functional.normalize(torch.stack(means), dim=-1)
 
+    def find_terms(self, texts: Sequence[str]) -> Tensor:
+        """(N, TERM_BUCKETS), for texts that `normalise_text` returned."""
+        return torch.from_numpy(np.stack([self.chunker.terms(text) for text in texts]))
+
     def probe(self) -> tuple[Tensor, Tensor]:
         """Encode a fixed pair. Model folders store the result, so this pair can never change."""
         rows, columns = np.mgrid[: self.side, : self.side]

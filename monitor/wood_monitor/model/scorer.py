@@ -21,6 +21,7 @@ TEXT_CACHE_SIZE = 4096
 
 class EncodedText(NamedTuple):
     vector: Tensor
+    terms: Tensor
     truncated: bool
 
 
@@ -43,10 +44,11 @@ class Scorer:
         if not images:
             return []
         looks, encoded = look_at(self._model.backbone.see(images), self._model.judges), self._encode_texts(texts)
-        found = self.score_encoded(looks, torch.stack([text.vector for text in encoded]))
+        vectors, terms = torch.stack([text.vector for text in encoded]), torch.stack([text.terms for text in encoded])
+        found = self.score_encoded(looks, vectors, terms)
         return [scores._replace(text_truncated=text.truncated) for scores, text in zip(found, encoded, strict=True)]
 
-    def score_encoded(self, looks: Looks, texts: Tensor) -> list[Scores]:
+    def score_encoded(self, looks: Looks, texts: Tensor, terms: Tensor) -> list[Scores]:
         """For outputs of this model's backbone."""
         outputs = self._model.heads(looks.vectors, texts)
         contrastive, classifier = self._scoring.logits(outputs.similarity.double(), outputs.normal_logits.double())
@@ -56,7 +58,7 @@ class Scorer:
         papers = [Scores(OOD_REASONS[reason], *row) for reason, row in zip(reasons, numbers.tolist(), strict=True)]
         if self._model.factors is None:
             return papers
-        ratios = self._model.factors.ratios(looks, texts, outputs)
+        ratios = self._model.factors.ratios(looks, texts, terms, outputs)
         return list(map(_fused, papers, ratios, looks.heat.mean(2).amax(1)))
 
     def _encode_texts(self, texts: Sequence[str]) -> list[EncodedText]:
@@ -64,7 +66,8 @@ class Scorer:
         texts = [normalise_text(text) for text in texts]
         if unseen := [text for text in dict.fromkeys(texts) if text not in cache]:
             for text, vector in zip(unseen, backbone.encode_texts(unseen), strict=True):
-                cache[text] = EncodedText(vector.clone(), backbone.chunker.split(text).truncated)
+                (terms,) = backbone.find_terms([text])
+                cache[text] = EncodedText(vector.clone(), terms, backbone.chunker.split(text).truncated)
         for text in texts:
             cache.move_to_end(text)
         encoded = [cache[text] for text in texts]

@@ -5,10 +5,13 @@ import unicodedata
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 # Together they bound the work for one text, and the text cache's keys.
 MAX_CHUNKS = 32
 MAX_CHARACTERS = 16_000
+# Two primes. Model folders store bucket numbers, so neither can change.
+TERM_BUCKETS, PAIR_STRIDE = 8191, 1_000_003
 
 
 class Chunks(NamedTuple):
@@ -32,10 +35,23 @@ class Chunker:
 
     def split(self, text: str) -> Chunks:
         """Chunks are of even size, since a last one of a few tokens would mean little and count as much."""
-        ids = self._tokenizer(text[:MAX_CHARACTERS], add_special_tokens=False, split_special_tokens=True).input_ids
+        ids = self._tokens(text)
         kept = ids[: MAX_CHUNKS * self._room]
         parts = np.array_split(kept, max(1, math.ceil(len(kept) / self._room)))
         return Chunks([self._frame(part.tolist()) for part in parts], len(text) > MAX_CHARACTERS or kept != ids)
+
+    def terms(self, text: str) -> NDArray[np.bool_]:
+        """Which buckets hold a token of the text, or two neighbouring tokens. It reads as far as `split` does."""
+        ids = np.array(self._tokens(text)[: MAX_CHUNKS * self._room], np.int64)
+        found = np.zeros(TERM_BUCKETS, bool)
+        found[np.concatenate([ids, (ids[:-1] + 1) * PAIR_STRIDE + ids[1:]]) % TERM_BUCKETS] = True
+        return found
+
+    def _tokens(self, text: str) -> list[int]:
+        ids: list[int] = self._tokenizer(
+            text[:MAX_CHARACTERS], add_special_tokens=False, split_special_tokens=True
+        ).input_ids
+        return ids
 
     def _frame(self, ids: list[int]) -> list[int]:
         """SigLIP reads the last position and was trained on unmasked padding, so the length is fixed."""

@@ -16,6 +16,7 @@ from wood_monitor.manifest import Row
 from wood_monitor.model.artifact import Model
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.scorer import Scorer
+from wood_monitor.model.texts import normalise_text
 from wood_monitor.terminal import notices, warn
 from wood_trainer.cache import CachedEncoder
 from wood_trainer.evaluation import baselines
@@ -59,7 +60,8 @@ def evaluate(request: Request, model: Model) -> Evaluation:
 
     with closing(CachedEncoder(model.backbone, request.cache)) as encoder:
         features = encode_cases(cases, model.backbone, encoder, "pairs", model.judges)
-    verdicts = Scorer(model).score_encoded(features.looks, features.texts)
+    terms = model.backbone.find_terms([normalise_text(case.row.text) for case in cases])
+    verdicts = Scorer(model).score_encoded(features.looks, features.texts, terms)
     own = np.array([scores.score for scores in verdicts])
     if not np.isfinite(own).all():
         raise WoodError(f"the model's output is not a finite number for {np.sum(~np.isfinite(own))} of the pairs")

@@ -5,12 +5,14 @@ from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 from torch.nn import functional
 
-from wood_monitor.model.factors.alignment import Alignment, Side
+from wood_monitor.model.factors.alignment import Alignment, Lexicon, Projection, Side, Wording
 from wood_trainer.examples import Examples
-from wood_trainer.factors.novelty import fit_gaussian, sample_of
+from wood_trainer.factors.novelty import count_terms, fit_gaussian, sample_of
+from wood_trainer.links import first_of_each
 
 SHRINKAGE = 1.0
 DIRECTIONS = 128
+MAX_TERMS = 1024
 MAX_CATEGORIES = 100
 MIN_CATEGORY_PAIRS = 8
 # scikit-learn's C. A text says less about its category than a picture does, and overfits sooner.
@@ -18,21 +20,44 @@ IMAGE_FREEDOM, TEXT_FREEDOM = 30.0, 5.0
 
 
 def fit_alignment(examples: Examples) -> Alignment:
-    """Regularised canonical correlation, with each direction weighted by its squared correlation."""
-    images, texts = fit_gaussian(examples.images, SHRINKAGE), fit_gaussian(examples.texts, SHRINKAGE)
-    together = images.whiten(examples.images).T @ texts.whiten(examples.texts) / len(examples)
-    image_axes, correlations, text_axes = torch.linalg.svd(together)
     classes = _common_categories(examples.links.category_ids)
 
-    def side(vectors: Tensor, centre: Tensor, axes: Tensor, freedom: float) -> Side:
-        correlated = (axes * correlations.square())[:, :DIRECTIONS]
-        classifier = _fit_classifier(functional.normalize(vectors - centre), classes, freedom)
-        return Side(sample_of(vectors), centre, correlated, *classifier)
+    def side(vectors: Tensor, projection: Projection, freedom: float) -> Side:
+        classifier = _fit_classifier(vectors - projection.centre, classes, freedom)
+        return Side(sample_of(vectors), projection.centre, projection.axes, *classifier)
 
+    image, text = _correlate(examples.images, examples.texts)
     return Alignment(
-        side(examples.images, images.centre, images.whitening @ image_axes, IMAGE_FREEDOM),
-        side(examples.texts, texts.centre, texts.whitening @ text_axes.T, TEXT_FREEDOM),
+        side(examples.images, image, IMAGE_FREEDOM),
+        side(examples.texts, text, TEXT_FREEDOM),
+        _fit_wording(examples, classes),
         classes.bincount() / len(classes),
+    )
+
+
+def _fit_wording(examples: Examples, classes: Tensor) -> Wording:
+    lexicon = _fit_lexicon(examples.terms[first_of_each(examples.links.text_ids)])
+    weighed = lexicon.weigh(examples.terms)
+    image, text = _correlate(examples.images, weighed)
+    classifier = _fit_classifier(weighed - text.centre, classes, TEXT_FREEDOM)
+    return Wording(lexicon, image, text, text(sample_of(weighed)), *classifier)
+
+
+def _fit_lexicon(terms: Tensor) -> Lexicon:
+    """From distinct texts. A term that only one of them has would be learned by heart."""
+    counts, buckets = count_terms(terms).sort(descending=True, stable=True)
+    size = int((counts > 1).sum().clamp(1, MAX_TERMS))
+    return Lexicon(buckets[:size], 1 + ((1 + len(terms)) / (1 + counts[:size])).log())
+
+
+def _correlate(image_values: Tensor, text_values: Tensor) -> tuple[Projection, Projection]:
+    """Regularised canonical correlation, with each direction weighted by its squared correlation."""
+    images, texts = fit_gaussian(image_values, SHRINKAGE), fit_gaussian(text_values, SHRINKAGE)
+    together = images.whiten(image_values).T @ texts.whiten(text_values) / len(image_values)
+    image_axes, correlations, text_axes = torch.linalg.svd(together, full_matrices=False)
+    return (
+        Projection(images.centre, images.whitening @ (image_axes * correlations.square())[:, :DIRECTIONS]),
+        Projection(texts.centre, texts.whitening @ (text_axes.T * correlations.square())[:, :DIRECTIONS]),
     )
 
 
@@ -44,12 +69,14 @@ def _common_categories(category_ids: Tensor) -> Tensor:
     return classes
 
 
-def _fit_classifier(vectors: Tensor, classes: Tensor, freedom: float) -> tuple[Tensor, Tensor]:
+def _fit_classifier(centred: Tensor, classes: Tensor, freedom: float) -> tuple[Tensor, Tensor]:
     """(C, D) weights and (C,) biases. scikit-learn refuses one class, and leaves out the first of two."""
     count = int(classes.max()) + 1
-    weights, bias = torch.zeros(count, vectors.shape[1]), torch.zeros(count)
+    weights, bias = torch.zeros(count, centred.shape[1]), torch.zeros(count)
     if count > 1:
-        fitted = LogisticRegression(C=freedom, max_iter=1000).fit(vectors.numpy(), classes.numpy())
+        fitted = LogisticRegression(C=freedom, max_iter=1000).fit(
+            functional.normalize(centred).numpy(), classes.numpy()
+        )
         first = count - len(fitted.coef_)
         weights[first:], bias[first:] = torch.tensor(fitted.coef_), torch.tensor(fitted.intercept_)
     return weights, bias

@@ -16,7 +16,13 @@ from wood_monitor.model.factors.novelty import CUES
 KNEES: Mapping[OodReason, float] = {"misaligned": 2.5, "new_domain": 5, "noisy": 8}
 TEXTURE_KNEE = 3
 # With no examples, a new domain is supposed to raise one of these sums of cues.
-DOMAIN_SUMS = (("image", "neighbours"), ("image", "texture"), ("text",), ("image", "neighbours", "text"))
+DOMAIN_SUMS = (
+    ("image", "neighbours"),
+    ("image", "texture"),
+    ("text",),
+    ("neighbours", "texture", "wording"),
+    ("image", "neighbours", "text", "wording"),
+)
 # A small kappa asks for much rarity before it speaks. Cues without examples are weak, and would drown the others.
 KAPPA = 0.03
 TAIL_SHARE = 0.1
@@ -51,13 +57,13 @@ def learned(normal: Tensor, faulty: Tensor, reason: OodReason) -> Expert:
 
 
 def supposed(normal: Tensor) -> list[Expert]:
-    """The experts on (N, 6) novelty cues that need no example of a fault."""
+    """The experts on (N, 7) novelty cues that need no example of a fault."""
     share = math.log(len(DOMAIN_SUMS))
     domain = {names: _by_rarity(normal, names) for names in DOMAIN_SUMS}
     texture_weights, texture_bias = _by_rarity(normal, ["texture"])
     return [
         *(
-            Expert(weights, bias - share, KNEES["new_domain"], "new_domain", specific="image" not in names)
+            Expert(weights, bias - share, KNEES["new_domain"], "new_domain", specific=names == ("text",))
             for names, (weights, bias) in domain.items()
         ),
         Expert(texture_weights, texture_bias + math.log(TEXTURE_ODDS), TEXTURE_KNEE, "noisy", specific=False),
@@ -65,11 +71,14 @@ def supposed(normal: Tensor) -> list[Expert]:
 
 
 def foreign_damage(judges: Sequence[Expert], outliers: Tensor | None) -> float:
-    """`outliers` is (N, G), with a cue for each of the G experts."""
     if outliers is None:
         return FOREIGN_DAMAGE
-    ratios = assemble(*([judge] for judge in judges)).ratios(outliers).logsumexp(1)
-    return max(FOREIGN_DAMAGE, float(ratios.median()))
+    return max(FOREIGN_DAMAGE, float(joint_ratio(judges, outliers).median()))
+
+
+def joint_ratio(experts: Sequence[Expert], cues: Tensor) -> Tensor:
+    """(N,) the score from these experts alone. `cues` is (N, ...), with each one's cues in turn."""
+    return assemble(*([expert] for expert in experts)).ratios(cues.flatten(1)).logsumexp(1)
 
 
 def assemble(*blocks: Sequence[Expert], foreign_damage: float = FOREIGN_DAMAGE) -> Experts:
@@ -82,6 +91,7 @@ def assemble(*blocks: Sequence[Expert], foreign_damage: float = FOREIGN_DAMAGE) 
         reasons=torch.tensor([OOD_REASONS.index(expert.reason) for expert in experts]),
         specific=torch.tensor([expert.specific for expert in experts]),
         foreign_damage=torch.tensor(foreign_damage, dtype=torch.double),
+        excused_damage=torch.tensor(foreign_damage, dtype=torch.double),
     )
 
 

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from wood_monitor.messages import OodReason
-from wood_monitor.model.factors.damage import Judges, worst_patches
+from wood_monitor.model.factors.damage import Judges
 from wood_monitor.model.factors.fusion import Factors, pairing_cues
 from wood_monitor.model.factors.novelty import CUES
 from wood_monitor.model.heads import Scoring
@@ -14,7 +13,7 @@ from wood_trainer.crossfit import Calibration, Fold, auroc, split_families
 from wood_trainer.examples import Examples
 from wood_trainer.factors import experts
 from wood_trainer.factors.alignment import fit_alignment
-from wood_trainer.factors.judges import held_out_cues, train_judges
+from wood_trainer.factors.judges import held_out_heat, train_judges
 from wood_trainer.factors.novelty import fit_novelty
 from wood_trainer.factors.trials import GROUPS, Trials, half_of
 
@@ -24,14 +23,16 @@ NOVELTY_FOLDS = 12
 
 class TriedJudges(NamedTuple):
     judges: Judges
-    damaged: list[Tensor]  # for each group, (K, 1): the held-out cue of its visibly damaged trials
+    harmless: Tensor  # (H, G, C) the held-out cues of the trials with no fault
+    damaged: Tensor  # (K, G, C) those of the visibly damaged ones
+    groups: Tensor  # (K, G) which group's fault each has
 
 
 def fit_judges(trials: Trials) -> TriedJudges:
     judges = train_judges(trials)
-    cues = held_out_cues(torch.cat([judges.heat(part.float()) for part in trials.patches.split(32)]), trials.halves)
-    visible = trials.damaged.any(1)
-    return TriedJudges(judges, [cues[visible & trials.groups[:, group], group, None] for group in range(GROUPS)])
+    heat = held_out_heat(torch.cat([judges.heat(part.float()) for part in trials.patches.split(32)]), trials.halves)
+    cues, visible = judges.cues(heat), trials.damaged.any(1)
+    return TriedJudges(judges, cues[trials.groups.all(1)], cues[visible], trials.groups[visible])
 
 
 def fit_factors(
@@ -39,22 +40,31 @@ def fit_factors(
 ) -> tuple[Factors, Calibration]:
     paired, (twins, mispaired) = _cross_fit_pairing(examples, folds)
     familiar, foreign = _cross_fit_novelty(examples, outliers)
-    clean = held_out_cues(examples.looks.heat, half_of(examples.links)).split(1, 1)
-    figures: dict[str, float] = {}
+    clean = tried.judges.cues(held_out_heat(examples.looks.heat, half_of(examples.links)))
 
-    def learn(normal: Tensor, faulty: Tensor, reason: OodReason, scenario: str | None = None) -> experts.Expert:
-        expert = experts.learned(normal, faulty, reason)
-        if len(faulty):
-            figures[scenario or reason] = auroc(normal.double() @ expert.weights, faulty.double() @ expert.weights)
-        return expert
+    pairing = experts.learned(twins, mispaired, "misaligned")
+    novelty = experts.learned(familiar, foreign, "new_domain")
+    undamaged = torch.cat([clean, tried.harmless])
+    damage = [
+        experts.learned(undamaged[:, group], tried.damaged[tried.groups[:, group], group], "noisy")
+        for group in range(GROUPS)
+    ]
+    allowance = experts.foreign_damage(damage, tried.judges.cues(outliers.looks.heat.mean(2)) if outliers else None)
+    blocks = [pairing], [novelty, *experts.supposed(familiar)], *([expert] for expert in damage)
+    fusion = experts.assemble(*blocks, foreign_damage=allowance)
+    reference_scores = fusion.ratios(torch.cat([paired, familiar, clean.flatten(1)], 1)).logsumexp(1)
 
-    pairing = [learn(twins, mispaired, "misaligned")]
-    novelty = [learn(familiar, foreign, "new_domain"), *experts.supposed(familiar)]
-    faint = learn(clean[0], tried.damaged[0], "noisy")
-    plain = learn(clean[1], tried.damaged[1], "noisy", "sensor_fault")
-    allowance = experts.foreign_damage([faint, plain], worst_patches(outliers.looks.heat.mean(2)) if outliers else None)
-    fusion = experts.assemble(pairing, novelty, [faint], [plain], foreign_damage=allowance)
-    reference_scores = fusion.ratios(torch.cat([paired, familiar, *clean], 1)).logsumexp(1)
+    tests = {
+        "misaligned": ([pairing], twins, mispaired),
+        "new_domain": ([novelty], familiar, foreign),
+        "noisy": (damage, clean, tried.damaged[~tried.groups[:, -1]]),
+        "sensor_fault": (damage, clean, tried.damaged[tried.groups[:, -1]]),
+    }
+    figures = {
+        scenario: auroc(experts.joint_ratio(judging, normal), experts.joint_ratio(judging, faulty))
+        for scenario, (judging, normal, faulty) in tests.items()
+        if len(faulty)
+    }
     factors = Factors(fit_alignment(examples), fit_novelty(examples, outliers), tried.judges, fusion)
     return factors, Calibration(scoring, reference_scores, figures)
 
@@ -65,9 +75,12 @@ def _cross_fit_pairing(examples: Examples, folds: list[Fold]) -> tuple[Tensor, T
     for training_rows, held_out_rows, heads in folds:
         alignment, held_out = fit_alignment(examples[training_rows]), examples[held_out_rows]
         others, found = held_out.links.wrong_texts(torch.arange(len(held_out)))
-        images, texts, swapped = held_out.images, held_out.texts, held_out.texts[others]
-        own.append(pairing_cues(alignment, images, texts, heads(images, texts)))
-        twins.append(torch.stack([own[-1], pairing_cues(alignment, images, swapped, heads(images, swapped))])[:, found])
+        right, wrong = (
+            pairing_cues(alignment, held_out.images, source.texts, source.terms, heads(held_out.images, source.texts))
+            for source in (held_out, held_out[others])
+        )
+        own.append(right)
+        twins.append(torch.stack([right, wrong])[:, found])
     return torch.cat(own)[torch.cat([fold.held_out_rows for fold in folds]).argsort()], torch.cat(twins, 1)
 
 
@@ -82,10 +95,11 @@ def _cross_fit_novelty(examples: Examples, outliers: Examples | None) -> tuple[T
             is_unknown = (links.family_ids if links.family_ids.any() else links.image_ids) % len(splits) == number
             known, unknown = outliers[~is_unknown], outliers[is_unknown]
         novelty = fit_novelty(examples[training_rows], known)
-        familiar[held_out_rows] = novelty.cues(held_out.images, held_out.looks.textures, held_out.texts)
+        familiar[held_out_rows] = novelty.cues(held_out.images, held_out.looks.textures, held_out.texts, held_out.terms)
         if unknown:
-            local_texts = held_out.texts[torch.randint(len(held_out), (len(unknown),))]
+            local = held_out[torch.randint(len(held_out), (len(unknown),))]
             foreign += [
-                novelty.cues(unknown.images, unknown.looks.textures, texts) for texts in (unknown.texts, local_texts)
+                novelty.cues(unknown.images, unknown.looks.textures, source.texts, source.terms)
+                for source in (unknown, local)
             ]
     return familiar, torch.cat(foreign)

@@ -17,6 +17,7 @@ MIN_STEPS = 100
 LEARNING_RATE = 3e-3
 WEIGHT_DECAY = 0.5
 PICTURE_LOSS_WEIGHT = 0.5
+WORST_PATCHES = 4
 CERTAINLY_CLEAN = -30.0
 
 
@@ -27,12 +28,16 @@ def train_judges(trials: Trials) -> Judges:
         _train_judge(trials, (trials.groups[:, group] & (trials.halves == half)).nonzero()[:, 0], centre, spread)
         for group, half in progress(product(range(GROUPS), range(HALVES)), GROUPS * HALVES, "Learning to find damage")
     ]
-    return Judges(*(torch.stack(parts).unflatten(0, (GROUPS, HALVES)) for parts in zip(*judges, strict=True)))
+    hidden_weights, hidden_bias, output_weights, output_bias = (
+        torch.stack(parts).unflatten(0, (GROUPS, HALVES)) for parts in zip(*judges, strict=True)
+    )
+    depths = torch.tensor([1, WORST_PATCHES, WORST_PATCHES**2, trials.patches.shape[1]])
+    return Judges(hidden_weights, hidden_bias, output_weights, output_bias, depths)
 
 
-def held_out_cues(heat: Tensor, halves: Tensor) -> Tensor:
-    """(N, G) from the judges that never saw each picture, for (N, G, J, P) heat."""
-    return worst_patches(heat[torch.arange(len(heat)), :, 1 - halves])
+def held_out_heat(heat: Tensor, halves: Tensor) -> Tensor:
+    """(N, G, J, P) to (N, G, P), from the judges that never saw each picture."""
+    return heat[torch.arange(len(heat)), :, 1 - halves]
 
 
 def _train_judge(trials: Trials, rows: Tensor, centre: Tensor, spread: Tensor) -> list[Tensor]:
@@ -61,6 +66,6 @@ def _train_judge(trials: Trials, rows: Tensor, centre: Tensor, spread: Tensor) -
 def _loss(heat: Tensor, damaged: Tensor, clean: Tensor) -> Tensor:
     """A picture is judged by its worst patches, so those count a second time."""
     each = functional.binary_cross_entropy_with_logits(heat, damaged.float(), (damaged | clean).float())
-    false_alarms = functional.softplus(worst_patches(heat.masked_fill(~clean, CERTAINLY_CLEAN)))
-    misses = functional.softplus(-worst_patches(heat.masked_fill(clean, CERTAINLY_CLEAN))) * damaged.any(1)
-    return each + PICTURE_LOSS_WEIGHT * (false_alarms + misses).mean()
+    false_alarms = functional.softplus(worst_patches(heat.masked_fill(~clean, CERTAINLY_CLEAN), WORST_PATCHES))
+    misses = functional.softplus(-worst_patches(heat.masked_fill(clean, CERTAINLY_CLEAN), WORST_PATCHES))
+    return each + PICTURE_LOSS_WEIGHT * (false_alarms + misses * damaged.any(1)).mean()

@@ -18,14 +18,21 @@ MIN_TEXTURE_SPREAD, MIN_TEXTURE_VARIANCE = 0.01, 0.05
 def fit_novelty(examples: Examples, outliers: Examples | None) -> Novelty:
     looks = examples.looks[first_of_each(examples.links.image_ids)]
     images = fit_gaussian(looks.vectors, SHRINKAGE)
-    texts = fit_gaussian(examples.texts[first_of_each(examples.links.text_ids)], SHRINKAGE)
+    distinct_texts = first_of_each(examples.links.text_ids)
+    texts = fit_gaussian(examples.texts[distinct_texts], SHRINKAGE)
+    surprises = -((count_terms(examples.terms[distinct_texts]) + 0.5) / len(distinct_texts)).log()
     spread = looks.textures.std(0, correction=0).clamp(min=MIN_TEXTURE_SPREAD)
     scaled = fit_gaussian(looks.textures / spread, SHRINKAGE, MIN_TEXTURE_VARIANCE)
     textures = Gaussian(scaled.centre * spread, scaled.whitening / spread[:, None])
     directions = torch.zeros(2, len(images.centre))
     if outliers:
         directions = torch.stack([images.whiten(outliers.images).mean(0), texts.whiten(outliers.texts).mean(0)])
-    return Novelty(images, textures, texts, sample_of(looks.vectors), functional.normalize(directions))
+    return Novelty(images, textures, texts, sample_of(looks.vectors), functional.normalize(directions), surprises)
+
+
+def count_terms(terms: Tensor) -> Tensor:
+    """How many of the texts have each term. torch would first copy them all as 64-bit integers."""
+    return torch.from_numpy(terms.numpy().sum(0))
 
 
 def fit_gaussian(values: Tensor, shrinkage: float, min_variance: float = MIN_VARIANCE) -> Gaussian:

@@ -19,9 +19,9 @@ from wood_trainer.examples import ENCODING_BATCH
 from wood_trainer.links import Links, first_of_each
 
 HALVES = 2
-# Blur and haze are faint, and a judge that knows only these finds them better. The second group is all the rest.
-GROUPS = 2
+# These are faint, and a judge that knows only one of them finds it better. The last group is all the rest.
 FAINT_FAULTS = ("blur", "haze")
+GROUPS = len(FAINT_FAULTS) + 1
 NO_FAULT = "none"
 TRIALS_PER_IMAGE = 4
 MAX_TRIALS = 2400
@@ -61,7 +61,7 @@ def make_trials(
         halves += [half for half, _ in batch]
         kinds += [picture.kind for _, picture in batch]
         labels += [label_patches(picture, math.isqrt(patch_count)) for _, picture in batch]
-    groups = [(kind in (*FAINT_FAULTS, NO_FAULT), kind not in FAINT_FAULTS) for kind in kinds]
+    groups = [[*(kind in (faint, NO_FAULT) for faint in FAINT_FAULTS), kind not in FAINT_FAULTS] for kind in kinds]
     damaged, clean = torch.stack(labels, 1)
     return Trials(patches[: len(halves)], damaged, clean, torch.tensor(halves), torch.tensor(groups))
 

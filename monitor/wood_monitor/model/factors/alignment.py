@@ -36,24 +36,79 @@ class Side:
 
 
 @dataclass(frozen=True)
+class Projection:
+    centre: Tensor  # (D,)
+    axes: Tensor  # (D, K)
+
+    def __call__(self, values: Tensor) -> Tensor:
+        return functional.normalize((values - self.centre) @ self.axes)
+
+
+@dataclass(frozen=True)
+class Lexicon:
+    """The terms that the training texts use often."""
+
+    buckets: Tensor  # (V,)
+    rarity: Tensor  # (V,)
+
+    def weigh(self, terms: Tensor) -> Tensor:
+        """(N, TERM_BUCKETS) to (N, V) unit vectors."""
+        return functional.normalize(terms[:, self.buckets] * self.rarity)
+
+
+@dataclass(frozen=True)
+class Wording:
+    """A text as its terms. The encoder blurs what it seldom met, such as jargon and codes."""
+
+    lexicon: Lexicon
+    image: Projection
+    text: Projection
+    text_bank: Tensor  # (M, K) a sample of the training texts, projected
+    category_weights: Tensor  # (C, V)
+    category_bias: Tensor  # (C,)
+
+    def category_chances(self, weighed: Tensor) -> Tensor:
+        centred = functional.normalize(weighed - self.text.centre)
+        return functional.linear(centred, self.category_weights, self.category_bias).softmax(1)
+
+
+@dataclass(frozen=True)
 class Alignment:
     image: Side
     text: Side
+    wording: Wording
     category_shares: Tensor  # (C,)
 
-    def cues(self, image_vectors: Tensor, text_vectors: Tensor) -> Tensor:
-        """(N, 10). A vague text or a plain image is close to everything, so each cosine comes with its rivals'."""
+    def cues(self, image_vectors: Tensor, text_vectors: Tensor, terms: Tensor) -> Tensor:
+        """(N, 14): three for each view and one for the categories, and then the same for the wording."""
         images, texts = self.image.views(image_vectors), self.text.views(text_vectors)
         cues = []
-        for view, sharpness in enumerate(SHARPNESS):
-            cues += [
-                (images[view] * texts[view]).sum(1),
-                _soft_maximum(images[view] @ self.text.bank_views[view].T, sharpness),
-                _soft_maximum(texts[view] @ self.image.bank_views[view].T, sharpness),
-            ]
-        chances = self.image.category_chances(images[1]) * self.text.category_chances(texts[1])
-        agreement = (chances / self.category_shares).sum(1) + MIN_CATEGORY_AGREEMENT
-        return torch.stack([*cues, agreement.log()], 1)
+        for view in zip(images, texts, self.image.bank_views, self.text.bank_views, SHARPNESS, strict=True):
+            cues += _closeness(*view)
+        pictured = self.image.category_chances(images[1])
+        cues.append(self._agreement(pictured, self.text.category_chances(texts[1])))
+
+        wording, weighed = self.wording, self.wording.lexicon.weigh(terms)
+        pair = wording.image(image_vectors), wording.text(weighed)
+        cues += _closeness(*pair, self._worded_image_bank, wording.text_bank, SHARPNESS[-1])
+        cues.append(self._agreement(pictured, wording.category_chances(weighed)))
+        return torch.stack(cues, 1)
+
+    @cached_property
+    def _worded_image_bank(self) -> Tensor:
+        return self.wording.image(self.image.bank)
+
+    def _agreement(self, pictured: Tensor, written: Tensor) -> Tensor:
+        return ((pictured * written / self.category_shares).sum(1) + MIN_CATEGORY_AGREEMENT).log()
+
+
+def _closeness(images: Tensor, texts: Tensor, image_bank: Tensor, text_bank: Tensor, sharpness: float) -> list[Tensor]:
+    """A vague text or a plain image is close to everything, so each cosine comes with its rivals'."""
+    return [
+        (images * texts).sum(1),
+        _soft_maximum(images @ text_bank.T, sharpness),
+        _soft_maximum(texts @ image_bank.T, sharpness),
+    ]
 
 
 def _soft_maximum(cosines: Tensor, sharpness: float) -> Tensor:

@@ -11,7 +11,6 @@ from torch import Tensor
 from wood_monitor.messages import Region
 from wood_monitor.model.backbone import Seen
 
-WORST_PATCHES = 4
 MIN_DEVIATION = 1e-3
 
 
@@ -39,11 +38,16 @@ class Judges:
     hidden_bias: Tensor  # (G, J, 1, H)
     output_weights: Tensor  # (G, J, H, 1)
     output_bias: Tensor  # (G, J, 1, 1)
+    depths: Tensor  # (C,) how many of a picture's worst patches each cue averages
 
     def heat(self, patches: Tensor) -> Tensor:
         hidden = torch.einsum("tw,gjwh->gjth", patches.flatten(0, 1), self.hidden_weights) + self.hidden_bias
         logits: Tensor = hidden.relu() @ self.output_weights + self.output_bias
         return logits.view(*logits.shape[:2], *patches.shape[:2]).movedim(2, 0)
+
+    def cues(self, heat: Tensor) -> Tensor:
+        """(N, G, P) to (N, G, C). One very hot patch and a lukewarm whole are both signs, of different faults."""
+        return torch.stack([worst_patches(heat, depth) for depth in self.depths.tolist()], -1)
 
 
 def look_at(seen: Seen, judges: Judges | None) -> Looks:
@@ -53,9 +57,9 @@ def look_at(seen: Seen, judges: Judges | None) -> Looks:
     return Looks(seen.vectors, torch.cat([mean, (deviation + MIN_DEVIATION).log()], 1), judges.heat(seen.patches))
 
 
-def worst_patches(heat: Tensor) -> Tensor:
+def worst_patches(heat: Tensor, count: int) -> Tensor:
     """(..., P) to (...)."""
-    return heat.topk(min(WORST_PATCHES, heat.shape[-1])).values.mean(-1)
+    return heat.topk(min(count, heat.shape[-1])).values.mean(-1)
 
 
 def damaged_region(heat: Tensor) -> Region:

@@ -8,9 +8,12 @@ from torch.nn.functional import logsigmoid, softplus
 
 from wood_monitor.messages import OOD_REASONS, OodReason
 from wood_monitor.model.factors.alignment import Alignment
-from wood_monitor.model.factors.damage import Judges, Looks, worst_patches
+from wood_monitor.model.factors.damage import Judges, Looks
 from wood_monitor.model.factors.novelty import Novelty
 from wood_monitor.model.heads import Outputs
+
+# A ratio made without examples is kept low, to spare the score. Naming the reason need not be so shy.
+FOREIGN_HEAD_START = 1.5
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Experts:
     reasons: Tensor  # (E,) indexes into OOD_REASONS
     specific: Tensor  # (E,) false where it says only that the picture is rare
     foreign_damage: Tensor  # () the ratio that the patch judges may give to an undamaged foreign scene
+    excused_damage: Tensor  # () up to this ratio, what they find in a foreign scene counts as foreign
 
     def ratios(self, cues: Tensor) -> Tensor:
         """(N, K) to (N, 3), in the order of OOD_REASONS. Their logsumexp is the score."""
@@ -36,10 +40,14 @@ class Experts:
         # split the rarity, by what the specific experts say.
         foreign, damaged, rare = total("new_domain", True), total("noisy", True), total("new_domain", False)
         lead = damaged - self.foreign_damage - softplus(foreign)
+        foreign = foreign.logaddexp(rare + logsigmoid(-lead))
+        # They split the damage too, since the judges never saw a foreign scene.
+        excused = torch.sigmoid(foreign + FOREIGN_HEAD_START) * torch.sigmoid(self.excused_damage - damaged)
+        damaged = damaged.logaddexp(total("noisy", False))
         ratios = {
             "misaligned": total("misaligned", True),
-            "new_domain": foreign.logaddexp(rare + logsigmoid(-lead)),
-            "noisy": damaged.logaddexp(total("noisy", False)).logaddexp(rare + logsigmoid(lead)),
+            "new_domain": foreign.logaddexp(damaged + excused.log()),
+            "noisy": (damaged + (-excused).log1p()).logaddexp(rare + logsigmoid(lead)),
         }
         return torch.stack([ratios[reason] for reason in OOD_REASONS], 1)
 
@@ -51,15 +59,15 @@ class Factors:
     judges: Judges
     experts: Experts
 
-    def ratios(self, looks: Looks, texts: Tensor, outputs: Outputs) -> Tensor:
+    def ratios(self, looks: Looks, texts: Tensor, terms: Tensor, outputs: Outputs) -> Tensor:
         cues = [
-            pairing_cues(self.alignment, looks.vectors, texts, outputs),
-            self.novelty.cues(looks.vectors, looks.textures, texts),
-            worst_patches(looks.heat.mean(2)),
+            pairing_cues(self.alignment, looks.vectors, texts, terms, outputs),
+            self.novelty.cues(looks.vectors, looks.textures, texts, terms),
+            self.judges.cues(looks.heat.mean(2)).flatten(1),
         ]
         return self.experts.ratios(torch.cat(cues, 1))
 
 
-def pairing_cues(alignment: Alignment, images: Tensor, texts: Tensor, outputs: Outputs) -> Tensor:
-    """(N, 12): WOOD's two heads, and then the alignment's own cues."""
-    return torch.column_stack([outputs.similarity, outputs.normal_logits, alignment.cues(images, texts)])
+def pairing_cues(alignment: Alignment, images: Tensor, texts: Tensor, terms: Tensor, outputs: Outputs) -> Tensor:
+    """(N, 16): WOOD's two heads, and then the alignment's own cues."""
+    return torch.column_stack([outputs.similarity, outputs.normal_logits, alignment.cues(images, texts, terms)])

@@ -8,7 +8,7 @@ from torch import Tensor
 NEIGHBOURS = 5
 # Keeps the logarithm steady for a picture that is as good as a copy of its neighbours.
 MIN_NEIGHBOUR_DISTANCE = 0.01
-CUES = ("image", "neighbours", "texture", "text", "image like outliers", "text like outliers")
+CUES = ("image", "neighbours", "texture", "text", "image like outliers", "text like outliers", "wording")
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,10 @@ class Novelty:
     texts: Gaussian
     bank: Tensor  # (M, D) a sample of the distinct training images
     outlier_directions: Tensor  # (2, D) where whitened foreign images and texts lie, or zeros
+    surprises: Tensor  # (TERM_BUCKETS,) minus the log of the share of training texts that have each term
 
-    def cues(self, image_vectors: Tensor, textures: Tensor, text_vectors: Tensor) -> Tensor:
-        """(N, 6) in the order of CUES."""
+    def cues(self, image_vectors: Tensor, textures: Tensor, text_vectors: Tensor, terms: Tensor) -> Tensor:
+        """(N, 7) in the order of CUES."""
         images, texts = self.images.whiten(image_vectors), self.texts.whiten(text_vectors)
         nearest = (image_vectors @ self.bank.T).topk(min(NEIGHBOURS, len(self.bank))).values.mean(1)
         cues = [
@@ -39,6 +40,7 @@ class Novelty:
             _mahalanobis(texts),
             images @ self.outlier_directions[0],
             texts @ self.outlier_directions[1],
+            terms.float() @ self.surprises / terms.sum(1).clamp(min=1),
         ]
         return torch.stack(cues, 1)
 
