@@ -19,7 +19,8 @@ def backbone(request, tmp_path_factory):
 def test_a_text_is_split_into_even_chunks_of_the_encoders_length(backbone, words, sizes):
     ((gear, end, padding, *_),) = backbone.chunker.split("gear").token_ids
     expected = [[gear] * size + [end] + [padding] * (ROOM - size) for size in sizes]
-    assert backbone.chunker.split("gear " * words) == (expected, False)
+    chunks = backbone.chunker.split("gear " * words)
+    assert (chunks.token_ids, chunks.truncated) == (expected, False)
 
 
 def test_a_long_texts_vector_is_the_mean_of_its_chunks(backbone):

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from wood_monitor.errors import WoodError
 from wood_monitor.model.hardware import Hardware
 from wood_monitor.model.images import Pixels, decode
-from wood_monitor.model.texts import Chunker
+from wood_monitor.model.texts import Chunker, Chunks
 
 MODEL_TYPES = ("clip", "siglip")
 # Early patch tokens still describe texture, where later ones describe content.
@@ -107,11 +107,12 @@ class Backbone:
         return self._patches_of(tokens)
 
     def encode_texts(self, texts: Sequence[str]) -> Tensor:
-        """Return (N, D) float32 unit vectors on the CPU, for texts that `normalise_text` returned.
+        """Return (N, D) float32 unit vectors on the CPU, for texts that `normalise_text` returned."""
+        return self.encode_chunks([self.chunker.split(text) for text in texts])
 
-        A long text's vector is the mean of its chunks'. No mask is passed: SigLIP had none, and CLIP is causal.
-        """
-        chunks = [self.chunker.split(text).token_ids for text in texts]
+    def encode_chunks(self, texts: Sequence[Chunks]) -> Tensor:
+        """A long text's vector is the mean of its chunks'. No mask is passed: SigLIP had none, and CLIP is causal."""
+        chunks = [text.token_ids for text in texts]
         ids = torch.tensor([chunk for text in chunks for chunk in text], device=self.hardware.device)
         vectors = [self._embed(self._model.get_text_features, input_ids=part) for part in ids.split(CHUNK_BATCH)]
         means = [part.mean(0) for part in torch.cat(vectors).split(list(map(len, chunks)))]
@@ -119,7 +120,7 @@ class Backbone:
 
     def find_terms(self, texts: Sequence[str]) -> Tensor:
         """(N, TERM_BUCKETS), for texts that `normalise_text` returned."""
-        return torch.from_numpy(np.stack([self.chunker.terms(text) for text in texts]))
+        return torch.from_numpy(np.stack([self.chunker.split(text).terms for text in texts]))
 
     def probe(self) -> tuple[Tensor, Tensor]:
         """Encode a fixed pair. Model folders store the result, so this pair can never change."""

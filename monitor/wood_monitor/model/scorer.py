@@ -65,9 +65,9 @@ class Scorer:
         cache, backbone = self._texts, self._model.backbone
         texts = [normalise_text(text) for text in texts]
         if unseen := [text for text in dict.fromkeys(texts) if text not in cache]:
-            for text, vector in zip(unseen, backbone.encode_texts(unseen), strict=True):
-                (terms,) = backbone.find_terms([text])
-                cache[text] = EncodedText(vector.clone(), terms, backbone.chunker.split(text).truncated)
+            split = [backbone.chunker.split(text) for text in unseen]
+            for text, chunks, vector in zip(unseen, split, backbone.encode_chunks(split), strict=True):
+                cache[text] = EncodedText(vector.clone(), torch.from_numpy(chunks.terms), chunks.truncated)
         for text in texts:
             cache.move_to_end(text)
         encoded = [cache[text] for text in texts]

@@ -16,6 +16,7 @@ TERM_BUCKETS, PAIR_STRIDE = 8191, 1_000_003
 
 class Chunks(NamedTuple):
     token_ids: list[list[int]]
+    terms: NDArray[np.bool_]  # (TERM_BUCKETS,)
     truncated: bool
 
 
@@ -35,24 +36,19 @@ class Chunker:
 
     def split(self, text: str) -> Chunks:
         """Chunks are of even size, since a last one of a few tokens would mean little and count as much."""
-        ids = self._tokens(text)
-        kept = ids[: MAX_CHUNKS * self._room]
+        ids = self._tokenizer(text[:MAX_CHARACTERS], add_special_tokens=False, split_special_tokens=True).input_ids
+        kept = np.array(ids[: MAX_CHUNKS * self._room], np.int64)
         parts = np.array_split(kept, max(1, math.ceil(len(kept) / self._room)))
-        return Chunks([self._frame(part.tolist()) for part in parts], len(text) > MAX_CHARACTERS or kept != ids)
-
-    def terms(self, text: str) -> NDArray[np.bool_]:
-        """Which buckets hold a token of the text, or two neighbouring tokens. It reads as far as `split` does."""
-        ids = np.array(self._tokens(text)[: MAX_CHUNKS * self._room], np.int64)
-        found = np.zeros(TERM_BUCKETS, bool)
-        found[np.concatenate([ids, (ids[:-1] + 1) * PAIR_STRIDE + ids[1:]]) % TERM_BUCKETS] = True
-        return found
-
-    def _tokens(self, text: str) -> list[int]:
-        ids: list[int] = self._tokenizer(
-            text[:MAX_CHARACTERS], add_special_tokens=False, split_special_tokens=True
-        ).input_ids
-        return ids
+        truncated = len(text) > MAX_CHARACTERS or len(kept) < len(ids)
+        return Chunks([self._frame(part.tolist()) for part in parts], _terms(kept), truncated)
 
     def _frame(self, ids: list[int]) -> list[int]:
         """SigLIP reads the last position and was trained on unmasked padding, so the length is fixed."""
         return [*self._opening, *ids, self._closing, *[self._tokenizer.pad_token_id] * (self._room - len(ids))]
+
+
+def _terms(ids: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Which buckets hold one of the tokens, or two neighbouring ones."""
+    found = np.zeros(TERM_BUCKETS, bool)
+    found[np.concatenate([ids, (ids[:-1] + 1) * PAIR_STRIDE + ids[1:]]) % TERM_BUCKETS] = True
+    return found
