@@ -3,12 +3,13 @@
 import csv
 import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from wood_monitor.errors import UnreadableError, WoodError
+from wood_monitor.spool import Spool, Spooled
 from wood_monitor.text import as_text
 
 FIELDS = ("image", "text", "id", "source", "category", "group", "label")
@@ -16,6 +17,7 @@ IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp")
 FOLDER_INDEXES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
 CSV_DELIMITERS = ",;\t|"
 CSV_TITLE_ROWS = 20
+PARQUET_BATCH, PARQUET_BUFFER_BYTES = 16, 2**20
 
 Record = dict[str, Any]
 Columns = Mapping[str, str]
@@ -27,7 +29,7 @@ class Row:
 
     place: str
     id: str
-    image: Path | bytes | UnreadableError
+    image: Path | Spooled | bytes | UnreadableError
     text: str = ""
     source: str = ""
     category: str = ""
@@ -49,13 +51,16 @@ class Row:
         return hashlib.sha256(self.read_image()).hexdigest()
 
 
-def read_manifest(path: Path, columns: Columns | None = None) -> list[Row]:
-    """Return every row, bad ones too. `columns` maps our field names to the file's."""
+def read_manifest(path: Path, columns: Columns | None = None, borrowed: bool = False) -> list[Row]:
+    """Return every row, bad ones too. `columns` maps our field names to the file's.
+
+    `borrowed` ones were given for another manifest, and apply only where this one has them.
+    """
     if path.is_dir():
         path = next((path / name for name in FOLDER_INDEXES if (path / name).is_file()), path)
-    wanted = {field: (columns or {}).get(field, field).strip().lower() for field in FIELDS}
+    columns = {field: name.strip().lower() for field, name in (columns or {}).items()}
     try:
-        records = list(_read_records(path, wanted["text"]))
+        records = list(_read_records(path, {"text", columns.get("text", "text")}))
     except UnicodeDecodeError as error:
         raise WoodError(f"cannot read the manifest {path}: it is not UTF-8; save it as UTF-8") from error
     except (OSError, ValueError, csv.Error) as error:
@@ -64,9 +69,11 @@ def read_manifest(path: Path, columns: Columns | None = None) -> list[Row]:
     if not present:
         first = f" ({records[0][0]}: {records[0][1]})" if records else ""
         raise WoodError(f"the manifest {path} has no pairs{first}")
+    columns = {field: name for field, name in columns.items() if name in present or not borrowed}
+    wanted = {field: columns.get(field, field) for field in FIELDS}
     if wanted["image"] == "image" and "image" not in present and "file_name" in present:
         wanted["image"] = "file_name"  # Hugging Face's name for it.
-    for field in ("image", "text", *(columns or ())):
+    for field in ("image", "text", *columns):
         if wanted[field] not in present:
             raise WoodError(
                 f"the manifest {path} has no column '{wanted[field]}', only {', '.join(sorted(present))}; "
@@ -94,7 +101,7 @@ def related_rows(identities: Sequence[str], groups: Sequence[str]) -> list[int]:
     return [root(index) for index in range(len(parents))]
 
 
-def _read_records(path: Path, text_column: str) -> Iterator[tuple[str, Record | str]]:
+def _read_records(path: Path, text_columns: Collection[str]) -> Iterator[tuple[str, Record | str]]:
     """Yield each row's place, with its values or with what is wrong with it."""
     suffix = path.suffix.lower()
     if path.is_dir():
@@ -103,7 +110,7 @@ def _read_records(path: Path, text_column: str) -> Iterator[tuple[str, Record | 
     if suffix in (".jsonl", ".ndjson", ".json"):
         return _read_json_lines(path)
     if suffix in (".csv", ".tsv"):
-        return _read_csv(path, text_column)
+        return _read_csv(path, text_columns)
     if suffix == ".parquet":
         return _read_parquet(path)
     raise ValueError("expected a .jsonl, .csv, .tsv or .parquet file, or a folder")
@@ -124,10 +131,10 @@ def _read_json_lines(path: Path) -> Iterator[tuple[str, Record | str]]:
             )
 
 
-def _read_csv(path: Path, text_column: str) -> Iterator[tuple[str, Record | str]]:
+def _read_csv(path: Path, text_columns: Collection[str]) -> Iterator[tuple[str, Record | str]]:
     with path.open(encoding="utf-8-sig", newline="") as file:
         lines = file.readlines()
-    skipped, delimiter = _find_header(lines, text_column)
+    skipped, delimiter = _find_header(lines, text_columns)
     reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True)
     header = next(reader, [])
     while True:
@@ -145,12 +152,12 @@ def _read_csv(path: Path, text_column: str) -> Iterator[tuple[str, Record | str]
             yield place, _fold_names(dict(zip(header, cells, strict=False)))
 
 
-def _find_header(lines: list[str], text_column: str) -> tuple[int, str]:
+def _find_header(lines: list[str], text_columns: Collection[str]) -> tuple[int, str]:
     """Spreadsheets put titles above the header, and take their delimiter from the locale."""
     for index, line in enumerate(lines[:CSV_TITLE_ROWS]):
         for delimiter in CSV_DELIMITERS:
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            if len(cells) > 1 and text_column in (cell.strip().lower() for cell in cells):
+            if len(cells) > 1 and any(cell.strip().lower() in text_columns for cell in cells):
                 return index, delimiter
     return 0, max(CSV_DELIMITERS, key="".join(lines[:1]).count)
 
@@ -158,8 +165,17 @@ def _find_header(lines: list[str], text_column: str) -> tuple[int, str]:
 def _read_parquet(path: Path) -> Iterator[tuple[str, Record | str]]:
     import pyarrow.parquet
 
-    for number, record in enumerate(pyarrow.parquet.read_table(path).to_pylist(), 1):
-        yield f"row {number}", _fold_names(record)
+    spool = Spool()
+
+    def set_aside(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: set_aside(part) for name, part in value.items()}
+        return spool.add(value) if isinstance(value, bytes) and value else value
+
+    with pyarrow.parquet.ParquetFile(path, buffer_size=PARQUET_BUFFER_BYTES, pre_buffer=False) as file:
+        records = (record for batch in file.iter_batches(PARQUET_BATCH) for record in batch.to_pylist())
+        for number, record in enumerate(records, 1):
+            yield f"row {number}", _fold_names(set_aside(record))
 
 
 def _read_folder(folder: Path) -> Iterator[tuple[str, Record | str]]:
@@ -182,16 +198,22 @@ def _fold_names(record: Record) -> Record:
 def _to_row(place: str, record: Record | str, wanted: Columns, folder: Path) -> Row:
     if isinstance(record, str):
         return Row(place, place, UnreadableError("bad_row", record))
-    image, text = record.get(wanted["image"]), record.get(wanted["text"])
+    cells = {field: record.get(name) for field, name in wanted.items()}
+    image = cells.pop("image")
+    # Some Parquet writers do not mark their texts as such.
+    cells |= {
+        field: cell.read_bytes().decode(errors="replace") for field, cell in cells.items() if isinstance(cell, Spooled)
+    }
+    text = cells["text"]
     if isinstance(image, dict):  # Hugging Face's Parquet files hold the image itself.
         image = image.get("bytes") or image.get("path")
-    tags = {field: as_text(record.get(wanted[field])).strip() for field in ("source", "category", "group", "label")}
+    tags = {field: as_text(cells[field]).strip() for field in ("source", "category", "group", "label")}
     name = image.strip().replace("\\", "/") if isinstance(image, str) else ""
-    row_id = as_text(record.get(wanted["id"])).strip() or as_text(name) or place
-    content: Path | bytes | UnreadableError
+    row_id = as_text(cells["id"]).strip() or as_text(name) or place
+    content: Path | Spooled | UnreadableError
     if text is None or isinstance(text, list | dict):
         content = UnreadableError("bad_row", f"'{wanted['text']}' is missing or is not one text")
-    elif isinstance(image, bytes):
+    elif isinstance(image, Spooled):
         content = image
     elif name:
         content = folder / name

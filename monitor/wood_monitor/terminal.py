@@ -10,7 +10,7 @@ import typer
 from rich.console import Console
 from rich.progress import Progress
 
-from wood_monitor.errors import WoodError
+from wood_monitor.errors import UnreadableError, WoodError
 from wood_monitor.manifest import FIELDS, Row, read_manifest
 from wood_monitor.text import printable
 
@@ -41,7 +41,7 @@ def run_app(app: typer.Typer, name: str) -> None:
     """Run a command. A failure that the user can fix is one line and exit status 1."""
     try:
         app(prog_name=name)
-    except (WoodError, OSError) as error:
+    except (WoodError, UnreadableError, OSError) as error:
         notices.print(f"error: {printable(str(error))}")
         sys.exit(1)
 
@@ -81,11 +81,11 @@ ColumnOption = Annotated[
 ]
 
 
-def read_rows(manifest: Path, column_options: list[str] | None) -> list[Row]:
+def read_rows(manifest: Path, column_options: list[str] | None, borrowed: bool = False) -> list[Row]:
     columns = {}
     for option in column_options or []:
         field, _, name = option.partition("=")
         if field not in FIELDS or not name:
             raise WoodError(f"--column {option}: expected FIELD=NAME, with FIELD one of {', '.join(FIELDS)}")
         columns[field] = name
-    return read_manifest(manifest, columns)
+    return read_manifest(manifest, columns, borrowed)

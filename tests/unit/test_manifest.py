@@ -1,3 +1,6 @@
+import random
+import tracemalloc
+
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -40,11 +43,31 @@ def test_files_as_people_save_them_give_the_same_pairs(folder, name):
     assert pairs(written(folder, name, SAME_PAIRS[name])) == EXPECTED
 
 
-@pytest.mark.parametrize("images", [["in/a.jpg", "in/b.jpg"], [{"bytes": b"A"}, {"bytes": b"B"}]])
+@pytest.mark.parametrize("images", [["in/a.jpg", "in/b.jpg"], [{"bytes": b"A"}, {"bytes": b"B"}], [b"A", b"B"]])
 def test_parquet_may_name_or_hold_its_images(folder, images):
     table = pyarrow.table({"id": [1, 2], "image": images, "text": ["crack, 3 mm", "Größe ok"]})
     pyarrow.parquet.write_table(table, folder / "pairs.parquet")
     assert pairs(folder / "pairs.parquet") == EXPECTED
+
+
+def test_a_parquet_files_images_are_not_kept_in_memory(folder):
+    images = [random.Random(number % 50).randbytes(100_000) for number in range(60)]
+    pyarrow.parquet.write_table(pyarrow.table({"image": images, "text": ["Größe".encode()] * 60}), folder / "m.parquet")
+    tracemalloc.start()
+    rows = read_manifest(folder / "m.parquet")
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < sum(map(len, images)) / 10
+    assert [(row.read_image(), row.text) for row in rows] == [(image, "Größe") for image in images]
+
+
+def test_columns_named_for_another_manifest_apply_where_they_exist(folder):
+    path = written(folder, "m.csv", "Line 4\npicture;text\nin/a.jpg;gear\n")
+    columns = {"image": "picture", "text": "caption", "group": "patient"}
+    (row,) = read_manifest(path, columns, borrowed=True)
+    assert (row.read_image(), row.text, row.group) == (b"A", "gear", "")
+    with pytest.raises(WoodError, match="no column 'caption'"):
+        read_manifest(path, columns)
 
 
 def test_a_hugging_face_image_folder_with_a_mapped_column(folder):

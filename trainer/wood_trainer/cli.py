@@ -82,7 +82,7 @@ def fit(
     recipe = Recipe(margin, weight, hinge=hinge, gates=sparsity, factors=factors, omitted_faults=omitted)
     settings = load_settings(config)
     rows = read_rows(manifest, column)
-    outlier_rows = read_rows(outliers, column) if outliers else []
+    outlier_rows = read_rows(outliers, column, borrowed=True) if outliers else []
     _check_new_folder(out)
 
     from wood_monitor.model.backbone import Backbone
@@ -106,7 +106,7 @@ def fit(
             raise WoodError("--preset fast runs in one process; start it without torchrun")
     if model:
         figures = ", ".join(f"{kind} {100 * auroc:.1f}" for kind, auroc in model.training["held_out_auroc"].items())
-        notices.print(f"Held-out AUROC on generated faults: {figures}")
+        notices.print(f"Held-out AUROC{' of each factor alone' if factors else ''} on generated faults: {figures}")
         notices.print(f"Wrote model {model.version} to {out}")
 
 
@@ -133,10 +133,8 @@ def evaluate(
     settings = load_settings(config, model=model)
     settings.model_folder()
     rows = read_rows(manifest, column)
-    # Only the pairs under test have labels.
-    unlabelled = [option for option in column or [] if not option.startswith("label=")]
     foreign_rows, training_rows, outlier_rows = (
-        read_rows(path, unlabelled) if path else [] for path in (foreign, train, outliers)
+        read_rows(path, column, borrowed=True) if path else [] for path in (foreign, train, outliers)
     )
     if report:
         if report.suffix.lower() not in (".html", ".htm") or report.is_dir():

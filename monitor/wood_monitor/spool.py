@@ -1,0 +1,37 @@
+"""Bytes set aside in a temporary file, so that memory need not hold all the images inside a manifest."""
+
+import hashlib
+import os
+import tempfile
+import weakref
+from dataclasses import dataclass
+
+
+class Spool:
+    """The file has no name, so even a kill leaves nothing behind. Equal contents are kept once."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115, it lives as long as the rows that point into it.
+        self._starts: dict[bytes, int] = {}
+        weakref.finalize(self, self._file.close)
+
+    def add(self, data: bytes) -> "Spooled":
+        digest = hashlib.sha256(data).digest()
+        if digest not in self._starts:
+            self._starts[digest] = self._file.tell()
+            self._file.write(data)
+            self._file.flush()
+        return Spooled(self, self._starts[digest], len(data))
+
+    def read(self, start: int, size: int) -> bytes:
+        return os.pread(self._file.fileno(), size, start)
+
+
+@dataclass(frozen=True)
+class Spooled:
+    spool: Spool
+    start: int
+    size: int
+
+    def read_bytes(self) -> bytes:
+        return self.spool.read(self.start, self.size)
