@@ -1,6 +1,9 @@
+import pytest
 import torch
 
 from wood_trainer.batches import MISALIGNED, NEW_DOMAIN, NOISY, NORMAL, draw_batch
+from wood_trainer.crossfit import FOLDS, split_families
+from wood_trainer.factors.trials import half_of
 from wood_trainer.links import Links
 
 
@@ -40,10 +43,23 @@ def test_within_one_group_a_wrong_text_comes_from_another_image():
 
 
 def test_equal_texts_are_never_called_misaligned():
-    batch = draw_batch(links(40, text_ids=torch.zeros(40)), 0, size=40, ood_share=0.1)
+    batch = draw_batch(links(40, text_ids=torch.zeros(40, dtype=torch.long)), 0, size=40, ood_share=0.1)
     assert set(batch.kinds.tolist()) == {NORMAL, NOISY}
 
 
 def test_noisy_pairs_come_from_the_rows_that_have_a_damaged_copy():
     batch = draw_batch(links(100), 0, size=40, ood_share=0.2, damaged_rows=torch.tensor([7]))
     assert batch.image_rows[batch.kinds == NOISY].tolist() == batch.text_rows[batch.kinds == NOISY].tolist() == [7] * 8
+
+
+def test_an_images_own_caption_is_not_wrong_for_it_because_another_image_has_it_too():
+    shared = links(4, image_ids=torch.tensor([0, 0, 1, 1]), text_ids=torch.tensor([0, 1, 1, 2]))
+    assert shared.fits(torch.tensor([[0], [3]]), torch.arange(4)).tolist() == [[1, 1, 1, 0], [0, 1, 1, 1]]
+
+
+@pytest.mark.parametrize("cameras", [2, 3, 4, 12])
+def test_cameras_that_take_turns_reach_every_fold_and_both_halves(cameras):
+    every, halves = links(1200), half_of(links(1200))
+    parts = [held_out for folds in (FOLDS, 12) for _, held_out in split_families(every, folds)]
+    for rows in [*parts, *((halves == half).nonzero() for half in (0, 1))]:
+        assert len((rows % cameras).unique()) == cameras

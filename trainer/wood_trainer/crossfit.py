@@ -36,7 +36,7 @@ class Fold(NamedTuple):
 
 def split_families(links: Links, folds: int) -> list[tuple[Tensor, Tensor]]:
     """Training and held-out rows. Each family is held out once, so that every pair gives a reference score."""
-    families = links.family_ids
+    families = links.shuffled_families()
     splits = GroupKFold(min(folds, len(families.unique()))).split(families, groups=families)
     return [(torch.from_numpy(training), torch.from_numpy(held_out)) for training, held_out in splits]
 

@@ -41,7 +41,7 @@ class Trials(NamedTuple):
 
 
 def half_of(links: Links) -> Tensor:
-    return links.family_ids % HALVES
+    return links.shuffled_families() % HALVES
 
 
 def make_trials(
