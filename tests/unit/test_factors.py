@@ -134,7 +134,7 @@ def test_a_foreign_image_raises_the_image_cues_and_not_the_text_ones():
 
     novelty = fit_novelty(examples(near(0), near(1)), outliers=examples(near(2), near(3)))
     usual, foreign = (
-        novelty.cues(pairs.images, pairs.looks.textures, pairs.texts, pairs.terms)
+        novelty.cues(pairs.images, pairs.textures, pairs.texts, pairs.terms)
         for pairs in (examples(near(0), near(1)), examples(near(2), near(1)))
     )
     for name, *values in zip(CUES, usual.T, foreign.T, strict=True):
@@ -145,6 +145,6 @@ def test_the_wording_cue_is_the_mean_surprise_of_a_texts_terms():
     terms = torch.tensor([[1, 1, 0], [1, 0, 0], [1, 0, 0], [1, 0, 0]]).bool()
     pairs = examples(*torch.randn(2, 4, 8), terms=terms)
     asked = torch.tensor([[1, 0, 0], [0, 1, 1], [0, 0, 0], [0, 0, 1]]).bool()
-    cues = fit_novelty(pairs, None).cues(pairs.images, pairs.looks.textures, pairs.texts, asked)
+    cues = fit_novelty(pairs, None).cues(pairs.images, pairs.textures, pairs.texts, asked)
     common, once, never = (math.log(4 / (count + 0.5)) for count in (4, 1, 0))
     assert cues[:, CUES.index("wording")].tolist() == pytest.approx([common, (once + never) / 2, 0, never])

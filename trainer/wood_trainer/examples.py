@@ -14,46 +14,79 @@ from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.factors.damage import Judges, Looks, look_at
 from wood_monitor.model.images import Pixels
 from wood_monitor.model.texts import normalise_text
-from wood_monitor.terminal import in_batches, warn
+from wood_monitor.terminal import in_batches, progress, warn
 from wood_trainer.cache import CachedEncoder
 from wood_trainer.damage import PAPER_FAULTS, damage
 from wood_trainer.links import Links, first_of_each, number
 
 ENCODING_BATCH = 8
+MANY_ROWS = 1000
 
 
 @dataclass(frozen=True)
 class Examples:
-    """N pairs. Vectors are (N, D)."""
+    """N pairs. Each distinct image and text is stored once, at its id in `links`, and subsets share the store."""
 
-    looks: Looks
-    texts: Tensor
-    terms: Tensor  # (N, TERM_BUCKETS)
-    damaged_images: Tensor
-    has_damaged_copy: Tensor  # (N,) false where `damaged_images` means nothing
+    image_looks: Looks
+    text_vectors: Tensor
+    text_terms: Tensor
+    damaged_vectors: Tensor
+    damaged_image_ids: Tensor  # The images for which `damaged_vectors` means something.
     links: Links
 
     @property
     def images(self) -> Tensor:
-        return self.looks.vectors
+        return self.image_looks.vectors[self.links.image_ids]
+
+    @property
+    def textures(self) -> Tensor:
+        return self.image_looks.textures[self.links.image_ids]
+
+    @property
+    def heat(self) -> Tensor:
+        return self.image_looks.heat[self.links.image_ids]
+
+    @property
+    def texts(self) -> Tensor:
+        return self.text_vectors[self.links.text_ids]
+
+    @property
+    def terms(self) -> Tensor:
+        return self.text_terms[self.links.text_ids]
+
+    @property
+    def damaged_images(self) -> Tensor:
+        return self.damaged_vectors[self.links.image_ids]
+
+    @property
+    def has_damaged_copy(self) -> Tensor:
+        return torch.isin(self.links.image_ids, self.damaged_image_ids)
+
+    def one_for_each_image(self) -> Self:
+        return self[first_of_each(self.links.image_ids)]
+
+    def one_for_each_text(self) -> Self:
+        return self[first_of_each(self.links.text_ids)]
 
     def __len__(self) -> int:
-        return len(self.images)
+        return len(self.links)
 
     def __getitem__(self, rows: Tensor) -> Self:
-        return type(self)(**{name: values[rows] for name, values in vars(self).items()})
+        return replace(self, links=self.links[rows])
 
 
 def readable_rows(rows: Sequence[Row], backbone: Backbone, label: str) -> list[Row]:
     """Leave out, and name, each row that cannot be used, before the slow work starts."""
-    usable = []
-    for row in rows:
+    usable, sound = [], set()
+    for row in progress(rows, len(rows), f"Checking the {label}") if len(rows) >= MANY_ROWS else rows:
         try:
-            backbone.decode(row.read_image())
+            if row.image not in sound:
+                backbone.decode(row.read_image())
         except UnreadableError as error:
             warn(f"skipping {row.place} of the {label}: {error.detail}")
         else:
             usable.append(row)
+            sound.add(row.image)
     return usable
 
 
@@ -66,10 +99,10 @@ def encode_examples(
     looks = Looks.joined(
         look_at(encoder.images([backbone.decode(row.read_image()) for row in batch]), judges)
         for batch in in_batches(distinct, ENCODING_BATCH, f"Encoding images of the {label}")
-    )[links.image_ids]
-    texts = encode_texts([row.text for row in rows], encoder, label)
-    terms = backbone.find_terms([normalise_text(row.text) for row in rows])
-    return Examples(looks, texts, terms, looks.vectors, torch.zeros(len(rows), dtype=torch.bool), links)
+    )
+    texts = [normalise_text(rows[index].text) for index in first_of_each(links.text_ids)]
+    vectors, terms = encode_texts(texts, encoder, label), backbone.find_terms(texts)
+    return Examples(looks, vectors, terms, looks.vectors, links.image_ids[:0], links)
 
 
 def with_damaged_copies(
@@ -85,12 +118,11 @@ def with_damaged_copies(
         return damage(backbone.decode(row.read_image()), rng, PAPER_FAULTS).pixels
 
     batches = in_batches([rows[index] for index in chosen], ENCODING_BATCH, "Encoding damaged copies")
-    vectors = torch.zeros(len(shuffled), examples.images.shape[1])
+    vectors = torch.zeros_like(examples.image_looks.vectors)
     vectors[links.image_ids[chosen]] = torch.cat(
         [encoder.images(list(map(damaged, batch))).vectors for batch in batches]
     )
-    has_copy = torch.isin(links.image_ids, links.image_ids[chosen])
-    return replace(examples, damaged_images=vectors[links.image_ids], has_damaged_copy=has_copy)
+    return replace(examples, damaged_vectors=vectors, damaged_image_ids=links.image_ids[chosen])
 
 
 def encode_texts(texts: Sequence[str], encoder: CachedEncoder, label: str) -> Tensor:

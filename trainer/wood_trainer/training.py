@@ -50,7 +50,7 @@ def train_heads(examples: Examples, outliers: Examples | None, recipe: Recipe) -
     for _ in range(steps):
         batch = draw_batch(examples.links, outlier_count, recipe.batch_size, recipe.ood_share, damaged_rows)
         images, noisy = all_images[batch.image_rows], batch.kinds == NOISY
-        images[noisy] = examples.damaged_images[batch.image_rows[noisy]]
+        images[noisy] = examples[batch.image_rows[noisy]].damaged_images
         optimiser.zero_grad()
         batch_loss(heads, images, all_texts[batch.text_rows], batch, recipe).backward()
         optimiser.step()

@@ -8,7 +8,6 @@ from torch.nn import functional
 from wood_monitor.model.factors.alignment import Alignment, Lexicon, Projection, Side, Wording
 from wood_trainer.examples import Examples
 from wood_trainer.factors.novelty import count_terms, fit_gaussian, sample_of
-from wood_trainer.links import first_of_each
 
 SHRINKAGE = 1.0
 DIRECTIONS = 128
@@ -36,7 +35,7 @@ def fit_alignment(examples: Examples) -> Alignment:
 
 
 def _fit_wording(examples: Examples, classes: Tensor) -> Wording:
-    lexicon = _fit_lexicon(examples.terms[first_of_each(examples.links.text_ids)])
+    lexicon = _fit_lexicon(examples.one_for_each_text().terms)
     weighed = lexicon.weigh(examples.terms)
     image, text = _correlate(examples.images, weighed)
     classifier = _fit_classifier(weighed - text.centre, classes, TEXT_FREEDOM)

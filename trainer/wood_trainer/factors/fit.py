@@ -40,7 +40,7 @@ def fit_factors(
 ) -> tuple[Factors, Calibration]:
     paired, (twins, mispaired) = _cross_fit_pairing(examples, folds)
     familiar, foreign = _cross_fit_novelty(examples, outliers)
-    clean = tried.judges.cues(held_out_heat(examples.looks.heat, half_of(examples.links)))
+    clean = tried.judges.cues(held_out_heat(examples.heat, half_of(examples.links)))
 
     pairing = experts.learned(twins, mispaired, "misaligned")
     novelty = experts.learned(familiar, foreign, "new_domain")
@@ -49,7 +49,7 @@ def fit_factors(
         experts.learned(undamaged[:, group], tried.damaged[tried.groups[:, group], group], "noisy")
         for group in range(GROUPS)
     ]
-    allowance = experts.foreign_damage(damage, tried.judges.cues(outliers.looks.heat.mean(2)) if outliers else None)
+    allowance = experts.foreign_damage(damage, tried.judges.cues(outliers.heat.mean(2)) if outliers else None)
     blocks = [pairing], [novelty, *experts.supposed(familiar)], *([expert] for expert in damage)
     fusion = experts.assemble(*blocks, foreign_damage=allowance)
     reference_scores = fusion.ratios(torch.cat([paired, familiar, clean.flatten(1)], 1)).logsumexp(1)
@@ -95,11 +95,11 @@ def _cross_fit_novelty(examples: Examples, outliers: Examples | None) -> tuple[T
             is_unknown = (links.family_ids if links.family_ids.any() else links.image_ids) % len(splits) == number
             known, unknown = outliers[~is_unknown], outliers[is_unknown]
         novelty = fit_novelty(examples[training_rows], known)
-        familiar[held_out_rows] = novelty.cues(held_out.images, held_out.looks.textures, held_out.texts, held_out.terms)
+        familiar[held_out_rows] = novelty.cues(held_out.images, held_out.textures, held_out.texts, held_out.terms)
         if unknown:
             local = held_out[torch.randint(len(held_out), (len(unknown),))]
             foreign += [
-                novelty.cues(unknown.images, unknown.looks.textures, source.texts, source.terms)
+                novelty.cues(unknown.images, unknown.textures, source.texts, source.terms)
                 for source in (unknown, local)
             ]
     return familiar, torch.cat(foreign)

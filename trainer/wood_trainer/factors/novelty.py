@@ -6,7 +6,6 @@ from torch.nn import functional
 
 from wood_monitor.model.factors.novelty import Gaussian, Novelty
 from wood_trainer.examples import Examples
-from wood_trainer.links import first_of_each
 
 BANK_SIZE = 2048
 SHRINKAGE = 0.1
@@ -16,18 +15,16 @@ MIN_TEXTURE_SPREAD, MIN_TEXTURE_VARIANCE = 0.01, 0.05
 
 
 def fit_novelty(examples: Examples, outliers: Examples | None) -> Novelty:
-    looks = examples.looks[first_of_each(examples.links.image_ids)]
-    images = fit_gaussian(looks.vectors, SHRINKAGE)
-    distinct_texts = first_of_each(examples.links.text_ids)
-    texts = fit_gaussian(examples.texts[distinct_texts], SHRINKAGE)
-    surprises = -((count_terms(examples.terms[distinct_texts]) + 0.5) / len(distinct_texts)).log()
-    spread = looks.textures.std(0, correction=0).clamp(min=MIN_TEXTURE_SPREAD)
-    scaled = fit_gaussian(looks.textures / spread, SHRINKAGE, MIN_TEXTURE_VARIANCE)
+    pictured, written = examples.one_for_each_image(), examples.one_for_each_text()
+    images, texts = fit_gaussian(pictured.images, SHRINKAGE), fit_gaussian(written.texts, SHRINKAGE)
+    surprises = -((count_terms(written.terms) + 0.5) / len(written)).log()
+    spread = pictured.textures.std(0, correction=0).clamp(min=MIN_TEXTURE_SPREAD)
+    scaled = fit_gaussian(pictured.textures / spread, SHRINKAGE, MIN_TEXTURE_VARIANCE)
     textures = Gaussian(scaled.centre * spread, scaled.whitening / spread[:, None])
     directions = torch.zeros(2, len(images.centre))
     if outliers:
         directions = torch.stack([images.whiten(outliers.images).mean(0), texts.whiten(outliers.texts).mean(0)])
-    return Novelty(images, textures, texts, sample_of(looks.vectors), functional.normalize(directions), surprises)
+    return Novelty(images, textures, texts, sample_of(pictured.images), functional.normalize(directions), surprises)
 
 
 def count_terms(terms: Tensor) -> Tensor:

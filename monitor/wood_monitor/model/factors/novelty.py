@@ -33,6 +33,7 @@ class Novelty:
         """(N, 7) in the order of CUES."""
         images, texts = self.images.whiten(image_vectors), self.texts.whiten(text_vectors)
         nearest = (image_vectors @ self.bank.T).topk(min(NEIGHBOURS, len(self.bank))).values.mean(1)
+        terms = terms.float()
         cues = [
             _mahalanobis(images),
             (1 + MIN_NEIGHBOUR_DISTANCE - nearest).log(),
@@ -40,7 +41,7 @@ class Novelty:
             _mahalanobis(texts),
             images @ self.outlier_directions[0],
             texts @ self.outlier_directions[1],
-            terms.float() @ self.surprises / terms.sum(1).clamp(min=1),
+            terms @ self.surprises / terms.sum(1).clamp(min=1),
         ]
         return torch.stack(cues, 1)
 
