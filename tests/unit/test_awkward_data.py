@@ -12,6 +12,7 @@ from samples import belt_pairs, saved_as, write_manifest, yard_pairs
 from wood_monitor.errors import WoodError
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.hardware import choose_hardware
+from wood_trainer import fit as fitting
 from wood_trainer.cache import CachedEncoder
 
 
@@ -52,6 +53,40 @@ def test_a_few_large_groups_still_teach_every_factor(fit, tmp_path):
     figures = json.loads((tmp_path / "model/model.json").read_text())["training"]["held_out_auroc"]
     assert set(figures) == {"misaligned", "new_domain", "noisy", "sensor_fault"}
     assert "28 of the 40 pairs share a group" in printed
+
+
+def station_pairs(count, seed):
+    """Four cameras take turns. Each sees its own colour, and has one note."""
+    rng, colours = np.random.default_rng(seed), ["red", "green", "blue", "yellow"] * (count // 4)
+    plain = (np.asarray(Image.new("RGB", (32, 32), colour)) for colour in colours)
+    grainy = (Image.fromarray((0.8 * pixels + rng.uniform(0, 50, pixels.shape)).astype(np.uint8)) for pixels in plain)
+    return [(saved_as(image, "PNG"), f"{colour} gear") for image, colour in zip(grainy, colours, strict=True)]
+
+
+def test_swapped_notes_are_caught_where_cameras_take_turns_and_all_have_one_category(fit, score):
+    printed = fit(station_pairs(120, seed=0), category=["parts"] * 120)
+    assert "every pair has the same category, so it is ignored" in printed
+    assert "too little" not in printed
+    images, notes = zip(*station_pairs(40, seed=1), strict=True)
+    verdicts = score([*zip(images, notes, strict=True), *zip(images, notes[1:] + notes[:1], strict=True)])
+    assert sum(verdict["status"] == "ok" for verdict in verdicts[:40]) >= 34
+    assert [verdict["reason"] for verdict in verdicts[40:]] == ["misaligned"] * 40
+
+
+def test_notes_unrelated_to_their_pictures_and_too_few_groups_get_warnings(fit):
+    images, notes = zip(*station_pairs(120, seed=0), strict=True)
+    printed = fit(zip(images, sorted(notes), strict=True), "--no-factors", group=list("abcde") * 24)
+    assert "too little to check a pairing: swapped ones were told from right ones with an AUROC of only" in printed
+    assert "only 5 different images or groups" in printed
+
+
+def test_an_image_that_vanishes_midway_is_named(command, small_backbone, tmp_path, monkeypatch):
+    manifest = write_manifest(tmp_path, belt_pairs(24, seed=4))
+    monkeypatch.setattr(fitting, "check_pairs", lambda _: (tmp_path / "7.jpg").unlink())
+    result = command("wood-trainer", "fit", manifest, "--out", tmp_path / "model", "--backbone", small_backbone)
+    assert result.status == 1
+    assert result.err.splitlines()[-1].startswith("error: the image file cannot be read")
+    assert "7.jpg" in result.err
 
 
 def test_a_scene_that_never_changes_gets_its_reference_score(fit, score):

@@ -44,14 +44,19 @@ def test_distances_find_a_foreign_image(method):
     assert auroc(lambda features: method(features, known), pairs(FOREIGN)) > 0.99
 
 
-@pytest.mark.parametrize("method", [baselines.mcm, baselines.clip_energy, baselines.clip_bce])
-def test_category_methods_find_a_foreign_image_but_not_a_wrong_text(method):
-    categories = baselines.Categories(CENTRES[:3], near(USUAL), USUAL, [near(FOREIGN)])
-    every = pairs(torch.cat([USUAL, FOREIGN, USUAL]), torch.cat([USUAL, FOREIGN, (USUAL + 1) % 3]))
-    normal, foreign, swapped = method(every, categories).split(90)
-    labels = [0] * 90 + [1] * 90
-    assert roc_auc_score(labels, torch.cat([normal, foreign])) > 0.99
-    assert roc_auc_score(labels, torch.cat([normal, swapped])) == pytest.approx(0.5, abs=0.12)
+def test_mcm_finds_an_image_of_no_category():
+    categories = baselines.Categories(CENTRES[:3], near(USUAL), USUAL, [])
+    assert auroc(lambda features: baselines.mcm(features, categories), pairs(FOREIGN)) > 0.99
+
+
+@pytest.mark.parametrize("method", [baselines.clip_energy, baselines.clip_bce])
+def test_trained_methods_learn_a_fault_that_looks_more_like_its_category_than_a_normal_image_does(method):
+    def plain():
+        return normalize(near(USUAL) + CENTRES[9], dim=-1)
+
+    categories = baselines.Categories(CENTRES[:3], plain(), USUAL, [near(USUAL)])
+    images = torch.cat([plain(), near(USUAL)])
+    assert roc_auc_score([0] * 90 + [1] * 90, method(features(images, images, None), categories)) > 0.99
 
 
 def test_the_combination_also_finds_a_wrong_text_and_a_blur():

@@ -17,19 +17,14 @@ from wood_monitor.model.factors.fusion import Factors
 from wood_monitor.model.heads import Heads
 from wood_monitor.terminal import notices, warn
 from wood_trainer.cache import CachedEncoder
-from wood_trainer.crossfit import FOLDS, Calibration, calibrate, cross_fit, try_heads
+from wood_trainer.checks import check_pairing, check_pairs, without_a_sole_category
+from wood_trainer.crossfit import Calibration, calibrate, cross_fit, try_heads
 from wood_trainer.examples import Examples, encode_examples, readable_rows, with_damaged_copies
 from wood_trainer.factors.fit import fit_factors, fit_judges
 from wood_trainer.factors.trials import make_trials
-from wood_trainer.links import Links
 from wood_trainer.recipe import Recipe
 from wood_trainer.training import train_heads
 
-# The fewest from which the default false-alarm rate of 5% can be set.
-MIN_PAIRS = 20
-FEW_PAIRS = 500
-MAX_SHARE_OF_ONE_TEXT = 0.7
-MIN_MISALIGNED_AUROC = 0.7
 # The factors find damage in a quarter of the encoder. Only the paper's classifier needs whole passes.
 DAMAGED_COPIES_WITH_FACTORS = 160
 
@@ -48,8 +43,8 @@ class Job:
 
     def checked(self, backbone: Backbone) -> Self:
         """The same job with its readable rows alone, provided that they are enough."""
-        rows = readable_rows(self.rows, backbone, "pairs")
-        _check_enough(rows)
+        rows = without_a_sole_category(readable_rows(self.rows, backbone, "pairs"))
+        check_pairs(rows)
         outlier_rows = readable_rows(self.outlier_rows, backbone, "outliers")
         if self.outlier_rows and not outlier_rows:
             raise WoodError("none of the outliers can be read")
@@ -79,7 +74,7 @@ class Job:
         calibration: Calibration,
         details: Mapping[str, object],
     ) -> Description:
-        _check_texts(self.rows, calibration.auroc.get("misaligned"))
+        check_pairing(calibration.auroc.get("misaligned"))
         training = {
             "preset": self.preset,
             "seed": self.seed,
@@ -110,33 +105,3 @@ def fit_model(job: Job, backbone: Backbone) -> Description:
         factors, calibration = fit_factors(examples, outliers, folds, tried, calibration.scoring)
     notices.print("Training on all pairs")
     return job.save(backbone, train_heads(examples, outliers, job.recipe), factors, calibration, {})
-
-
-def _check_texts(rows: Sequence[Row], misaligned_auroc: float | None) -> None:
-    commonest = int(Links.of(rows).text_ids.bincount().max()) / len(rows)
-    if commonest > MAX_SHARE_OF_ONE_TEXT:
-        cause = f"{commonest:.0%} of them are the same, and another wording may be flagged"
-    elif misaligned_auroc is None:
-        cause = "no two pairs differ in both text and category"
-    elif misaligned_auroc < MIN_MISALIGNED_AUROC:
-        cause = f"swapped ones were told from right ones with an AUROC of only {100 * misaligned_auroc:.0f}"
-    else:
-        return
-    warn(f"the texts say too little to check a pairing: {cause}")
-
-
-def _check_enough(rows: Sequence[Row]) -> None:
-    if len(rows) < MIN_PAIRS:
-        raise WoodError(f"fit needs at least {MIN_PAIRS} readable pairs, and the manifest has {len(rows)}")
-    sizes = Links.of(rows).family_ids.bincount()
-    if (families := len(sizes)) < FOLDS:
-        raise WoodError(f"fit needs at least {FOLDS} different images or groups, and the manifest has {families}")
-    if 2 * sizes.max() > len(rows):
-        warn(
-            f"{int(sizes.max())} of the {len(rows)} pairs share a group or an image, and are held out together, so "
-            "the threshold will be unreliable; use smaller groups, or none"
-        )
-    if blank := [row.place for row in rows if not row.text.strip()]:
-        warn(f"{len(blank)} pairs have an empty text (first: {blank[0]}), and the model will learn that as normal")
-    if len(rows) < FEW_PAIRS:
-        warn(f"with only {len(rows)} pairs the false-alarm rate will be rough; 2,000 or more are best")

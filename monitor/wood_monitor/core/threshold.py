@@ -41,7 +41,7 @@ class Reference:
     def from_scores(cls, scores: Sequence[float], false_alarm_rate: float) -> Self:
         if len(scores) < (needed := scores_needed(false_alarm_rate)):
             raise WoodError(
-                f"a false_alarm_rate of {false_alarm_rate:g} needs a model fitted on at least {needed:,} pairs, "
+                f"a false_alarm_rate of {false_alarm_rate:g} needs a model calibrated on at least {needed:,} pairs, "
                 f"and this one has {len(scores):,}"
             )
         values = np.asarray(scores)

@@ -1,5 +1,7 @@
 """AUROC and the paper's FPR95, in percent. Higher scores are more out of distribution."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
@@ -9,7 +11,7 @@ Values = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Counts = NDArray[np.int32]
 
-RESAMPLES = 1000
+RESAMPLES, RESAMPLES_AT_ONCE = 1000, 100
 ACCEPTED_SHARE = 0.95
 
 
@@ -41,15 +43,17 @@ def separation(scores: Values, normal: Mask, faulty: Mask, counts: Counts) -> Se
     """FPR95 is the share of faulty pairs accepted at the threshold that accepts 95% of normal ones."""
     auroc = roc_auc_score(faulty[normal | faulty], scores[normal | faulty])
     fpr95 = np.mean(scores[faulty] <= np.quantile(scores[normal], ACCEPTED_SHARE))
-    usable = counts[counts[:, normal].any(1) & counts[:, faulty].any(1)]
-    aurocs, fpr95s = resampled_figures(scores[normal], usable[:, normal], scores[faulty], usable[:, faulty])
+    usable = np.flatnonzero(counts[:, normal].any(1) & counts[:, faulty].any(1))
+    parts = (counts[part] for part in np.array_split(usable, math.ceil(len(usable) / RESAMPLES_AT_ONCE)))
+    figures = [resampled_figures(scores[normal], part[:, normal], scores[faulty], part[:, faulty]) for part in parts]
+    aurocs, fpr95s = np.concatenate(figures, 1)
     return Separation(auroc=_estimate(auroc, aurocs), fpr95=_estimate(float(fpr95), fpr95s))
 
 
 def resampled_figures(
     normal: Values, normal_counts: Counts, faulty: Values, faulty_counts: Counts
 ) -> tuple[Values, Values]:
-    """Both figures, as shares, for every resample at once. One library call for each would take minutes."""
+    """Both figures, as shares, for many resamples at once. One library call for each would take minutes."""
     order = normal.argsort()
     normal, running = normal[order], normal_counts[:, order].cumsum(1)
     share_below = np.pad(running / running[:, -1:], ((0, 0), (1, 0)))

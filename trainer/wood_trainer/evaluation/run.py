@@ -13,6 +13,7 @@ from torch import Tensor
 from wood_monitor.core.threshold import Reference
 from wood_monitor.errors import WoodError
 from wood_monitor.manifest import Row
+from wood_monitor.messages import Scores
 from wood_monitor.model.artifact import Model
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.scorer import Scorer
@@ -26,6 +27,8 @@ from wood_trainer.evaluation.metrics import Values
 from wood_trainer.evaluation.summary import MODEL, Summary, measure
 from wood_trainer.examples import encode_examples, encode_texts, readable_rows, with_damaged_copies
 from wood_trainer.links import Links, number
+
+SCORING_BATCH = 1024
 
 
 @dataclass(frozen=True)
@@ -60,8 +63,7 @@ def evaluate(request: Request, model: Model) -> Evaluation:
 
     with closing(CachedEncoder(model.backbone, request.cache)) as encoder:
         features = encode_cases(cases, model.backbone, encoder, "pairs", model.judges)
-    terms = model.backbone.find_terms([normalise_text(case.row.text) for case in cases])
-    verdicts = Scorer(model).score_encoded(features.looks, features.texts, terms)
+    verdicts = _score(model, cases, features)
     own = np.array([scores.score for scores in verdicts])
     if not np.isfinite(own).all():
         raise WoodError(f"the model's output is not a finite number for {np.sum(~np.isfinite(own))} of the pairs")
@@ -83,6 +85,14 @@ def evaluate(request: Request, model: Model) -> Evaluation:
         methods=methods,
     )
     return Evaluation(summary, cases, scores)
+
+
+def _score(model: Model, cases: Sequence[Case], features: Features) -> list[Scores]:
+    scorer, verdicts = Scorer(model), []
+    for part in torch.arange(len(cases)).split(SCORING_BATCH):
+        terms = model.backbone.find_terms([normalise_text(cases[index].row.text) for index in part])
+        verdicts += scorer.score_encoded(features.looks[part], features.texts[part], terms)
+    return verdicts
 
 
 def _choose_cases(request: Request, backbone: Backbone, generate: bool) -> tuple[list[Case], int]:

@@ -4,13 +4,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
 from wood_monitor.messages import OOD_REASONS, OodReason
+from wood_monitor.terminal import warn
 from wood_monitor.text import printable
+from wood_trainer.checks import FEW_FAMILIES
 from wood_trainer.evaluation.cases import NORMAL, Case
 from wood_trainer.evaluation.metrics import Mask, Separation, Values, resample, separation
 from wood_trainer.links import Links
@@ -76,12 +79,22 @@ def measure(
         )
         for name, mask in masks.items()
     }
-    counts = resample(Links.of([case.row for case in cases]).family_ids.numpy(), seed)
+    counts = resample(_drawn_together(cases), seed)
     methods = {
         method: {name: separation(values, normal, mask, counts) for name, mask in masks.items() if name != NORMAL}
         for method, values in scores.items()
     }
     return scenarios, methods
+
+
+def _drawn_together(cases: Sequence[Case]) -> NDArray[np.int64]:
+    """With a few groups, the resamples would be nearly all alike, and the intervals far too narrow."""
+    links = Links.of([case.row for case in cases])
+    families, images = len(links.family_ids.unique()), len(links.image_ids.unique())
+    if families >= min(FEW_FAMILIES, images):
+        return links.family_ids.numpy()
+    warn(f"with too few groups to resample ({families}), the intervals hold only for new images from these groups")
+    return links.image_ids.numpy()
 
 
 def _table(title: str, first: str, *others: str) -> Table:

@@ -17,11 +17,12 @@ from wood_monitor.errors import WoodError
 from wood_monitor.manifest import Row
 from wood_monitor.model.artifact import Description
 from wood_monitor.model.heads import Heads
-from wood_monitor.terminal import notices, progress
+from wood_monitor.terminal import notices, progress, warn
 from wood_trainer.cache import CachedEncoder
+from wood_trainer.checks import FEW_PAIRS, MIN_PAIRS
 from wood_trainer.crossfit import calibrate, try_heads
 from wood_trainer.examples import encode_examples, with_damaged_copies
-from wood_trainer.fit import MIN_PAIRS, Job
+from wood_trainer.fit import Job
 from wood_trainer.links import Links
 from wood_trainer.recipe import Tuning, learning_rate_factor
 from wood_trainer.training import adapt_to_data, new_heads, train_heads
@@ -81,6 +82,8 @@ def _hold_out(rows: Sequence[Row], share: float, seed: int) -> tuple[list[Row], 
             f"this preset holds out {share:.0%} of the images or groups, which leaves {len(training)} pairs to train "
             f"on and {len(held_out)} to calibrate on, and each needs {MIN_PAIRS}; add pairs, or use --preset fast"
         )
+    if len(held_out) < FEW_PAIRS <= len(rows):
+        warn(f"this preset sets the threshold from {len(held_out)} held-out pairs, so the false-alarm rate is rough")
     return training, held_out
 
 
