@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from PIL import Image
+from PIL import Image, ImageFilter
 
-from samples import belt_pairs, scores_of, write_manifest, yard_pairs
+from samples import belt_pairs, saved_as, scores_of, write_manifest, yard_pairs
 from wood_monitor.local.demo import scenes
 from wood_monitor.manifest import read_manifest
 from wood_monitor.model.backbone import Backbone
@@ -49,15 +49,22 @@ def test_the_end_of_a_long_report_counts(backbone):
 
 
 @pytest.mark.parametrize("outlier_count", [0, 8])
-def test_where_all_pictures_are_alike_a_smeared_lens_is_still_told_from_a_foreign_scene(
-    backbone, tmp_path, outlier_count
-):
+def test_each_fault_gets_its_reason_even_where_all_pictures_are_alike(backbone, tmp_path, outlier_count):
     rows = read_manifest(write_manifest(tmp_path, belt_pairs(64, seed=1) + yard_pairs(outlier_count, seed=1)))
     fit_model(Job(rows[:64], rows[64:], tmp_path / "model", cache=tmp_path.parent / "encodings.db"), backbone)
     scorer = load_scorer(load_settings(model=tmp_path / "model"))
     smeared = [(scenes.smeared(Image.open(io.BytesIO(image))), text) for image, text in belt_pairs(4, seed=2)]
-    reasons = [scores.reason for scores in scores_of(scorer, smeared + yard_pairs(4, seed=2))]
-    assert reasons == 4 * ["noisy"] + 4 * ["new_domain"]
+    rng = np.random.default_rng(2)
+    swapped = [(image, scenes.belt_pair(rng, unlike=text)[1]) for image, text in belt_pairs(4, seed=2)]
+    found = scores_of(scorer, smeared + yard_pairs(4, seed=2) + swapped)
+    assert [scores.reason for scores in found] == 4 * ["noisy"] + 4 * ["new_domain"] + 4 * ["misaligned"]
+    assert min(scores.score for scores in found) > np.quantile(scorer.reference_scores, 0.95)
+
+    ((image, text),) = belt_pairs(1, seed=3)
+    picture, top_right = Image.open(io.BytesIO(image)), (scenes.SIDE // 2, 0, scenes.SIDE, scenes.SIDE // 3)
+    picture.paste(picture.filter(ImageFilter.GaussianBlur(6)).crop(top_right), top_right)
+    (scores,) = scores_of(scorer, [(saved_as(picture, "JPEG", quality=92), text)])
+    assert list(scores.region.model_dump().values()) == pytest.approx([1 / 2, 0, 1, 1 / 3], abs=0.15)
 
 
 def test_a_pinned_revision_in_bfloat16_passes_the_probe_of_float32(backbone):

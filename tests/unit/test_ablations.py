@@ -47,3 +47,8 @@ def test_the_hinge_and_its_margin_change_the_adapters(fit):
     usual = fit("--no-factors").heads.image_tower.adapter.weight
     for switch in ("--no-hinge", "--margin=0.6"):
         assert (fit("--no-factors", switch).heads.image_tower.adapter.weight - usual).norm() > 0.1 * usual.norm()
+
+
+def test_lambda_is_recorded_and_at_an_end_leaves_a_head_out(fit):
+    assert fit("--no-factors", "--lambda=0.8").description.training["recipe"]["classifier_weight"] == 0.8
+    assert fit("--lambda=1").description.without == "contrastive"
