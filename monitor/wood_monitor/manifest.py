@@ -202,7 +202,9 @@ def _to_row(place: str, record: Record | str, wanted: Columns, folder: Path) -> 
     image = cells.pop("image")
     # Some Parquet writers do not mark their texts as such.
     cells |= {
-        field: cell.read_bytes().decode(errors="replace") for field, cell in cells.items() if isinstance(cell, Spooled)
+        field: cell.read_bytes().decode(errors="backslashreplace")
+        for field, cell in cells.items()
+        if isinstance(cell, Spooled)
     }
     text = cells["text"]
     if isinstance(image, dict):  # Hugging Face's Parquet files hold the image itself.

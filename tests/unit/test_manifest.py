@@ -61,6 +61,12 @@ def test_a_parquet_files_images_are_not_kept_in_memory(folder):
     assert [(row.read_image(), row.text) for row in rows] == [(image, "Größe") for image in images]
 
 
+def test_binary_ids_in_parquet_stay_distinct(folder):
+    table = pyarrow.table({"id": [b"\xfe", b"\xff"], "image": [b"A", b"B"], "text": ["gear", "bolt"]})
+    pyarrow.parquet.write_table(table, folder / "m.parquet")
+    assert [row.id for row in read_manifest(folder / "m.parquet")] == [r"\xfe", r"\xff"]
+
+
 def test_columns_named_for_another_manifest_apply_where_they_exist(folder):
     path = written(folder, "m.csv", "Line 4\npicture;text\nin/a.jpg;gear\n")
     columns = {"image": "picture", "text": "caption", "group": "patient"}
