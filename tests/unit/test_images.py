@@ -1,5 +1,9 @@
+import io
+
 import numpy as np
+import png
 import pytest
+import tifffile
 from PIL import Image
 
 from samples import saved_as
@@ -19,6 +23,15 @@ def deepened(top, dtype):
     return Image.fromarray((RAMP / 255 * top).astype(dtype))
 
 
+def deep_colour(top, format, **options):
+    values, file = np.stack([np.asarray(deepened(top, np.uint16))] * 3, axis=-1), io.BytesIO()
+    if format == "PNG":
+        png.from_array(values.reshape(len(values), -1), "RGB;16").write(file)
+    else:
+        tifffile.imwrite(file, values, photometric="rgb", **options)
+    return file.getvalue()
+
+
 def rotated_with_a_tag():
     tags = Image.Exif()
     tags[0x0112] = 6
@@ -33,6 +46,10 @@ SAME_PICTURE = {
     "12 bits": saved_as(deepened(4095, np.uint16), "PNG"),
     "16 bits": saved_as(deepened(65535, np.uint16), "TIFF"),
     "16 bits big-endian": saved_as(deepened(65535, ">u2"), "TIFF"),
+    "12 bits of colour": deep_colour(4095, "PNG"),
+    "10 bits of colour in strips": deep_colour(1023, "TIFF", rowsperstrip=8),
+    "14 bits of colour, compressed": deep_colour(16383, "TIFF", compression="zlib", byteorder=">"),
+    "16 bits of colour": deep_colour(65535, "PNG"),
     "float to 1": saved_as(deepened(1, np.float32), "TIFF"),
     "float to 255": saved_as(deepened(255, np.float32), "TIFF"),
     "exif rotation": rotated_with_a_tag(),
@@ -42,6 +59,10 @@ SAME_PICTURE = {
 @pytest.mark.parametrize("form", SAME_PICTURE)
 def test_every_form_of_a_picture_gives_its_pixels(form):
     assert np.abs(pixels(SAME_PICTURE[form]) - pixels(saved_as(GREY, "PNG"))).max() <= 2
+
+
+def test_a_single_pixel_is_a_picture():
+    assert (pixels(saved_as(Image.new("RGB", (1, 1), (10, 20, 30)), "PNG")) == (10, 20, 30)).all()
 
 
 def test_transparency_shows_white_and_not_the_colour_beneath():

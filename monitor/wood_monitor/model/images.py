@@ -1,7 +1,9 @@
 """Image files to the square RGB pixels that the encoder takes."""
 
 import io
+import re
 import warnings
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +15,10 @@ Pixels = NDArray[np.uint8]
 
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
 MAX_PIXELS = 80_000_000
+DICOM_PREAMBLE_BYTES = 128
 SENSOR_BIT_DEPTHS = (8, 10, 12, 14, 16)
+# Pillow's names for 16-bit colour, which end in the byte order: big, little or native.
+DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")
 
 # MAX_PIXELS is lower than the size at which Pillow warns.
 warnings.simplefilter("ignore", Image.DecompressionBombWarning)
@@ -24,19 +29,57 @@ def decode(data: bytes, side: int, resample: Image.Resampling) -> Pixels:
     if not data:
         raise UnreadableError("empty_image", "the image has no bytes")
     try:
-        with Image.open(io.BytesIO(data), formats=FORMATS) as image:
+        with _open(data) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             # Twice the target keeps a reduced JPEG decode close to a full one.
             image.draft("RGB", (2 * side, 2 * side))
+            is_deep_colour = any(DEEP_COLOUR.search(str(tile.args)) for tile in getattr(image, "tile", ()))
             ImageOps.exif_transpose(image, in_place=True)
-            return np.asarray(_to_rgb(image).resize((side, side), resample))
+            upright = _with_low_bytes(image, data) if is_deep_colour else image
+            return np.asarray(_to_rgb(upright).resize((side, side), resample))
+    except UnreadableError:
+        raise
     except Image.DecompressionBombError:
         raise UnreadableError("image_too_large", f"the image has more than {MAX_PIXELS:,} pixels") from None
     except UnidentifiedImageError:
-        raise UnreadableError("not_an_image", f"the bytes are none of {', '.join(FORMATS)}") from None
+        raise UnreadableError("not_an_image", f"the bytes are no readable {', '.join(FORMATS)} or DICOM") from None
     except Exception as error:  # Pillow's decoders raise many unrelated types on damaged files.
         raise UnreadableError("damaged_image", f"the image cannot be decoded: {error}") from error
+
+
+def _open(data: bytes) -> Image.Image:
+    if not data.startswith(b"DICM", DICOM_PREAMBLE_BYTES):
+        return Image.open(io.BytesIO(data), formats=FORMATS)
+    try:
+        from wood_monitor.model.dicom import display
+    except ImportError:
+        raise UnreadableError("unsupported_image", "DICOM needs the extra `wood-monitor[dicom]`") from None
+    return display(data, MAX_PIXELS)
+
+
+def _with_low_bytes(high: Image.Image, data: bytes) -> Image.Image:
+    """Pillow keeps each colour sample's high byte, so 12 bits look black. The opposite byte order gives the rest."""
+    values = np.asarray(high)[..., :3]
+    if values.max() >= 2 ** (SENSOR_BIT_DEPTHS[-2] - 8):
+        return high
+
+    def swapped(mode: str) -> str:
+        return DEEP_COLOUR.sub(lambda name: name[1] + ("L" if name[2] == "B" else "B"), mode)
+
+    with Image.open(io.BytesIO(data), formats=FORMATS) as low:
+        for number, tile in enumerate(low.tile):
+            args: Any = tile.args
+            low.tile[number] = tile._replace(
+                args=swapped(args) if isinstance(args, str) else (swapped(args[0]), *args[1:])
+            )
+        ImageOps.exif_transpose(low, in_place=True)
+        whole = values * np.float32(256)
+        whole += np.asarray(low)[..., :3]
+    image = Image.fromarray(_to_eight_bits(whole, is_float=False))
+    if high.mode == "RGBA":
+        image.putalpha(high.getchannel("A"))
+    return image
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
