@@ -1,6 +1,7 @@
 """The default backbone, downloaded once. It has traps that a random one cannot show."""
 
 import io
+import socket
 
 import numpy as np
 import pytest
@@ -65,6 +66,21 @@ def test_each_fault_gets_its_reason_even_where_all_pictures_are_alike(backbone, 
     picture.paste(picture.filter(ImageFilter.GaussianBlur(6)).crop(top_right), top_right)
     (scores,) = scores_of(scorer, [(saved_as(picture, "JPEG", quality=92), text)])
     assert list(scores.region.model_dump().values()) == pytest.approx([1 / 2, 0, 1, 1 / 3], abs=0.15)
+
+
+def test_a_downloaded_revision_loads_without_the_network(backbone, monkeypatch):
+    attempts = []
+
+    def refuse(*arguments, **_):
+        attempts.append(arguments)
+        raise OSError("no network")
+
+    monkeypatch.setattr(socket, "getaddrinfo", refuse)
+    monkeypatch.setattr(socket.socket, "connect", refuse)
+    monkeypatch.setattr(socket.socket, "send", refuse)  # For a connection that the download left open.
+    monkeypatch.setattr(socket.socket, "sendall", refuse)
+    assert torch.equal(Backbone(DEFAULT_BACKBONE, backbone.hardware, backbone.revision).probe()[1], backbone.probe()[1])
+    assert attempts == []
 
 
 def test_a_pinned_revision_in_bfloat16_passes_the_probe_of_float32(backbone):

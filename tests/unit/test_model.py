@@ -1,4 +1,5 @@
 import json
+import math
 import random
 import shutil
 from pathlib import Path
@@ -10,8 +11,10 @@ import torch
 from samples import belt_pairs, scores_of, write_backbone, yard_pairs
 from wood_monitor.errors import WoodError
 from wood_monitor.model.artifact import load_model
+from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.hardware import choose_hardware
-from wood_monitor.model.scorer import Scorer
+from wood_monitor.model.scorer import Scorer, load_scorer
+from wood_monitor.settings import load_settings
 
 CPU = choose_hardware("cpu", "float32")
 DATA = Path(__file__).parents[1] / "data"
@@ -104,3 +107,43 @@ def test_cuda_gives_the_cpus_scores(scorer, model_folder, precision):
     assert on_gpu.hardware.device.type == "cuda"
     found, expected = ([scores.score for scores in scores_of(each, pairs)] for each in (on_gpu, scorer))
     np.testing.assert_allclose(found, expected, atol=0.2, rtol=0.03)
+
+
+def with_memory_for(pairs, model_folder, monkeypatch):
+    """A scorer whose encoder fails as CUDA does, and the sizes of the batches that it is given."""
+    see, sizes = Backbone.see, []
+
+    def limited(backbone, images):
+        sizes.append(len(images))
+        if len(images) > pairs:
+            raise torch.OutOfMemoryError
+        return see(backbone, images)
+
+    monkeypatch.setattr(Backbone, "see", limited)
+    return load_scorer(load_settings(model=model_folder)), sizes
+
+
+def test_a_batch_that_runs_out_of_memory_is_halved_and_keeps_its_scores(scorer, model_folder, monkeypatch):
+    pairs = belt_pairs(13, seed=3)
+    expected = [scores.score for scores in scores_of(scorer, pairs)]
+    cramped, sizes = with_memory_for(4, model_folder, monkeypatch)
+    assert [scores.score for scores in scores_of(cramped, pairs)] == pytest.approx(expected, abs=0.01)
+    assert sizes == [13, 6, 3, 3, 3, 3, 1]
+
+
+def test_too_little_memory_for_one_pair_is_an_error(model_folder, monkeypatch):
+    with pytest.raises(WoodError, match="too little free memory"):
+        scores_of(with_memory_for(0, model_folder, monkeypatch)[0], belt_pairs(2, seed=3))
+
+
+@pytest.mark.parametrize("output", ["vectors", "patches"])
+def test_an_encoder_that_gives_nan_spoils_that_pairs_score_alone(scorer, monkeypatch, output):
+    see = Backbone.see
+
+    def spoiled(backbone, images):
+        seen = see(backbone, images)
+        getattr(seen, output)[0] = torch.nan
+        return seen
+
+    monkeypatch.setattr(Backbone, "see", spoiled)
+    assert [math.isfinite(scores.score) for scores in scores_of(scorer, belt_pairs(2, seed=3))] == [False, True]

@@ -4,9 +4,11 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import structlog
 import torch
 from torch import Tensor
 
+from wood_monitor.errors import WoodError
 from wood_monitor.messages import OOD_REASONS, Scores
 from wood_monitor.model.artifact import Model, load_model
 from wood_monitor.model.factors.damage import Looks, damaged_region, look_at
@@ -15,6 +17,8 @@ from wood_monitor.model.heads import Scoring, ood_log_odds
 from wood_monitor.model.images import Pixels
 from wood_monitor.model.texts import normalise_text
 from wood_monitor.settings import Settings
+
+log = structlog.get_logger(__name__)
 
 TEXT_CACHE_SIZE = 4096
 
@@ -32,6 +36,7 @@ class Scorer:
         self._model = model
         self._scoring = Scoring(model.description.temperature, model.description.without)
         self._texts: OrderedDict[str, EncodedText] = OrderedDict()
+        self._largest_batch: int | None = None
         self.version = model.description.version
         self.hardware = model.backbone.hardware
         self.reference_scores = model.reference_scores
@@ -41,8 +46,20 @@ class Scorer:
         return self._model.backbone.decode(image)
 
     def score(self, images: Sequence[Pixels], texts: Sequence[str]) -> list[Scores]:
-        if not images:
-            return []
+        """A batch that the GPU has no memory for is halved, and later ones stay that small."""
+        scores: list[Scores] = []
+        while len(scores) < len(images):
+            part = slice(len(scores), len(scores) + (self._largest_batch or len(images)))
+            try:
+                scores += self._score_at_once(images[part], texts[part])
+            except torch.OutOfMemoryError as error:
+                if len(images[part]) == 1:
+                    raise WoodError(f"{self.hardware.device} has too little free memory to score one pair") from error
+                self._largest_batch = len(images[part]) // 2
+                log.warning("batch_halved", batch_size=self._largest_batch)
+        return scores
+
+    def _score_at_once(self, images: Sequence[Pixels], texts: Sequence[str]) -> list[Scores]:
         looks, encoded = look_at(self._model.backbone.see(images), self._model.judges), self._encode_texts(texts)
         vectors, terms = torch.stack([text.vector for text in encoded]), torch.stack([text.terms for text in encoded])
         found = self.score_encoded(looks, vectors, terms)
