@@ -25,14 +25,21 @@ def eventually(probe, timeout_s=120):
 
 
 class Daemon:
-    def __init__(self, line, name, settings):
+    def __init__(self, line, name, prelude, settings):
+        """`prelude` is Python to run first in the daemon's process, to stage a fault."""
         self.port = free_port()
-        variables = {f"WOOD_{key.upper()}": str(value) for key, value in (QUICK | settings).items()}
-        flags = ["--model", line.model, *line.flags, "--redis", line.stack.redis_url, "--http-port", str(self.port)]
+        servers = {"kafka": line.stack.kafka_address, "redis": line.stack.redis_url}
+        variables = {f"WOOD_{key.upper()}": str(value) for key, value in (QUICK | servers | settings).items()}
+        flags = ["--model", line.model, "--prefix", line.prefix, "--http-port", str(self.port)]
+        program = (
+            ["-c", f"{prelude}\nimport wood_monitor.cli\nwood_monitor.cli.main()"]
+            if prelude
+            else ["-m", "wood_monitor"]
+        )
         self._children = line.stack.children
         self.child = self._children.start(
             name,
-            [sys.executable, "-m", "wood_monitor", "run", *flags],
+            [sys.executable, *program, "run", *flags],
             os.environ | variables | {"OMP_NUM_THREADS": "1"},
         )
 
@@ -82,8 +89,8 @@ class Line:
         self._consumer.assign([TopicPartition(f"{prefix}.{role}", 0) for role in self._output])
         self._daemons = []
 
-    def start(self, **settings):
-        self._daemons.append(Daemon(self, f"{self.prefix}-{len(self._daemons)}", settings))
+    def start(self, prelude="", **settings):
+        self._daemons.append(Daemon(self, f"{self.prefix}-{len(self._daemons)}", prelude, settings))
         return self._daemons[-1]
 
     def frame(self, key, image, source="cam", **options):
@@ -102,8 +109,11 @@ class Line:
             self.report(key, text, **options)
         return ids
 
+    def configure(self, role, name, value):
+        self.admin.alter_configs([ConfigResource("topic", f"{self.prefix}.{role}", {name: str(value)})])
+
     def limit_size(self, role, size):
-        self.admin.alter_configs([ConfigResource("topic", f"{self.prefix}.{role}", {"max.message.bytes": str(size)})])
+        self.configure(role, "max.message.bytes", size)
 
     def record_count(self, role):
         partitions = [TopicPartition(f"{self.prefix}.{role}", number) for number in range(PARTITIONS[role])]

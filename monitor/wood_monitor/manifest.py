@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from wood_monitor.errors import UnreadableError, WoodError
+from wood_monitor.settings import MAX_IMAGE_BYTES
 from wood_monitor.spool import Spool, Spooled
 from wood_monitor.text import as_text
 
 FIELDS = ("image", "text", "id", "source", "category", "group", "label")
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp")
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp", ".dcm")
 FOLDER_INDEXES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
 CSV_DELIMITERS = ",;\t|"
 CSV_TITLE_ROWS = 20
@@ -42,6 +43,8 @@ class Row:
         if isinstance(self.image, bytes):
             return self.image
         try:
+            if isinstance(self.image, Path) and self.image.stat().st_size > MAX_IMAGE_BYTES:
+                raise UnreadableError("image_too_large", f"the image file has more than {MAX_IMAGE_BYTES:,} bytes")
             return self.image.read_bytes()
         except (OSError, ValueError) as error:
             raise UnreadableError("missing_image", f"the image file cannot be read: {error}") from error

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 OodReason = Literal["misaligned", "new_domain", "noisy"]
 OOD_REASONS: tuple[OodReason, ...] = get_args(OodReason)
+AlertReason = OodReason | Literal["frozen", "silent", "unpaired", "rejected"]
 Status = Literal["ok", "ood", "unpaired", "rejected"]
 Calibration = Literal["reference", "rolling", "last_known"]
 DEFAULT_SOURCE = "default"
@@ -75,15 +76,18 @@ class Alert(BaseModel):
     incident_id: str
     state: Literal["firing", "resolved"]
     source: str
-    reason: OodReason
+    reason: AlertReason
     frames: int
     flagged: int
-    reasons: dict[OodReason, int]
+    reasons: dict[AlertReason, int]
     example_ids: list[str]
     started_at: datetime
     fired_at: datetime
     resolved_at: datetime | None = None
     model_version: str
+
+    def resolved(self, now: datetime) -> "Alert":
+        return self.model_copy(update={"state": "resolved", "resolved_at": now})
 
 
 class DeadLetter(BaseModel):

@@ -7,13 +7,14 @@ from typing import Annotated, Any, Literal, Self
 
 import yaml
 from pydantic import AfterValidator, Field, SecretStr, ValidationError, field_validator, model_validator
-from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
+from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
 from wood_monitor.errors import WoodError, list_problems
 
 LOCAL_KAFKA_PORT = 19092
 LOCAL_REDIS_PORT = 16379
 ENVIRONMENT_PREFIX = "WOOD_"
+MAX_IMAGE_BYTES = 512 * 2**20
 DEFAULT_BACKBONE = "google/siglip2-base-patch16-224"
 
 
@@ -37,6 +38,7 @@ def _check_brokers(value: str) -> str:
 Name = Annotated[str, _matching(r"[A-Za-z0-9._-]{1,200}", "letters, digits, '.', '_' and '-'")]
 Brokers = Annotated[str, AfterValidator(_check_brokers)]
 Device = Annotated[str, _matching(r"auto|cpu|cuda(:\d+)?", "auto, cpu, cuda or cuda:N")]
+ImageRoot = Annotated[str, _matching(r"(file://)?/.*|s3://[^/]+(/.*)?", "an absolute path or s3://BUCKET/FOLDER")]
 
 
 class Settings(BaseSettings):
@@ -72,10 +74,27 @@ class Settings(BaseSettings):
     session_timeout_s: float = Field(default=15, ge=1, le=120)
     stall_timeout_s: float = Field(default=300, gt=0)
 
+    kafka_security_protocol: Literal["plaintext", "ssl", "sasl_plaintext", "sasl_ssl"] = "plaintext"
+    kafka_sasl_mechanism: Literal["plain", "scram-sha-256", "scram-sha-512"] = "plain"
+    kafka_username: str | None = None
+    kafka_password: SecretStr | None = None
+    kafka_ca_file: Path | None = None
+    kafka_cert_file: Path | None = None
+    kafka_key_file: Path | None = None
+    kafka_key_password: SecretStr | None = None
+    redis_password: SecretStr | None = None
+
     id_field: str = "id"
     source_field: str = "source"
     image_field: str = "image"
+    image_uri_field: str = "image_uri"
     text_field: str = "text"
+    report_id_field: str | None = None
+    report_text_field: str | None = None
+
+    image_roots: Annotated[tuple[ImageRoot, ...], NoDecode] = ()
+    image_timeout_s: float = Field(default=10, gt=0)
+    max_image_bytes: int = Field(default=MAX_IMAGE_BYTES, ge=1)
 
     join_window_s: float = Field(default=30, ge=0)
     join_disorder_s: float = Field(default=2, ge=0)
@@ -84,16 +103,39 @@ class Settings(BaseSettings):
     false_alarm_rate: float = Field(default=0.05, gt=0, le=0.5)
     alert_slack: float = Field(default=0.15, gt=0.05, lt=1)
     alert_limit: float = Field(default=50, gt=0)
+    frozen_after_frames: int = Field(default=50, ge=0)
+    silent_after_s: float = Field(default=600, ge=0)
     state_ttl_days: int = Field(default=30, ge=1)
 
     http_host: str = "127.0.0.1"
     http_port: int | None = Field(default=None, ge=1, le=65535)
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
-    @field_validator("log_level", mode="before")
+    @field_validator("log_level", "kafka_security_protocol", "kafka_sasl_mechanism", mode="before")
     @classmethod
     def _any_case(cls, value: object) -> object:
         return value.lower() if isinstance(value, str) else value
+
+    @field_validator("image_roots", mode="before")
+    @classmethod
+    def _separated_by_commas(cls, value: object) -> object:
+        return [root.strip() for root in value.split(",")] if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _credentials_are_used(self) -> Self:
+        """A forgotten protocol must not leave the user believing that the connection is protected."""
+        protocol, login = self.kafka_security_protocol, (self.kafka_username, self.kafka_password)
+        if protocol.startswith("sasl") and not all(login):
+            raise ValueError(f"kafka_security_protocol {protocol} needs kafka_username and kafka_password")
+        if any(login) and not protocol.startswith("sasl"):
+            raise ValueError(
+                "kafka_username and kafka_password need kafka_security_protocol sasl_ssl or sasl_plaintext"
+            )
+        if (self.kafka_ca_file or self.kafka_cert_file) and not protocol.endswith("ssl"):
+            raise ValueError("kafka_ca_file and kafka_cert_file need kafka_security_protocol ssl or sasl_ssl")
+        if self.kafka_key_file and not self.kafka_cert_file:
+            raise ValueError("kafka_key_file needs kafka_cert_file")
+        return self
 
     @model_validator(mode="after")
     def _inputs_are_apart(self) -> Self:
@@ -117,6 +159,11 @@ class Settings(BaseSettings):
     @property
     def group(self) -> str:
         return f"{self.prefix}-monitor"
+
+    @property
+    def report_fields(self) -> tuple[str, str]:
+        """The names of a JSON report's id and text."""
+        return self.report_id_field or self.id_field, self.report_text_field or self.text_field
 
     def model_folder(self) -> Path:
         if self.model is None:

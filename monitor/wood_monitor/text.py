@@ -1,9 +1,19 @@
 """Users' text, made safe to pass on."""
 
+# More than the encoder reads, even where four code points compose into one letter.
+KEPT_CHARACTERS = 65_536
+
 
 def as_text(value: object) -> str:
     """JSON can spell half a surrogate pair, which neither UTF-8 nor a tokenizer accepts."""
     return "" if value is None else str(value).encode(errors="replace").decode()
+
+
+def shortened(text: str) -> str:
+    """Drop what no model would read, so that a huge text costs neither memory nor time."""
+    if len(text) <= KEPT_CHARACTERS:
+        return text
+    return " ".join(text.split(maxsplit=KEPT_CHARACTERS))[:KEPT_CHARACTERS]
 
 
 def printable(text: str) -> str:

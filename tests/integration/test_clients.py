@@ -1,10 +1,11 @@
 """Our use of kafka-python, against the real broker."""
 
 from contextlib import closing
+from unittest.mock import Mock
 
 import pytest
 from kafka import TopicPartition
-from kafka.errors import CommitFailedError
+from kafka.errors import CommitFailedError, KafkaTimeoutError
 
 from harness import eventually
 from samples import write_manifest
@@ -19,13 +20,13 @@ def verdict(name):
     return Verdict(id=name, source="cam", status="unpaired", model_version="v")
 
 
+def assigned(reader, other_than=None):
+    reader.poll(1, 1)
+    return reader.assignment is not other_than and reader.assignment
+
+
 def test_work_from_before_a_rebalance_is_fenced_and_leaves_no_trace(line):
     settings = load_settings(kafka=line.stack.kafka_address, prefix=line.prefix)
-
-    def assigned(reader, other_than=None):
-        reader.poll(1, 1)
-        return reader.assignment is not other_than and reader.assignment
-
     with closing(FrameReader(settings)) as reader, closing(Publisher(settings)) as publisher:
         stale = eventually(lambda: assigned(reader))
         with closing(FrameReader(settings)) as newcomer:
@@ -40,6 +41,32 @@ def test_work_from_before_a_rebalance_is_fenced_and_leaves_no_trace(line):
     assert {partition: at.offset for partition, at in offsets.items()} == {
         TopicPartition(settings.topics["frames"], 1): 7
     }
+
+
+def test_a_send_that_times_out_fails_its_whole_transaction(line, monkeypatch):
+    settings = load_settings(kafka=line.stack.kafka_address, prefix=line.prefix)
+    with closing(Publisher(settings)) as publisher:
+        producer, expired = publisher.connect(), Mock(get=Mock(side_effect=KafkaTimeoutError))
+        send = producer.send
+        monkeypatch.setattr(producer, "send", lambda *record: expired if record[2] == b"lost" else send(*record))
+        with pytest.raises(KafkaTimeoutError):
+            publisher.commit([verdict("beside it"), verdict("lost")])
+        publisher.commit([verdict("next")])
+    assert list(line.verdicts(1)) == ["next"]
+
+
+def test_a_partition_that_comes_back_after_a_rebalance_is_read_again(line):
+    settings = load_settings(kafka=line.stack.kafka_address, prefix=line.prefix)
+    line.frame("uncommitted", b"image", partition=0)
+    with closing(FrameReader(settings)) as reader:
+        assignment = None
+        for _ in range(2):
+            assignment = eventually(lambda stale=assignment: assigned(reader, other_than=stale))
+            reader.rewind_to_committed(assignment)
+            reader.read_only([0])
+            assert [record.key for record in eventually(lambda: reader.poll(1, 10), 30)] == [b"uncommitted"]
+            with closing(FrameReader(settings)) as newcomer:
+                newcomer.poll(1, 1)
 
 
 def test_send_names_what_it_cannot_send_and_sends_the_rest(line, command, tmp_path):

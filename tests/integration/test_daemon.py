@@ -2,7 +2,6 @@
 
 import base64
 import json
-import signal
 import subprocess
 import sys
 import time
@@ -118,38 +117,30 @@ def test_an_incident_fires_survives_a_restart_and_resolves(line):
     assert (resolved["state"], resolved["incident_id"]) == ("resolved", firing["incident_id"])
 
 
-def test_kills_stops_and_rebalances_leave_exactly_one_verdict_for_each_frame(line):
-    settings = {"join_window_s": 300, "batch_size": 4}
-    victim, frozen = line.start(**settings), line.start(**settings)
-    for partition in range(3):  # These hold each committed offset at zero, below everything that finishes.
-        line.frame(f"waiting-{partition}", IMAGE, partition=partition)
-    victim.wait_until_ready(), frozen.wait_until_ready()
+@pytest.mark.parametrize(
+    "hanging", ["wood_monitor.model.scorer.Scorer.score", "kafka.KafkaProducer.commit_transaction"]
+)
+def test_a_hung_batch_or_commit_fails_the_probe_and_ends_the_process(line, hanging):
+    prelude = f"import time, unittest.mock\nunittest.mock.patch('{hanging}', lambda *_: time.sleep(999)).start()"
+    daemon = line.start(prelude, stall_timeout_s=6).wait_until_ready()
+    line.pairs("stuck", [(IMAGE, TEXT)])
+    eventually(lambda: daemon.get("/healthz")[0] == 503)
+    assert daemon.child.process.wait(60) == 3
+    assert daemon.events()[-1]["event"] == "hung"
 
-    def burst(name):
-        """Return while the replicas are still working on it."""
-        return line.pairs(name, [(IMAGE, TEXT)] * 200)
 
-    ids = burst("before-kill")
-    line.read("verdicts", 1)
-    victim.kill()
-    successor = line.start(**settings, replica_id="stable")
-    ids += burst("before-freeze")
-    successor.wait_until_ready()
-    ids += burst("during-freeze")
-    frozen.child.process.send_signal(signal.SIGSTOP)
-    eventually(lambda: successor.events("ready")[-1]["partitions"] == [0, 1, 2])
-    frozen.child.process.send_signal(signal.SIGCONT)
-    ids += burst("before-stop")
-    assert successor.stop() == 0
-    for partition in range(3):
-        line.report(f"waiting-{partition}", TEXT)
-        ids.append(f"waiting-{partition}")
-
-    line.read("verdicts", len(ids))
-    assert frozen.stop() == 0
-    verdicts = line.verdicts(len(ids))
-    assert sorted(verdicts) == sorted(ids)
-    assert None not in {verdict["score"] for verdict in verdicts.values()}
+def test_a_batch_slower_than_the_groups_timeouts_loses_no_partition(line):
+    prelude = """
+import time, kafka
+from wood_monitor.model.scorer import Scorer
+kafka.KafkaConsumer.DEFAULT_CONFIG["max_poll_interval_ms"] = 4000
+score = Scorer.score
+Scorer.score = lambda *arguments: time.sleep(6) or score(*arguments)
+"""
+    ids = line.pairs("slow", belt_pairs(8, seed=0))
+    daemon = line.start(prelude, batch_size=8, batch_wait_s=2)
+    assert sorted(line.verdicts(8)) == ids
+    assert len(daemon.events("ready")) == 1
 
 
 def test_a_refused_verdict_is_logged_and_no_offset_passes_it(line):

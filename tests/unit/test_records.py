@@ -39,6 +39,16 @@ def test_json_records_without_keys_join_by_id_under_the_users_field_names():
     assert (frame.key, frame.image, report.key, report.text) == (b"12", IMAGE, b"12", "gear")
 
 
+def test_field_names_may_lead_into_objects_and_differ_between_the_topics():
+    settings = Settings.model_construct(
+        id_field="meta.serial", image_uri_field="file.path", report_id_field="part", report_text_field="qa.note"
+    )
+    frame = parse_frame(record({"meta": {"serial": 12}, "file.path": "/a.png", "image": None}, key=None), settings)
+    report = parse_report(record({"part": 12, "qa": {"note": "gear"}}, key=None), settings)
+    assert (frame.key, frame.image_uri, frame.problem) == (b"12", "/a.png", None)
+    assert (report.key, report.text) == (b"12", "gear")
+
+
 @pytest.mark.parametrize(
     ("bad", "frame_id", "cause"),
     [
@@ -47,7 +57,8 @@ def test_json_records_without_keys_join_by_id_under_the_users_field_names():
         (record(b'{"id": "a", '), "k", "bad_json"),
         (record(b'{"a":' * 100_000), "k", "bad_json"),
         (record({"id": "a", "image": "not base64!"}), "a", "bad_base64"),
-        (record({"id": "a", "image_uri": "frames/a.jpg"}), "a", "missing_image"),
+        (record({"id": "a", "url": "frames/a.jpg"}), "a", "missing_image"),
+        (record({"id": "a", "image_uri": "a" * 5000}), "a", "bad_field"),
         (record({"id": "a", "image": BASE64, "text": ["x"]}), "a", "bad_field"),
         (record(IMAGE, id=b"x" * 5000), "x" * 1024, "bad_field"),
     ],
@@ -64,8 +75,11 @@ def test_an_unreadable_frame_keeps_its_id_and_names_the_cause(bad, frame_id, cau
         ("\ufeff傷あり".encode(), "傷あり"),
         (b"", ""),
         (b"{see above}", "{see above}"),
+        (b'{"A" side} scratched', '{"A" side} scratched'),
+        (b"{} no notes", "{} no notes"),
         (b"42", "42"),
         ({"text": "gear"}, "gear"),
+        (b'\xef\xbb\xbf {\r\n "text": "two\nlines"}\r\n', "two\nlines"),
         ({"text": "half \ud83d"}, "half ?"),
     ],
 )
@@ -79,6 +93,7 @@ def test_a_report_is_text_or_json(value, text):
     [
         (record(b"Gr\xf6\xdfe"), "not_utf8"),
         (record({"note": "gear"}), "missing_text"),
+        (record(b'{"text": "cut sh'), "bad_json"),
         (record(None), "missing_text"),
         (record(b"gear", key=None), "missing_key"),
     ],
@@ -88,7 +103,7 @@ def test_an_unreadable_report_names_the_cause(bad, cause):
 
 
 ANY_JSON = st.recursive(st.none() | st.floats() | st.integers() | st.text(st.characters()), st.lists, max_leaves=3)
-ANY_FIELDS = st.dictionaries(st.sampled_from(["id", "source", "image", "text"]), ANY_JSON)
+ANY_FIELDS = st.dictionaries(st.sampled_from(["id", "source", "image", "image_uri", "text"]), ANY_JSON)
 
 
 @given(st.none() | st.binary() | ANY_FIELDS, st.none() | st.binary())
@@ -96,5 +111,5 @@ def test_any_record_gives_a_frame_with_a_publishable_id_and_an_image_or_a_cause(
     frame, report = parse_frame(record(value, key), DEFAULTS), parse_report(record(value, key), DEFAULTS)
     assert frame.id.encode()
     assert frame.source.encode()
-    assert bool(frame.image) != bool(frame.problem)
+    assert bool(frame.image) + bool(frame.image_uri) + bool(frame.problem) == 1
     assert report.key or report.problem

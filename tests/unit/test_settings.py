@@ -44,6 +44,10 @@ def test_topics_follow_the_prefix_unless_named():
         ("kafka: localhost", "kafka: should be HOST:PORT"),
         ("kafka: localhost:99999", "kafka: should be HOST:PORT"),
         ("verdicts_topic: wood.frames", "must each differ"),
+        ("image_roots: [frames]", "image_roots.0: should be an absolute path or s3://"),
+        ("kafka_security_protocol: SASL_SSL", "needs kafka_username and kafka_password"),
+        ("kafka_username: me\nkafka_password: hunter2", "need kafka_security_protocol sasl_ssl"),
+        ("kafka_ca_file: ca.pem", "need kafka_security_protocol ssl"),
         ("- a list", "name: value"),
         ("prefix: a\nredis: redis://:hunter2@host: 1", "not YAML, line 2"),
     ],
@@ -54,6 +58,11 @@ def test_a_bad_setting_is_named_on_one_line_without_its_value(file, content, mes
         load_settings(file)
     assert "\n" not in str(error.value)
     assert "hunter2" not in str(error.value)
+
+
+def test_a_variable_lists_image_roots_with_commas(monkeypatch):
+    monkeypatch.setenv("WOOD_IMAGE_ROOTS", "/frames, s3://bucket/line 1")
+    assert load_settings().image_roots == ("/frames", "s3://bucket/line 1")
 
 
 def test_a_misspelt_variable_is_noticed(monkeypatch):

@@ -1,4 +1,4 @@
-"""When a run of high scores becomes an incident, and when it is over."""
+"""When a run of suspect frames becomes an incident, and when it is over."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,30 +8,31 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from wood_monitor.messages import Alert, OodReason
+from wood_monitor.messages import Alert, AlertReason
 
 MAX_EXAMPLES = 5
 
 
 class Observation(NamedTuple):
-    """One scored frame."""
+    """One frame with a verdict. `picture` is a digest of its pixels."""
 
     id: str
-    score: float
+    score: float | None
     flagged: bool
-    reason: OodReason
+    reason: AlertReason
+    picture: str | None = None
 
 
 @dataclass(frozen=True)
 class AlertRule:
-    """A cumulative sum: each high score adds 1, and every score takes `slack` away."""
+    """A cumulative sum: each suspect frame adds 1, and every frame takes `slack` away."""
 
     slack: float
     limit: float
 
 
 class Suspicion(BaseModel):
-    """A source's evidence since its excess of high scores was last zero. Stored in Redis."""
+    """A source's evidence of one kind since its excess of suspect frames was last zero. Stored in Redis."""
 
     incident_id: str
     started_at: datetime
@@ -39,17 +40,17 @@ class Suspicion(BaseModel):
     excess: float = 0.0
     frames: int = 0
     flagged: int = 0
-    reasons: dict[OodReason, int] = {}
+    reasons: dict[AlertReason, int] = {}
     example_ids: list[str] = []
 
     def after(
-        self, batch: Sequence[Observation], high: Sequence[Observation], rule: AlertRule, now: datetime
+        self, batch: Sequence[Observation], suspect: Sequence[Observation], rule: AlertRule, now: datetime
     ) -> "Suspicion":
-        """Count `batch`, of which `high` is a part."""
-        excess = min(max(self.excess + len(high) - rule.slack * len(batch), 0.0), rule.limit)
+        """Count `batch`, of which `suspect` is a part."""
+        excess = min(max(self.excess + len(suspect) - rule.slack * len(batch), 0.0), rule.limit)
         examples = self.example_ids
         if self.fired_at is None:  # The latest ones, since the first may be chance.
-            examples = [*examples, *(observation.id for observation in high)][-MAX_EXAMPLES:]
+            examples = [*examples, *(observation.id for observation in suspect)][-MAX_EXAMPLES:]
         return Suspicion(
             incident_id=self.incident_id,
             started_at=self.started_at,
@@ -57,7 +58,7 @@ class Suspicion(BaseModel):
             excess=excess,
             frames=self.frames + len(batch),
             flagged=self.flagged + sum(observation.flagged for observation in batch),
-            reasons=Counter(self.reasons) + Counter(observation.reason for observation in high),
+            reasons=Counter(self.reasons) + Counter(observation.reason for observation in suspect),
             example_ids=examples,
         )
 

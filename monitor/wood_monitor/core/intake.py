@@ -25,6 +25,7 @@ class Intake:
         }
         self._refused: dict[int, int] = {}
         self._needing_no_report: list[Pair] = []
+        self._heard: dict[str, float] = {}
 
     def add_frames(self, records: Iterable[Record], now: float) -> dict[int, int]:
         """Return, for each partition whose ledger filled up, the offset from which to read it again."""
@@ -39,6 +40,10 @@ class Intake:
                 rewinds[partition] = offset
                 continue
             frame = parse_frame(record, self._settings) if ledger.admit(offset) else None
+            if frame and frame.has_known_source:
+                # Never before the partition's time, or a camera with a slow clock would count as silent.
+                heard = max(min(record.time, now), self.join.frame_clocks[partition].time)
+                self._heard[frame.source] = max(heard, self._heard.get(frame.source, heard))
             if frame and frame.text is None and not frame.problem:
                 self.join.add_frame(frame, now)
                 continue
@@ -61,6 +66,12 @@ class Intake:
     def take_pairs(self) -> list[Pair]:
         pairs, self._needing_no_report = self._needing_no_report, []
         return pairs + self.join.take_settled()
+
+    def take_heard(self) -> tuple[dict[str, float], dict[int, float]]:
+        """The time of each source's latest frame since the last call, and how far each partition has been read."""
+        heard, self._heard = self._heard, {}
+        clocks = self.join.frame_clocks.items()
+        return heard, {partition: clock.time for partition, clock in clocks if math.isfinite(clock.time)}
 
     def frame_partitions_to_read(self) -> set[int]:
         over_budget = self.join.waiting_bytes >= self._settings.max_waiting_bytes

@@ -3,18 +3,21 @@
 import base64
 import codecs
 import json
+import re
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from wood_monitor.errors import UnreadableError
 from wood_monitor.messages import DEFAULT_SOURCE, Position
 from wood_monitor.settings import Settings
-from wood_monitor.text import as_text
+from wood_monitor.text import as_text, shortened
 
 # Ids and sources are repeated in verdicts and Redis keys, where a huge one would fail the whole batch.
 MAX_NAME_CHARACTERS = 1024
+MAX_URI_CHARACTERS = 4096
+# Text such as "{see above}" is no JSON, but a report that starts like this was meant to be.
+OBJECT_WITH_FIELDS = re.compile(r'\s*\{\s*("(\\.|[^"\\]){0,256}"\s*:|\}\s*$)')
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class Record:
 
 @dataclass(frozen=True)
 class Frame:
-    """`text` is set where the frame carries its own, and `problem` where it cannot be read."""
+    """Has an `image`, an `image_uri` or a `problem`. `text` is set where the frame carries its own."""
 
     position: Position
     time: float
@@ -38,6 +41,14 @@ class Frame:
     image: bytes = b""
     text: str | None = None
     problem: UnreadableError | None = None
+    image_uri: str | None = None
+
+    @property
+    def has_known_source(self) -> bool:
+        """False where the source may have been in a value that is absent or does not parse."""
+        return (
+            self.source != DEFAULT_SOURCE or not self.problem or self.problem.cause not in ("bad_json", "empty_image")
+        )
 
 
 @dataclass(frozen=True)
@@ -53,7 +64,7 @@ def parse_frame(record: Record, settings: Settings) -> Frame:
     """Never raises: an unreadable frame keeps as much of its identity as could be read."""
     frame_id = _header_text(record.headers.get("id")) or _header_text(record.key) or str(record.position)
     source = _header_text(record.headers.get("source")) or DEFAULT_SOURCE
-    key, image, text, problem = record.key, record.value or b"", None, None
+    key, image, uri, text, problem = record.key, record.value or b"", None, None, None
     try:
         if _starts_like_an_object(image):
             fields = _json_object(image)
@@ -61,25 +72,24 @@ def parse_frame(record: Record, settings: Settings) -> Frame:
             frame_id, key = own_id or frame_id, key or (own_id or "").encode()
             source = _scalar_text(fields, settings.source_field) or source
             text = _scalar_text(fields, settings.text_field)
-            image = _embedded_image(fields, settings.image_field)
+            uri = None if _find(fields, settings.image_field) else _image_uri(fields, settings.image_uri_field)
+            image = b"" if uri else _embedded_image(fields, settings)
         if max(len(frame_id), len(source)) > MAX_NAME_CHARACTERS:
             raise UnreadableError("bad_field", f"the id or source is over {MAX_NAME_CHARACTERS} characters")
-        if not image:
+        if not image and not uri:
             raise UnreadableError("empty_image", "the image has no bytes")
         if text is None and not key:
             raise UnreadableError("missing_key", "the frame has neither text nor a key to find its report by")
     except UnreadableError as error:
-        image, problem = (
-            b"",
-            UnreadableError(error.cause, error.detail),
-        )  # A traceback would keep the bytes alive.
+        # A new error, since a traceback would keep the bytes alive.
+        image, uri, problem = b"", None, UnreadableError(error.cause, error.detail)
     names = frame_id[:MAX_NAME_CHARACTERS], source[:MAX_NAME_CHARACTERS]
-    return Frame(record.position, record.time, key, *names, image, text, problem)
+    return Frame(record.position, record.time, key, *names, image, text and shortened(text), problem, uri)
 
 
 def parse_report(record: Record, settings: Settings) -> Report:
-    """Never raises. Text that only looks like JSON, such as "{see above}", is plain text."""
-    key = record.key
+    """Never raises."""
+    key, (id_field, text_field) = record.key, settings.report_fields
     try:
         if record.value is None:
             raise UnreadableError("missing_text", "the report has no value")
@@ -87,20 +97,17 @@ def parse_report(record: Record, settings: Settings) -> Report:
             text: str | None = record.value.decode("utf-8-sig")
         except UnicodeDecodeError:
             raise UnreadableError("not_utf8", "the report is not UTF-8") from None
-        fields = None
-        if _starts_like_an_object(record.value):
-            with suppress(UnreadableError):
-                fields = _json_object(record.value)
-        if fields is not None:
-            key = key or (_scalar_text(fields, settings.id_field) or "").encode()
-            text = _scalar_text(fields, settings.text_field)
+        if OBJECT_WITH_FIELDS.match(text or ""):
+            fields = _json_object(record.value)
+            key = key or (_scalar_text(fields, id_field) or "").encode()
+            text = _scalar_text(fields, text_field)
         if text is None:
-            raise UnreadableError("missing_text", f"the report's JSON has no '{settings.text_field}'")
+            raise UnreadableError("missing_text", f"the report's JSON has no '{text_field}'")
         if not key:
             raise UnreadableError("missing_key", "the report has no key to join it by")
     except UnreadableError as error:
         return Report(record.position, record.time, key, problem=UnreadableError(error.cause, error.detail))
-    return Report(record.position, record.time, key, text)
+    return Report(record.position, record.time, key, shortened(text))
 
 
 def _header_text(value: bytes | None) -> str:
@@ -113,24 +120,42 @@ def _starts_like_an_object(value: bytes) -> bool:
 
 def _json_object(value: bytes) -> dict[str, Any]:
     try:
-        fields: dict[str, Any] = json.loads(value)
-    except (ValueError, RecursionError):
+        fields: dict[str, Any] = json.loads(value, strict=False)  # Allows raw line breaks in a text.
+    except RecursionError:
+        raise UnreadableError("bad_json", "the JSON is nested too deeply") from None
+    except ValueError:
         raise UnreadableError("bad_json", "the value starts like JSON but cannot be parsed") from None
     return fields
 
 
+def _find(fields: Any, name: str) -> Any:
+    """Dots lead into nested objects, unless a field has that very name."""
+    if not isinstance(fields, dict):
+        return None
+    outer, dot, inner = name.partition(".")
+    return _find(fields.get(outer), inner) if dot and name not in fields else fields.get(name)
+
+
 def _scalar_text(fields: Mapping[str, Any], name: str) -> str | None:
-    value = fields.get(name)
+    value = _find(fields, name)
     if isinstance(value, list | dict):
         raise UnreadableError("bad_field", f"'{name}' should be text or a number")
     return None if value is None else as_text(value)
 
 
-def _embedded_image(fields: Mapping[str, Any], name: str) -> bytes:
-    encoded = fields.get(name)
-    if not isinstance(encoded, str):
-        hint = "; 'image_uri' is not supported" if "image_uri" in fields else ""
-        raise UnreadableError("missing_image", f"the frame's JSON has no base64 '{name}'{hint}")
+def _image_uri(fields: Mapping[str, Any], name: str) -> str | None:
+    uri = _scalar_text(fields, name)
+    if uri and len(uri) > MAX_URI_CHARACTERS:
+        raise UnreadableError("bad_field", f"'{name}' is over {MAX_URI_CHARACTERS} characters")
+    return uri or None
+
+
+def _embedded_image(fields: Mapping[str, Any], settings: Settings) -> bytes:
+    name = settings.image_field
+    if not isinstance(encoded := _find(fields, name), str):
+        raise UnreadableError(
+            "missing_image", f"the frame's JSON has neither a base64 '{name}' nor '{settings.image_uri_field}'"
+        )
     try:
         # Allows for line breaks and a data: prefix.
         return base64.b64decode("".join(encoded.rpartition(",")[2].split()), validate=True)

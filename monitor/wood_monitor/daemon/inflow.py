@@ -6,7 +6,7 @@ from wood_monitor.core.intake import Intake
 from wood_monitor.core.join import Pair
 from wood_monitor.core.records import Record
 from wood_monitor.edge import metrics
-from wood_monitor.edge.readers import Assignment, FrameReader, ReportReader
+from wood_monitor.edge.readers import Assignment, FrameReader, WholeTopicReader
 from wood_monitor.messages import DeadLetter
 from wood_monitor.settings import Settings
 
@@ -14,7 +14,9 @@ REPORTS_PER_POLL = 2000
 
 
 class Inflow:
-    def __init__(self, assignment: Assignment, frames: FrameReader, reports: ReportReader, settings: Settings) -> None:
+    def __init__(
+        self, assignment: Assignment, frames: FrameReader, reports: WholeTopicReader, settings: Settings
+    ) -> None:
         self.assignment = assignment
         self._frames = frames
         self._reports = reports

@@ -3,7 +3,7 @@
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
@@ -13,19 +13,27 @@ import structlog
 from wood_monitor.core.decide import Subject, Threshold
 from wood_monitor.core.incident import Observation
 from wood_monitor.core.threshold import Reference
+from wood_monitor.daemon.recall import Recall
 from wood_monitor.daemon.worker import Job
+from wood_monitor.edge.silence import Silences
 from wood_monitor.edge.state import SourceStates
 from wood_monitor.errors import UnreadableError
-from wood_monitor.messages import Alert, Verdict
+from wood_monitor.messages import Alert, AlertReason, Verdict
 
 log = structlog.get_logger(__name__)
 
 REDIS_RETRY_S = 5
+REMEMBERED_SOURCES = 100_000
 
 
 class Judge:
-    def __init__(self, states: SourceStates, model_version: str, reference: Reference) -> None:
+    def __init__(
+        self, states: SourceStates, silences: Silences, recall: Recall, model_version: str, reference: Reference
+    ) -> None:
         self._states = states
+        self._silences = silences
+        self._recall = recall
+        self._heard: dict[str, float] = {}
         self._model_version = model_version
         self._reference = reference
         self._last_known: dict[str, float] = {}
@@ -39,12 +47,32 @@ class Judge:
         """Call after the commit: Redis may then miss a batch, but never counts an aborted one."""
         by_source = defaultdict(list)
         for job, verdict in zip(jobs, verdicts, strict=True):
+            if not job.pair.frame.has_known_source:
+                continue  # No good frame would ever resolve an incident of a source that does not exist.
+            reason: AlertReason = "unpaired" if verdict.status == "unpaired" else "rejected"
             if job.scores and verdict.score is not None:
-                flagged = verdict.status == "ood"
-                by_source[verdict.source].append(Observation(verdict.id, verdict.score, flagged, job.scores.reason))
+                reason = job.scores.reason
+            observation = Observation(verdict.id, verdict.score, verdict.status == "ood", reason, job.picture_digest)
+            by_source[verdict.source].append(observation)
         if by_source and self._redis_is_up():
             with self._tolerating_redis():
                 self._states.record(uuid.uuid4().hex[:12], by_source, datetime.now(UTC))
+
+    def hear(self, heard: Mapping[str, float], clocks: Mapping[int, float]) -> None:
+        """Call before each commit, after which no replica would read those frames again."""
+        # Kept through an outage of Redis, since the clocks may only follow all that was heard.
+        self._heard |= {source: max(time, self._heard.get(source, time)) for source, time in heard.items()}
+        if self._redis_is_up():
+            with self._tolerating_redis():
+                self._silences.hear(self._heard, clocks)
+                self._heard = {}
+
+    def keep_watch(self, partitions: Collection[int]) -> None:
+        """Look for what no batch shows: incidents that Redis has lost, and silent sources."""
+        if self._redis_is_up():
+            with self._tolerating_redis():
+                self._recall.reopen_lost_incidents()
+                self._silences.sweep(partitions)
 
     def deliver_alerts(self, publish: Callable[[list[Alert]], None]) -> None:
         if self._redis_is_up():
@@ -56,10 +84,11 @@ class Judge:
             with self._tolerating_redis():
                 thresholds = self._states.thresholds(sources)
                 for source, threshold in thresholds.items():
+                    self._last_known.pop(source, None)
                     if threshold.calibration == "rolling":
                         self._last_known[source] = threshold.value
-                    else:
-                        self._last_known.pop(source, None)
+                while len(self._last_known) > REMEMBERED_SOURCES:
+                    del self._last_known[next(iter(self._last_known))]
                 return thresholds
         fallback = self._reference.threshold
         return {source: Threshold(self._last_known.get(source, fallback), "last_known") for source in sources}

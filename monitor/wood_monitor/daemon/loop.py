@@ -13,7 +13,7 @@ from wood_monitor.daemon.watchdog import Watchdog
 from wood_monitor.daemon.worker import Job, Worker
 from wood_monitor.edge import metrics
 from wood_monitor.edge.publisher import Publisher
-from wood_monitor.edge.readers import FrameReader, ReportReader
+from wood_monitor.edge.readers import FrameReader, WholeTopicReader
 from wood_monitor.errors import WoodError
 from wood_monitor.messages import Alert, DeadLetter
 from wood_monitor.settings import Settings
@@ -24,7 +24,7 @@ IDLE_WAIT_S = 0.05
 # kafka-python drops a group join that completes between two polls, so polls are long until we are in.
 JOINING_POLL_S = 1.0
 RECOVERY_PAUSE_S = 1.0
-OUTBOX_CHECK_INTERVAL_S = 1.0
+WATCH_INTERVAL_S = 1.0
 
 
 class Loop:
@@ -32,7 +32,7 @@ class Loop:
         self,
         settings: Settings,
         frames: FrameReader,
-        reports: ReportReader,
+        reports: WholeTopicReader,
         worker: Worker,
         judge: Judge,
         publisher: Publisher,
@@ -44,7 +44,7 @@ class Loop:
         self._judge = judge
         self._publisher = publisher
         self._inflow: Inflow | None = None
-        self._next_outbox_check = 0.0
+        self._next_watch = 0.0
 
     def is_ready(self) -> bool:
         return self._inflow is not None
@@ -72,8 +72,11 @@ class Loop:
             if not stopping:
                 self._worker.feed()  # The next batch is scored while this one commits.
             self._settle(jobs, self._inflow)
-        if jobs or time.monotonic() >= self._next_outbox_check:
-            self._next_outbox_check = time.monotonic() + OUTBOX_CHECK_INTERVAL_S
+        if watch_is_due := time.monotonic() >= self._next_watch:
+            self._next_watch = time.monotonic() + WATCH_INTERVAL_S
+            self._judge.hear(*self._inflow.intake.take_heard())
+            self._judge.keep_watch(self._frames.partitions())
+        if jobs or watch_is_due:
             self._judge.deliver_alerts(self._publish_alerts)
         return bool(jobs)
 
@@ -102,6 +105,7 @@ class Loop:
             for job in jobs
             if job.problem
         ]
+        self._judge.hear(*inflow.intake.take_heard())
         checkpoints = inflow.intake.finish(job.pair.frame.position for job in jobs)
         self._publisher.commit([*verdicts, *letters], checkpoints, inflow.assignment)
         self._judge.learn(jobs, verdicts)

@@ -7,11 +7,14 @@ from contextlib import ExitStack, closing
 import structlog
 
 from wood_monitor.core.threshold import Reference
+from wood_monitor.daemon.recall import Recall
 from wood_monitor.daemon.watchdog import Watchdog
 from wood_monitor.edge import broker, state
+from wood_monitor.edge.image_store import ImageStore
 from wood_monitor.edge.publisher import Publisher
-from wood_monitor.edge.readers import FrameReader, ReportReader
+from wood_monitor.edge.readers import FrameReader, WholeTopicReader
 from wood_monitor.edge.service import serving
+from wood_monitor.edge.silence import Silences
 from wood_monitor.logs import configure_logs
 from wood_monitor.settings import Settings, unknown_variables
 
@@ -25,6 +28,7 @@ def run_daemon(settings: Settings) -> None:
         signal.signal(stop_signal, lambda *_: sys.exit(0))  # There is nothing to finish yet.
     # The cheap checks come before torch's slow import, so that a mistake is reported at once.
     settings.model_folder()
+    store = ImageStore(settings)
     broker.ensure_topics(settings, settings.topics)
     redis_client = state.connect(settings)
 
@@ -35,19 +39,17 @@ def run_daemon(settings: Settings) -> None:
 
     scorer = load_scorer(settings)
     reference = Reference.from_scores(scorer.reference_scores, settings.false_alarm_rate)
+    states = state.SourceStates(redis_client, settings, scorer.version, reference)
+    silences = Silences(redis_client, settings, scorer.version)
     watchdog = Watchdog(settings.stall_timeout_s)
     with broker.explained(settings), ExitStack() as parts:
         parts.enter_context(redis_client)
         loop = Loop(
             settings,
             frames=parts.enter_context(closing(FrameReader(settings))),
-            reports=parts.enter_context(closing(ReportReader(settings))),
-            worker=parts.enter_context(closing(Worker(scorer, settings.batch_size, settings.batch_wait_s))),
-            judge=Judge(
-                state.SourceStates(redis_client, settings, scorer.version, reference),
-                scorer.version,
-                reference,
-            ),
+            reports=parts.enter_context(closing(WholeTopicReader(settings, "reports"))),
+            worker=parts.enter_context(closing(Worker(scorer, store, settings.batch_size, settings.batch_wait_s))),
+            judge=Judge(states, silences, Recall(redis_client, settings, states, silences), scorer.version, reference),
             publisher=parts.enter_context(closing(Publisher(settings))),
         )
         if settings.http_port:

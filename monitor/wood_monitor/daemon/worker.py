@@ -1,5 +1,6 @@
 """From paired frames to scores: decode, batch, and score on a thread while the loop goes on reading."""
 
+import hashlib
 import time
 from collections import deque
 from collections.abc import Iterable
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from wood_monitor.core.batcher import Batcher
 from wood_monitor.core.join import Pair
 from wood_monitor.edge import metrics
+from wood_monitor.edge.image_store import READERS, ImageStore
 from wood_monitor.errors import UnreadableError
 from wood_monitor.messages import Scores
 from wood_monitor.model.images import Pixels
@@ -24,11 +26,19 @@ class Job:
     problem: UnreadableError | None = None
     scores: Scores | None = None
 
+    @property
+    def picture_digest(self) -> str | None:
+        """Equal for equal pixels, whatever the files' own timestamps say."""
+        return None if self.pixels is None else hashlib.blake2b(self.pixels.tobytes(), digest_size=8).hexdigest()
+
 
 class Worker:
-    def __init__(self, scorer: Scorer, batch_size: int, max_wait_s: float) -> None:
+    def __init__(self, scorer: Scorer, store: ImageStore, batch_size: int, max_wait_s: float) -> None:
         self._scorer = scorer
+        self._store = store
         self._encoded: deque[Pair] = deque()
+        self._fetching: deque[Future[Job]] = deque()
+        self._fetchers = ThreadPoolExecutor(READERS, "fetcher")
         self._batcher = Batcher[Job](batch_size, max_wait_s)
         self._thread = ThreadPoolExecutor(1, "worker")
         self._running: Future[list[Job]] | None = None
@@ -48,8 +58,15 @@ class Worker:
     def feed(self) -> None:
         """Start the next batch if the thread is free, and decode the one after while it runs."""
         self._start_batch()
-        while self._encoded and len(self._batcher) < self._batcher.size:
-            self._batcher.add(self._decode(self._encoded.popleft()), time.monotonic())
+        while len(self._batcher) < self._batcher.size:
+            if self._fetching and self._fetching[0].done():
+                self._batcher.add(self._fetching.popleft().result(), time.monotonic())
+            elif not self._encoded or len(self._fetching) >= max(self._batcher.size, READERS):
+                break
+            elif self._encoded[0].frame.image_uri:  # A slow store must not hold up the loop.
+                self._fetching.append(self._fetchers.submit(self._decode, self._encoded.popleft()))
+            else:
+                self._batcher.add(self._decode(self._encoded.popleft()), time.monotonic())
         self._start_batch()
 
     def finished(self, timeout_s: float | None) -> list[Job]:
@@ -61,10 +78,13 @@ class Worker:
 
     def discard_all(self) -> None:
         self._encoded.clear()
+        while self._fetching:
+            self._fetching.pop().cancel()
         self._batcher.clear()
         self._discard_running = True
 
     def close(self) -> None:
+        self._fetchers.shutdown(cancel_futures=True)
         self._thread.shutdown()
 
     def _start_batch(self) -> None:
@@ -76,9 +96,10 @@ class Worker:
         try:
             if pair.frame.problem:
                 return Job(pair, problem=pair.frame.problem)
-            return Job(pair, pixels=self._scorer.decode(pair.frame.image))
+            image = self._store.read(pair.frame.image_uri) if pair.frame.image_uri else pair.frame.image
+            return Job(pair, pixels=self._scorer.decode(image))
         except UnreadableError as problem:
-            return Job(pair, problem=problem)
+            return Job(pair, problem=UnreadableError(problem.cause, problem.detail))  # Without its traceback's bytes.
 
     def _score(self, jobs: list[Job]) -> list[Job]:
         ready = [(job, job.pixels, job.pair.text) for job in jobs]

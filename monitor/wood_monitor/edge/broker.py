@@ -1,12 +1,14 @@
 """Kafka clients with the options that all of ours need, and the topics that they use."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
-from kafka.errors import KafkaError, KafkaTimeoutError, TopicAlreadyExistsError
+from kafka.errors import KafkaError, KafkaTimeoutError, SaslAuthenticationFailedError, TopicAlreadyExistsError
 
+from wood_monitor.edge.security import kafka_security
 from wood_monitor.errors import WoodError
 from wood_monitor.settings import Settings
 
@@ -66,17 +68,38 @@ def ensure_topics(settings: Settings, roles: Iterable[str]) -> None:
         admin.wait_for_topics(missing)
 
 
+class _BootstrapFailures(logging.Handler):
+    """kafka-python only logs a refused password or certificate, and then raises a bare timeout."""
+
+    last: Exception | None = None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if str(record.msg).startswith("Bootstrap connection") and not isinstance(
+            self.last, SaslAuthenticationFailedError
+        ):
+            causes = [part for part in record.args or () if isinstance(part, Exception)]
+            # The final attempt is often cut short by the deadline, and says nothing.
+            self.last = next((cause for cause in causes if not isinstance(cause, KafkaTimeoutError)), self.last)
+
+
 @contextmanager
 def explained(settings: Settings) -> Iterator[None]:
     """Turn a Kafka failure that we cannot recover from into a message for the user."""
+    failures, logger = _BootstrapFailures(), logging.getLogger("kafka.net.manager")
+    logger.addHandler(failures)
     try:
         yield
     except KafkaTimeoutError as error:
-        raise WoodError(
-            f"cannot reach Kafka at {settings.kafka}; check --kafka, or start a local one with `wood-monitor stack`"
-        ) from error
+        cause = f" ({failures.last})" if failures.last else ""
+        advice = " and kafka_security_protocol, or start a local one with `wood-monitor stack`"
+        if settings.kafka_security_protocol != "plaintext":  # A refusal often arrives as a bare disconnection.
+            credential = "kafka_password" if settings.kafka_password else "kafka_cert_file"
+            advice = f", kafka_security_protocol and {credential}"
+        raise WoodError(f"cannot reach Kafka at {settings.kafka}{cause}; check --kafka{advice}") from error
     except KafkaError as error:
         raise WoodError(f"Kafka at {settings.kafka} failed: {error}") from error
+    finally:
+        logger.removeHandler(failures)
 
 
 def _connection(settings: Settings) -> dict[str, Any]:
@@ -85,4 +108,5 @@ def _connection(settings: Settings) -> dict[str, Any]:
         "client_id": settings.group,
         "bootstrap_timeout_ms": round(1000 * settings.connect_timeout_s),
         "reconnect_backoff_max_ms": 2000,
+        **kafka_security(settings),
     }

@@ -12,6 +12,8 @@ from wood_monitor.edge.readers import Assignment
 from wood_monitor.messages import Alert, Message, Verdict
 from wood_monitor.settings import Settings
 
+MONITOR_HEADER = "monitor"
+
 
 class Publisher:
     def __init__(self, settings: Settings) -> None:
@@ -49,7 +51,8 @@ class Publisher:
             sends = []
             for message in messages:
                 topic, key = self._destination(message)
-                sends.append(producer.send(topic, message.model_dump_json().encode(), key.encode()))
+                headers = [(MONITOR_HEADER, self._settings.prefix.encode())] if isinstance(message, Alert) else []
+                sends.append(producer.send(topic, message.model_dump_json().encode(), key.encode(), headers))
             # kafka-python would commit even after a send has timed out.
             for send in sends:
                 send.get()

@@ -1,4 +1,4 @@
-"""Reading the two input topics: frames through the group, and every partition of reports."""
+"""Reading topics: frames through the group, and any other whole."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -42,6 +42,11 @@ class TopicReader:
         self._last_contact = math.inf
         self._marks_resume_at = 0.0
         self._window_s = settings.join_window_s
+
+    def partitions(self) -> frozenset[int]:
+        if partitions := self._lookup.partitions_for_topic(self._topic):
+            return frozenset(partitions)
+        raise UnknownTopicOrPartitionError(self._topic)
 
     def poll(self, timeout_s: float, max_records: int) -> list[Record]:
         fetched = self._consumer.poll(timeout_ms=1000 * timeout_s, max_records=max_records)
@@ -141,16 +146,11 @@ class FrameReader(TopicReader, ConsumerRebalanceListener):  # type: ignore[misc]
         return checkpoints
 
 
-class ReportReader(TopicReader):
-    """Outside the group, and commits nothing: where it starts follows from the unfinished frames."""
+class WholeTopicReader(TopicReader):
+    """Outside the group, and commits nothing."""
 
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings.topics["reports"], new_consumer(settings), settings)
-
-    def partitions(self) -> frozenset[int]:
-        if partitions := self._lookup.partitions_for_topic(self._topic):
-            return frozenset(partitions)
-        raise UnknownTopicOrPartitionError(self._topic)
+    def __init__(self, settings: Settings, role: str) -> None:
+        super().__init__(settings.topics[role], new_consumer(settings), settings)
 
     def start_from(self, partitions: Collection[int], time: float) -> None:
         assigned = [TopicPartition(self._topic, number) for number in partitions]

@@ -1,6 +1,5 @@
-"""Each source's rolling threshold and incident, in Redis. docs/calibration.md lists the keys."""
+"""Each source's rolling threshold and incidents, in Redis. docs/calibration.md lists the keys."""
 
-import uuid
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -9,14 +8,14 @@ from typing import Any
 import numpy as np
 import redis
 import structlog
-from pydantic import BaseModel
 from redis.backoff import NoBackoff
 from redis.client import Pipeline
 from redis.exceptions import LockNotOwnedError
 from redis.retry import Retry
 
 from wood_monitor.core.decide import Threshold
-from wood_monitor.core.incident import AlertRule, Observation, Suspicion
+from wood_monitor.core.incident import Observation
+from wood_monitor.core.source import SourceRecord, rules_of
 from wood_monitor.core.threshold import MIN_WINDOW_SIZE, Drift, Reference
 from wood_monitor.errors import WoodError
 from wood_monitor.messages import Alert
@@ -26,16 +25,12 @@ log = structlog.get_logger(__name__)
 
 FORMAT_VERSION = 1
 TIMEOUT_S = 2
-REMEMBERED_BATCHES = 32
 OUTBOX_LEASE_S = 30
 SCORE_TYPE = np.dtype("<f4")
 
 
-class SourceRecord(BaseModel):
-    """What belongs to a source whichever model is serving."""
-
-    suspicion: Suspicion | None = None
-    counted_batches: list[str] = []
+def key(settings: Settings, name: str) -> str:
+    return f"{settings.prefix}:v{FORMAT_VERSION}:{name}"
 
 
 def connect(settings: Settings) -> redis.Redis:
@@ -43,6 +38,7 @@ def connect(settings: Settings) -> redis.Redis:
     try:
         client = redis.Redis.from_url(
             settings.redis.get_secret_value(),
+            password=settings.redis_password.get_secret_value() if settings.redis_password else None,
             socket_timeout=TIMEOUT_S,
             socket_connect_timeout=TIMEOUT_S,
             retry=Retry(NoBackoff(), 1),  # Once, for a connection that a restart closed.
@@ -64,10 +60,10 @@ class SourceStates:
         self._client = client
         self._model_version = model_version
         self._reference = reference
-        self._rule = AlertRule(settings.alert_slack, settings.alert_limit)
+        self._rules = rules_of(settings)
         self._lifetime = timedelta(days=settings.state_ttl_days)
-        self._namespace = f"{settings.prefix}:v{FORMAT_VERSION}"
-        self._outbox = f"{self._namespace}:outbox"
+        self._settings = settings
+        self._outbox = key(settings, "outbox")
 
     def thresholds(self, sources: Collection[str]) -> dict[str, Threshold]:
         reads = self._client.pipeline(transaction=False)
@@ -93,13 +89,24 @@ class SourceStates:
             writes.multi()
             for source, (offset, window), text in zip(batch, stored[::2], stored[1::2], strict=True):
                 record = SourceRecord.model_validate_json(text or "{}")
-                if batch_id not in record.counted_batches:
-                    record.counted_batches = [*record.counted_batches, batch_id][-REMEMBERED_BATCHES:]
+                if record.admit(batch_id):
                     drift = Drift(float(offset or 0), np.frombuffer(window or b"", SCORE_TYPE))
                     self._advance(writes, source, record, drift, batch[source], now)
 
         # Runs again if another replica changes one of the keys meanwhile.
         self._client.transaction(update, *map(self._drift_key, batch), *map(self._source_key, batch))
+
+    def reopen(self, firing: Alert, now: datetime) -> None:
+        """Take up an incident that Redis may have lost."""
+
+        def update(writes: Pipeline) -> None:
+            text: Any = writes.get(self._source_key(firing.source))
+            record = SourceRecord.model_validate_json(text or "{}")
+            ended = record.reopen(firing, self._rules, now)
+            writes.multi()
+            self._store(writes, firing.source, record, [ended])
+
+        self._client.transaction(update, self._source_key(firing.source))
 
     def deliver_alerts(self, publish: Callable[[list[Alert]], None]) -> None:
         """An alert leaves the outbox only once `publish` has returned, so a crash repeats it at worst."""
@@ -127,17 +134,13 @@ class SourceStates:
         observations: Sequence[Observation],
         now: datetime,
     ) -> None:
-        before = record.suspicion or Suspicion(incident_id=uuid.uuid4().hex, started_at=now)
-        high = [observation for observation in observations if drift.is_high(observation.score, self._reference)]
-        after = before.after(observations, high, self._rule, now)
-        if alert := after.alert_since(before, source, self._model_version, now):
-            writes.rpush(self._outbox, alert.model_dump_json())
-        record.suspicion = after if after.excess > 0 else None
-        # An open incident never expires, or its `resolved` alert could not follow.
-        is_open = record.suspicion is not None and after.fired_at is not None
-        writes.set(self._source_key(source), record.model_dump_json(), ex=None if is_open else self._lifetime)
+        steps = record.count(observations, lambda score: drift.is_high(score, self._reference), self._rules, now)
+        alerts = [after.alert_since(before, source, self._model_version, now) for before, after in steps]
+        self._store(writes, source, record, alerts)
 
-        moved = drift.after([observation.score for observation in observations], self._reference, after.excess > 0)
+        if not (scores := [observation.score for observation in observations if observation.score is not None]):
+            return
+        moved = drift.after(scores, self._reference, record.suspicion is not None)
         if moved is not drift:
             window = moved.window.astype(SCORE_TYPE).tobytes()
             fields: Any = {"offset": moved.offset, "size": len(moved.window), "window": window}
@@ -146,8 +149,15 @@ class SourceStates:
         if moved.is_at_limit(self._reference) and not drift.is_at_limit(self._reference):
             log.warning("calibration_at_limit", source=source, offset=moved.offset)
 
+    def _store(self, writes: Pipeline, source: str, record: SourceRecord, alerts: Sequence[Alert | None]) -> None:
+        for alert in filter(None, alerts):
+            writes.rpush(self._outbox, alert.model_dump_json())
+        # An open incident never expires, or its `resolved` alert could not follow.
+        lifetime = None if record.has_open_incident() else self._lifetime
+        writes.set(self._source_key(source), record.model_dump_json(), ex=lifetime)
+
     def _drift_key(self, source: str) -> str:
-        return f"{self._namespace}:drift:{self._model_version}:{source}"
+        return key(self._settings, f"drift:{self._model_version}:{source}")
 
     def _source_key(self, source: str) -> str:
-        return f"{self._namespace}:source:{source}"
+        return key(self._settings, f"source:{source}")

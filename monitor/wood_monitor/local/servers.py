@@ -5,7 +5,7 @@ import os
 import socket
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -22,7 +22,9 @@ START_TIMEOUT_S = 120
 
 
 class Stack:
-    def __init__(self, children: Children, programs: Programs, kafka_port: int, redis_port: int) -> None:
+    def __init__(
+        self, children: Children, programs: Programs, kafka_port: int, redis_port: int, overrides: Mapping[str, object]
+    ) -> None:
         self.children = children
         self.kafka_address = f"{LOOPBACK}:{kafka_port}"
         self.redis_url = f"redis://{LOOPBACK}:{redis_port}"
@@ -30,7 +32,7 @@ class Stack:
         self._kafka_port = kafka_port
         self._redis_port = redis_port
         self._properties = children.folder / "kafka.properties"
-        self._properties.write_text(_kafka_properties(self.kafka_address, children.folder / "kafka"))
+        self._properties.write_text(_kafka_properties(self.kafka_address, children.folder / "kafka", overrides))
         self._format_kafka()
         self.start_redis()
         self.start_kafka()
@@ -96,7 +98,9 @@ class Stack:
 
 
 @contextmanager
-def local_stack(kafka_port: int | None = None, redis_port: int | None = None) -> Iterator[Stack]:
+def local_stack(
+    kafka_port: int | None = None, redis_port: int | None = None, kafka_properties: Mapping[str, object] | None = None
+) -> Iterator[Stack]:
     """Ports that are not given are chosen from the free ones."""
     for port in filter(None, (kafka_port, redis_port)):
         try:
@@ -107,7 +111,7 @@ def local_stack(kafka_port: int | None = None, redis_port: int | None = None) ->
             ) from error
     programs = provide_programs()
     with Children() as children:
-        yield Stack(children, programs, kafka_port or free_port(), redis_port or free_port())
+        yield Stack(children, programs, kafka_port or free_port(), redis_port or free_port(), kafka_properties or {})
 
 
 def _wait_for_port(child: Child, port: int) -> None:
@@ -122,7 +126,7 @@ def _wait_for_port(child: Child, port: int) -> None:
     raise child.failure(f"did not start within {START_TIMEOUT_S} s")
 
 
-def _kafka_properties(address: str, data: Path) -> str:
+def _kafka_properties(address: str, data: Path, overrides: Mapping[str, object]) -> str:
     controller = f"{LOOPBACK}:{free_port()}"
     properties = {
         "process.roles": "broker,controller",
@@ -148,4 +152,6 @@ def _kafka_properties(address: str, data: Path) -> str:
         "transaction.abort.timed.out.transaction.cleanup.interval.ms": 1000,
         "log.cleaner.dedupe.buffer.size": 16 * 2**20,
     }
+    for name, value in overrides.items():  # Listeners are added, since the stack itself needs its own.
+        properties[name] = f"{properties[name]},{value}" if name.endswith("listeners") else value
     return "".join(f"{name}={value}\n" for name, value in properties.items())

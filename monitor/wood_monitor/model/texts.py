@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from wood_monitor.text import shortened
+
 # Together they bound the work for one text, and the text cache's keys.
 MAX_CHUNKS = 32
 MAX_CHARACTERS = 16_000
@@ -25,7 +27,7 @@ def normalise_text(text: str) -> str:
 
     One character past the limit is kept, as the sign that there was more.
     """
-    return " ".join(unicodedata.normalize("NFC", text).lower().split())[: MAX_CHARACTERS + 1]
+    return " ".join(unicodedata.normalize("NFC", shortened(text)).lower().split())[: MAX_CHARACTERS + 1]
 
 
 class Chunker:

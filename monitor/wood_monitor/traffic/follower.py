@@ -65,10 +65,11 @@ def read_messages(settings: Settings, roles: Collection[str], from_start: bool, 
 def describe(message: Message) -> str:
     """One line for a person."""
     if isinstance(message, Alert):
-        line = (
-            f"ALERT {message.state.upper():<8} {message.source}: {message.reason}, {message.flagged} of "
-            f"{message.frames} frames flagged, incident {message.incident_id}"
-        )
+        evidence = f"{message.flagged} of {message.frames} frames flagged"
+        if message.reason == "silent":
+            evidence = f"from {message.started_at.isoformat(timespec='seconds')}"
+        state = message.state.upper()
+        line = f"ALERT {state:<8} {message.source}: {message.reason}, {evidence}, incident {message.incident_id}"
     elif isinstance(message, DeadLetter):
         line = f"dead letter {message.position}: {message.cause} ({message.detail})"
     else:

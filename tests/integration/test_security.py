@@ -1,0 +1,147 @@
+"""TLS and passwords, against a real broker and a real Redis that demand them."""
+
+from contextlib import closing
+
+import pytest
+import trustme
+from cryptography.hazmat.primitives import serialization
+from kafka.admin import UserScramCredentialUpsertion
+
+from harness import Line, eventually
+from samples import belt_pairs
+from wood_monitor.edge import broker, state
+from wood_monitor.errors import WoodError
+from wood_monitor.local.children import free_port
+from wood_monitor.local.programs import provide_programs
+from wood_monitor.local.servers import local_stack
+from wood_monitor.settings import load_settings
+
+PASSWORD = "hunter2/#@: %"
+PROTOCOLS = ("ssl", "sasl_ssl", "sasl_plaintext")
+LOGIN = {"kafka_username": "monitor", "kafka_password": PASSWORD}
+CLIENT = {"kafka_cert_file": "client.pem", "kafka_key_file": "client.key", "kafka_key_password": PASSWORD}
+MODULES = "org.apache.kafka.common.security"
+
+
+@pytest.fixture(scope="module")
+def certificates(tmp_path_factory):
+    folder, authority = tmp_path_factory.mktemp("certificates"), trustme.CA()
+    authority.cert_pem.write_to_path(folder / "ca.pem")
+    trustme.CA().cert_pem.write_to_path(folder / "other-ca.pem")
+    locks = {"server": serialization.NoEncryption(), "client": serialization.BestAvailableEncryption(PASSWORD.encode())}
+    for name, lock in locks.items():
+        issued = authority.issue_cert("127.0.0.1")
+        key = serialization.load_pem_private_key(issued.private_key_pem.bytes(), None)
+        key_pem = key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, lock)
+        (folder / f"{name}.key").write_bytes(key_pem)
+        (folder / f"{name}.pem").write_bytes(issued.cert_chain_pems[0].bytes())
+        (folder / f"{name}.store").write_bytes(key_pem + issued.cert_chain_pems[0].bytes())
+    return folder
+
+
+@pytest.fixture(scope="module")
+def addresses():
+    return {name: f"127.0.0.1:{free_port()}" for name in (*PROTOCOLS, "redis")}
+
+
+@pytest.fixture(scope="module")
+def line(certificates, addresses, model_folder):
+    listeners = ",".join(f"{name.upper()}://{addresses[name]}" for name in PROTOCOLS)
+    properties = {
+        "listeners": listeners,
+        "advertised.listeners": listeners,
+        "listener.security.protocol.map": ",".join(
+            ["CONTROLLER:PLAINTEXT", *(f"{name}:{name}".upper() for name in ("plaintext", *PROTOCOLS))]
+        ),
+        "ssl.keystore.type": "PEM",
+        "ssl.keystore.location": certificates / "server.store",
+        "ssl.truststore.type": "PEM",
+        "ssl.truststore.location": certificates / "ca.pem",
+        "ssl.client.auth": "required",
+        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+    }
+    for name in PROTOCOLS[1:]:
+        plain = f'{MODULES}.plain.PlainLoginModule required user_monitor="{PASSWORD}";'
+        properties[f"listener.name.{name}.plain.sasl.jaas.config"] = plain
+        for bits in (256, 512):
+            scram = f"{MODULES}.scram.ScramLoginModule required;"
+            properties[f"listener.name.{name}.scram-sha-{bits}.sasl.jaas.config"] = scram
+    with local_stack(kafka_properties=properties) as stack, closing(Line(stack, "secure", model_folder)) as line:
+        for mechanism in ("SCRAM-SHA-256", "SCRAM-SHA-512"):
+            line.admin.alter_user_scram_credentials([UserScramCredentialUpsertion("monitor", mechanism, PASSWORD)])
+        options = {
+            "bind": "127.0.0.1",
+            "port": 0,
+            "tls-port": addresses["redis"].partition(":")[2],
+            "tls-cert-file": certificates / "server.pem",
+            "tls-key-file": certificates / "server.key",
+            "tls-auth-clients": "no",
+            "requirepass": PASSWORD,
+            "dir": stack.children.folder,
+        }
+        flags = [str(part) for name, value in options.items() for part in (f"--{name}", value)]
+        redis = stack.children.start("Redis with TLS", [provide_programs().redis, *flags])
+        eventually(lambda: redis.check_running() or "Ready to accept" in redis.log.read_text())
+        yield line
+
+
+@pytest.fixture
+def secured(line, certificates, addresses):
+    def build(protocol, **changes):
+        values = {
+            "kafka": addresses[protocol],
+            "kafka_security_protocol": protocol.upper(),
+            **(LOGIN if protocol.startswith("sasl") else CLIENT),
+            **({"kafka_ca_file": "ca.pem"} if protocol.endswith("ssl") else {}),
+            "redis": f"rediss://{addresses['redis']}?ssl_ca_certs={certificates / 'ca.pem'}",
+            "redis_password": PASSWORD,
+            **changes,
+        }
+        return {name: certificates / v if name.endswith("_file") else v for name, v in values.items() if v}
+
+    return build
+
+
+@pytest.mark.parametrize(
+    ("protocol", "mechanism"), [("ssl", None), ("sasl_ssl", "PLAIN"), ("sasl_plaintext", "SCRAM-SHA-256")]
+)
+def test_each_way_in_reaches_the_broker(line, secured, prefix, protocol, mechanism):
+    broker.ensure_topics(load_settings(**secured(protocol, kafka_sasl_mechanism=mechanism), prefix=prefix), ["frames"])
+    assert f"{prefix}.frames" in line.admin.list_topics()
+
+
+def test_the_daemon_works_through_tls_and_logs_no_secret_text_or_pixel(line, secured):
+    daemon = line.start(**secured("sasl_ssl", kafka_sasl_mechanism="SCRAM-SHA-512"), log_level="debug")
+    ((image, _),) = belt_pairs(1, seed=0)
+    line.pairs("sent", [(image, "private note"), (b"private pixels", "note"), (image, b'{"text": "private')])
+    line.frame("uri", b'{"image_uri": "/private.jpg", "text": "private"}')
+    verdicts = line.verdicts(4)
+    assert verdicts["sent-0"]["calibration"] == "reference"
+    assert daemon.stop() == 0
+    said = daemon.child.log.read_text() + str(verdicts) + str(line.read("dead-letters", 3))
+    assert "frame_rejected" in said
+    assert not [word for word in ("hunter2", "private", "JFIF") if word in said]
+
+
+@pytest.mark.parametrize(
+    ("protocol", "changes", "message"),
+    [
+        ("sasl_ssl", {"kafka_password": "hunter2"}, "cannot reach Kafka.* kafka_password"),
+        ("sasl_ssl", {"kafka_password": "hunter2", "kafka_sasl_mechanism": "scram-sha-512"}, "and kafka_password"),
+        ("sasl_ssl", {"kafka_ca_file": "other-ca.pem"}, "certificate verify failed"),
+        ("ssl", {"kafka_ca_file": "absent.pem"}, "kafka_ca_file .*No such file"),
+        ("ssl", {"kafka_key_password": None}, "needs the right kafka_key_password"),
+        ("ssl", {"kafka_cert_file": None, "kafka_key_file": None}, "cannot reach Kafka.* kafka_cert_file"),
+    ],
+)
+def test_a_refusal_by_kafka_names_its_cause_and_no_password(secured, protocol, changes, message):
+    with pytest.raises(WoodError, match=message) as error:
+        broker.ensure_topics(load_settings(**secured(protocol, **changes), connect_timeout_s=3), [])
+    assert "hunter2" not in str(error.value)
+
+
+def test_a_refusal_by_redis_names_its_cause(secured, addresses):
+    with pytest.raises(WoodError, match="invalid username-password pair"):
+        state.connect(load_settings(**secured("ssl", redis_password="wrong")))
+    with pytest.raises(WoodError, match="certificate verify failed"):
+        state.connect(load_settings(**secured("ssl", redis=f"rediss://{addresses['redis']}")))
