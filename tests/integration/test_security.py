@@ -1,11 +1,19 @@
-"""TLS and passwords, against a real broker and a real Redis that demand them."""
+"""TLS, passwords and access lists, against a real broker and a real Redis that demand them."""
 
 from contextlib import closing
 
 import pytest
 import trustme
 from cryptography.hazmat.primitives import serialization
-from kafka.admin import UserScramCredentialUpsertion
+from kafka.admin import (
+    ACL,
+    ACLOperation,
+    ACLPermissionType,
+    ACLResourcePatternType,
+    ResourcePattern,
+    ResourceType,
+    UserScramCredentialUpsertion,
+)
 
 from harness import Line, eventually
 from samples import belt_pairs
@@ -21,6 +29,25 @@ PROTOCOLS = ("ssl", "sasl_ssl", "sasl_plaintext")
 LOGIN = {"kafka_username": "monitor", "kafka_password": PASSWORD}
 CLIENT = {"kafka_cert_file": "client.pem", "kafka_key_file": "client.key", "kafka_key_password": PASSWORD}
 MODULES = "org.apache.kafka.common.security"
+# As docs/security.md lists them, each on the names that start with the prefix and this.
+RIGHTS = [
+    "read topic .frames",
+    "read topic .reports",
+    "write topic .verdicts",
+    "write topic .dead-letters",
+    "write topic .alerts",
+    "read topic .alerts",
+    "read group -monitor",
+    "write transactional_id -monitor-",
+]
+
+
+def grant(line, prefix, rights):
+    entries = []
+    for operation, kind, ending in map(str.split, rights):
+        names = ResourcePattern(ResourceType[kind.upper()], prefix + ending, ACLResourcePatternType.PREFIXED)
+        entries.append(ACL("User:monitor", "*", ACLOperation[operation.upper()], ACLPermissionType.ALLOW, names))
+    assert not line.admin.create_acls(entries)["failed"]
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +86,9 @@ def line(certificates, addresses, model_folder):
         "ssl.truststore.location": certificates / "ca.pem",
         "ssl.client.auth": "required",
         "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "super.users": "User:ANONYMOUS",  # The tests' own plain clients.
+        "ssl.principal.mapping.rules": "RULE:^.*$/monitor/",
     }
     for name in PROTOCOLS[1:]:
         plain = f'{MODULES}.plain.PlainLoginModule required user_monitor="{PASSWORD}";'
@@ -106,21 +136,38 @@ def secured(line, certificates, addresses):
     ("protocol", "mechanism"), [("ssl", None), ("sasl_ssl", "PLAIN"), ("sasl_plaintext", "SCRAM-SHA-256")]
 )
 def test_each_way_in_reaches_the_broker(line, secured, prefix, protocol, mechanism):
+    grant(line, prefix, ["create topic .frames", "read topic .frames"])
     broker.ensure_topics(load_settings(**secured(protocol, kafka_sasl_mechanism=mechanism), prefix=prefix), ["frames"])
     assert f"{prefix}.frames" in line.admin.list_topics()
 
 
 def test_the_daemon_works_through_tls_and_logs_no_secret_text_or_pixel(line, secured):
+    grant(line, line.prefix, RIGHTS)
     daemon = line.start(**secured("sasl_ssl", kafka_sasl_mechanism="SCRAM-SHA-512"), log_level="debug")
     ((image, _),) = belt_pairs(1, seed=0)
     line.pairs("sent", [(image, "private note"), (b"private pixels", "note"), (image, b'{"text": "private')])
     line.frame("uri", b'{"image_uri": "/private.jpg", "text": "private"}')
     verdicts = line.verdicts(4)
     assert verdicts["sent-0"]["calibration"] == "reference"
+    eventually(lambda: daemon.events("incidents_recalled"))
     assert daemon.stop() == 0
     said = daemon.child.log.read_text() + str(verdicts) + str(line.read("dead-letters", 3))
     assert "frame_rejected" in said
     assert not [word for word in ("hunter2", "private", "JFIF") if word in said]
+
+
+@pytest.mark.parametrize(
+    ("lacking", "named"), [("write topic .verdicts", ".verdicts"), (RIGHTS[-1], "TransactionalIdAuthorization")]
+)
+def test_a_missing_right_ends_the_daemon_and_is_named(line, secured, prefix, model_folder, lacking, named):
+    with closing(Line(line.stack, prefix, model_folder)) as denied:
+        grant(denied, prefix, [right.replace(lacking, "describe " + lacking.partition(" ")[2]) for right in RIGHTS])
+        denied.pairs("sent", belt_pairs(1, seed=0))
+        child = denied.start(**secured("sasl_plaintext")).child
+        assert child.process.wait(60) == 1
+        last_line = child.log.read_text().splitlines()[-1]
+        assert last_line.startswith("error: Kafka refused access")
+        assert named in last_line
 
 
 @pytest.mark.parametrize(
