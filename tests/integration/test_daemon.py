@@ -179,6 +179,19 @@ def test_pairs_that_producers_held_through_a_broker_outage_still_pair(line):
     assert None not in {verdict["score"] for verdict in line.verdicts(21).values()}
 
 
+def test_a_replica_that_starts_just_after_an_outage_waits_for_the_producers_too(line):
+    long_ago = round(1000 * (time.time() - 60))
+    line.frame("frame first", IMAGE, timestamp_ms=long_ago)
+    line.report("report first", TEXT, timestamp_ms=long_ago)
+    line.stack.children.stop(line.stack.kafka)
+    line.stack.start_kafka()
+    line.start(join_window_s=8).wait_until_ready()
+    time.sleep(3)
+    line.report("frame first", TEXT, timestamp_ms=long_ago)
+    line.frame("report first", IMAGE, timestamp_ms=long_ago)
+    assert None not in {verdict["score"] for verdict in line.verdicts(2).values()}
+
+
 @pytest.mark.parametrize(
     ("flag", "address", "message"),
     [

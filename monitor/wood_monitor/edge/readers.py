@@ -1,6 +1,5 @@
 """Reading topics: frames through the group, and any other whole."""
 
-import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
@@ -39,9 +38,11 @@ class TopicReader:
         self._lookup = new_consumer(settings, isolation_level="read_uncommitted")
         self._ends: dict[TopicPartition, tuple[int, float]] = {}
         self._next_end_check = 0.0
-        self._last_contact = math.inf
+        self._last_contact: float | None = None
         self._marks_resume_at = 0.0
         self._window_s = settings.join_window_s
+        is_input = topic in (settings.topics["frames"], settings.topics["reports"])
+        self._grace_s = min(self._window_s, PRODUCER_RECONNECT_S) if is_input else 0
 
     def partitions(self) -> frozenset[int]:
         if partitions := self._lookup.partitions_for_topic(self._topic):
@@ -97,11 +98,18 @@ class TopicReader:
             log.warning("kafka_unreachable", topic=self._topic)
             return
         # After an outage the producers still hold old records, so an idle partition proves nothing yet.
-        if now - self._last_contact > max(self._window_s / 2, END_CHECK_TIMEOUT_MS / 1000):
-            self._marks_resume_at = now + min(self._window_s, PRODUCER_RECONNECT_S)
+        if self._grace_s and self._may_follow_an_outage(partitions, now):
+            log.info("awaiting_producers", topic=self._topic, seconds=self._grace_s)
+            self._marks_resume_at = now + self._grace_s
         self._last_contact = now
         if now >= self._marks_resume_at:
             self._ends = {partition: (end, now) for partition, end in ends.items()} | self._ends
+
+    def _may_follow_an_outage(self, partitions: Collection[TopicPartition], now: float) -> bool:
+        if self._last_contact is None:
+            # Kafka tells whether a partition has ever lost its leader, but not when.
+            return any(map(self._lookup._cluster.leader_epoch_for_partition, partitions))
+        return now - self._last_contact > max(self._window_s / 2, END_CHECK_TIMEOUT_MS / 1000)
 
 
 class FrameReader(TopicReader, ConsumerRebalanceListener):  # type: ignore[misc]
