@@ -91,3 +91,11 @@ def test_an_unreadable_image_names_its_cause(data, cause):
     with pytest.raises(UnreadableError) as problem:
         pixels(data)
     assert problem.value.cause == cause
+
+
+@pytest.mark.parametrize(("shape", "kind"), [((8, 8, 3), np.float32), ((8, 8), np.float64), ((8, 8), np.float16)])
+def test_a_tiff_of_floats_that_are_not_read_says_so(shape, kind):
+    file = io.BytesIO()
+    tifffile.imwrite(file, np.ones(shape, kind), photometric="rgb" if len(shape) == 3 else "minisblack")
+    with pytest.raises(UnreadableError, match="floats that are not read"):
+        pixels(file.getvalue())

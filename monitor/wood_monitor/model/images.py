@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
 from wood_monitor.errors import UnreadableError
 
@@ -43,7 +43,10 @@ def decode(data: bytes, side: int, resample: Image.Resampling) -> Pixels:
     except Image.DecompressionBombError:
         raise UnreadableError("image_too_large", f"the image has more than {MAX_PIXELS:,} pixels") from None
     except UnidentifiedImageError:
-        raise UnreadableError("not_an_image", f"the bytes are no readable {', '.join(FORMATS)} or DICOM") from None
+        detail = f"the bytes are no readable {', '.join(FORMATS)} or DICOM"
+        if data.startswith(tuple(TiffImagePlugin.PREFIXES)):
+            detail = "the TIFF is cut short, or holds floats that are not read: in colour, or of 16 or 64 bits"
+        raise UnreadableError("not_an_image", detail) from None
     except Exception as error:  # Pillow's decoders raise many unrelated types on damaged files.
         raise UnreadableError("damaged_image", f"the image cannot be decoded: {error}") from error
 
