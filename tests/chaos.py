@@ -29,7 +29,10 @@ RARE_PERIOD_S = 17
 
 
 class Traffic(threading.Thread):
-    """Four cameras, whose reports come up to 2 s before or after their frames. One keeps breaking and recovering."""
+    """Four cameras, whose reports come up to 2 s before or after their frames. One keeps breaking and recovering.
+
+    The records are dealt to two producers, which reconnect at different times.
+    """
 
     def __init__(self, line, rate, seed):
         super().__init__(daemon=True)
@@ -38,8 +41,8 @@ class Traffic(threading.Thread):
         self._pairs, self._turn = belt_pairs(100, seed), 0
 
     def run(self):
-        options = {"enable.idempotence": True, "reconnect.backoff.max.ms": 1000, "log_level": 0}
-        producer = Producer({"bootstrap.servers": self._line.stack.kafka_address, **options})
+        options = {"bootstrap.servers": self._line.stack.kafka_address, "enable.idempotence": True, "log_level": 0}
+        producers = [Producer(options | {"reconnect.backoff.max.ms": pause}) for pause in (200, 4000)]
         started, due = time.time(), []
         while self.running or due:
             while self.running and (planned := started + self._turn / self._rate) < time.time():
@@ -48,10 +51,12 @@ class Traffic(threading.Thread):
             while due and due[0][0] <= time.time():
                 _, role, key, value, headers = heapq.heappop(due)
                 self.frames += role == "frames"
+                producer = self._rng.choice(producers)
                 producer.produce(f"{self._line.prefix}.{role}", value, key, headers=headers, on_delivery=self._note)
-            producer.poll(0)
+            for producer in producers:
+                producer.poll(0)
             time.sleep(0.02)
-        self.failures += ["unsent"] * producer.flush(120)
+        self.failures += ["unsent"] * sum(producer.flush(120) for producer in producers)
 
     def _next_pair(self, at):
         key, camera, (image, text) = str(self._turn), self._turn % 4, self._rng.choice(self._pairs)

@@ -23,6 +23,7 @@ from wood_trainer.fit import Job, fit_model
 
 WINDOW_S = 3
 OVERLOAD = 10
+ALLOWED_GROWTH = 1.05  # From the third reading on, by when the bounded caches are full.
 
 
 def verdict_count(daemon):
@@ -44,9 +45,9 @@ def main(folder, frames=500_000, sources=10_000):
             Producer({"bootstrap.servers": stack.kafka_address}),
         )
         daemon.wait_until_ready()
-        sent, reported, started = 0, 0, time.monotonic()
+        sent, readings, started = 0, [], time.monotonic()
         print("seconds  sent  verdicts  resident MiB  metric lines")
-        while (done := verdict_count(daemon)) < frames or reported < 10:
+        while (done := verdict_count(daemon)) < frames or len(readings) < 10:
             for number in range(sent, min(frames, 1000 + OVERLOAD * done)):
                 image, text = pairs[number % len(pairs)]
                 producer.produce("soak.frames", image, str(number), headers={"source": f"camera-{number % sources}"})
@@ -54,13 +55,13 @@ def main(folder, frames=500_000, sources=10_000):
                 if (sent := sent + 1) % 1000 == 0:
                     producer.flush()
             producer.flush()
-            if 10 * done >= frames * (reported + 1):
-                reported += 1
+            if 10 * done >= frames * (len(readings) + 1):
                 resident, lines = process.memory_info().rss // 2**20, daemon.get("/metrics")[1].count("\n")
+                readings.append(resident)
                 print(round(time.monotonic() - started), sent, done, resident, lines, sep="  ", flush=True)
             time.sleep(0.5)
 
-        print("assignments:", len(daemon.events("ready")))
+        print("assignments:", assignments := len(daemon.events("ready")))
         with redis.Redis.from_url(stack.redis_url) as client:
             lifetimes = [client.ttl(name) for name in client.scan_iter(count=1000)]
             print(
@@ -69,7 +70,7 @@ def main(folder, frames=500_000, sources=10_000):
             )
         seen, wrong = check(stack.kafka_address, "soak", WINDOW_S)
         print(seen, wrong, sep="\n")
-        return any(wrong.values())
+        return any(wrong.values()) or assignments > 1 or max(readings[2:]) > ALLOWED_GROWTH * readings[2]
 
 
 if __name__ == "__main__":

@@ -169,14 +169,20 @@ def test_verdicts_go_on_without_redis(line):
 
 
 def test_pairs_that_producers_held_through_a_broker_outage_still_pair(line):
-    line.start(join_window_s=8).wait_until_ready()
+    line.start(join_window_s=12).wait_until_ready()
     line.pairs("before", [(IMAGE, TEXT)] * 20)
-    line.stack.children.stop(line.stack.kafka)
+    line.verdicts(20)
+    line.frame("frame first", IMAGE)
+    line.report("report first", TEXT)
     during_outage = round(1000 * time.time())
-    time.sleep(6)
+    line.stack.children.stop(line.stack.kafka)
+    time.sleep(8)
     line.stack.start_kafka()
-    line.pairs("held", [(IMAGE, TEXT)], timestamp_ms=during_outage)
-    assert None not in {verdict["score"] for verdict in line.verdicts(21).values()}
+    line.pairs("from a quicker producer", [(IMAGE, TEXT)] * 80)
+    time.sleep(1)
+    line.report("frame first", TEXT, timestamp_ms=during_outage)
+    line.frame("report first", IMAGE, timestamp_ms=during_outage)
+    assert None not in {verdict["score"] for verdict in line.verdicts(102).values()}
 
 
 def test_a_replica_that_starts_just_after_an_outage_waits_for_the_producers_too(line):

@@ -1,5 +1,7 @@
 import os
 import socket
+import subprocess
+import sys
 
 import boto3
 import pytest
@@ -111,3 +113,20 @@ def test_a_store_that_never_answers_times_out(aws):
         aws(mute.getsockname()[1])
         with pytest.raises(UnreadableError, match="within image_timeout_s"):
             store_under("s3://plant", image_timeout_s=0.2).read("a.jpg")
+
+
+def test_time_spent_frozen_is_no_timeout():
+    program = """
+import os, subprocess, time
+from wood_monitor.edge.image_store import ImageStore
+from wood_monitor.settings import load_settings
+
+def read_across_a_freeze(self, uri):
+    subprocess.run(f"kill -STOP {os.getpid()}; sleep 2.5; kill -CONT {os.getpid()}", shell=True)
+    time.sleep(0.1)
+    return "read"
+
+ImageStore._read = read_across_a_freeze
+print(ImageStore(load_settings(image_roots=[os.getcwd()], image_timeout_s=2)).read("a.jpg"))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "read\n"

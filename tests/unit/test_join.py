@@ -1,3 +1,5 @@
+import math
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -87,6 +89,22 @@ def test_reports_are_forgotten_once_no_frame_can_need_them():
     intake.take_pairs()
     intake.add_frames([record(100)], NOW)
     assert texts_when_reports_reach(intake, NOW) == [None]
+
+
+def test_nothing_expires_while_records_held_through_an_outage_are_unread():
+    intake = new_intake()
+    intake.join.frames_disordered_from = intake.join.reports_disordered_from = 101
+    intake.add_frames([record(100, "frame first")], NOW)
+    intake.add_reports([record(100, "report first", "early")], NOW)
+    intake.join.frame_clocks[0].reach(NOW)
+    assert texts_when_reports_reach(intake, NOW) == []
+    assert (intake.report_partitions_to_read(), intake.take_heard()[1]) == ({0}, {0: 101})
+
+    intake.add_reports([record(102, "frame first", "held", offset=1)], NOW)
+    intake.join.reports_disordered_from = math.inf
+    assert texts_when_reports_reach(intake, NOW) == ["held"]
+    intake.add_frames([record(102, "report first", offset=1)], NOW)
+    assert texts_when_reports_reach(intake, NOW) == ["early"]
 
 
 def test_a_full_ledger_whose_frames_retention_removed_reads_on():

@@ -76,6 +76,7 @@ def test_an_unreadable_frame_keeps_its_id_and_names_the_cause(bad, frame_id, cau
         (b"", ""),
         (b"{see above}", "{see above}"),
         (b'{"A" side} scratched', '{"A" side} scratched'),
+        (b'{"grade": "B"} small dent', '{"grade": "B"} small dent'),
         (b"{} no notes", "{} no notes"),
         (b"42", "42"),
         ({"text": "gear"}, "gear"),

@@ -70,8 +70,8 @@ class Intake:
     def take_heard(self) -> tuple[dict[str, float], dict[int, float]]:
         """The time of each source's latest frame since the last call, and how far each partition has been read."""
         heard, self._heard = self._heard, {}
-        clocks = self.join.frame_clocks.items()
-        return heard, {partition: clock.time for partition, clock in clocks if math.isfinite(clock.time)}
+        clocks, limit = self.join.frame_clocks.items(), self.join.frames_disordered_from
+        return heard, {partition: min(clock.time, limit) for partition, clock in clocks if math.isfinite(clock.time)}
 
     def frame_partitions_to_read(self) -> set[int]:
         over_budget = self.join.waiting_bytes >= self._settings.max_waiting_bytes

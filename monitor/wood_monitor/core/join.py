@@ -59,6 +59,8 @@ class Join:
     ) -> None:
         self.frame_clocks = {partition: Clock() for partition in frame_partitions}
         self.report_clocks = {partition: Clock() for partition in report_partitions}
+        # After an outage, unread records may be this early whatever the clocks say.
+        self.frames_disordered_from = self.reports_disordered_from = math.inf
         self.waiting_bytes = 0
         self._window_s = window_s
         self._disorder_s = disorder_s
@@ -98,7 +100,7 @@ class Join:
 
     def take_settled(self) -> list[Pair]:
         """Return the frames whose outcome no unread report can change, and forget reports none can need."""
-        complete_before = min(clock.time for clock in self.report_clocks.values()) - self._disorder_s
+        complete_before = min(self._report_times().values()) - self._disorder_s
         settled = []
         while self._reviews and self._reviews[0][0] < complete_before:
             _, ticket = heapq.heappop(self._reviews)
@@ -118,7 +120,7 @@ class Join:
 
     def reports_needed_from(self) -> float:
         """No waiting or unread frame can take an earlier report. Minus infinity until that is known."""
-        return self._frame_time(self.frame_clocks) - self._disorder_s - self._window_s
+        return min(self._frame_time(self.frame_clocks), self.frames_disordered_from) - self._disorder_s - self._window_s
 
     def report_partitions_to_read(self, blocked_frame_partitions: Collection[int] = ()) -> set[int]:
         """Leave out partitions that are already past what the earliest frame needs.
@@ -129,12 +131,15 @@ class Join:
         moving = self.frame_clocks.keys() - blocked_frame_partitions
         earliest = self._frame_time(moving) if moving or self._waiting else self._frame_time(self.frame_clocks)
         horizon = earliest + self._window_s + self._disorder_s
-        return {partition for partition, clock in self.report_clocks.items() if clock.time <= horizon}
+        return {partition for partition, time in self._report_times().items() if time <= horizon}
 
     def frame_partitions_behind(self) -> set[int]:
         """These hold the reports back. Pausing them to save memory would deadlock the two sides."""
         earliest = self._frame_time(())
         return {partition for partition, clock in self.frame_clocks.items() if clock.time < earliest}
+
+    def _report_times(self) -> dict[int, float]:
+        return {number: min(clock.time, self.reports_disordered_from) for number, clock in self.report_clocks.items()}
 
     def _frame_time(self, partitions: Iterable[int]) -> float:
         """The earliest of the waiting frames' times and these partitions' clocks."""

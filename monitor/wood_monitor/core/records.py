@@ -97,7 +97,7 @@ def parse_report(record: Record, settings: Settings) -> Report:
             text: str | None = record.value.decode("utf-8-sig")
         except UnicodeDecodeError:
             raise UnreadableError("not_utf8", "the report is not UTF-8") from None
-        if OBJECT_WITH_FIELDS.match(text or ""):
+        if _is_meant_as_json(text or ""):
             fields = _json_object(record.value)
             key = key or (_scalar_text(fields, id_field) or "").encode()
             text = _scalar_text(fields, text_field)
@@ -116,6 +116,18 @@ def _header_text(value: bytes | None) -> str:
 
 def _starts_like_an_object(value: bytes) -> bool:
     return value[:64].removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
+
+
+def _is_meant_as_json(text: str) -> bool:
+    if not OBJECT_WITH_FIELDS.match(text):
+        return False
+    if text.rstrip().endswith("}"):
+        return True
+    try:
+        json.JSONDecoder(strict=False).raw_decode(text.lstrip())
+    except (ValueError, RecursionError):
+        return True  # It was cut short.
+    return False  # Words follow a whole object.
 
 
 def _json_object(value: bytes) -> dict[str, Any]:

@@ -34,6 +34,7 @@ class Inflow:
         self._frames.seek(intake.add_frames(frame_records, now))
         for partition, idle_at in self._frames.read_to_end(now).items():
             intake.join.frame_clocks[partition].reach(idle_at)
+        intake.join.frames_disordered_from = self._frames.disordered_from()
 
         if not self._reports_started and (start := intake.reports_start()) is not None:
             self._reports.start_from(self._report_partitions, start)
@@ -45,6 +46,9 @@ class Inflow:
             letters = intake.add_reports(report_records, time.time())
             for partition, idle_at in self._reports.read_to_end(now).items():
                 intake.join.report_clocks[partition].reach(idle_at)
+            intake.join.reports_disordered_from = self._reports.disordered_from()
+        else:
+            self._reports.read_to_end(now)  # So that both topics' waits for producers run at once.
 
         pairs = intake.take_pairs()
         metrics.WAITING_FRAMES.set(intake.join.waiting_frames)

@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -12,6 +12,7 @@ from wood_monitor.errors import UnreadableError, WoodError
 from wood_monitor.settings import Settings
 
 READERS = 4
+WAITS = 10
 
 
 class Location(NamedTuple):
@@ -44,8 +45,10 @@ class ImageStore:
         if "://" not in uri and not uri.startswith("/"):
             uri = posixpath.join(roots[0], uri)
         reading = self._threads.submit(self._read, uri)
+        for _ in range(WAITS):  # A process that was frozen has then used up only one of them.
+            wait([reading], self._settings.image_timeout_s / WAITS)
         try:
-            return reading.result(self._settings.image_timeout_s)
+            return reading.result(0)
         except UnreadableError:
             raise
         except TimeoutError:

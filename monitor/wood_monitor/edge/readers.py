@@ -1,5 +1,6 @@
 """Reading topics: frames through the group, and any other whole."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ from kafka.errors import KafkaTimeoutError, UnknownTopicOrPartitionError
 from kafka.structs import ConsumerGroupMetadata
 
 from wood_monitor.core.ledger import Checkpoint
+from wood_monitor.core.outages import Outages
 from wood_monitor.core.records import Record
 from wood_monitor.edge.broker import REQUEST_TIMEOUT_MS, close_consumer, new_consumer
 from wood_monitor.messages import Position
@@ -18,7 +20,7 @@ log = structlog.get_logger(__name__)
 
 END_CHECK_INTERVAL_S = 0.25
 END_CHECK_TIMEOUT_MS = 2000
-PRODUCER_RECONNECT_S = 30
+NO_MARK = (math.inf, math.inf)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,13 +38,10 @@ class TopicReader:
         # On a connection of its own, where no fetch delays it. Its end offsets include open transactions,
         # so a partition does not count as idle while one may still commit.
         self._lookup = new_consumer(settings, isolation_level="read_uncommitted")
-        self._ends: dict[TopicPartition, tuple[int, float]] = {}
+        self._ends: dict[int, tuple[float, float]] = {}
         self._next_end_check = 0.0
-        self._last_contact: float | None = None
-        self._marks_resume_at = 0.0
-        self._window_s = settings.join_window_s
         is_input = topic in (settings.topics["frames"], settings.topics["reports"])
-        self._grace_s = min(self._window_s, PRODUCER_RECONNECT_S) if is_input else 0
+        self._outages = Outages(settings.join_window_s if is_input else 0)
 
     def partitions(self) -> frozenset[int]:
         if partitions := self._lookup.partitions_for_topic(self._topic):
@@ -76,40 +75,41 @@ class TopicReader:
 
     def read_to_end(self, now: float) -> dict[int, float]:
         """For partitions that have caught up, a wall time by which all that was written has been polled."""
-        assigned = self._consumer.assignment()
-        if assigned and now >= self._next_end_check:
-            self._mark_ends(assigned, now)
-        reached = []
-        for partition in assigned & self._ends.keys():
-            position = self._consumer.position(partition, timeout_ms=0)
-            if position is not None and position >= self._ends[partition][0]:
-                reached.append(partition)
-        return {partition.partition: self._ends.pop(partition)[1] for partition in reached}
+        if now >= self._next_end_check:
+            self._mark_ends(now)
+        reached = [number for number, at in self._positions().items() if at >= self._ends.get(number, NO_MARK)[0]]
+        return {number: self._ends.pop(number)[1] for number in reached}
+
+    def disordered_from(self) -> float:
+        """The time of the earliest outage whose held records have not all been polled. Call `read_to_end` first."""
+        return self._outages.disordered_from(self._positions())
 
     def close(self) -> None:
         close_consumer(self._consumer)
         close_consumer(self._lookup)
 
-    def _mark_ends(self, partitions: Collection[TopicPartition], now: float) -> None:
+    def _positions(self) -> dict[int, int]:
+        """One that is not known yet is -1."""
+        known = {each.partition: self._consumer.position(each, timeout_ms=0) for each in self._consumer.assignment()}
+        return {number: -1 if at is None else at for number, at in known.items()}
+
+    def _mark_ends(self, now: float) -> None:
+        """Of every partition, since a rebalance may bring us any."""
         self._next_end_check = now + END_CHECK_INTERVAL_S
+        partitions = [TopicPartition(self._topic, number) for number in self.partitions()]
         try:
-            ends = self._lookup.end_offsets(list(partitions), timeout_ms=END_CHECK_TIMEOUT_MS)
+            found = self._lookup.end_offsets(partitions, timeout_ms=END_CHECK_TIMEOUT_MS)
         except KafkaTimeoutError:
             log.warning("kafka_unreachable", topic=self._topic)
+            self._outages.note_failure(now)
             return
-        # After an outage the producers still hold old records, so an idle partition proves nothing yet.
-        if self._grace_s and self._may_follow_an_outage(partitions, now):
-            log.info("awaiting_producers", topic=self._topic, seconds=self._grace_s)
-            self._marks_resume_at = now + self._grace_s
-        self._last_contact = now
-        if now >= self._marks_resume_at:
-            self._ends = {partition: (end, now) for partition, end in ends.items()} | self._ends
-
-    def _may_follow_an_outage(self, partitions: Collection[TopicPartition], now: float) -> bool:
-        if self._last_contact is None:
-            # Kafka tells whether a partition has ever lost its leader, but not when.
-            return any(map(self._lookup._cluster.leader_epoch_for_partition, partitions))
-        return now - self._last_contact > max(self._window_s / 2, END_CHECK_TIMEOUT_MS / 1000)
+        ends = {partition.partition: end for partition, end in found.items()}
+        has_ever_lost_a_leader = any(map(self._lookup._cluster.leader_epoch_for_partition, partitions))
+        if wait_s := self._outages.note_contact(now, ends, has_ever_lost_a_leader):
+            log.info("awaiting_producers", topic=self._topic, seconds=round(wait_s, 1))
+        if not self._outages.is_waiting:
+            assigned = {partition.partition for partition in self._consumer.assignment()}
+            self._ends = {number: self._ends.get(number, (ends[number], now)) for number in assigned & ends.keys()}
 
 
 class FrameReader(TopicReader, ConsumerRebalanceListener):  # type: ignore[misc]

@@ -1,0 +1,60 @@
+"""Where a topic is out of order: after an outage, each producer delivers what it held whenever it reconnects."""
+
+import math
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+# The longest that the usual clients wait, by default, to reconnect and to give a record up.
+RECONNECT_S = 30
+HOLD_S = 300
+REMEMBERED = 100
+SHORTEST_SUSPICIOUS_GAP_S = 2
+
+
+@dataclass
+class _Outage:
+    since: float
+    ends: Mapping[int, int] | None = None  # The offsets below which all that was held lies, once it is in.
+
+
+class Outages:
+    """Learns of them from regular look-ups of a topic's end offsets."""
+
+    def __init__(self, longest_wait_s: float) -> None:
+        self._longest_wait_s = min(longest_wait_s, RECONNECT_S)
+        self._recent: deque[_Outage] = deque(maxlen=REMEMBERED)
+        self._last_contact = -math.inf
+        self._has_failed = False
+        self._wait_until = -math.inf
+
+    @property
+    def is_waiting(self) -> bool:
+        """While producers may still hold records, an idle partition proves nothing."""
+        return bool(self._recent) and self._recent[-1].ends is None
+
+    def note_failure(self, now: float) -> None:
+        self._has_failed = True
+        if not self.is_waiting:
+            self._recent.append(_Outage(self._last_contact if math.isfinite(self._last_contact) else now - HOLD_S))
+
+    def note_contact(self, now: float, ends: Mapping[int, int], has_ever_lost_a_leader: bool) -> float:
+        """Return how long a wait starts now, or 0."""
+        gap, wait_s = now - self._last_contact, 0.0
+        is_suspicious = gap > max(self._longest_wait_s / 2, SHORTEST_SUSPICIOUS_GAP_S)
+        if is_suspicious and (math.isfinite(gap) or has_ever_lost_a_leader):  # Nobody was looking.
+            self.note_failure(now)
+        if self._has_failed:
+            wait_s = min(self._longest_wait_s, 2 * gap)  # Clients double their pause after each attempt.
+            self._wait_until = max(self._wait_until, now + wait_s)
+        self._last_contact, self._has_failed = now, False
+        if self.is_waiting and now >= self._wait_until:
+            self._recent[-1].ends = ends
+        return wait_s
+
+    def disordered_from(self, positions: Mapping[int, int]) -> float:
+        """The earliest time that a held record may have, among those still ahead of a reader at these offsets."""
+        for outage in self._recent:
+            if outage.ends is None or any(at < outage.ends.get(number, 0) for number, at in positions.items()):
+                return outage.since
+        return math.inf

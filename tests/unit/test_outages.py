@@ -1,0 +1,45 @@
+import math
+
+import pytest
+
+from wood_monitor.core.outages import Outages
+
+
+def keep_contact(outages, start, end, offset):
+    for now in range(start, end + 1):
+        outages.note_contact(now, {0: offset}, has_ever_lost_a_leader=False)
+
+
+@pytest.mark.parametrize(("window_s", "outage_s", "wait_s"), [(3600, 4, 8), (3600, 60, 30), (10, 60, 10)])
+def test_producers_get_twice_the_outage_within_the_limits(window_s, outage_s, wait_s):
+    outages, back = Outages(window_s), 1000 + outage_s
+    keep_contact(outages, 990, 1000, offset=5)
+    assert outages.disordered_from({0: 0}) == math.inf
+    outages.note_failure(1001)
+    keep_contact(outages, back, back + wait_s - 1, offset=7)
+    assert (outages.is_waiting, outages.disordered_from({0: 7})) == (True, 1000)
+    keep_contact(outages, back + wait_s, back + wait_s, offset=9)
+    assert (outages.disordered_from({0: 8}), outages.disordered_from({0: 9})) == (1000, math.inf)
+
+
+def test_a_lagging_reader_meets_each_outage_in_turn_although_nobody_saw_them_begin():
+    outages = Outages(30)
+    for start, offset in [(0, 10), (200, 20), (400, 30)]:
+        keep_contact(outages, start, start + 100, offset)
+    assert [outages.disordered_from({0: at}) for at in (19, 20, 30)] == [100, 300, math.inf]
+
+
+def test_a_hiccup_does_not_shorten_a_wait():
+    outages = Outages(30)
+    outages.note_failure(1000)
+    keep_contact(outages, 1010, 1011, offset=0)
+    outages.note_failure(1012)
+    keep_contact(outages, 1013, 1039, offset=0)
+    assert outages.is_waiting
+
+
+@pytest.mark.parametrize(("has_lost_a_leader", "wait_s", "since"), [(False, 0, math.inf), (True, 30, 700)])
+def test_a_new_reader_waits_only_if_there_may_have_been_an_outage(has_lost_a_leader, wait_s, since):
+    outages = Outages(30)
+    assert outages.note_contact(1000, {0: 5}, has_lost_a_leader) == wait_s
+    assert outages.disordered_from({0: 5}) == since
