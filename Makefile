@@ -6,8 +6,8 @@ BIN := .venv/bin
 demo: install  ## DATA=MANIFEST runs it on your own pairs
 	$(BIN)/wood-monitor demo $(if $(DATA),--data "$(DATA)")
 
-test: install
-	$(BIN)/pytest
+test: install  ## The integration tests mostly wait, so the unit tests run beside them
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 test-long: install
 	$(BIN)/pytest -m long

@@ -11,6 +11,14 @@ from wood_monitor.local.servers import local_stack
 from wood_monitor.settings import load_settings
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """One process runs all of these, so that the servers are installed and started once."""
+    for item in items:
+        if item.path.is_relative_to(config.rootpath / "tests" / "integration"):
+            item.add_marker(pytest.mark.xdist_group("servers"))
+
+
 @pytest.fixture(scope="session")
 def stack():
     with local_stack() as servers:
