@@ -1,5 +1,6 @@
 import uuid
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -12,10 +13,10 @@ from wood_monitor.settings import load_settings
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(config, items):
-    """One process runs all of these, so that the servers are installed and started once."""
+def pytest_collection_modifyitems(items):
+    """Tests in no other group share a process, so that the servers are installed and started once."""
     for item in items:
-        if item.path.is_relative_to(config.rootpath / "tests" / "integration"):
+        if item.path.parent == Path(__file__).parent and not item.get_closest_marker("xdist_group"):
             item.add_marker(pytest.mark.xdist_group("servers"))
 
 

@@ -19,6 +19,8 @@ from wood_monitor.model.texts import normalise_text
 from wood_monitor.settings import DEFAULT_BACKBONE, load_settings
 from wood_trainer.fit import Job, fit_model
 
+pytestmark = pytest.mark.xdist_group("backbone")  # Slow, and needs no server.
+
 
 @pytest.fixture(scope="module")
 def backbone():
