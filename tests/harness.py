@@ -93,6 +93,11 @@ class Line:
         self._daemons.append(Daemon(self, f"{self.prefix}-{len(self._daemons)}", prelude, settings))
         return self._daemons[-1]
 
+    def reconnect(self):
+        """At once. After an outage, the old producer would first sit out a pause of unknown length."""
+        self.producer.close()
+        self.producer = KafkaProducer(bootstrap_servers=self.stack.kafka_address)
+
     def frame(self, key, image, source="cam", **options):
         headers = [("source", source.encode())]
         self.producer.send(f"{self.prefix}.frames", image, key.encode(), headers, **options).get()

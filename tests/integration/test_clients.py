@@ -1,5 +1,6 @@
 """Our use of kafka-python, against the real broker."""
 
+import math
 from contextlib import closing
 from unittest.mock import Mock
 
@@ -11,7 +12,7 @@ from harness import eventually
 from samples import write_manifest
 from wood_monitor.core.ledger import Checkpoint
 from wood_monitor.edge.publisher import Publisher
-from wood_monitor.edge.readers import FrameReader
+from wood_monitor.edge.readers import FrameReader, WholeTopicReader
 from wood_monitor.messages import Verdict
 from wood_monitor.settings import load_settings
 
@@ -67,6 +68,19 @@ def test_a_partition_that_comes_back_after_a_rebalance_is_read_again(line):
             assert [record.key for record in eventually(lambda: reader.poll(1, 10), 30)] == [b"uncommitted"]
             with closing(FrameReader(settings)) as newcomer:
                 newcomer.poll(1, 1)
+
+
+def test_the_wait_for_producers_counts_from_the_brokers_answer(line, monkeypatch):
+    settings = load_settings(kafka=line.stack.kafka_address, prefix=line.prefix, join_window_s=12)
+    with closing(WholeTopicReader(settings, "reports")) as reader:
+
+        def disorder_after_a_look_up(asked, answered):
+            monkeypatch.setattr("wood_monitor.edge.readers.time", Mock(time=lambda: answered))
+            reader.read_to_end(asked)
+            return reader.disordered_from()
+
+        look_ups = [(100, 100), (101, 120), (125, 125), (131, 131), (132, 132)]
+        assert [disorder_after_a_look_up(*times) for times in look_ups] == [math.inf, 100, 100, 100, math.inf]
 
 
 def test_send_names_what_it_cannot_send_and_sends_the_rest(line, command, tmp_path):

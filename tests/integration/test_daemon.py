@@ -169,15 +169,16 @@ def test_verdicts_go_on_without_redis(line):
 
 
 def test_pairs_that_producers_held_through_a_broker_outage_still_pair(line):
-    line.start(join_window_s=12).wait_until_ready()
+    line.start(join_window_s=16).wait_until_ready()
     line.pairs("before", [(IMAGE, TEXT)] * 20)
     line.verdicts(20)
     line.frame("frame first", IMAGE)
     line.report("report first", TEXT)
     during_outage = round(1000 * time.time())
     line.stack.children.stop(line.stack.kafka)
-    time.sleep(8)
+    time.sleep(13)
     line.stack.start_kafka()
+    line.reconnect()
     line.pairs("from a quicker producer", [(IMAGE, TEXT)] * 80)
     time.sleep(1)
     line.report("frame first", TEXT, timestamp_ms=during_outage)
@@ -191,7 +192,8 @@ def test_a_replica_that_starts_just_after_an_outage_waits_for_the_producers_too(
     line.report("report first", TEXT, timestamp_ms=long_ago)
     line.stack.children.stop(line.stack.kafka)
     line.stack.start_kafka()
-    line.start(join_window_s=8).wait_until_ready()
+    line.reconnect()
+    line.start(join_window_s=10).wait_until_ready()
     time.sleep(3)
     line.report("frame first", TEXT, timestamp_ms=long_ago)
     line.frame("report first", IMAGE, timestamp_ms=long_ago)

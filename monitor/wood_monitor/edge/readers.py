@@ -1,6 +1,7 @@
 """Reading topics: frames through the group, and any other whole."""
 
 import math
+import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
@@ -105,7 +106,8 @@ class TopicReader:
             return
         ends = {partition.partition: end for partition, end in found.items()}
         has_ever_lost_a_leader = any(map(self._lookup._cluster.leader_epoch_for_partition, partitions))
-        if wait_s := self._outages.note_contact(now, ends, has_ever_lost_a_leader):
+        # Not `now`: a look-up that spans the end of an outage would use up part of the wait.
+        if wait_s := self._outages.note_contact(time.time(), ends, has_ever_lost_a_leader):
             log.info("awaiting_producers", topic=self._topic, seconds=round(wait_s, 1))
         if not self._outages.is_waiting:
             assigned = {partition.partition for partition in self._consumer.assignment()}
@@ -160,11 +162,11 @@ class WholeTopicReader(TopicReader):
     def __init__(self, settings: Settings, role: str) -> None:
         super().__init__(settings.topics[role], new_consumer(settings), settings)
 
-    def start_from(self, partitions: Collection[int], time: float) -> None:
+    def start_from(self, partitions: Collection[int], start: float) -> None:
         assigned = [TopicPartition(self._topic, number) for number in partitions]
         self._consumer.assign(assigned)
         # The ends come first, so that a report written between the two look-ups is not skipped.
         ends = self._lookup.end_offsets(assigned, timeout_ms=REQUEST_TIMEOUT_MS)
-        times = dict.fromkeys(assigned, int(1000 * max(time, 0)))
+        times = dict.fromkeys(assigned, int(1000 * max(start, 0)))
         for partition, first in self._lookup.offsets_for_times(times, timeout_ms=REQUEST_TIMEOUT_MS).items():
             self._consumer.seek(partition, first.offset if first else ends[partition])
