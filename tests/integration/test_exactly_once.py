@@ -31,12 +31,13 @@ def test_no_fault_loses_doubles_or_unpairs_a_frame(line, capsys, rounds, rate, l
         traffic.faulty = False
         time.sleep(WINDOW_S)
         with suppress(AssertionError):  # The checker says what is missing.
+            work_off_backlog(line, traffic.frames)
             eventually(lambda: all(count == 2 for count in alerts_of_each_incident(line)), timeout_s=240)
     finally:
         traffic.running = False
         traffic.join()
     with suppress(AssertionError):
-        line.read("verdicts", traffic.frames)
+        work_off_backlog(line, traffic.frames)
     assert [replica.stop() for replica in fleet.replicas] == [0, 0, 0]
 
     seen, wrong = check(line.stack.kafka_address, line.prefix, WINDOW_S)
@@ -45,6 +46,13 @@ def test_no_fault_loses_doubles_or_unpairs_a_frame(line, capsys, rounds, rate, l
     assert (traffic.failures, seen["frames"]) == ([], traffic.frames)
     assert min(seen.values()) > 0
     assert wrong == dict.fromkeys(wrong, 0)
+
+
+def work_off_backlog(line, frames):
+    """Times out only once verdicts stop coming, so that a slow machine's backlog is not taken for a loss."""
+    while (count := len(line.read("verdicts"))) < frames:
+        line.read("verdicts", count + 1)
+        time.sleep(1)
 
 
 def alerts_of_each_incident(line):
