@@ -12,5 +12,4 @@ join_disorder_s: 2
 # The share of normal pairs that get an `ood` verdict. Alerts do not depend on it.
 false_alarm_rate: 0.05
 
-batch_size: 16
 batch_wait_s: 0.25

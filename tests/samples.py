@@ -13,7 +13,8 @@ from wood_monitor.local.demo import scenes
 LAYERS = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2}
 
 
-def write_backbone(folder, kind="siglip", seed=0, layers=1):
+def write_backbone(folder, kind="siglip", seed=0, layers=1, **sizes):
+    """`sizes` replace those of either encoder's configuration."""
     notes = " ".join([*scenes.COLOURS, *scenes.PARTS, *scenes.NOTES, *scenes.YARD_NOTES]).replace(",", "")
     vocabulary = {word: index for index, word in enumerate(["<pad>", "<unk>", *sorted(set(notes.split())), "<eos>"])}
     end = vocabulary["<eos>"]
@@ -26,10 +27,11 @@ def write_backbone(folder, kind="siglip", seed=0, layers=1):
     tokens = {"vocab_size": len(vocabulary), "pad_token_id": 0, "bos_token_id": None, "eos_token_id": end}
     text = LAYERS | tokens | {"num_hidden_layers": layers, "max_position_embeddings": 16}
     vision = LAYERS | {"num_hidden_layers": layers, "image_size": 32, "patch_size": 8}
+    text, vision = ({name: sizes.get(name, size) for name, size in each.items()} for each in (text, vision))
     torch.manual_seed(seed)
     if kind == "siglip":
         model = transformers.SiglipModel(transformers.SiglipConfig(text_config=text, vision_config=vision))
-        processor = transformers.SiglipImageProcessorPil(size={"height": 32, "width": 32})
+        processor = transformers.SiglipImageProcessorPil(size=dict.fromkeys(("height", "width"), vision["image_size"]))
     else:
         config = transformers.CLIPConfig(text_config=text, vision_config=vision, projection_dim=24)
         model, processor = transformers.CLIPModel(config), transformers.CLIPImageProcessorPil()

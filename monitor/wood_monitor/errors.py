@@ -18,6 +18,10 @@ class UnreadableError(Exception):
         self.cause = cause
         self.detail = detail
 
+    def bare(self) -> "UnreadableError":
+        """A copy to keep. This one's traceback would keep the input's bytes alive."""
+        return UnreadableError(self.cause, self.detail)
+
 
 def list_problems(error: ValidationError) -> str:
     """Name each invalid field on one line, leaving out the values, which may be secret."""

@@ -1,7 +1,8 @@
 """Verdicts for a manifest, with no server."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from wood_monitor.core.decide import Subject, Threshold
@@ -9,7 +10,8 @@ from wood_monitor.core.threshold import Reference
 from wood_monitor.errors import UnreadableError
 from wood_monitor.manifest import Row
 from wood_monitor.messages import DEFAULT_SOURCE, Status, Verdict
-from wood_monitor.model.scorer import Scorer, load_scorer
+from wood_monitor.model.decoding import decode_each
+from wood_monitor.model.scorer import BATCHES_AT_ONCE, Scorer, load_scorer
 from wood_monitor.settings import Settings
 from wood_monitor.terminal import in_batches
 
@@ -21,21 +23,32 @@ def score_rows(rows: Sequence[Row], settings: Settings, out: Path) -> Counter[St
     counts = Counter[Status]()
     out.parent.mkdir(parents=True, exist_ok=True)
     with out.open("w", encoding="utf-8") as file:
-        for batch in in_batches(rows, settings.batch_size, "Scoring"):
-            for verdict in _judge(batch, scorer, Threshold(reference.threshold, "reference")):
-                counts[verdict.status] += 1
-                file.write(verdict.model_dump_json() + "\n")
+        for verdict in _verdicts(rows, scorer, Threshold(reference.threshold, "reference")):
+            counts[verdict.status] += 1
+            file.write(verdict.model_dump_json() + "\n")
     return counts
+
+
+def _verdicts(rows: Sequence[Row], scorer: Scorer, threshold: Threshold) -> Iterator[Verdict]:
+    running: deque[Future[list[Verdict]]] = deque()
+    with ThreadPoolExecutor(BATCHES_AT_ONCE) as threads:
+        for batch in in_batches(rows, scorer.batch_size, "Scoring"):
+            running.append(threads.submit(_judge, batch, scorer, threshold))
+            if len(running) == BATCHES_AT_ONCE:
+                yield from running.popleft().result()
+        for last in running:
+            yield from last.result()
 
 
 def _judge(rows: Sequence[Row], scorer: Scorer, threshold: Threshold) -> list[Verdict]:
     subjects = [Subject(row.id, row.source or DEFAULT_SOURCE, scorer.version) for row in rows]
     images, verdicts = {}, {}
-    for index, row in enumerate(rows):
-        try:
-            images[index] = scorer.decode(row.read_image())
-        except UnreadableError as problem:
-            verdicts[index] = subjects[index].rejected(UnreadableError(problem.cause, f"{row.place}: {problem.detail}"))
+    for index, decoded in enumerate(decode_each(lambda row: scorer.decode(row.read_image()), rows)):
+        if isinstance(decoded, UnreadableError):
+            detail = f"{rows[index].place}: {decoded.detail}"
+            verdicts[index] = subjects[index].rejected(UnreadableError(decoded.cause, detail))
+        else:
+            images[index] = decoded
     all_scores = scorer.score(list(images.values()), [rows[index].text for index in images])
     for index, scores in zip(images, all_scores, strict=True):
         verdicts[index] = subjects[index].scored(scores, threshold)

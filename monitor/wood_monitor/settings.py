@@ -56,7 +56,7 @@ class Settings(BaseSettings):
     model: Path | None = None
     device: Device = "auto"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    batch_size: int = Field(default=16, ge=1, le=1024)
+    batch_size: int | None = Field(default=None, ge=1, le=1024)
     batch_wait_s: float = Field(default=0.25, ge=0)
 
     kafka: Brokers = f"127.0.0.1:{LOCAL_KAFKA_PORT}"

@@ -11,7 +11,7 @@ import torch
 from samples import belt_pairs, scores_of, write_backbone, yard_pairs
 from wood_monitor.errors import WoodError
 from wood_monitor.model.artifact import load_model
-from wood_monitor.model.backbone import Backbone
+from wood_monitor.model.encoders.image import ImageEncoder
 from wood_monitor.model.hardware import choose_hardware
 from wood_monitor.model.scorer import Scorer, load_scorer
 from wood_monitor.settings import load_settings
@@ -111,16 +111,17 @@ def test_cuda_gives_the_cpus_scores(scorer, model_folder, precision):
 
 def with_memory_for(pairs, model_folder, monkeypatch):
     """A scorer whose encoder fails as CUDA does, and the sizes of the batches that it is given."""
-    see, sizes = Backbone.see, []
+    scorer, sizes = load_scorer(load_settings(model=model_folder)), []
+    look = scorer._look
 
-    def limited(backbone, images):
+    def limited(images):
         sizes.append(len(images))
         if len(images) > pairs:
             raise torch.OutOfMemoryError
-        return see(backbone, images)
+        return look(images)
 
-    monkeypatch.setattr(Backbone, "see", limited)
-    return load_scorer(load_settings(model=model_folder)), sizes
+    monkeypatch.setattr(scorer, "_look", limited)
+    return scorer, sizes
 
 
 def test_a_batch_that_runs_out_of_memory_is_halved_and_keeps_its_scores(scorer, model_folder, monkeypatch):
@@ -138,12 +139,13 @@ def test_too_little_memory_for_one_pair_is_an_error(model_folder, monkeypatch):
 
 @pytest.mark.parametrize("output", ["vectors", "patches"])
 def test_an_encoder_that_gives_nan_spoils_that_pairs_score_alone(scorer, monkeypatch, output):
-    see = Backbone.see
+    see, pairs = ImageEncoder.__call__, belt_pairs(8, seed=3)
+    first = torch.tensor(scorer.decode(pairs[0][0]))
 
-    def spoiled(backbone, images):
-        seen = see(backbone, images)
-        getattr(seen, output)[0] = torch.nan
+    def spoiled(encoder, pixels):
+        seen = see(encoder, pixels)
+        getattr(seen, output)[(pixels == first).flatten(1).all(1)] = torch.nan
         return seen
 
-    monkeypatch.setattr(Backbone, "see", spoiled)
-    assert [math.isfinite(scores.score) for scores in scores_of(scorer, belt_pairs(2, seed=3))] == [False, True]
+    monkeypatch.setattr(ImageEncoder, "__call__", spoiled)
+    assert [math.isfinite(scores.score) for scores in scores_of(scorer, pairs)] == [False] + [True] * 7

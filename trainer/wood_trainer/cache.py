@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from wood_monitor.errors import WoodError
-from wood_monitor.model.backbone import Backbone, Seen
+from wood_monitor.model.backbone import Backbone
+from wood_monitor.model.encoders.image import Seen
 from wood_monitor.model.images import Pixels
 
 Input = TypeVar("Input", Pixels, str)
@@ -24,6 +25,7 @@ class CachedEncoder:
 
     def __init__(self, backbone: Backbone, path: Path | None) -> None:
         self._backbone = backbone
+        self.batch_size = backbone.batch_size
         # A folder has no revision, so what it outputs identifies it.
         fingerprint = torch.cat(backbone.probe()).numpy().tobytes()
         self._identity = hashlib.sha256(fingerprint).digest()

@@ -19,7 +19,6 @@ from wood_trainer.cache import CachedEncoder
 from wood_trainer.damage import PAPER_FAULTS, damage
 from wood_trainer.links import Links, first_of_each, number
 
-ENCODING_BATCH = 8
 MANY_ROWS = 1000
 
 
@@ -98,7 +97,7 @@ def encode_examples(
     distinct = [rows[index] for index in first_of_each(links.image_ids)]
     looks = Looks.joined(
         look_at(encoder.images([backbone.decode(row.read_image()) for row in batch]), judges)
-        for batch in in_batches(distinct, ENCODING_BATCH, f"Encoding images of the {label}")
+        for batch in in_batches(distinct, encoder.batch_size, f"Encoding images of the {label}")
     )
     texts = [normalise_text(rows[index].text) for index in first_of_each(links.text_ids)]
     vectors, terms = encode_texts(texts, encoder, label), backbone.find_terms(texts)
@@ -117,7 +116,7 @@ def with_damaged_copies(
     def damaged(row: Row) -> Pixels:
         return damage(backbone.decode(row.read_image()), rng, PAPER_FAULTS).pixels
 
-    batches = in_batches([rows[index] for index in chosen], ENCODING_BATCH, "Encoding damaged copies")
+    batches = in_batches([rows[index] for index in chosen], encoder.batch_size, "Encoding damaged copies")
     vectors = torch.zeros_like(examples.image_looks.vectors)
     vectors[links.image_ids[chosen]] = torch.cat(
         [encoder.images(list(map(damaged, batch))).vectors for batch in batches]
@@ -127,5 +126,5 @@ def with_damaged_copies(
 
 def encode_texts(texts: Sequence[str], encoder: CachedEncoder, label: str) -> Tensor:
     texts = [normalise_text(text) for text in texts]
-    batches = in_batches(list(dict.fromkeys(texts)), ENCODING_BATCH, f"Encoding texts of the {label}")
+    batches = in_batches(list(dict.fromkeys(texts)), encoder.batch_size, f"Encoding texts of the {label}")
     return torch.cat([encoder.texts(batch) for batch in batches])[number(texts)]

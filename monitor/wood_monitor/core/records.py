@@ -81,8 +81,7 @@ def parse_frame(record: Record, settings: Settings) -> Frame:
         if text is None and not key:
             raise UnreadableError("missing_key", "the frame has neither text nor a key to find its report by")
     except UnreadableError as error:
-        # A new error, since a traceback would keep the bytes alive.
-        image, uri, problem = b"", None, UnreadableError(error.cause, error.detail)
+        image, uri, problem = b"", None, error.bare()
     names = frame_id[:MAX_NAME_CHARACTERS], source[:MAX_NAME_CHARACTERS]
     return Frame(record.position, record.time, key, *names, image, text and shortened(text), problem, uri)
 
@@ -106,7 +105,7 @@ def parse_report(record: Record, settings: Settings) -> Report:
         if not key:
             raise UnreadableError("missing_key", "the report has no key to join it by")
     except UnreadableError as error:
-        return Report(record.position, record.time, key, problem=UnreadableError(error.cause, error.detail))
+        return Report(record.position, record.time, key, problem=error.bare())
     return Report(record.position, record.time, key, shortened(text))
 
 

@@ -87,7 +87,7 @@ class Loop:
             return 0
         self._inflow.regulate_frames(self._worker.has_room)
         # With the worker busy, the wait is for its batch instead.
-        frames = self._frames.poll(0 if self._worker.is_busy else IDLE_WAIT_S, 2 * self._settings.batch_size)
+        frames = self._frames.poll(0 if self._worker.is_busy else IDLE_WAIT_S, 2 * self._worker.batch_size)
         if not self._inflow.is_current():
             log.info("partitions_changed")
             self._forget_uncommitted()

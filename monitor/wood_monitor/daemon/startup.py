@@ -38,6 +38,7 @@ def run_daemon(settings: Settings) -> None:
     from wood_monitor.model.scorer import load_scorer
 
     scorer = load_scorer(settings)
+    scorer.warm()
     reference = Reference.from_scores(scorer.reference_scores, settings.false_alarm_rate)
     states = state.SourceStates(redis_client, settings, scorer.version, reference)
     silences = Silences(redis_client, settings, scorer.version)
@@ -48,7 +49,7 @@ def run_daemon(settings: Settings) -> None:
             settings,
             frames=parts.enter_context(closing(FrameReader(settings))),
             reports=parts.enter_context(closing(WholeTopicReader(settings, "reports"))),
-            worker=parts.enter_context(closing(Worker(scorer, store, settings.batch_size, settings.batch_wait_s))),
+            worker=parts.enter_context(closing(Worker(scorer, store, settings.batch_wait_s))),
             judge=Judge(states, silences, Recall(redis_client, settings, states, silences), scorer.version, reference),
             publisher=parts.enter_context(closing(Publisher(settings))),
         )
@@ -63,6 +64,7 @@ def run_daemon(settings: Settings) -> None:
             "started",
             model_version=scorer.version,
             hardware=str(scorer.hardware),
+            batch_size=scorer.batch_size,
             threshold=reference.threshold,
         )
         watchdog.start()

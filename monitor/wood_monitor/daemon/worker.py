@@ -1,11 +1,12 @@
-"""From paired frames to scores: decode, batch, and score on a thread while the loop goes on reading."""
+"""From paired frames to scores: batch, decode and score on other threads while the loop goes on reading."""
 
-import hashlib
 import time
+import zlib
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from wood_monitor.core.batcher import Batcher
 from wood_monitor.core.join import Pair
@@ -13,8 +14,8 @@ from wood_monitor.edge import metrics
 from wood_monitor.edge.image_store import READERS, ImageStore
 from wood_monitor.errors import UnreadableError
 from wood_monitor.messages import Scores
-from wood_monitor.model.images import Pixels
-from wood_monitor.model.scorer import Scorer
+from wood_monitor.model.decoding import Decoded, decode_each
+from wood_monitor.model.scorer import BATCHES_AT_ONCE, Scorer
 
 
 @dataclass
@@ -22,88 +23,97 @@ class Job:
     """Ends with `scores`, with a `problem`, or with neither if the frame is unpaired."""
 
     pair: Pair
-    pixels: Pixels | None = None
     problem: UnreadableError | None = None
     scores: Scores | None = None
+    picture_digest: str | None = None  # Equal for equal pixels, whatever the files' own timestamps say.
 
-    @property
-    def picture_digest(self) -> str | None:
-        """Equal for equal pixels, whatever the files' own timestamps say."""
-        return None if self.pixels is None else hashlib.blake2b(self.pixels.tobytes(), digest_size=8).hexdigest()
+
+class _Queued(NamedTuple):
+    """An image by URI is decoded as it is fetched, since its file may be huge."""
+
+    pair: Pair
+    decoded: Decoded | None = None
 
 
 class Worker:
-    def __init__(self, scorer: Scorer, store: ImageStore, batch_size: int, max_wait_s: float) -> None:
+    """Batches come back in the order in which they started."""
+
+    def __init__(self, scorer: Scorer, store: ImageStore, max_wait_s: float) -> None:
+        self.batch_size = scorer.batch_size
         self._scorer = scorer
         self._store = store
-        self._encoded: deque[Pair] = deque()
-        self._fetching: deque[Future[Job]] = deque()
+        self._unfetched: deque[Pair] = deque()
+        self._fetching: deque[Future[_Queued]] = deque()
         self._fetchers = ThreadPoolExecutor(READERS, "fetcher")
-        self._batcher = Batcher[Job](batch_size, max_wait_s)
-        self._thread = ThreadPoolExecutor(1, "worker")
-        self._running: Future[list[Job]] | None = None
-        self._discard_running = False
+        self._batcher = Batcher[_Queued](self.batch_size, max_wait_s)
+        self._threads = ThreadPoolExecutor(BATCHES_AT_ONCE, "worker")
+        self._running: deque[Future[list[Job]]] = deque()
+        self._unwanted = 0
 
     @property
     def is_busy(self) -> bool:
-        return self._running is not None
+        return bool(self._running)
 
     @property
     def has_room(self) -> bool:
-        return len(self._encoded) < self._batcher.size
+        return len(self._unfetched) + len(self._batcher) < 2 * self.batch_size
 
     def add(self, pairs: Iterable[Pair]) -> None:
-        self._encoded.extend(pairs)
+        now = time.monotonic()
+        for pair in pairs:
+            if pair.frame.image_uri:  # A slow store must not hold up other frames.
+                self._unfetched.append(pair)
+            else:
+                self._batcher.add(_Queued(pair, pair.frame.problem), now)
 
     def feed(self) -> None:
-        """Start the next batch if the thread is free, and decode the one after while it runs."""
-        self._start_batch()
-        while len(self._batcher) < self._batcher.size:
-            if self._fetching and self._fetching[0].done():
-                self._batcher.add(self._fetching.popleft().result(), time.monotonic())
-            elif not self._encoded or len(self._fetching) >= max(self._batcher.size, READERS):
-                break
-            elif self._encoded[0].frame.image_uri:  # A slow store must not hold up the loop.
-                self._fetching.append(self._fetchers.submit(self._decode, self._encoded.popleft()))
-            else:
-                self._batcher.add(self._decode(self._encoded.popleft()), time.monotonic())
-        self._start_batch()
+        """Start the batches that are due, as far as threads are free."""
+        while self._fetching and self._fetching[0].done() and len(self._batcher) < self.batch_size:
+            self._batcher.add(self._fetching.popleft().result(), time.monotonic())
+        while self._unfetched and len(self._fetching) < max(self.batch_size, READERS):
+            self._fetching.append(self._fetchers.submit(self._fetch, self._unfetched.popleft()))
+        while len(self._running) < BATCHES_AT_ONCE and (batch := self._batcher.take(time.monotonic())):
+            self._running.append(self._threads.submit(self._score, batch))
 
     def finished(self, timeout_s: float | None) -> list[Job]:
-        """Return the running batch if it ends in time."""
-        if self._running is None or not wait([self._running], timeout_s).done:
+        """Return the oldest running batch if it ends in time."""
+        if not self._running or not wait([self._running[0]], timeout_s).done:
             return []
-        jobs, self._running = self._running.result(), None
-        return [] if self._discard_running else jobs
+        jobs = self._running.popleft().result()
+        if not self._unwanted:
+            return jobs
+        self._unwanted -= 1
+        return []
 
     def discard_all(self) -> None:
-        self._encoded.clear()
+        self._unfetched.clear()
         while self._fetching:
             self._fetching.pop().cancel()
         self._batcher.clear()
-        self._discard_running = True
+        self._unwanted = len(self._running)
 
     def close(self) -> None:
         self._fetchers.shutdown(cancel_futures=True)
-        self._thread.shutdown()
+        self._threads.shutdown()
 
-    def _start_batch(self) -> None:
-        if self._running is None and (jobs := self._batcher.take(time.monotonic())):
-            self._running, self._discard_running = self._thread.submit(self._score, jobs), False
-
-    def _decode(self, pair: Pair) -> Job:
-        """An unpaired frame is decoded too, so that an unreadable one is `rejected` either way."""
+    def _fetch(self, pair: Pair) -> _Queued:
         try:
-            if pair.frame.problem:
-                return Job(pair, problem=pair.frame.problem)
-            image = self._store.read(pair.frame.image_uri) if pair.frame.image_uri else pair.frame.image
-            return Job(pair, pixels=self._scorer.decode(image))
+            return _Queued(pair, self._scorer.decode(self._store.read(pair.frame.image_uri or "")))
         except UnreadableError as problem:
-            return Job(pair, problem=UnreadableError(problem.cause, problem.detail))  # Without its traceback's bytes.
+            return _Queued(pair, problem.bare())
 
-    def _score(self, jobs: list[Job]) -> list[Job]:
-        ready = [(job, job.pixels, job.pair.text) for job in jobs]
-        scorable = [(job, pixels, text) for job, pixels, text in ready if pixels is not None and text is not None]
+    def _score(self, batch: Sequence[_Queued]) -> list[Job]:
+        """An unpaired frame is decoded too, so that an unreadable one is `rejected` either way."""
+        fresh = iter(decode_each(self._scorer.decode, [pair.frame.image for pair, known in batch if known is None]))
+        jobs, scorable = [], []
+        for pair, decoded in batch:
+            picture = next(fresh) if decoded is None else decoded
+            if isinstance(picture, UnreadableError):
+                jobs.append(Job(pair, problem=picture))
+                continue
+            jobs.append(Job(pair, picture_digest=f"{zlib.crc32(picture.data):08x}"))
+            if pair.text is not None:
+                scorable.append((jobs[-1], picture, pair.text))
         if scorable:
             scored_jobs, images, texts = zip(*scorable, strict=True)
             with metrics.SCORING_SECONDS.time():

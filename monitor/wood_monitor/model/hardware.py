@@ -1,6 +1,7 @@
 """Which device and precision the encoders run in."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 
@@ -12,8 +13,20 @@ class Hardware:
     device: torch.device
     dtype: torch.dtype
 
+    @cached_property
+    def has_onednn(self) -> bool:
+        """Whether oneDNN can multiply by weights that were laid out for it once. Tried on x86 alone."""
+        if self.device.type != "cpu" or not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+            return False
+        return torch.backends.mkldnn.is_available() and (
+            self.dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        )
+
     def __str__(self) -> str:
-        return f"{self.device} {str(self.dtype).removeprefix('torch.')}"
+        kernels = "CUDA graphs" if self.device.type == "cuda" else "plain torch"
+        if self.has_onednn:
+            kernels = f"oneDNN on {torch.backends.cpu.get_cpu_capability()}"
+        return f"{self.device} {str(self.dtype).removeprefix('torch.')}, {kernels}"
 
 
 def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:

@@ -2,6 +2,7 @@
 
 import math
 import unicodedata
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,19 +35,27 @@ class Chunker:
     def __init__(self, tokenizer: Any, length: int) -> None:
         self._tokenizer = tokenizer
         *self._opening, self._closing = tokenizer("").input_ids
+        self._padding: int = tokenizer.pad_token_id
         self._room = length - len(self._opening) - 1
 
     def split(self, text: str) -> Chunks:
-        """Chunks are of even size, since a last one of a few tokens would mean little and count as much."""
-        ids = self._tokenizer(text[:MAX_CHARACTERS], add_special_tokens=False, split_special_tokens=True).input_ids
+        return self.split_all([text])[0]
+
+    def split_all(self, texts: Sequence[str]) -> list[Chunks]:
+        heads = [text[:MAX_CHARACTERS] for text in texts]
+        found = self._tokenizer(heads, add_special_tokens=False, split_special_tokens=True, return_attention_mask=False)
+        return list(map(self._chunks, texts, found.input_ids))
+
+    def _chunks(self, text: str, ids: list[int]) -> Chunks:
+        """They are of even size, since a last one of a few tokens would mean little and count as much."""
         kept = np.array(ids[: MAX_CHUNKS * self._room], np.int64)
-        parts = np.array_split(kept, max(1, math.ceil(len(kept) / self._room)))
+        parts = np.array_split(kept, math.ceil(len(kept) / self._room)) if len(kept) > self._room else [kept]
         truncated = len(text) > MAX_CHARACTERS or len(kept) < len(ids)
         return Chunks([self._frame(part.tolist()) for part in parts], _terms(kept), truncated)
 
     def _frame(self, ids: list[int]) -> list[int]:
         """SigLIP reads the last position and was trained on unmasked padding, so the length is fixed."""
-        return [*self._opening, *ids, self._closing, *[self._tokenizer.pad_token_id] * (self._room - len(ids))]
+        return [*self._opening, *ids, self._closing, *[self._padding] * (self._room - len(ids))]
 
 
 def _terms(ids: NDArray[np.int64]) -> NDArray[np.bool_]:

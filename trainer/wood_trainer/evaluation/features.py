@@ -14,7 +14,7 @@ from wood_monitor.model.images import Pixels
 from wood_monitor.terminal import in_batches
 from wood_trainer.cache import CachedEncoder
 from wood_trainer.evaluation.cases import Case
-from wood_trainer.examples import ENCODING_BATCH, encode_texts
+from wood_trainer.examples import encode_texts
 from wood_trainer.links import first_of_each, number
 
 TILES = 7
@@ -37,7 +37,7 @@ def encode_cases(
     picture_ids = number([(case.row.image_identity(), case.damage_seed) for case in cases])
     distinct = [cases[index] for index in first_of_each(picture_ids)]
     looks, sharpness = [], []
-    for batch in in_batches(distinct, ENCODING_BATCH, f"Encoding images of the {label}"):
+    for batch in in_batches(distinct, encoder.batch_size, f"Encoding images of the {label}"):
         pixels = [case.pixels(backbone) for case in batch]
         looks.append(look_at(encoder.images(pixels), judges))
         sharpness.append(least_tile_sharpness(pixels))

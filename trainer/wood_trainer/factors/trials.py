@@ -15,7 +15,6 @@ from wood_monitor.model.backbone import Backbone
 from wood_monitor.terminal import progress
 from wood_trainer.cache import CachedEncoder
 from wood_trainer.damage import Damaged, Mask, damage, relight, transmit
-from wood_trainer.examples import ENCODING_BATCH
 from wood_trainer.links import Links, first_of_each
 
 HALVES = 2
@@ -56,7 +55,7 @@ def make_trials(
     labels, kinds = [], []
     halves: list[int] = []
     pictures = _pictures(pools, count, backbone, seed, omitted)
-    while batch := list(islice(pictures, ENCODING_BATCH)):
+    while batch := list(islice(pictures, encoder.batch_size)):
         patches[len(halves) : len(halves) + len(batch)] = encoder.patches([picture.pixels for _, picture in batch])
         halves += [half for half, _ in batch]
         kinds += [picture.kind for _, picture in batch]

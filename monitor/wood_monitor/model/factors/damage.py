@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from wood_monitor.messages import Region
-from wood_monitor.model.backbone import Seen
+from wood_monitor.model.encoders.image import Seen
 
 MIN_DEVIATION = 1e-3
 
@@ -39,6 +39,9 @@ class Judges:
     output_weights: Tensor  # (G, J, H, 1)
     output_bias: Tensor  # (G, J, 1, 1)
     depths: Tensor  # (C,) how many of a picture's worst patches each cue averages
+
+    def to(self, device: torch.device) -> Self:
+        return type(self)(**{name: values.to(device) for name, values in vars(self).items()})
 
     def heat(self, patches: Tensor) -> Tensor:
         hidden = torch.einsum("tw,gjwh->gjth", patches.flatten(0, 1), self.hidden_weights) + self.hidden_bias

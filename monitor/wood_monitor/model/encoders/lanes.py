@@ -1,0 +1,57 @@
+"""Encoding on the CPU, where each core takes a piece of the batch through all the layers alone.
+
+Cores that share every product wait for each other, and so for whichever one decoding or Kafka has interrupted.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+Rows = Sequence[NDArray[Any]]
+Encode = Callable[[Tensor], Sequence[Tensor]]
+# Waits for the outputs, and returns them on the CPU.
+Pending = Callable[[], Sequence[Tensor]]
+Runner = Callable[[Rows], Pending]
+
+
+@functools.cache
+def lane_count() -> int:
+    """One for each core, or as OMP_NUM_THREADS says."""
+    return torch.get_num_threads()
+
+
+def on_lanes(encode: Encode, largest_piece: int) -> Runner:
+    def encode_piece(rows: Rows) -> Sequence[Tensor]:
+        return encode(torch.from_numpy(np.stack(rows)))
+
+    def start(rows: Rows) -> Pending:
+        rounds = math.ceil(len(rows) / (lane_count() * largest_piece))
+        size = math.ceil(len(rows) / (lane_count() * rounds))
+        return joined([_lanes().submit(encode_piece, piece).result for piece in pieces(rows, size)])
+
+    return start
+
+
+def pieces(rows: Rows, size: int) -> list[Rows]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+def joined(parts: Sequence[Pending]) -> Pending:
+    return lambda: [torch.cat(outputs) for outputs in zip(*(part() for part in parts), strict=True)]
+
+
+@functools.cache
+def _lanes() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(lane_count(), "lane", initializer=_work_alone)
+
+
+def _work_alone() -> None:
+    """This leaves the main thread's count alone. Threads that first use torch later get one too."""
+    torch.set_num_threads(1)

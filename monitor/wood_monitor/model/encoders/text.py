@@ -1,0 +1,40 @@
+"""The text encoder."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from wood_monitor.model.encoders.layers import Dense, Layer, norm_of
+from wood_monitor.model.hardware import Hardware
+
+# CLIP's first published configurations name this id, which is not their closing token's.
+MISSTATED_CLIP_END = 2
+
+
+class TextEncoder:
+    """Takes (N, T) token ids, and returns (N, D) float32 unit vectors."""
+
+    def __init__(self, model: Any, hardware: Hardware) -> None:
+        text = model.text_model
+        self._is_clip: bool = model.config.model_type == "clip"
+        self._end: int = text.config.eos_token_id
+        self._words = text.embeddings.token_embedding.weight.to(hardware.device)
+        self._positions = text.embeddings.position_embedding.weight.to(hardware.device, copy=True)
+        self._layers = [Layer(layer, hardware) for layer in text.encoder.layers]
+        self._last_norm = norm_of(text.final_layer_norm, hardware)
+        self._project = Dense.of(model.text_projection if self._is_clip else text.head, hardware)
+
+    def __call__(self, ids: Tensor) -> Tensor:
+        """Padding is not masked: SigLIP was trained without a mask, and CLIP never looks ahead."""
+        count, length = ids.shape
+        tokens = functional.embedding(ids, self._words) + self._positions[:length]
+        bias, read = None, ids.new_full((count,), length - 1)
+        if self._is_clip:
+            bias = tokens.new_full((length, length), -torch.inf).triu(1)
+            read = (ids if self._end == MISSTATED_CLIP_END else (ids == self._end).int()).argmax(1)
+        for layer in self._layers[:-1]:
+            tokens = layer(tokens, bias)
+        vectors = self._project(self._last_norm(self._layers[-1](tokens, bias, read)[:, 0]))
+        return functional.normalize(vectors.float())

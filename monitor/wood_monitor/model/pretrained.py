@@ -1,0 +1,55 @@
+"""A CLIP or SigLIP model's files, from Hugging Face or a folder."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import huggingface_hub
+import torch
+import transformers
+
+from wood_monitor.errors import WoodError
+
+MODEL_TYPES = ("clip", "siglip")
+
+
+class Pretrained(NamedTuple):
+    model: Any
+    tokenizer: Any
+    processor: Any
+
+    def save(self, folder: Path) -> None:
+        """Write a copy that needs no other file, with full-precision weights in safetensors."""
+        for part in self:
+            part.save_pretrained(folder)
+
+
+def load_pretrained(name: str, revision: str | None) -> tuple[Pretrained, str | None]:
+    """Also return the Hugging Face commit, or None for a folder."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        revision = None if Path(name).is_dir() else revision or _current_revision(name)
+        try:
+            return _load(name, revision, local_files_only=True), revision
+        except (OSError, ValueError):
+            return _load(name, revision, local_files_only=False), revision
+    except Exception as error:  # The hub client and each file's parser raise their own types.
+        cause = str(error).strip().partition("\n")[0]
+        raise WoodError(f"cannot load the backbone {name}: {cause}") from error
+
+
+def _load(name: str, revision: str | None, local_files_only: bool) -> Pretrained:
+    where: dict[str, Any] = {"revision": revision or "main", "local_files_only": local_files_only}
+    config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False, **where)
+    if config.model_type not in MODEL_TYPES:
+        raise WoodError(f"its type is {config.model_type}, not one of {', '.join(MODEL_TYPES)}")
+    return Pretrained(
+        transformers.AutoModel.from_pretrained(name, dtype=torch.float32, **where).eval().requires_grad_(False),
+        transformers.AutoTokenizer.from_pretrained(name, **where),
+        transformers.AutoImageProcessor.from_pretrained(name, **where),
+    )
+
+
+def _current_revision(name: str) -> str:
+    """The hub's cache keeps each file in a folder named after its commit."""
+    return Path(huggingface_hub.hf_hub_download(name, "config.json")).parent.name

@@ -1,0 +1,119 @@
+"""Our forward pass against transformers' own, and the threads that run it."""
+
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+from samples import belt_pairs, write_backbone
+from wood_monitor.model.backbone import Backbone
+from wood_monitor.model.encoders.image import PATCH_LAYERS
+from wood_monitor.model.encoders.lanes import on_lanes
+from wood_monitor.model.hardware import Hardware, choose_hardware
+from wood_monitor.model.pretrained import load_pretrained
+from wood_monitor.model.text_cache import TextCache
+
+CPU = choose_hardware("cpu", "float32")
+CUDA = pytest.param(
+    "cuda", marks=[pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
+)
+PAIRS = belt_pairs(5, seed=0)
+
+
+@pytest.fixture(scope="module", params=["siglip", "clip", "clip with a misstated end"])
+def pretrained(request, tmp_path_factory):
+    """With no bias or norm at its starting value, where leaving it out would go unseen."""
+    folder = write_backbone(tmp_path_factory.mktemp("backbone"), request.param.split()[0], layers=5)
+    parts, _ = load_pretrained(str(folder), None)
+    for weights in parts.model.parameters():
+        weights += 0.1 * torch.randn_like(weights)
+    if "misstated" in request.param:
+        parts.model.config.text_config.eos_token_id = 2
+    parts.save(folder := tmp_path_factory.mktemp("shaken"))
+    return str(folder)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cpu without oneDNN", CUDA])
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-4), ("bfloat16", 0.05)])
+def test_every_path_gives_the_librarys_own_outputs(pretrained, monkeypatch, device, precision, tolerance):
+    if "without" in device:
+        monkeypatch.setattr(Hardware, "has_onednn", False)
+    backbone = Backbone(pretrained, choose_hardware(device.split()[0], precision))
+    images, texts = [backbone.decode(image) for image, _ in PAIRS], ["", "gear", *(text for _, text in PAIRS)]
+    (model, tokenizer, processor), _ = load_pretrained(pretrained, None)
+    pixels = processor(images, do_resize=False, do_center_crop=False, return_tensors="pt").pixel_values
+    seen = model.get_image_features(pixels, output_hidden_states=True)
+    read = model.get_text_features(tokenizer(texts, padding="max_length", max_length=16, return_tensors="pt").input_ids)
+
+    vectors, patches = backbone.see(images)
+    assert (vectors - functional.normalize(seen.pooler_output)).norm(dim=1).max() < tolerance
+    assert (backbone.encode_texts(texts) - functional.normalize(read.pooler_output)).norm(dim=1).max() < tolerance
+    expected = seen.hidden_states[PATCH_LAYERS][:, -16:]
+    assert (patches - expected).norm() / expected.norm() < max(tolerance, 1e-3)  # They are rounded to float16.
+
+
+@pytest.mark.parametrize("device", ["cpu", CUDA])
+def test_batches_of_any_size_from_several_threads_get_their_own_outputs(small_backbone, device):
+    backbone = Backbone(str(small_backbone), choose_hardware(device, "float32"))
+    images = list(np.random.default_rng(0).integers(0, 256, (300, 32, 32, 3), np.uint8))
+    alone = torch.cat([backbone.encode_images([image]) for image in images])
+    with ThreadPoolExecutor(4) as threads:
+        sizes = [300, 1, 129, 5, 17, 128, 3, 70]
+        for size, found in zip(
+            sizes, threads.map(lambda size: backbone.encode_images(images[-size:]), sizes), strict=True
+        ):
+            torch.testing.assert_close(found, alone[-size:], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("count", [1, 2, 7, 25])
+def test_no_piece_is_over_its_limit_and_the_rows_keep_their_order(count):
+    def encode(piece):
+        return piece, torch.tensor([len(piece)])
+
+    rows, sizes = on_lanes(encode, largest_piece=3)(list(np.arange(count)[:, None]))()
+    assert rows.flatten().tolist() == list(range(count))
+    assert sizes.max() <= 3
+
+
+def test_lanes_run_side_by_side_on_one_thread_each_and_leave_training_its_threads():
+    program = """
+import threading, numpy, torch
+from wood_monitor.model.encoders.lanes import on_lanes
+
+torch.set_num_threads(3)
+all_three = threading.Barrier(3, timeout=60)
+run = on_lanes(lambda piece: [torch.tensor([all_three.wait() * 0 + torch.get_num_threads()])], largest_piece=8)
+print(run(list(numpy.zeros((6, 1))))()[0].tolist(), torch.get_num_threads())
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[1, 1, 1] 3\n"
+
+
+@pytest.fixture
+def counted(small_backbone, monkeypatch):
+    """A cache of two texts, and how many each call of the encoder was given."""
+    backbone, counts = Backbone(str(small_backbone), CPU), []
+    encode = backbone.encode_chunks
+    monkeypatch.setattr(backbone, "encode_chunks", lambda texts: counts.append(len(texts)) or encode(texts))
+    return TextCache(backbone, size=2), counts
+
+
+def test_a_text_is_encoded_again_only_once_newer_ones_have_pushed_it_out(counted):
+    cache, counts = counted
+    gear, same, _ = cache.encode(["red gear", "Red  GEAR", "bolt"])
+    for text in ("red gear", "blue", "red gear", "bolt"):
+        cache.encode([text])
+    assert gear is same
+    assert counts == [2, 1, 1]
+
+
+def test_batches_that_bring_the_same_text_at_once_encode_it_once(counted):
+    cache, counts = counted
+    together = threading.Barrier(4)
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda _: (together.wait(), cache.encode(["red gear"])), range(4)))
+    assert counts == [1]
