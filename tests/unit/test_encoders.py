@@ -12,8 +12,8 @@ from torch.nn import functional
 
 from samples import belt_pairs, write_backbone
 from wood_monitor.model.backbone import Backbone
-from wood_monitor.model.encoders.image import PATCH_LAYERS
 from wood_monitor.model.encoders.lanes import on_lanes
+from wood_monitor.model.encoders.merging import PATCH_LAYERS
 from wood_monitor.model.hardware import Hardware, choose_hardware
 from wood_monitor.model.pretrained import load_pretrained
 from wood_monitor.model.text_cache import TextCache

@@ -73,7 +73,7 @@ def edit_description(folder, **changes):
         (lambda folder: (folder / "model.json").unlink(), "there is no model at"),
         (lambda folder: (folder / "model.json").write_text("{"), "damaged: model.json"),
         (lambda folder: edit_description(folder, temperature=0), "damaged: model.json: temperature"),
-        (lambda folder: edit_description(folder, format_version=3), "has format 3.*upgrade"),
+        (lambda folder: edit_description(folder, format_version=4), "has format 4.*upgrade"),
         (lambda folder: (folder / "heads.safetensors").write_bytes(b"x"), "damaged: heads.safetensors"),
         (lambda folder: (folder / "reference.safetensors").unlink(), "damaged: reference.safetensors"),
         (lambda folder: (folder / "factors.safetensors").unlink(), "damaged: factors.safetensors"),
@@ -142,8 +142,8 @@ def test_an_encoder_that_gives_nan_spoils_that_pairs_score_alone(scorer, monkeyp
     see, pairs = ImageEncoder.__call__, belt_pairs(8, seed=3)
     first = torch.tensor(scorer.decode(pairs[0][0]))
 
-    def spoiled(encoder, pixels):
-        seen = see(encoder, pixels)
+    def spoiled(encoder, pixels, kept):
+        seen = see(encoder, pixels, kept)
         getattr(seen, output)[(pixels == first).flatten(1).all(1)] = torch.nan
         return seen
 

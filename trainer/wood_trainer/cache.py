@@ -28,7 +28,7 @@ class CachedEncoder:
         self.batch_size = backbone.batch_size
         # A folder has no revision, so what it outputs identifies it.
         fingerprint = torch.cat(backbone.probe()).numpy().tobytes()
-        self._identity = hashlib.sha256(fingerprint).digest()
+        self._identity = hashlib.sha256(fingerprint + repr(backbone.kept_tokens).encode()).digest()
         self._path = path
         with self._explained():
             self._store = sqlite3.connect(path) if path else None

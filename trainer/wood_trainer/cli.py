@@ -52,6 +52,9 @@ def fit(
     ] = Preset.FAST,
     outliers: Annotated[Path | None, typer.Option(metavar="MANIFEST", help="Pairs from another domain.")] = None,
     backbone: BackboneOption = DEFAULT_BACKBONE,
+    lean: Annotated[
+        bool, typer.Option("--lean", help="Merge tokens: about twice as quick, and a little less accurate.")
+    ] = False,
     seed: SeedOption = 0,
     cache: CacheOption = None,
     column: ColumnOption = None,
@@ -76,6 +79,8 @@ def fit(
     """Train and calibrate a model from normal pairs."""
     if preset is Preset.FAST and (steps or not warm_start):
         raise WoodError("--steps and --no-warm-start need --preset light or --preset paper")
+    if lean and preset is not Preset.FAST:
+        raise WoodError("--lean needs --preset fast")
     weight = _weigh_heads(classifier, contrastive, classifier_weight)
     factors = factors and preset is Preset.FAST and 0 < weight < 1
     omitted = _check_faults(omit_fault or [], factors)
@@ -100,7 +105,7 @@ def fit(
             tuning = Tuning(2 if preset is Preset.LIGHT else None, steps, warm_start)
             model = tune_model(job.checked(tunable), tunable, tuning, team, 60 * checkpoint_minutes)
         elif team.size == 1:
-            frozen = Backbone(backbone, hardware)
+            frozen = Backbone(backbone, hardware, lean=lean)
             model = fit_model(job.checked(frozen), frozen)
         else:
             raise WoodError("--preset fast runs in one process; start it without torchrun")

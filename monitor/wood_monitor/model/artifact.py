@@ -17,6 +17,7 @@ from torch import Tensor
 
 from wood_monitor.errors import WoodError, list_problems
 from wood_monitor.model.backbone import Backbone
+from wood_monitor.model.encoders.merging import KeptTokens
 from wood_monitor.model.factors.damage import Judges
 from wood_monitor.model.factors.fusion import Factors
 from wood_monitor.model.factors.migration import from_format_1
@@ -24,7 +25,7 @@ from wood_monitor.model.factors.storage import from_tensors, to_tensors
 from wood_monitor.model.hardware import Hardware
 from wood_monitor.model.heads import Heads, Scoring
 
-FORMAT_VERSION: Final = 2
+FORMAT_VERSION: Final = 3
 DESCRIPTION_FILE = "model.json"
 HEADS_FILE = "heads.safetensors"
 REFERENCE_FILE = "reference.safetensors"
@@ -35,11 +36,12 @@ MIN_PROBE_COSINE = 0.995
 
 
 class Description(BaseModel):
-    format_version: Literal[1, 2]
+    format_version: Literal[1, 2, 3]
     version: str
     created_at: datetime
     backbone: str
     backbone_revision: str | None
+    kept_tokens: KeptTokens | None = None
     temperature: float = Field(gt=0)
     without: Literal["classifier", "contrastive"] | None = None
     sha256: dict[str, str]
@@ -80,11 +82,12 @@ def save_model(
     digests = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
     now = datetime.now(UTC)
     description = Description(
-        format_version=FORMAT_VERSION,
+        format_version=FORMAT_VERSION if backbone.kept_tokens else 2,  # So that older releases read all that they can.
         version=f"{now:%Y%m%d-%H%M%S}-{digests[HEADS_FILE][:8]}",
         created_at=now,
         backbone=backbone.name,
         backbone_revision=backbone.revision,
+        kept_tokens=backbone.kept_tokens,
         temperature=scoring.temperature,
         without=scoring.without,
         sha256=digests,
@@ -112,12 +115,11 @@ def load_model(folder: Path, hardware: Hardware) -> Model:
     description = _read_description(folder)
     weights, reference = (_read_tensors(folder, name, description) for name in (HEADS_FILE, REFERENCE_FILE))
     factors = _read_factors(folder, description) if FACTORS_FILE in description.sha256 else None
-    if description.backbone_revision is not None:
-        backbone = Backbone(description.backbone, hardware, description.backbone_revision)
-    elif (folder / BACKBONE_FOLDER).is_dir():
-        backbone = Backbone(str(folder / BACKBONE_FOLDER), hardware)
-    else:
+    revision = description.backbone_revision
+    if revision is None and not (folder / BACKBONE_FOLDER).is_dir():
         raise WoodError(f"the model {folder} is damaged: {BACKBONE_FOLDER}/ is missing")
+    source = str(folder / BACKBONE_FOLDER) if revision is None else description.backbone
+    backbone = Backbone(source, hardware, revision, description.kept_tokens or False)
     for name, vector in zip(("probe_image", "probe_text"), backbone.probe(), strict=True):
         if vector.shape != reference[name].shape or not (vector * reference[name]).sum() >= MIN_PROBE_COSINE:
             raise WoodError(

@@ -1,6 +1,7 @@
 """The pretrained dual encoder: pixels and text to unit vectors."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from torch.nn import functional
 from wood_monitor.model.encoders.graphs import Graphs
 from wood_monitor.model.encoders.image import ImageEncoder, Seen
 from wood_monitor.model.encoders.lanes import Encode, Runner, lane_count, on_lanes
+from wood_monitor.model.encoders.merging import KeptTokens
 from wood_monitor.model.encoders.text import TextEncoder
 from wood_monitor.model.hardware import Hardware
 from wood_monitor.model.images import Pixels, decode
@@ -25,9 +27,14 @@ LARGEST_BATCH = 256
 
 
 class Backbone:
-    """A frozen CLIP or SigLIP model. It returns float32 on the CPU. `revision` is None for a folder."""
+    """A frozen CLIP or SigLIP model. It returns float32 on the CPU. `revision` is None for a folder.
 
-    def __init__(self, name: str, hardware: Hardware, revision: str | None = None) -> None:
+    `lean` is true for this release's own choice of the tokens to keep, or else a stored model's.
+    """
+
+    def __init__(
+        self, name: str, hardware: Hardware, revision: str | None = None, lean: bool | KeptTokens = False
+    ) -> None:
         self.name, self.hardware = name, hardware
         pretrained, self.revision = load_pretrained(name, revision)
         vision, text = pretrained.model.config.vision_config, pretrained.model.config.text_config
@@ -36,10 +43,13 @@ class Backbone:
         self._resample = Image.Resampling(pretrained.processor.resample)
         self._image_piece = max(1, PIECE_VALUES // ((self.side // vision.patch_size) ** 2 * vision.hidden_size))
         text_piece = max(1, PIECE_VALUES // (text.max_position_embeddings * text.hidden_size))
-        self._see, find_patches, read = self._encoders(pretrained)
+        self.kept_tokens = KeptTokens.lean(pretrained.model.config) if lean is True else lean or None
+        kept = self.kept_tokens or KeptTokens()
+        see, find_patches, read = self._encoders(pretrained)
+        self._see, self._see_whole, self._read_whole = partial(see, kept=kept.image), see, read
         self._run_images = self.image_runner(lambda seen: seen)
         self._run_patches = self._runner(lambda pixels: [find_patches(pixels)], self._image_piece)
-        self._run_chunks = self._runner(lambda ids: [read(ids)], text_piece)
+        self._run_chunks = self._runner(lambda ids: [read(ids, kept.text)], text_piece)
 
     @property
     def batch_size(self) -> int:
@@ -84,12 +94,14 @@ class Backbone:
         return torch.from_numpy(np.stack([self.chunker.split(text).terms for text in texts]))
 
     def probe(self) -> tuple[Tensor, Tensor]:
-        """Encode a fixed pair. Model folders store the result, so this pair can never change."""
+        """Encode a fixed pair, merging no tokens. Model folders store the result, so this pair can never change."""
         rows, columns = np.mgrid[: self.side, : self.side]
         pixels = np.stack([rows * 3, columns * 5, rows ^ columns], axis=-1).astype(np.uint8)
-        return self.encode_images([pixels]), self.encode_texts(["a test card with 3 coloured stripes"])
+        chunks = np.array(self.chunker.split("a test card with 3 coloured stripes").token_ids)
+        (texts,) = self._runner(lambda ids: [self._read_whole(ids)], 1)(list(chunks))()
+        return self._runner(self._see_whole, 1)([pixels])()[0], functional.normalize(texts.sum(0, keepdim=True))
 
-    def _encoders(self, pretrained: Pretrained) -> Sequence[Callable[[Tensor], Any]]:
+    def _encoders(self, pretrained: Pretrained) -> Sequence[Callable[..., Any]]:
         """From pixels to `Seen`, from pixels to patches, and from token ids to vectors."""
         images = ImageEncoder(pretrained.model, pretrained.processor, self.hardware)
         return images, images.patches, TextEncoder(pretrained.model, self.hardware)

@@ -18,7 +18,7 @@ LARGEST_PIECE = 64
 
 
 class TunableBackbone(Backbone):
-    """Its patches are empty, since a tuned model has no factors to read them."""
+    """It merges no tokens. Its patches are empty, since a tuned model has no factors to read them."""
 
     def thaw(self, last_layers: int | None) -> dict[str, nn.Parameter]:
         """Let both encoders' last layers learn, or all of each, and return those weights by name."""
@@ -38,7 +38,7 @@ class TunableBackbone(Backbone):
     def copy_to(self, folder: Path) -> None:
         self._pretrained.save(folder)
 
-    def _encoders(self, pretrained: Pretrained) -> Sequence[Callable[[Tensor], Any]]:
+    def _encoders(self, pretrained: Pretrained) -> Sequence[Callable[..., Any]]:
         self._pretrained, device = pretrained, self.hardware.device
         model, processor = pretrained.model.to(device), pretrained.processor
         mean, deviation = (torch.tensor(each, device=device) for each in (processor.image_mean, processor.image_std))
@@ -48,11 +48,11 @@ class TunableBackbone(Backbone):
         def no_patches(pixels: Tensor) -> Tensor:
             return torch.empty(len(pixels), 0, 0)
 
-        def see(pixels: Tensor) -> Seen:
+        def see(pixels: Tensor, kept: Sequence[int] = ()) -> Seen:
             scaled = ((pixels / 255 - mean) / deviation).permute(0, 3, 1, 2)
             return Seen(self._embed(model.get_image_features, scaled), no_patches(pixels))
 
-        return see, no_patches, lambda ids: self._embed(model.get_text_features, ids)
+        return see, no_patches, lambda ids, kept=(): self._embed(model.get_text_features, ids)
 
     def _embed(self, encoder: Any, inputs: Tensor) -> Tensor:
         """The weights stay in float32, where an update of 5e-6 does not vanish."""

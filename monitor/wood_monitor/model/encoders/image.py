@@ -1,6 +1,6 @@
 """The image encoder."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -8,10 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from wood_monitor.model.encoders.layers import Dense, FeedForward, Layer, norm_of
+from wood_monitor.model.encoders.merging import PATCH_LAYERS, through_merging
 from wood_monitor.model.hardware import Hardware
 
-# Early patch tokens still describe texture, where later ones describe content.
-PATCH_LAYERS = 3
 # A pixel less this is exact in bfloat16, where a scaled one would be rounded.
 MID_GREY = 128
 
@@ -29,27 +28,31 @@ class ImageEncoder:
     def __init__(self, model: Any, processor: Any, hardware: Hardware) -> None:
         vision = model.vision_model
         self._patch_side: int = vision.embeddings.patch_size
-        self._patch_count: int = vision.embeddings.num_patches
+        self._class_tokens: int = vision.embeddings.num_positions - vision.embeddings.num_patches
         self._embed = _patch_embedding(vision.embeddings.patch_embedding, processor, hardware)
         self._positions = vision.embeddings.position_embedding.weight.to(hardware.device, copy=True)
         layers = [Layer(layer, hardware) for layer in vision.encoder.layers]
         self._early, self._late = layers[:PATCH_LAYERS], layers[PATCH_LAYERS:]
         self._last_norm = norm_of(vision.post_layernorm, hardware)
         self._first_norm: Callable[[Tensor], Tensor] = nn.Identity()
-        self._pool: Callable[[Tensor], Tensor]
+        self._pool: Callable[[Tensor, Tensor | None], Tensor]
         if model.config.model_type == "clip":
             self._positions[0] += vision.embeddings.class_embedding.to(hardware.device)
             self._first_norm = norm_of(vision.pre_layrnorm, hardware)
             project = Dense.of(model.visual_projection, hardware)
-            self._pool = lambda tokens: project(tokens[:, 0])
+            self._pool = lambda tokens, _: project(tokens[:, 0])
         else:
             self._pool = _AttentionPool(vision.head, hardware)
 
-    def __call__(self, pixels: Tensor) -> Seen:
+    def __call__(self, pixels: Tensor, kept: Sequence[int] = ()) -> Seen:
         tokens = early = self._early_tokens(pixels)
-        for layer in self._late:
-            tokens = layer(tokens)
-        return Seen(functional.normalize(self._pool(self._last_norm(tokens)).float()), self._patches_of(early))
+        bias = None
+        if kept:
+            tokens, bias = through_merging(self._late, tokens, kept, pinned=0 if self._class_tokens else None)
+        else:
+            for layer in self._late:
+                tokens = layer(tokens)
+        return Seen(functional.normalize(self._pool(self._last_norm(tokens), bias).float()), self._patches_of(early))
 
     def patches(self, pixels: Tensor) -> Tensor:
         return self._patches_of(self._early_tokens(pixels))
@@ -57,8 +60,7 @@ class ImageEncoder:
     def _early_tokens(self, pixels: Tensor) -> Tensor:
         side = self._patch_side
         squares = pixels.unfold(1, side, side).unfold(2, side, side).flatten(3).flatten(1, 2)
-        class_tokens = len(self._positions) - self._patch_count
-        embedded = functional.pad(self._embed(squares.float() - MID_GREY), (0, 0, class_tokens, 0))
+        embedded = functional.pad(self._embed(squares.float() - MID_GREY), (0, 0, self._class_tokens, 0))
         tokens = self._first_norm(embedded + self._positions)
         for layer in self._early:
             tokens = layer(tokens)
@@ -66,7 +68,7 @@ class ImageEncoder:
 
     def _patches_of(self, tokens: Tensor) -> Tensor:
         """CLIP's class token comes first, and is no patch. Training keeps tokens in float16, so all are rounded."""
-        return tokens[:, -self._patch_count :].half().float()
+        return tokens[:, self._class_tokens :].half().float()
 
 
 def _patch_embedding(convolution: nn.Conv2d, processor: Any, hardware: Hardware) -> Dense:
@@ -90,7 +92,8 @@ class _AttentionPool:
         self._combine = Dense(attention.out_proj.weight, attention.out_proj(value_bias), hardware)
         self._feed_forward = FeedForward(head.layernorm, head.mlp, hardware)
 
-    def __call__(self, tokens: Tensor) -> Tensor:
-        gathered = (self._asked @ tokens.mT).softmax(-1) @ tokens
+    def __call__(self, tokens: Tensor, bias: Tensor | None) -> Tensor:
+        logits = self._asked @ tokens.mT
+        gathered = (logits if bias is None else logits + bias[:, 0]).softmax(-1) @ tokens
         values = torch.einsum("nhw,hdw->nhd", gathered, self._value)
         return self._feed_forward(self._combine(values.flatten(1)).float())

@@ -72,26 +72,36 @@ class Layer:
         self.feed_forward = FeedForward(layer.layer_norm2, layer.mlp, hardware)
 
     def __call__(self, tokens: Tensor, bias: Tensor | None = None, read: Tensor | None = None) -> Tensor:
-        return self.feed_forward(self.attend(tokens, bias, read)[0])
-
-    def attend(self, tokens: Tensor, bias: Tensor | None = None, read: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """Return the (N, T, W) tokens after attention, and their (N, H, T, W / H) keys.
-
-        `bias` is added to the (N, H, T, T) logits. With `read`, only the token at each of those N places is returned.
-        """
-        queries, keys, values = self._project(self._norm(tokens)).unflatten(2, (3, self._heads, -1)).unbind(2)
+        """`bias` is added to the (N, H, T, T) logits. With `read`, only the token at each of N places is returned."""
+        queries, keys, values = self._by_head(tokens)
         if read is not None:
             rows = torch.arange(len(tokens), device=tokens.device)
-            tokens, queries = tokens[rows, read, None], queries[rows, read, None]
             if bias is not None:
-                bias = bias.expand(len(rows), 1, keys.shape[1], -1)[rows, :, read, None]
-        queries, keys, values = (part.transpose(1, 2) for part in (queries, keys, values))
-        return tokens + self._combine(_attention(queries, keys, values, bias).transpose(1, 2).flatten(2)), keys
+                bias = bias.expand(len(rows), 1, tokens.shape[1], -1)[rows, :, read].unsqueeze(2)
+            tokens, queries = tokens[rows, read].unsqueeze(1), queries[rows, :, read].unsqueeze(2)
+        if queries.is_cpu and queries.dtype == torch.bfloat16:  # Here torch's fused kernel takes twice as long.
+            gathered = _attention(queries, keys, bias) @ values
+        else:
+            bias = None if bias is None else bias.to(queries.dtype)
+            gathered = functional.scaled_dot_product_attention(queries, keys, values, bias, scale=1)
+        return self.feed_forward(tokens + self._combine(_side_by_side(gathered)))
+
+    def attend_openly(self, tokens: Tensor, bias: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The first half alone. Also return the (N, T, W) keys, and the (N, T) attention that each token got."""
+        queries, keys, values = self._by_head(tokens)
+        attention = _attention(queries, keys, bias)
+        tokens = tokens + self._combine(_side_by_side(attention @ values))
+        return tokens, _side_by_side(keys), attention.sum(2).float().sum(1)
+
+    def _by_head(self, tokens: Tensor) -> tuple[Tensor, ...]:
+        """Queries, keys and values, each (N, H, T, W / H)."""
+        return self._project(self._norm(tokens)).unflatten(2, (3, self._heads, -1)).permute(2, 0, 3, 1, 4).unbind()
 
 
-def _attention(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None) -> Tensor:
-    if queries.is_cpu and queries.dtype == torch.bfloat16:  # Here torch's fused kernel takes twice as long.
-        logits = queries @ keys.mT
-        return (logits if bias is None else logits + bias).softmax(-1).to(values.dtype) @ values
-    bias = None if bias is None else bias.to(queries.dtype)
-    return functional.scaled_dot_product_attention(queries, keys, values, bias, scale=1)
+def _attention(queries: Tensor, keys: Tensor, bias: Tensor | None) -> Tensor:
+    logits = queries @ keys.mT
+    return (logits if bias is None else logits.add_(bias.to(logits.dtype))).softmax(-1)
+
+
+def _side_by_side(heads: Tensor) -> Tensor:
+    return heads.transpose(1, 2).flatten(2)

@@ -1,5 +1,6 @@
 """The text encoder."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from wood_monitor.model.encoders.layers import Dense, Layer, norm_of
+from wood_monitor.model.encoders.merging import through_merging
 from wood_monitor.model.hardware import Hardware
 
 # CLIP's first published configurations name this id, which is not their closing token's.
@@ -26,15 +28,18 @@ class TextEncoder:
         self._last_norm = norm_of(text.final_layer_norm, hardware)
         self._project = Dense.of(model.text_projection if self._is_clip else text.head, hardware)
 
-    def __call__(self, ids: Tensor) -> Tensor:
+    def __call__(self, ids: Tensor, kept: Sequence[int] = ()) -> Tensor:
         """Padding is not masked: SigLIP was trained without a mask, and CLIP never looks ahead."""
         count, length = ids.shape
-        tokens = functional.embedding(ids, self._words) + self._positions[:length]
-        bias, read = None, ids.new_full((count,), length - 1)
+        tokens = functional.embedding(ids, self._words) + self._positions
+        *layers, last = self._layers
+        bias = tokens.new_full((length, length), -torch.inf).triu(1) if self._is_clip else None
+        if kept:
+            tokens, bias = through_merging(layers, tokens, kept, pinned=-1)
+        else:
+            for layer in layers:
+                tokens = layer(tokens, bias)
+        read = ids.new_full((count,), tokens.shape[1] - 1)
         if self._is_clip:
-            bias = tokens.new_full((length, length), -torch.inf).triu(1)
             read = (ids if self._end == MISSTATED_CLIP_END else (ids == self._end).int()).argmax(1)
-        for layer in self._layers[:-1]:
-            tokens = layer(tokens, bias)
-        vectors = self._project(self._last_norm(self._layers[-1](tokens, bias, read)[:, 0]))
-        return functional.normalize(vectors.float())
+        return functional.normalize(self._project(self._last_norm(last(tokens, bias, read)[:, 0])).float())

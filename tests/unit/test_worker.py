@@ -1,0 +1,55 @@
+import threading
+from contextlib import closing
+
+import pytest
+
+from samples import belt_pairs, scores_of
+from wood_monitor.core.join import Pair
+from wood_monitor.core.records import Frame
+from wood_monitor.daemon.worker import Worker
+from wood_monitor.edge.image_store import ImageStore
+from wood_monitor.settings import load_settings
+
+PAIRS = belt_pairs(4, seed=4)
+
+
+def framed(pairs):
+    return [Pair(Frame(None, 0, None, text, "", image, text)) for image, text in pairs]
+
+
+@pytest.fixture
+def worker(scorer, monkeypatch):
+    monkeypatch.setattr(scorer, "batch_size", 2)
+    with closing(Worker(scorer, ImageStore(load_settings()), max_wait_s=0)) as worker:
+        yield worker
+
+
+def test_two_batches_run_at_once_and_come_back_in_order(worker, scorer, monkeypatch):
+    score, second_is_done = scorer.score, threading.Event()
+
+    def first_comes_last(images, texts):
+        if texts[0] == "first":
+            assert second_is_done.wait(60)
+        scores = score(images, texts)
+        second_is_done.set()
+        return scores
+
+    monkeypatch.setattr(scorer, "score", first_comes_last)
+    names = ["first", "second", "third", "fourth"]
+    worker.add(framed((image, name) for (image, _), name in zip(PAIRS, names, strict=True)))
+    worker.feed()
+    assert [job.pair.frame.id for _ in range(2) for job in worker.finished(None)] == names
+
+
+def test_both_running_batches_are_discarded_and_the_next_one_is_not(worker, scorer):
+    worker.add(framed(PAIRS))
+    worker.feed()
+    worker.discard_all()
+    worker.add(framed([(b"not a picture", "gear"), PAIRS[0]]))
+    jobs = []
+    while worker.is_busy:
+        jobs += worker.finished(None)
+        worker.feed()
+    bad, good = jobs
+    assert (bad.problem.cause, bad.scores) == ("not_an_image", None)
+    assert good.scores.score == pytest.approx(scores_of(scorer, PAIRS[:1])[0].score, abs=0.01)
