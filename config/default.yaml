@@ -12,4 +12,5 @@ join_disorder_s: 2
 # The share of normal pairs that get an `ood` verdict. Alerts do not depend on it.
 false_alarm_rate: 0.05
 
+# A batch that is not full waits this long for more frames.
 batch_wait_s: 0.25

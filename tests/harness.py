@@ -12,7 +12,7 @@ from kafka.admin import ConfigResource
 
 from wood_monitor.local.children import free_port
 
-QUICK = {"join_window_s": 3, "join_disorder_s": 0.3, "batch_wait_s": 0.05, "session_timeout_s": 4}
+QUICK = {"join_window_s": 3, "join_disorder_s": 0.3, "batch_size": 16, "batch_wait_s": 0.05, "session_timeout_s": 4}
 PARTITIONS = {"frames": 3, "reports": 2, "verdicts": 1, "alerts": 1, "dead-letters": 1}
 
 

@@ -7,7 +7,7 @@ import torch
 from samples import belt_pairs, write_manifest
 from wood_monitor.manifest import read_manifest
 from wood_monitor.model.backbone import Backbone
-from wood_monitor.model.factors.damage import Judges, damaged_region
+from wood_monitor.model.factors.damage import Judges, damaged_regions
 from wood_monitor.model.hardware import choose_hardware
 from wood_trainer.cache import CachedEncoder
 from wood_trainer.damage import ALL_FAULTS, Damaged, damage
@@ -70,4 +70,4 @@ def test_each_cue_is_the_mean_of_so_many_worst_patches():
 def test_the_region_is_the_box_around_the_hot_patches(hot, box):
     heat = torch.full((16,), -3.0)
     heat[hot] = 6
-    assert tuple(damaged_region(heat).model_dump().values()) == box
+    assert tuple(damaged_regions(heat[None])[0].model_dump().values()) == box

@@ -80,17 +80,18 @@ def test_no_piece_is_over_its_limit_and_the_rows_keep_their_order(count):
     assert sizes.max() <= 3
 
 
-def test_lanes_run_side_by_side_on_one_thread_each_and_leave_training_its_threads():
+def test_lanes_fill_a_quota_side_by_side_on_one_thread_each_and_leave_training_its_threads():
     program = """
-import threading, numpy, torch
+import threading, joblib, numpy, torch
 from wood_monitor.model.encoders.lanes import on_lanes
 
-torch.set_num_threads(3)
+torch.set_num_threads(6)
+joblib.cpu_count = lambda: 3
 all_three = threading.Barrier(3, timeout=60)
 run = on_lanes(lambda piece: [torch.tensor([all_three.wait() * 0 + torch.get_num_threads()])], largest_piece=8)
 print(run(list(numpy.zeros((6, 1))))()[0].tolist(), torch.get_num_threads())
 """
-    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[1, 1, 1] 3\n"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[1, 1, 1] 6\n"
 
 
 @pytest.fixture

@@ -3,11 +3,13 @@
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from PIL import Image
 
 from samples import saved_as
+from wood_monitor.model import images
 
 CAPPED = """
 import resource, sys
@@ -51,6 +53,22 @@ def under_a_cap(file, megabytes=150):
 def test_input_past_a_limit_is_refused_or_cut(tmp_path, name, content, outcome):
     (tmp_path / name).write_bytes(content())
     assert under_a_cap(tmp_path / name) == outcome
+
+
+def test_huge_images_are_decoded_one_at_a_time(monkeypatch):
+    data, convert, inside, most = saved_as(Image.new("L", (4000, 3000)), "PNG"), images._to_rgb, [], []
+
+    def counted(image):
+        inside.append(image)
+        converted = convert(image)
+        most.append(len(inside))
+        inside.pop()
+        return converted
+
+    monkeypatch.setattr(images, "_to_rgb", counted)
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda _: images.decode(data, 8, 2), range(4)))
+    assert most == [1] * 4
 
 
 def test_a_huge_file_is_refused_unread(tmp_path):

@@ -52,7 +52,7 @@ def test_a_score_does_not_depend_on_its_batch(scorer, model_folder, batch_size):
         assert found == pytest.approx([expected[pair] for pair in batch], abs=0.01)
 
 
-@pytest.mark.parametrize(("version", "variant"), [(1, ""), (1, "-with-factors"), (2, "")])
+@pytest.mark.parametrize(("version", "variant"), [(1, ""), (1, "-with-factors"), (2, ""), (3, "")])
 def test_a_folder_of_any_format_gives_the_scores_it_was_released_with(version, variant):
     folder = DATA / f"format-{version}"
     scorer = Scorer(load_model(folder / f"model{variant}", CPU))

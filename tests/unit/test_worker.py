@@ -18,9 +18,10 @@ def framed(pairs):
 
 
 @pytest.fixture
-def worker(scorer, monkeypatch):
+def worker(scorer, monkeypatch, tmp_path):
     monkeypatch.setattr(scorer, "batch_size", 2)
-    with closing(Worker(scorer, ImageStore(load_settings()), max_wait_s=0)) as worker:
+    settings = load_settings(batch_wait_s=0, max_waiting_bytes=10**6, image_roots=[str(tmp_path)])
+    with closing(Worker(scorer, ImageStore(settings), settings)) as worker:
         yield worker
 
 
@@ -53,3 +54,23 @@ def test_both_running_batches_are_discarded_and_the_next_one_is_not(worker, scor
     bad, good = jobs
     assert (bad.problem.cause, bad.scores) == ("not_an_image", None)
     assert good.scores.score == pytest.approx(scores_of(scorer, PAIRS[:1])[0].score, abs=0.01)
+
+
+def test_a_frame_by_uri_gets_its_turn_in_an_endless_backlog_of_others(worker, tmp_path):
+    (tmp_path / "a.jpg").write_bytes(PAIRS[0][0])
+    worker.add([Pair(Frame(None, 0, None, "by URI", "", text="gear", image_uri="a.jpg"))])
+
+    def next_batch_has_it():
+        while worker.has_room:
+            worker.add(framed(PAIRS[:1]))
+        worker.feed()
+        return any(job.pair.frame.id == "by URI" and job.scores for job in worker.finished(None))
+
+    assert any(next_batch_has_it() for _ in range(500))
+
+
+def test_a_large_frame_takes_up_the_room_until_its_batch_starts(worker):
+    worker.add(framed([(bytes(10**6), "gear")]))
+    assert not worker.has_room
+    worker.feed()
+    assert worker.has_room

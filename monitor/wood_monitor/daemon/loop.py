@@ -21,6 +21,8 @@ from wood_monitor.settings import Settings
 log = structlog.get_logger(__name__)
 
 IDLE_WAIT_S = 0.05
+# With batches queued, nothing read sooner could be scored sooner, and each round of polls takes from the encoders.
+BACKLOG_WAIT_S = 0.5
 # kafka-python drops a group join that completes between two polls, so polls are long until we are in.
 JOINING_POLL_S = 1.0
 RECOVERY_PAUSE_S = 1.0
@@ -50,7 +52,7 @@ class Loop:
         return self._inflow is not None
 
     def run(self, watchdog: Watchdog) -> None:
-        """On a stop, the batch being scored is committed. Frames behind it stay in Kafka for the next start."""
+        """On a stop, the batches being scored are committed. Frames behind them stay in Kafka for the next start."""
         while watchdog.stop_requested_at is None or self._worker.is_busy:
             try:
                 if self._step(stopping=watchdog.stop_requested_at is not None) or not self._worker.is_busy:
@@ -65,7 +67,8 @@ class Loop:
         if not stopping:
             self._worker.feed()
         waiting_to_join = self._inflow is None and not stopping
-        jobs = self._worker.finished(0 if records_read or waiting_to_join else IDLE_WAIT_S)
+        wait_s = BACKLOG_WAIT_S if self._worker.is_saturated else IDLE_WAIT_S
+        jobs = self._worker.finished(0 if records_read or waiting_to_join else wait_s)
         if self._inflow is None:
             return False
         if jobs:

@@ -1,5 +1,6 @@
 """Builds the daemon's parts, runs it, and closes them."""
 
+import gc
 import signal
 import sys
 from contextlib import ExitStack, closing
@@ -39,6 +40,8 @@ def run_daemon(settings: Settings) -> None:
 
     scorer = load_scorer(settings)
     scorer.warm()
+    gc.collect()
+    gc.freeze()  # Or each full collection would stop every thread to walk all of torch and transformers.
     reference = Reference.from_scores(scorer.reference_scores, settings.false_alarm_rate)
     states = state.SourceStates(redis_client, settings, scorer.version, reference)
     silences = Silences(redis_client, settings, scorer.version)
@@ -49,7 +52,7 @@ def run_daemon(settings: Settings) -> None:
             settings,
             frames=parts.enter_context(closing(FrameReader(settings))),
             reports=parts.enter_context(closing(WholeTopicReader(settings, "reports"))),
-            worker=parts.enter_context(closing(Worker(scorer, store, settings.batch_wait_s))),
+            worker=parts.enter_context(closing(Worker(scorer, store, settings))),
             judge=Judge(states, silences, Recall(redis_client, settings, states, silences), scorer.version, reference),
             publisher=parts.enter_context(closing(Publisher(settings))),
         )

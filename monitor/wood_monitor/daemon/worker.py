@@ -1,12 +1,13 @@
 """From paired frames to scores: batch, decode and score on other threads while the loop goes on reading."""
 
 import time
-import zlib
 from collections import deque
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import NamedTuple
+
+from crc32c import crc32c
 
 from wood_monitor.core.batcher import Batcher
 from wood_monitor.core.join import Pair
@@ -16,6 +17,7 @@ from wood_monitor.errors import UnreadableError
 from wood_monitor.messages import Scores
 from wood_monitor.model.decoding import Decoded, decode_each
 from wood_monitor.model.scorer import BATCHES_AT_ONCE, Scorer
+from wood_monitor.settings import Settings
 
 
 @dataclass
@@ -38,14 +40,16 @@ class _Queued(NamedTuple):
 class Worker:
     """Batches come back in the order in which they started."""
 
-    def __init__(self, scorer: Scorer, store: ImageStore, max_wait_s: float) -> None:
+    def __init__(self, scorer: Scorer, store: ImageStore, settings: Settings) -> None:
         self.batch_size = scorer.batch_size
         self._scorer = scorer
         self._store = store
         self._unfetched: deque[Pair] = deque()
         self._fetching: deque[Future[_Queued]] = deque()
         self._fetchers = ThreadPoolExecutor(READERS, "fetcher")
-        self._batcher = Batcher[_Queued](self.batch_size, max_wait_s)
+        self._batcher = Batcher[_Queued](self.batch_size, settings.batch_wait_s)
+        self._max_bytes = settings.max_waiting_bytes
+        self._batched_bytes = self._batched_by_uri = 0
         self._threads = ThreadPoolExecutor(BATCHES_AT_ONCE, "worker")
         self._running: deque[Future[list[Job]]] = deque()
         self._unwanted = 0
@@ -55,8 +59,13 @@ class Worker:
         return bool(self._running)
 
     @property
+    def is_saturated(self) -> bool:
+        return len(self._running) == BATCHES_AT_ONCE and len(self._batcher) >= self.batch_size
+
+    @property
     def has_room(self) -> bool:
-        return len(self._unfetched) + len(self._batcher) < 2 * self.batch_size
+        queued = len(self._unfetched) + len(self._batcher)
+        return queued < 2 * self.batch_size and self._batched_bytes < self._max_bytes
 
     def add(self, pairs: Iterable[Pair]) -> None:
         now = time.monotonic()
@@ -65,14 +74,18 @@ class Worker:
                 self._unfetched.append(pair)
             else:
                 self._batcher.add(_Queued(pair, pair.frame.problem), now)
+                self._batched_bytes += len(pair.frame.image)
 
     def feed(self) -> None:
         """Start the batches that are due, as far as threads are free."""
-        while self._fetching and self._fetching[0].done() and len(self._batcher) < self.batch_size:
+        while self._fetching and self._fetching[0].done() and self._batched_by_uri < self.batch_size:
             self._batcher.add(self._fetching.popleft().result(), time.monotonic())
+            self._batched_by_uri += 1
         while self._unfetched and len(self._fetching) < max(self.batch_size, READERS):
             self._fetching.append(self._fetchers.submit(self._fetch, self._unfetched.popleft()))
         while len(self._running) < BATCHES_AT_ONCE and (batch := self._batcher.take(time.monotonic())):
+            self._batched_bytes -= sum(len(pair.frame.image) for pair, _ in batch)
+            self._batched_by_uri -= sum(bool(pair.frame.image_uri) for pair, _ in batch)
             self._running.append(self._threads.submit(self._score, batch))
 
     def finished(self, timeout_s: float | None) -> list[Job]:
@@ -90,6 +103,7 @@ class Worker:
         while self._fetching:
             self._fetching.pop().cancel()
         self._batcher.clear()
+        self._batched_bytes = self._batched_by_uri = 0
         self._unwanted = len(self._running)
 
     def close(self) -> None:
@@ -111,7 +125,8 @@ class Worker:
             if isinstance(picture, UnreadableError):
                 jobs.append(Job(pair, problem=picture))
                 continue
-            jobs.append(Job(pair, picture_digest=f"{zlib.crc32(picture.data):08x}"))
+            # Getting the interpreter's lock back would take longer than the sum does.
+            jobs.append(Job(pair, picture_digest=f"{crc32c(picture.data, gil_release_mode=0):08x}"))
             if pair.text is not None:
                 scorable.append((jobs[-1], picture, pair.text))
         if scorable:

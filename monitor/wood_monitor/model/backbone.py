@@ -21,7 +21,7 @@ from wood_monitor.model.images import Pixels, decode
 from wood_monitor.model.pretrained import Pretrained, load_pretrained
 from wood_monitor.model.texts import Chunker, Chunks
 
-# Tokens times their width, in what one core takes at once: eight of the default backbone's images.
+# The most pixels' or tokens' values that one core takes at once: eight of the default backbone's images.
 PIECE_VALUES = 1_250_000
 LARGEST_BATCH = 256
 
@@ -41,7 +41,8 @@ class Backbone:
         self.side: int = vision.image_size
         self.chunker = Chunker(pretrained.tokenizer, text.max_position_embeddings)
         self._resample = Image.Resampling(pretrained.processor.resample)
-        self._image_piece = max(1, PIECE_VALUES // ((self.side // vision.patch_size) ** 2 * vision.hidden_size))
+        image_values = max(3 * self.side**2, (self.side // vision.patch_size) ** 2 * vision.hidden_size)
+        self._image_piece = max(1, PIECE_VALUES // image_values)
         text_piece = max(1, PIECE_VALUES // (text.max_position_embeddings * text.hidden_size))
         self.kept_tokens = KeptTokens.lean(pretrained.model.config) if lean is True else lean or None
         kept = self.kept_tokens or KeptTokens()

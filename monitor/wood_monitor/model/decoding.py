@@ -14,7 +14,7 @@ from wood_monitor.model.images import Pixels
 Source = TypeVar("Source")
 Decoded = Pixels | UnreadableError
 
-# Beyond this they mostly wait for the lock, and each may hold a huge image.
+# Beyond this they mostly wait for the lock.
 MAX_THREADS = 8
 
 

@@ -2,7 +2,9 @@
 
 import io
 import re
+import threading
 import warnings
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ Pixels = NDArray[np.uint8]
 
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
 MAX_PIXELS = 80_000_000
+HUGE_PIXELS = 10_000_000
 DICOM_PREAMBLE_BYTES = 128
 SENSOR_BIT_DEPTHS = (8, 10, 12, 14, 16)
 # Pillow's names for 16-bit colour, which end in the byte order: big, little or native.
@@ -23,17 +26,22 @@ DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")
 # MAX_PIXELS is lower than the size at which Pillow warns.
 warnings.simplefilter("ignore", Image.DecompressionBombWarning)
 
+# So that the peak of memory does not grow with the number of threads that decode.
+_decoding_a_huge_one = threading.Lock()
+
 
 def decode(data: bytes, side: int, resample: Image.Resampling) -> Pixels:
     """Return (side, side, 3) pixels. The whole frame is squashed, since a crop would hide faults at its edges."""
     if not data:
         raise UnreadableError("empty_image", "the image has no bytes")
     try:
-        with _open(data) as image:
+        with ExitStack() as turn, _open(data) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             # Twice the target keeps a reduced JPEG decode close to a full one.
             image.draft("RGB", (2 * side, 2 * side))
+            if image.width * image.height > HUGE_PIXELS:
+                turn.enter_context(_decoding_a_huge_one)
             is_deep_colour = any(DEEP_COLOUR.search(str(tile.args)) for tile in getattr(image, "tile", ()))
             ImageOps.exif_transpose(image, in_place=True)
             upright = _with_low_bytes(image, data) if is_deep_colour else image

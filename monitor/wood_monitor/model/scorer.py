@@ -11,7 +11,7 @@ from wood_monitor.errors import WoodError
 from wood_monitor.messages import OOD_REASONS, OodReason, Scores
 from wood_monitor.model.artifact import Model, load_model
 from wood_monitor.model.encoders.graphs import SIZES
-from wood_monitor.model.factors.damage import Looks, damaged_region, look_at
+from wood_monitor.model.factors.damage import Looks, damaged_regions, look_at
 from wood_monitor.model.hardware import choose_hardware
 from wood_monitor.model.heads import Scoring, ood_log_odds
 from wood_monitor.model.images import Pixels
@@ -41,9 +41,15 @@ class Scorer:
 
     def warm(self) -> None:
         """Meet every shape of batch now, so that no frame waits for a graph to be captured."""
-        blank = np.zeros((self._model.backbone.side, self._model.backbone.side, 3), np.uint8)
-        for size in SIZES if self.hardware.device.type == "cuda" else [1]:
-            self.score([blank] * size, [f"{size} {number}" for number in range(size)])
+        backbone = self._model.backbone
+        sizes = SIZES if self.hardware.device.type == "cuda" else [1]
+        try:
+            for size in sizes:  # However small the batch, since a long text has many chunks.
+                backbone.encode_texts([""] * size)
+        except torch.OutOfMemoryError as error:
+            raise WoodError(f"{self.hardware.device} has too little free memory for the text encoder") from error
+        for size in sorted({min(size, self.batch_size) for size in sizes}):
+            self.score([np.zeros((backbone.side, backbone.side, 3), np.uint8)] * size, [""] * size)
 
     def decode(self, image: bytes) -> Pixels:
         """Raises UnreadableError. It is apart from `score` so that one bad image cannot fail a batch."""
@@ -72,14 +78,15 @@ class Scorer:
         if self._model.factors is None:
             papers = zip(_reasons(outputs.reason_logits), log_odds.tolist(), chances, strict=True)
             return [Scores(reason, score, *three) for reason, score, three in papers]
-        ratios, heat = self._model.factors.ratios(looks, texts, terms, outputs), looks.heat.mean(2).amax(1)
-        fused = zip(_reasons(ratios), ratios.logsumexp(1).tolist(), chances, ratios.tolist(), strict=True)
+        ratios = self._model.factors.ratios(looks, texts, terms, outputs)
+        reasons, scores = _reasons(ratios), ratios.logsumexp(1).tolist()
+        factors = [dict(zip(OOD_REASONS, row, strict=True)) for row in ratios.tolist()]
+        regions = damaged_regions(looks.heat.mean(2).amax(1))
         return [
-            Scores(reason, score, *three)._replace(
-                factors=dict(zip(OOD_REASONS, factors, strict=True)),
-                region=damaged_region(heat[number]) if reason == "noisy" else None,
+            Scores(reason, score, p_ood, p_cl, p_bc, own_factors, region if reason == "noisy" else None)
+            for reason, score, (p_ood, p_cl, p_bc), own_factors, region in zip(
+                reasons, scores, chances, factors, regions, strict=True
             )
-            for number, (reason, score, three, factors) in enumerate(fused)
         ]
 
     def _score_at_once(self, images: Sequence[Pixels], texts: Sequence[str]) -> list[Scores]:

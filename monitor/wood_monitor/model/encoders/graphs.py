@@ -61,4 +61,5 @@ class Graphs:
         graph = torch.cuda.CUDAGraph()
         # torch's default stream for captures belongs to whichever GPU was used first.
         with torch.cuda.graph(graph, stream=self._uploads, capture_error_mode="thread_local"):
-            return _Graph(graph, given, self._encode(given))
+            # Otherwise a part of an output could only be downloaded by waiting for it.
+            return _Graph(graph, given, [output.contiguous() for output in self._encode(given)])

@@ -27,6 +27,7 @@ class ImageEncoder:
 
     def __init__(self, model: Any, processor: Any, hardware: Hardware) -> None:
         vision = model.vision_model
+        self._dtype = hardware.dtype
         self._patch_side: int = vision.embeddings.patch_size
         self._class_tokens: int = vision.embeddings.num_positions - vision.embeddings.num_patches
         self._embed = _patch_embedding(vision.embeddings.patch_embedding, processor, hardware)
@@ -59,8 +60,9 @@ class ImageEncoder:
 
     def _early_tokens(self, pixels: Tensor) -> Tensor:
         side = self._patch_side
-        squares = pixels.unfold(1, side, side).unfold(2, side, side).flatten(3).flatten(1, 2)
-        embedded = functional.pad(self._embed(squares.float() - MID_GREY), (0, 0, self._class_tokens, 0))
+        squares = pixels.unfold(1, side, side).unfold(2, side, side).movedim(3, 5)
+        centred = squares.to(self._dtype, memory_format=torch.contiguous_format).sub_(MID_GREY)
+        embedded = functional.pad(self._embed(centred.flatten(3).flatten(1, 2)), (0, 0, self._class_tokens, 0))
         tokens = self._first_norm(embedded + self._positions)
         for layer in self._early:
             tokens = layer(tokens)
@@ -76,7 +78,8 @@ def _patch_embedding(convolution: nn.Conv2d, processor: Any, hardware: Hardware)
     mean, deviation = (torch.tensor(values).view(3, 1, 1) for values in (processor.image_mean, processor.image_std))
     weight = convolution.weight / deviation
     bias = (weight * (MID_GREY / 255 - mean)).sum((1, 2, 3))
-    return Dense(weight.flatten(1) / 255, bias if convolution.bias is None else bias + convolution.bias, hardware)
+    by_pixel = weight.movedim(1, 3).flatten(1) / 255
+    return Dense(by_pixel, bias if convolution.bias is None else bias + convolution.bias, hardware)
 
 
 class _AttentionPool:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import joblib
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -23,8 +24,8 @@ Runner = Callable[[Rows], Pending]
 
 @functools.cache
 def lane_count() -> int:
-    """One for each core, or as OMP_NUM_THREADS says."""
-    return torch.get_num_threads()
+    """One for each core, within OMP_NUM_THREADS and a container's quota, which torch does not heed."""
+    return min(torch.get_num_threads(), int(joblib.cpu_count()))
 
 
 def on_lanes(encode: Encode, largest_piece: int) -> Runner:

@@ -95,7 +95,8 @@ class Layer:
 
     def _by_head(self, tokens: Tensor) -> tuple[Tensor, ...]:
         """Queries, keys and values, each (N, H, T, W / H)."""
-        return self._project(self._norm(tokens)).unflatten(2, (3, self._heads, -1)).permute(2, 0, 3, 1, 4).unbind()
+        projected: Tensor = self._project(self._norm(tokens)).unflatten(2, (3, self._heads, -1))
+        return projected.permute(2, 0, 3, 1, 4).unbind()
 
 
 def _attention(queries: Tensor, keys: Tensor, bias: Tensor | None) -> Tensor:

@@ -65,11 +65,10 @@ def worst_patches(heat: Tensor, count: int) -> Tensor:
     return heat.topk(min(count, heat.shape[-1])).values.mean(-1)
 
 
-def damaged_region(heat: Tensor) -> Region:
-    """The box around one picture's (P,) hottest patches. Where none looks damaged, the fault is in the whole."""
-    side = math.isqrt(len(heat))
-    rows, columns = (heat.view(side, side) > heat.max() / 2).nonzero().T.tolist()
-    if not rows:
-        return Region(left=0, top=0, right=1, bottom=1)
-    edges = {"left": min(columns), "top": min(rows), "right": max(columns) + 1, "bottom": max(rows) + 1}
-    return Region(**{name: round(edge / side, 3) for name, edge in edges.items()})
+def damaged_regions(heat: Tensor) -> list[Region]:
+    """The box around each of (N, P) pictures' hottest patches. Where none looks damaged, the fault is in the whole."""
+    side = math.isqrt(heat.shape[1])
+    hot = (heat > heat.amax(1, keepdim=True) / 2).view(-1, side, side)
+    lines = torch.stack([hot.any(1), hot.any(2)], 1).int()
+    edges = torch.cat([lines.argmax(2), side - lines.flip(2).argmax(2)], 1).double() / side
+    return [Region(left=a, top=b, right=c, bottom=d) for a, b, c, d in edges.round(decimals=3).tolist()]
