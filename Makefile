@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-long lint install clean
+.PHONY: demo test test-long benchmark lint install clean
 
 demo: install  ## DATA=MANIFEST runs it on your own pairs
 	$(BIN)/wood-monitor demo $(if $(DATA),--data "$(DATA)")
@@ -11,6 +11,9 @@ test: install  ## The integration tests mostly wait, so the unit tests run besid
 
 test-long: install
 	$(BIN)/pytest -m long
+
+benchmark: .venv/peers/installed  ## OPTIONS=--help lists its options
+	PYTHONPATH=tests .venv/peers/bin/python -m benchmark $(OPTIONS)
 
 lint: install
 	$(BIN)/ruff check .
@@ -22,6 +25,12 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml | $(BIN)/uv
 	$(BIN)/uv pip install --compile-bytecode --python $(BIN)/python --editable ".[dev]"
+	touch $@
+
+# Apart, because the peers would hold back our own dependencies.
+.venv/peers/installed: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --allow-existing --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --compile-bytecode --python $(@D)/bin/python --editable ".[dev,peers]"
 	touch $@
 
 $(BIN)/uv:
