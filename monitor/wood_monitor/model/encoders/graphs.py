@@ -38,7 +38,7 @@ class Graphs:
             staged = torch.empty((count, *shape[1:]), dtype=torch.tensor(rows[0][:0]).dtype, pin_memory=True)
             np.stack(rows, out=staged.numpy())
             if shape not in self._graphs:
-                self._graphs[shape] = self._capture(staged[:1].to(self._device).expand(shape).clone())
+                self._graphs[shape] = self._capture(staged[:1].to(self._device).expand(shape).contiguous())
             graph, given, outputs = self._graphs[shape]
             with torch.cuda.stream(self._uploads):
                 uploaded = staged.to(self._device, non_blocking=True)
