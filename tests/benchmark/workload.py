@@ -1,5 +1,6 @@
 """The pairs and the model that every contestant gets, and what each reports."""
 
+import atexit
 import gc
 import multiprocessing
 import re
@@ -42,6 +43,7 @@ class Workload:
         scorer = load_scorer(load_settings(model=self.model, batch_size=self.batch_size, **settings))
         scorer.warm()
         gc.freeze()  # As the daemon does.
+        atexit.register(gc.unfreeze)
         return scorer
 
     def backbone_files(self):

@@ -118,7 +118,7 @@ def test_an_incident_fires_survives_a_restart_and_resolves(line):
 
 
 @pytest.mark.parametrize(
-    "hanging", ["wood_monitor.model.scorer.Scorer.score", "kafka.KafkaProducer.commit_transaction"]
+    "hanging", ["wood_monitor.daemon.worker.Worker._score", "kafka.KafkaProducer.commit_transaction"]
 )
 def test_a_hung_batch_or_commit_fails_the_probe_and_ends_the_process(line, hanging):
     prelude = f"import time, unittest.mock\nunittest.mock.patch('{hanging}', lambda *_: time.sleep(999)).start()"
@@ -132,10 +132,10 @@ def test_a_hung_batch_or_commit_fails_the_probe_and_ends_the_process(line, hangi
 def test_a_batch_slower_than_the_groups_timeouts_loses_no_partition(line):
     prelude = """
 import time, kafka
-from wood_monitor.model.scorer import Scorer
+from wood_monitor.daemon.worker import Worker
 kafka.KafkaConsumer.DEFAULT_CONFIG["max_poll_interval_ms"] = 4000
-score = Scorer.score
-Scorer.score = lambda *arguments: time.sleep(6) or score(*arguments)
+score = Worker._score
+Worker._score = lambda *arguments: time.sleep(6) or score(*arguments)
 """
     ids = line.pairs("slow", belt_pairs(8, seed=0))
     daemon = line.start(prelude, batch_size=8, batch_wait_s=2)

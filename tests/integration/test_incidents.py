@@ -132,6 +132,7 @@ def test_each_kind_of_incident_fires_and_resolves_although_redis_is_emptied_betw
         line.frame(f"nameless-{number}", b'{"source": "cut sh', "", **hour_ago)
         line.frame(f"alone-{number}", normal[number][0], "mute")
     daemon = line.start(alert_limit=5, alert_slack=0.5, frozen_after_frames=10, batch_size=4)
+    line.verdicts(101)  # Frames that were counted after Redis is emptied would raise an incident anew.
     line.read("alerts", 5)
     firing = alerts("firing")
     reasons = {"quiet": "silent", "stuck": "frozen", "turned": "new_domain", "garbled": "rejected", "mute": "unpaired"}

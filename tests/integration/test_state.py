@@ -28,7 +28,8 @@ def test_racing_writers_lose_no_batch_and_count_a_repeated_one_once(new_states):
         states.record(str(number // 2), {"cam": observed([9.0] * 10)}, NOW)
 
     with ThreadPoolExecutor(2) as pool:
-        list(pool.map(write, range(200)))
+        for start in range(0, 200, 20):  # So that no writer falls further behind than batches are remembered.
+            list(pool.map(write, range(start, start + 20)))
     states.record("clean", {"cam": observed([0.0] * 400)}, NOW)
     assert [(alert.state, alert.flagged) for alert in delivered(states)] == [("firing", 60), ("resolved", 1000)]
 

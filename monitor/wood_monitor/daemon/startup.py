@@ -1,5 +1,6 @@
 """Builds the daemon's parts, runs it, and closes them."""
 
+import atexit
 import gc
 import signal
 import sys
@@ -42,6 +43,7 @@ def run_daemon(settings: Settings) -> None:
     scorer.warm()
     gc.collect()
     gc.freeze()  # Or each full collection would stop every thread to walk all of torch and transformers.
+    atexit.register(gc.unfreeze)  # Triton's bindings print a warning for whatever is never collected.
     reference = Reference.from_scores(scorer.reference_scores, settings.false_alarm_rate)
     states = state.SourceStates(redis_client, settings, scorer.version, reference)
     silences = Silences(redis_client, settings, scorer.version)

@@ -53,8 +53,8 @@ def run_demo(rows: Sequence[Row] | None, backbone: str) -> None:
         model = _fit(stack, script, backbone)
 
         _announce("3/4 Starting the monitor")
-        defaults = Settings.model_construct()
-        changes = (f"{name} {value} (default {getattr(defaults, name):g})" for name, value in DEMO_SETTINGS.items())
+        defaults = {name: Settings.model_fields[name].default or "by hardware" for name in DEMO_SETTINGS}
+        changes = (f"{name} {value} (default {defaults[name]})" for name, value in DEMO_SETTINGS.items())
         console.print(f"With shorter settings than production wants: {', '.join(changes)}.")
         settings = Settings.model_construct(kafka=stack.kafka_address)
         broker.ensure_topics(settings, settings.topics)
