@@ -3,10 +3,12 @@
 import base64
 import http.client
 import json
+import os
+import signal
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import litserve
 import numpy as np
@@ -54,18 +56,18 @@ def served(workload):
         assert status == 200, answer
         return json.loads(answer)
 
-    with Children() as children, ThreadPoolExecutor(2 * workload.batch_size) as clients:
+    with Children() as children, ExitStack() as cleanup, ThreadPoolExecutor(2 * workload.batch_size) as clients:
         options = json.dumps([workload.backbone_files(), workload.batch_size, port])
         server = children.start("LitServe", [sys.executable, "-m", __name__, options])
+        # Its workers would outlive it, and their polling would slow every later contestant.
+        cleanup.callback(os.killpg, server.process.pid, signal.SIGKILL)
         eventually(is_up)
         started = time.perf_counter()
         vectors = np.array(list(clients.map(encode, workload.warm_up())))[:COMPARED_PAIRS]
         batches = max(2, round(LONGEST_RUN_S / (time.perf_counter() - started)))
         started = time.perf_counter()
         done = len(list(clients.map(encode, workload.pairs[: batches * workload.batch_size])))
-        run = Run(done / (time.perf_counter() - started), peak_bytes(server.process.pid), vectors)
-        children.stop(server)
-        return run
+        return Run(done / (time.perf_counter() - started), peak_bytes(server.process.pid), vectors)
 
 
 if __name__ == "__main__":
