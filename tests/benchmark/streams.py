@@ -62,6 +62,7 @@ class Topics:
         return found
 
     def close(self):
+        self._producer.flush(PATIENCE_S)
         self._verdicts.close()
 
 
