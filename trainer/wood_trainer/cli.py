@@ -52,9 +52,7 @@ def fit(
     ] = Preset.FAST,
     outliers: Annotated[Path | None, typer.Option(metavar="MANIFEST", help="Pairs from another domain.")] = None,
     backbone: BackboneOption = DEFAULT_BACKBONE,
-    lean: Annotated[
-        bool, typer.Option("--lean", help="Merge tokens: about twice as quick, and a little less accurate.")
-    ] = False,
+    lean: Annotated[bool, typer.Option("--lean", help="Merge tokens: quicker, and a little less accurate.")] = False,
     seed: SeedOption = 0,
     cache: CacheOption = None,
     column: ColumnOption = None,
