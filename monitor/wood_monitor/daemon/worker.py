@@ -15,7 +15,7 @@ from wood_monitor.edge import metrics
 from wood_monitor.edge.image_store import READERS, ImageStore
 from wood_monitor.errors import UnreadableError
 from wood_monitor.messages import Scores
-from wood_monitor.model.decoding import Decoded, decode_each
+from wood_monitor.model.decoding import Decoded, decode_each, decode_one
 from wood_monitor.model.scorer import BATCHES_AT_ONCE, Scorer
 from wood_monitor.settings import Settings
 
@@ -111,10 +111,8 @@ class Worker:
         self._threads.shutdown()
 
     def _fetch(self, pair: Pair) -> _Queued:
-        try:
-            return _Queued(pair, self._scorer.decode(self._store.read(pair.frame.image_uri or "")))
-        except UnreadableError as problem:
-            return _Queued(pair, problem.bare())
+        decoded = decode_one(lambda uri: self._scorer.decode(self._store.read(uri)), pair.frame.image_uri or "")
+        return _Queued(pair, decoded)
 
     def _score(self, batch: Sequence[_Queued]) -> list[Job]:
         """An unpaired frame is decoded too, so that an unreadable one is `rejected` either way."""

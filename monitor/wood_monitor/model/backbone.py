@@ -92,7 +92,7 @@ class Backbone:
 
     def find_terms(self, texts: Sequence[str]) -> Tensor:
         """(N, TERM_BUCKETS), for texts that `normalise_text` returned."""
-        return torch.from_numpy(np.stack([self.chunker.split(text).terms for text in texts]))
+        return torch.from_numpy(np.stack([text.terms for text in self.chunker.split_all(texts)]))
 
     def probe(self) -> tuple[Tensor, Tensor]:
         """Encode a fixed pair, merging no tokens. Model folders store the result, so this pair can never change."""

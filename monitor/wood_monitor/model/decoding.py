@@ -18,15 +18,16 @@ Decoded = Pixels | UnreadableError
 MAX_THREADS = 8
 
 
-def decode_each(decode: Callable[[Source], Pixels], sources: Sequence[Source]) -> list[Decoded]:
+def decode_one(decode: Callable[[Source], Pixels], source: Source) -> Decoded:
     """An error takes its image's place, so that one bad image cannot fail a batch."""
+    try:
+        return decode(source)
+    except UnreadableError as problem:
+        return problem.bare()
 
-    def attempt(source: Source) -> Decoded:
-        try:
-            return decode(source)
-        except UnreadableError as problem:
-            return problem.bare()
 
+def decode_each(decode: Callable[[Source], Pixels], sources: Sequence[Source]) -> list[Decoded]:
+    attempt = functools.partial(decode_one, decode)
     size = max(1, math.ceil(len(sources) / _thread_count()))
     shares = _threads().map(lambda at: list(map(attempt, sources[at : at + size])), range(0, len(sources), size))
     return list(chain.from_iterable(shares))
