@@ -24,6 +24,7 @@ def new_consumer(settings: Settings, **options: Any) -> KafkaConsumer:
         "allow_auto_create_topics": False,
         "fetch_max_wait_ms": 100,
         "metadata_max_age_ms": 10_000,
+        "metrics_enabled": False,
     }
     return KafkaConsumer(**_connection(settings) | defaults | options)
 
@@ -38,6 +39,7 @@ def new_producer(settings: Settings, **options: Any) -> KafkaProducer:
         delivery_timeout_ms=2 * REQUEST_TIMEOUT_MS,
         # Back-to-back transactions are routinely told to retry, and would sleep 100 ms each time.
         retry_backoff_ms=10,
+        metrics_enabled=False,
         **options,
     )
 

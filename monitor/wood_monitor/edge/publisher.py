@@ -13,6 +13,8 @@ from wood_monitor.messages import Alert, Message, Verdict
 from wood_monitor.settings import Settings
 
 MONITOR_HEADER = "monitor"
+# So that a transaction's messages leave together when it flushes, and not in many small requests.
+LINGER_MS, BATCH_BYTES = 100, 2**16
 
 
 class Publisher:
@@ -29,6 +31,8 @@ class Publisher:
                 self._settings,
                 transactional_id=self._transactional_id,
                 transaction_timeout_ms=3 * REQUEST_TIMEOUT_MS,
+                linger_ms=LINGER_MS,
+                batch_size=BATCH_BYTES,
             )
             try:
                 producer.init_transactions()
@@ -53,6 +57,7 @@ class Publisher:
                 topic, key = self._destination(message)
                 headers = [(MONITOR_HEADER, self._settings.prefix.encode())] if isinstance(message, Alert) else []
                 sends.append(producer.send(topic, message.model_dump_json().encode(), key.encode(), headers))
+            producer.flush()
             # kafka-python would commit even after a send has timed out.
             for send in sends:
                 send.get()
