@@ -2,6 +2,7 @@
 
 import statistics
 
+import psutil
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -19,10 +20,15 @@ def race(title, contestants, rounds):
     yardstick = next(iter(runs.values()))
     for number in range(rounds):
         for name, contestant in contestants.items():
+            before = psutil.cpu_times()
             runs[name].append(run := contestant())
+            after = psutil.cpu_times()
+            stolen = (after.steal - before.steal) / (sum(after) - sum(before))  # By a virtual machine's neighbours.
             if (cosine := _least_cosine(run, yardstick[-1])) and run.must_match and cosine < MIN_COSINE:
                 raise SystemExit(f"{name} gives other vectors than the yardstick: a cosine is {cosine:.4f}")
-            notices.print(f"Round {number + 1}, {name}: {run.pairs_per_s:,.2f} pairs/s")
+            notices.print(
+                f"Round {number + 1}, {name}: {run.pairs_per_s:,.2f} pairs/s, {stolen:.0%} of the time stolen"
+            )
 
     table = Table("", "Pairs/s", "Ratio (range)", "Peak GB", "Least cosine", title=title, box=box.MARKDOWN)
     for name, own in runs.items():
