@@ -50,7 +50,7 @@ class Job:
             raise WoodError("none of the outliers can be read")
         if len({row.image_identity() for row in outlier_rows}) == 1:
             warn("the outliers have only one image, which is too few to learn a new domain from")
-        notices.print(f"Fitting on {len(rows):,} pairs with {backbone.name} ({backbone.hardware})")
+        notices.print(f"Fitting on {len(rows):,} pairs with {backbone.name} ({backbone.path})")
         return replace(self, rows=rows, outlier_rows=outlier_rows)
 
     def encode(
@@ -80,7 +80,7 @@ class Job:
             "seed": self.seed,
             "pairs": len(self.rows),
             "outliers": len(self.outlier_rows),
-            "hardware": str(backbone.hardware),
+            "hardware": backbone.path,
             "recipe": asdict(self.recipe),
             **details,
             "held_out_auroc": calibration.auroc,

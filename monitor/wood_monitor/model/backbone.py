@@ -1,9 +1,8 @@
 """The pretrained dual encoder: pixels and text to unit vectors."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -26,6 +25,14 @@ PIECE_VALUES = 1_250_000
 LARGEST_BATCH = 256
 
 
+class Encoders(NamedTuple):
+    """`see` takes pixels and `read` token ids, each with how many tokens to keep."""
+
+    see: Callable[[Tensor, Sequence[int]], Seen]
+    find_patches: Callable[[Tensor], Tensor]
+    read: Callable[[Tensor, Sequence[int]], Tensor]
+
+
 class Backbone:
     """A frozen CLIP or SigLIP model. It returns float32 on the CPU. `revision` is None for a folder.
 
@@ -45,18 +52,22 @@ class Backbone:
         self._image_piece = max(1, PIECE_VALUES // image_values)
         text_piece = max(1, PIECE_VALUES // (text.max_position_embeddings * text.hidden_size))
         self.kept_tokens = KeptTokens.lean(pretrained.model.config) if lean is True else lean or None
-        kept = self.kept_tokens or KeptTokens()
-        see, find_patches, read = self._encoders(pretrained)
-        self._see, self._see_whole, self._read_whole = partial(see, kept=kept.image), see, read
+        self._kept = kept = self.kept_tokens or KeptTokens()
+        self._encoders = encoders = self._build_encoders(pretrained)
         self._run_images = self.image_runner(lambda seen: seen)
-        self._run_patches = self._runner(lambda pixels: [find_patches(pixels)], self._image_piece)
-        self._run_chunks = self._runner(lambda ids: [read(ids, kept.text)], text_piece)
+        self._run_patches = self._runner(lambda pixels: [encoders.find_patches(pixels)], self._image_piece)
+        self._run_chunks = self._runner(lambda ids: [encoders.read(ids, kept.text)], text_piece)
 
     @property
     def batch_size(self) -> int:
         """Enough images to keep the hardware busy."""
         on_gpu = self.hardware.device.type == "cuda"
         return LARGEST_BATCH if on_gpu else min(lane_count() * self._image_piece, LARGEST_BATCH)
+
+    @property
+    def path(self) -> str:
+        """What it runs on, and how."""
+        return str(self.hardware)
 
     def copy_to(self, folder: Path) -> None:
         load_pretrained(self.name, self.revision)[0].save(folder)
@@ -66,8 +77,8 @@ class Backbone:
 
     def image_runner(self, keep: Callable[[Seen], Sequence[Tensor]]) -> Runner:
         """`keep` runs beside the encoder, on its device, so that the patches need not leave it."""
-        see = self._see
-        return self._runner(lambda pixels: keep(see(pixels)), self._image_piece)
+        see, kept = self._encoders.see, self._kept.image
+        return self._runner(lambda pixels: keep(see(pixels, kept)), self._image_piece)
 
     def see(self, images: Sequence[Pixels]) -> Seen:
         return Seen(*self._run_images(images)())
@@ -85,10 +96,7 @@ class Backbone:
         return self.encode_chunks(self.chunker.split_all(texts))
 
     def encode_chunks(self, texts: Sequence[Chunks]) -> Tensor:
-        """A long text's vector is the mean of its chunks'."""
-        (vectors,) = self._run_chunks(list(np.array([chunk for text in texts for chunk in text.token_ids])))()
-        owners = torch.tensor([number for number, text in enumerate(texts) for _ in text.token_ids])
-        return functional.normalize(vectors.new_zeros(len(texts), vectors.shape[1]).index_add(0, owners, vectors))
+        return _encode_chunks(self._run_chunks, texts)
 
     def find_terms(self, texts: Sequence[str]) -> Tensor:
         """(N, TERM_BUCKETS), for texts that `normalise_text` returned."""
@@ -98,15 +106,21 @@ class Backbone:
         """Encode a fixed pair, merging no tokens. Model folders store the result, so this pair can never change."""
         rows, columns = np.mgrid[: self.side, : self.side]
         pixels = np.stack([rows * 3, columns * 5, rows ^ columns], axis=-1).astype(np.uint8)
-        chunks = np.array(self.chunker.split("a test card with 3 coloured stripes").token_ids)
-        (texts,) = self._runner(lambda ids: [self._read_whole(ids)], 1)(list(chunks))()
-        return self._runner(self._see_whole, 1)([pixels])()[0], functional.normalize(texts.sum(0, keepdim=True))
+        see = self._runner(lambda pixels: self._encoders.see(pixels, ()), 1)
+        read = self._runner(lambda ids: [self._encoders.read(ids, ())], 1)
+        return see([pixels])()[0], _encode_chunks(read, [self.chunker.split("a test card with 3 coloured stripes")])
 
-    def _encoders(self, pretrained: Pretrained) -> Sequence[Callable[..., Any]]:
-        """From pixels to `Seen`, from pixels to patches, and from token ids to vectors."""
+    def _build_encoders(self, pretrained: Pretrained) -> Encoders:
         images = ImageEncoder(pretrained.model, pretrained.processor, self.hardware)
-        return images, images.patches, TextEncoder(pretrained.model, self.hardware)
+        return Encoders(images, images.patches, TextEncoder(pretrained.model, self.hardware))
 
     def _runner(self, encode: Encode, largest_piece: int) -> Runner:
         device = self.hardware.device
         return Graphs(encode, device) if device.type == "cuda" else on_lanes(encode, largest_piece)
+
+
+def _encode_chunks(run: Runner, texts: Sequence[Chunks]) -> Tensor:
+    """A long text's vector is the mean of its chunks'."""
+    (vectors,) = run(list(np.array([chunk for text in texts for chunk in text.token_ids])))()
+    owners = torch.tensor([number for number, text in enumerate(texts) for _ in text.token_ids])
+    return functional.normalize(vectors.new_zeros(len(texts), vectors.shape[1]).index_add(0, owners, vectors))

@@ -26,6 +26,9 @@ class Hardware:
         kernels = "CUDA graphs" if self.device.type == "cuda" else "plain torch"
         if self.has_onednn:
             kernels = f"oneDNN on {torch.backends.cpu.get_cpu_capability()}"
+        return self.describe(kernels)
+
+    def describe(self, kernels: str) -> str:
         return f"{self.device} {str(self.dtype).removeprefix('torch.')}, {kernels}"
 
 

@@ -81,12 +81,11 @@ class Scorer:
         ratios = self._model.factors.ratios(looks, texts, terms, outputs)
         reasons, scores = _reasons(ratios), ratios.logsumexp(1).tolist()
         factors = [dict(zip(OOD_REASONS, row, strict=True)) for row in ratios.tolist()]
-        regions = damaged_regions(looks.heat.mean(2).amax(1))
+        noisy = [index for index, reason in enumerate(reasons) if reason == "noisy"]
+        regions = dict(zip(noisy, damaged_regions(looks.heat[noisy].mean(2).amax(1)), strict=True))
         return [
-            Scores(reason, score, p_ood, p_cl, p_bc, own_factors, region if reason == "noisy" else None)
-            for reason, score, (p_ood, p_cl, p_bc), own_factors, region in zip(
-                reasons, scores, chances, factors, regions, strict=True
-            )
+            Scores(reasons[index], scores[index], p_ood, p_cl, p_bc, factors[index], regions.get(index))
+            for index, (p_ood, p_cl, p_bc) in enumerate(chances)
         ]
 
     def _score_at_once(self, images: Sequence[Pixels], texts: Sequence[str]) -> list[Scores]:

@@ -32,9 +32,8 @@ class TextCache:
         with self._lock:
             if unseen := [text for text in dict.fromkeys(texts) if text not in self._known]:
                 split = self._backbone.chunker.split_all(unseen)
-                for text, chunks, vector in zip(
-                    unseen, split, self._backbone.encode_chunks(split).numpy(), strict=True
-                ):
+                vectors = self._backbone.encode_chunks(split).numpy()
+                for text, chunks, vector in zip(unseen, split, vectors, strict=True):
                     self._known[text] = EncodedText(vector.copy(), chunks.terms, chunks.truncated)
             for text in texts:
                 self._known.move_to_end(text)

@@ -1,6 +1,6 @@
 """A backbone whose weights can change. It runs transformers' own modules, which have gradients."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from wood_monitor.model.backbone import Backbone
+from wood_monitor.model.backbone import Backbone, Encoders
 from wood_monitor.model.encoders.image import Seen
 from wood_monitor.model.encoders.lanes import Encode, Pending, Rows, Runner, joined, pieces
 from wood_monitor.model.pretrained import Pretrained
@@ -19,6 +19,10 @@ LARGEST_PIECE = 64
 
 class TunableBackbone(Backbone):
     """It merges no tokens. Its patches are empty, since a tuned model has no factors to read them."""
+
+    @property
+    def path(self) -> str:
+        return self.hardware.describe("transformers")
 
     def thaw(self, last_layers: int | None) -> dict[str, nn.Parameter]:
         """Let both encoders' last layers learn, or all of each, and return those weights by name."""
@@ -38,7 +42,7 @@ class TunableBackbone(Backbone):
     def copy_to(self, folder: Path) -> None:
         self._pretrained.save(folder)
 
-    def _encoders(self, pretrained: Pretrained) -> Sequence[Callable[..., Any]]:
+    def _build_encoders(self, pretrained: Pretrained) -> Encoders:
         self._pretrained, device = pretrained, self.hardware.device
         model, processor = pretrained.model.to(device), pretrained.processor
         mean, deviation = (torch.tensor(each, device=device) for each in (processor.image_mean, processor.image_std))
@@ -48,11 +52,11 @@ class TunableBackbone(Backbone):
         def no_patches(pixels: Tensor) -> Tensor:
             return torch.empty(len(pixels), 0, 0)
 
-        def see(pixels: Tensor, kept: Sequence[int] = ()) -> Seen:
+        def see(pixels: Tensor, _kept: Sequence[int]) -> Seen:
             scaled = ((pixels / 255 - mean) / deviation).permute(0, 3, 1, 2)
             return Seen(self._embed(model.get_image_features, scaled), no_patches(pixels))
 
-        return see, no_patches, lambda ids, kept=(): self._embed(model.get_text_features, ids)
+        return Encoders(see, no_patches, lambda ids, _kept: self._embed(model.get_text_features, ids))
 
     def _embed(self, encoder: Any, inputs: Tensor) -> Tensor:
         """The weights stay in float32, where an update of 5e-6 does not vanish."""

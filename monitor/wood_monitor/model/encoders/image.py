@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from wood_monitor.model.encoders.layers import Dense, FeedForward, Layer, norm_of
-from wood_monitor.model.encoders.merging import PATCH_LAYERS, through_merging
+from wood_monitor.model.encoders.merging import PATCH_LAYERS, through_layers
 from wood_monitor.model.hardware import Hardware
 
 # A pixel less this is exact in bfloat16, where a scaled one would be rounded.
@@ -46,13 +46,8 @@ class ImageEncoder:
             self._pool = _AttentionPool(vision.head, hardware)
 
     def __call__(self, pixels: Tensor, kept: Sequence[int] = ()) -> Seen:
-        tokens = early = self._early_tokens(pixels)
-        bias = None
-        if kept:
-            tokens, bias = through_merging(self._late, tokens, kept, pinned=0 if self._class_tokens else None)
-        else:
-            for layer in self._late:
-                tokens = layer(tokens)
+        early = self._early_tokens(pixels)
+        tokens, bias = through_layers(self._late, early, kept, pinned=0 if self._class_tokens else None)
         return Seen(functional.normalize(self._pool(self._last_norm(tokens), bias).float()), self._patches_of(early))
 
     def patches(self, pixels: Tensor) -> Tensor:

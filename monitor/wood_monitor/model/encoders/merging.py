@@ -40,13 +40,18 @@ def _counts(pattern: Sequence[int], tokens: int, layers: int) -> tuple[int, ...]
     return tuple(max(1, round(tokens * kept[layer * len(kept) // layers] / whole)) for layer in range(layers))
 
 
-def through_merging(
-    layers: Sequence[Layer], tokens: Tensor, kept: Sequence[int], pinned: int | None
-) -> tuple[Tensor, Tensor]:
-    """Return the (N, T, W) tokens, and the (N, 1, 1, T) bias that makes each count for all that it stands for.
+def through_layers(
+    layers: Sequence[Layer], tokens: Tensor, kept: Sequence[int], pinned: int | None, mask: Tensor | None = None
+) -> tuple[Tensor, Tensor | None]:
+    """Return the (N, T, W) tokens, and the bias for any later attention to them.
 
-    The token at `pinned`, the first or the last, stays itself and keeps its place.
+    With no `kept`, that is `mask`. Otherwise it is (N, 1, 1, T), and makes each token count for all that it stands
+    for. The token at `pinned`, the first or the last, stays itself and keeps its place.
     """
+    if not kept:
+        for layer in layers:
+            tokens = layer(tokens, mask)
+        return tokens, mask
     sizes = tokens.new_ones(tokens.shape[:2])
     for layer, count in zip(layers, kept, strict=True):
         bias = sizes.log()[:, None, None]

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from wood_monitor.model.encoders.layers import Dense, Layer, norm_of
-from wood_monitor.model.encoders.merging import through_merging
+from wood_monitor.model.encoders.merging import through_layers
 from wood_monitor.model.hardware import Hardware
 
 # CLIP's first published configurations name this id, which is not their closing token's.
@@ -33,12 +33,8 @@ class TextEncoder:
         count, length = ids.shape
         tokens = functional.embedding(ids, self._words) + self._positions
         *layers, last = self._layers
-        bias = tokens.new_full((length, length), -torch.inf).triu(1) if self._is_clip else None
-        if kept:
-            tokens, bias = through_merging(layers, tokens, kept, pinned=-1)
-        else:
-            for layer in layers:
-                tokens = layer(tokens, bias)
+        mask = tokens.new_full((length, length), -torch.inf).triu(1) if self._is_clip else None
+        tokens, bias = through_layers(layers, tokens, kept, pinned=-1, mask=mask)
         read = ids.new_full((count,), tokens.shape[1] - 1)
         if self._is_clip:
             read = (ids if self._end == MISSTATED_CLIP_END else (ids == self._end).int()).argmax(1)
