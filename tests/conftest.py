@@ -11,9 +11,11 @@ from wood_monitor.manifest import read_manifest
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.hardware import choose_hardware
 from wood_monitor.model.scorer import load_scorer
+from wood_monitor.registry import Registry
 from wood_monitor.settings import load_settings
 from wood_trainer import cli as trainer_cli
 from wood_trainer.fit import Job, fit_model
+from wood_trainer.recipe import Recipe
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
@@ -67,3 +69,19 @@ def command(monkeypatch, capsys):
         return Result(stop.value.code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def other_model_folder(tmp_path_factory):
+    """With another size of picture, and scores on another scale."""
+    folder = tmp_path_factory.mktemp("other")
+    rows = read_manifest(write_manifest(folder / "pairs", belt_pairs(64, seed=2)))
+    backbone = Backbone(str(write_backbone(folder / "backbone", image_size=48)), choose_hardware("cpu", "float32"))
+    fit_model(Job(rows, [], folder / "model", recipe=Recipe(factors=False)), backbone)
+    return folder / "model"
+
+
+@pytest.fixture
+def registry(tmp_path, model_folder, command):
+    assert command("wood-trainer", "promote", model_folder, "--registry", tmp_path / "registry").status == 0
+    return Registry(tmp_path / "registry")

@@ -25,7 +25,7 @@ def eventually(probe, timeout_s=120):
 
 
 class Daemon:
-    def __init__(self, line, name, prelude, settings):
+    def __init__(self, line, name, prelude, threads, settings):
         """`prelude` is Python to run first in the daemon's process, to stage a fault."""
         self.port = free_port()
         servers = {"kafka": line.stack.kafka_address, "redis": line.stack.redis_url}
@@ -40,7 +40,7 @@ class Daemon:
         self.child = self._children.start(
             name,
             [sys.executable, *program, "run", *flags],
-            os.environ | variables | {"OMP_NUM_THREADS": "1"},
+            os.environ | variables | {"OMP_NUM_THREADS": str(threads)},
         )
 
     def get(self, path):
@@ -89,8 +89,8 @@ class Line:
         self._consumer.assign([TopicPartition(f"{prefix}.{role}", 0) for role in self._output])
         self._daemons = []
 
-    def start(self, prelude="", **settings):
-        self._daemons.append(Daemon(self, f"{self.prefix}-{len(self._daemons)}", prelude, settings))
+    def start(self, prelude="", threads=1, **settings):
+        self._daemons.append(Daemon(self, f"{self.prefix}-{len(self._daemons)}", prelude, threads, settings))
         return self._daemons[-1]
 
     def reconnect(self):

@@ -16,31 +16,40 @@ from wood_monitor.terminal import (
     BackboneOption,
     ColumnOption,
     ConfigOption,
+    KafkaOption,
     ManifestArgument,
     ModelOption,
+    PrefixOption,
+    WhyOption,
     new_app,
     notices,
     read_rows,
     run_app,
 )
+from wood_monitor.text import as_text, printable
 
 app = new_app("Catch wrong, foreign and damaged inputs in streams of images paired with text.")
 
-KafkaOption = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Brokers. Default: the local stack.")]
-PrefixOption = Annotated[str | None, typer.Option(help="Starts the topics', group's and keys' names. Default: wood.")]
+RedisOption = Annotated[str | None, typer.Option(metavar="URL", help="Default: the local stack.")]
 
 
 class Output(StrEnum):
     VERDICTS = "verdicts"
     ALERTS = "alerts"
     DEAD_LETTERS = "dead-letters"
+    LABELS = "labels"
+
+
+class Truth(StrEnum):
+    OK = "ok"
+    OOD = "ood"
 
 
 @app.command()
 def run(
     model: ModelOption = None,
     kafka: KafkaOption = None,
-    redis: Annotated[str | None, typer.Option(metavar="URL", help="Default: the local stack.")] = None,
+    redis: RedisOption = None,
     prefix: PrefixOption = None,
     http_port: Annotated[int | None, typer.Option(help="Serve /healthz, /readyz and /metrics here.")] = None,
     config: ConfigOption = None,
@@ -107,12 +116,45 @@ def tail(
     config: ConfigOption = None,
 ) -> None:
     """Print verdicts, alerts and dead letters."""
-    from wood_monitor.traffic.follower import describe, read_messages
+    from wood_monitor.traffic.follower import OUTPUT_ROLES, describe, read_messages
 
     settings = load_settings(config, kafka=kafka, prefix=prefix)
-    for message in itertools.islice(read_messages(settings, only or list(Output), from_start, follow), count):
+    for message in itertools.islice(read_messages(settings, only or OUTPUT_ROLES, from_start, follow), count):
         line = message.model_dump_json() if as_json else describe(message)
         typer.echo(line.encode())  # UTF-8, whatever the locale.
+
+
+@app.command()
+def label(
+    ids: Annotated[list[str], typer.Argument(metavar="ID...", help="Each one's latest verdict is meant.")],
+    truth: Annotated[Truth, typer.Argument(metavar="ok|ood", case_sensitive=False, help="What they really were.")],
+    why: WhyOption = "",
+    kafka: KafkaOption = None,
+    prefix: PrefixOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Record that pairs were normal or faulty, for retraining."""
+    from wood_monitor.traffic.decisions import label_records
+
+    labels = label_records(load_settings(config, kafka=kafka, prefix=prefix), ids, truth.value, why)
+    notices.print(f"Labelled {len(labels)} as {truth.value}")
+
+
+@app.command()
+def rebaseline(
+    source: Annotated[str, typer.Argument(metavar="SOURCE")],
+    why: WhyOption = "",
+    kafka: KafkaOption = None,
+    redis: RedisOption = None,
+    prefix: PrefixOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Accept what a source sends from now on as normal, after a planned change."""
+    from wood_monitor.core.threshold import BASELINE_SIZE
+    from wood_monitor.traffic.decisions import rebaseline_source
+
+    rebaseline_source(load_settings(config, kafka=kafka, redis=redis, prefix=prefix), as_text(source), why)
+    notices.print(f"The next {BASELINE_SIZE} pairs from {printable(source)} set its threshold, so they must be normal")
 
 
 @app.command()

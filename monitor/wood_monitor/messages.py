@@ -3,13 +3,14 @@
 from datetime import datetime
 from typing import Literal, NamedTuple, get_args
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import AwareDatetime, BaseModel, ConfigDict
 
 OodReason = Literal["misaligned", "new_domain", "noisy"]
 OOD_REASONS: tuple[OodReason, ...] = get_args(OodReason)
 AlertReason = OodReason | Literal["frozen", "silent", "unpaired", "rejected"]
 Status = Literal["ok", "ood", "unpaired", "rejected"]
 Calibration = Literal["reference", "rolling", "last_known"]
+LabelValue = Literal["ok", "ood"]
 DEFAULT_SOURCE = "default"
 
 
@@ -48,6 +49,15 @@ class Position(BaseModel):
         return f"{self.topic}/{self.partition}/{self.offset}"
 
 
+class Shadow(BaseModel):
+    """What the candidate made of the same pair, at its reference threshold."""
+
+    model_version: str
+    status: LabelValue
+    score: float
+    threshold: float
+
+
 class Verdict(BaseModel):
     schema_version: Literal[1] = 1
     type: Literal["verdict"] = "verdict"
@@ -68,6 +78,7 @@ class Verdict(BaseModel):
     model_version: str
     frame: Position | None = None
     report: Position | None = None
+    shadow: Shadow | None = None
 
 
 class Alert(BaseModel):
@@ -96,6 +107,28 @@ class DeadLetter(BaseModel):
     position: Position
     cause: str
     detail: str
+
+
+class Label(BaseModel):
+    """It has the positions itself, since it outlives its verdict."""
+
+    schema_version: Literal[1] = 1
+    type: Literal["label"] = "label"
+    id: str
+    source: str
+    label: LabelValue
+    frame: Position
+    report: Position | None = None
+    at: AwareDatetime
+    why: str = ""
+
+
+class Rebaseline(BaseModel):
+    schema_version: Literal[1] = 1
+    type: Literal["rebaseline"] = "rebaseline"
+    source: str
+    at: AwareDatetime
+    why: str = ""
 
 
 Message = Verdict | Alert | DeadLetter

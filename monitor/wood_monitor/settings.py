@@ -67,6 +67,7 @@ class Settings(BaseSettings):
     verdicts_topic: Name | None = None
     alerts_topic: Name | None = None
     dead_letters_topic: Name | None = None
+    labels_topic: Name | None = None
     new_topic_partitions: int = Field(default=3, ge=1)
     max_message_bytes: int = Field(default=10 * 2**20, ge=2**16, le=64 * 2**20)
     replica_id: Name | None = None
@@ -107,6 +108,11 @@ class Settings(BaseSettings):
     silent_after_s: float = Field(default=600, ge=0)
     state_ttl_days: int = Field(default=30, ge=1)
 
+    retrain_days: float = Field(default=7, gt=0)
+    retrain_max_pairs: int = Field(default=2000, ge=1)
+    retrain_min_pairs: int = Field(default=100, ge=1)
+    kept_versions: int = Field(default=5, ge=1)
+
     http_host: str = "127.0.0.1"
     http_port: int | None = Field(default=None, ge=1, le=65535)
     log_level: Literal["debug", "info", "warning", "error"] = "info"
@@ -142,11 +148,13 @@ class Settings(BaseSettings):
         topics = list(self.topics.values())
         if any(topics.count(self.topics[role]) > 1 for role in ("frames", "reports")):
             raise ValueError("frames_topic and reports_topic must each differ from every other topic")
+        if self.labels_topic in topics:
+            raise ValueError("labels_topic is compacted, and must differ from every other topic")
         return self
 
     @property
     def topics(self) -> dict[str, str]:
-        """Topic names by role."""
+        """The daemon's topics, by role."""
         chosen = {
             "frames": self.frames_topic,
             "reports": self.reports_topic,
@@ -155,6 +163,10 @@ class Settings(BaseSettings):
             "dead-letters": self.dead_letters_topic,
         }
         return {role: name or f"{self.prefix}.{role}" for role, name in chosen.items()}
+
+    @property
+    def labels(self) -> str:
+        return self.labels_topic or f"{self.prefix}.labels"
 
     @property
     def group(self) -> str:

@@ -12,7 +12,7 @@ from rich.progress import Progress
 
 from wood_monitor.errors import UnreadableError, WoodError
 from wood_monitor.manifest import FIELDS, Row, read_manifest
-from wood_monitor.text import printable
+from wood_monitor.text import as_text, printable
 
 Item = TypeVar("Item")
 
@@ -70,7 +70,10 @@ def in_batches(items: Sequence[Item], size: int, label: str) -> Iterator[Sequenc
 ManifestArgument = Annotated[
     Path, typer.Argument(metavar="MANIFEST", help="Pairs: a JSON Lines, CSV or Parquet file, or a folder.")
 ]
-ModelOption = Annotated[Path | None, typer.Option(help="A folder that `wood-trainer fit` wrote.")]
+ModelOption = Annotated[Path | None, typer.Option(help="A folder that `wood-trainer fit` wrote, or a registry.")]
+KafkaOption = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Brokers. Default: the local stack.")]
+PrefixOption = Annotated[str | None, typer.Option(help="Starts the topics', group's and keys' names. Default: wood.")]
+WhyOption = Annotated[str, typer.Option(metavar="TEXT", parser=as_text, help="The reason, for the record.")]
 ConfigOption = Annotated[Path | None, typer.Option(envvar="WOOD_CONFIG", help="A YAML file of settings.")]
 BackboneOption = Annotated[
     str, typer.Option(metavar="NAME_OR_DIR", help="A CLIP or SigLIP model on Hugging Face, or its folder.")

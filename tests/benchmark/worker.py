@@ -10,6 +10,7 @@ from benchmark.workload import COMPARED_PAIRS, Run, peak_bytes
 from samples import scores_of
 from wood_monitor.core.join import Pair
 from wood_monitor.core.records import Frame
+from wood_monitor.daemon.models import Lineup, Served
 from wood_monitor.daemon.worker import Worker
 from wood_monitor.edge.image_store import ImageStore
 from wood_monitor.model.decoding import decode_each
@@ -21,7 +22,7 @@ def worker_alone(workload):
     scorer = workload.scorer()
     pairs = [Pair(Frame(None, 0, None, "", "", image, text)) for image, text in workload.pairs]
     settings = load_settings(batch_wait_s=0)
-    with closing(Worker(scorer, ImageStore(settings), settings)) as worker:
+    with closing(Worker(lambda: Lineup(Served(scorer, None)), ImageStore(settings), settings)) as worker:
         scores, started = [], time.perf_counter()
         worker.add(pairs)
         worker.feed()
@@ -34,7 +35,7 @@ def worker_alone(workload):
     moved = max(abs(scores_of(scorer, [workload.pairs[index]])[0].score - scores[index]) for index in sample)
     notes = _stages(scorer, workload.batches()[0]) | {"largest difference of a timed score from its own alone": moved}
 
-    backbone, (images, texts) = scorer._model.backbone, zip(*workload.pairs[:COMPARED_PAIRS], strict=True)
+    backbone, (images, texts) = scorer.backbone, zip(*workload.pairs[:COMPARED_PAIRS], strict=True)
     vectors = torch.stack([backbone.encode_images(list(map(scorer.decode, images))), backbone.encode_texts(texts)], 1)
     # We differ from transformers on purpose where it would crop a picture or cut a text, and where we merge tokens.
     return Run(len(pairs) / seconds, peak_bytes(), vectors.numpy(), must_match=False, notes=notes)
@@ -42,7 +43,7 @@ def worker_alone(workload):
 
 def _stages(scorer, batch):
     """Each stage alone, on one batch."""
-    backbone, milliseconds = scorer._model.backbone, {}
+    backbone, milliseconds = scorer.backbone, {}
 
     def timed(stage, work):
         started = time.perf_counter()

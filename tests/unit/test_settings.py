@@ -44,6 +44,7 @@ def test_topics_follow_the_prefix_unless_named():
         ("kafka: localhost", "kafka: should be HOST:PORT"),
         ("kafka: localhost:99999", "kafka: should be HOST:PORT"),
         ("verdicts_topic: wood.frames", "must each differ"),
+        ("labels_topic: wood.alerts", "labels_topic is compacted"),
         ("image_roots: [frames]", "image_roots.0: should be an absolute path or s3://"),
         ("kafka_security_protocol: SASL_SSL", "needs kafka_username and kafka_password"),
         ("kafka_username: me\nkafka_password: hunter2", "need kafka_security_protocol sasl_ssl"),
@@ -72,6 +73,11 @@ def test_a_misspelt_variable_is_noticed(monkeypatch):
 
 def test_the_example_file_holds_the_defaults():
     assert load_settings(ROOT / "config/default.yaml") == load_settings()
+
+
+@pytest.mark.parametrize(("name", "prefix"), [("inspection", "line-4"), ("radiology", "radiology")])
+def test_each_other_example_loads(name, prefix):
+    assert load_settings(ROOT / f"config/{name}.yaml").prefix == prefix
 
 
 def test_the_manual_lists_every_setting():

@@ -6,6 +6,7 @@ import pytest
 from samples import belt_pairs, scores_of
 from wood_monitor.core.join import Pair
 from wood_monitor.core.records import Frame
+from wood_monitor.daemon.models import Lineup, Served
 from wood_monitor.daemon.worker import Worker
 from wood_monitor.edge.image_store import ImageStore
 from wood_monitor.settings import load_settings
@@ -21,7 +22,7 @@ def framed(pairs):
 def worker(scorer, monkeypatch, tmp_path):
     monkeypatch.setattr(scorer, "batch_size", 2)
     settings = load_settings(batch_wait_s=0, max_waiting_bytes=10**6, image_roots=[str(tmp_path)])
-    with closing(Worker(scorer, ImageStore(settings), settings)) as worker:
+    with closing(Worker(lambda: Lineup(Served(scorer, None)), ImageStore(settings), settings)) as worker:
         yield worker
 
 

@@ -2,8 +2,9 @@
 
 import hashlib
 import sqlite3
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -30,10 +31,12 @@ class CachedEncoder:
         fingerprint = torch.cat(backbone.probe()).numpy().tobytes()
         self._identity = hashlib.sha256(fingerprint + repr(backbone.kept_tokens).encode()).digest()
         self._path = path
+        self._used: set[bytes] = set()
         with self._explained():
             self._store = sqlite3.connect(path) if path else None
             if self._store:
                 self._store.execute("CREATE TABLE IF NOT EXISTS outputs_v1 (key BLOB PRIMARY KEY, tensors BLOB)")
+                self._store.execute("CREATE TABLE IF NOT EXISTS uses_v1 (key BLOB PRIMARY KEY, time REAL)")
 
     def images(self, images: Sequence[Pixels]) -> Seen:
         def encode(batch: Sequence[Pixels]) -> Outputs:
@@ -58,7 +61,9 @@ class CachedEncoder:
 
     def close(self) -> None:
         if self._store:
-            self._store.close()
+            with self._explained(), closing(self._store), self._store:
+                uses = [(key, time.time()) for key in self._used]
+                self._store.executemany("INSERT OR REPLACE INTO uses_v1 VALUES (?, ?)", uses)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -76,6 +81,7 @@ class CachedEncoder:
         query = f"SELECT key, tensors FROM outputs_v1 WHERE key IN ({','.join('?' * len(keys))})"
         with self._explained():
             found = dict(self._store.execute(query, keys))
+        self._used.update(keys)
         if missing := {key: item for key, item in zip(keys, inputs, strict=True) if key not in found}:
             outputs = encode(list(missing.values()))
             fresh = {
@@ -87,3 +93,10 @@ class CachedEncoder:
             found |= fresh
         each = [safetensors.torch.load(found[key]) for key in keys]
         return {name: torch.stack([tensors[name] for tensors in each]) for name in each[0]}
+
+
+def forget_unused(path: Path, since: float) -> None:
+    """The file keeps its size, and later outputs fill the room."""
+    with closing(sqlite3.connect(path)) as store, store:
+        store.execute("DELETE FROM uses_v1 WHERE time < ?", [since])
+        store.execute("DELETE FROM outputs_v1 WHERE key NOT IN (SELECT key FROM uses_v1)")

@@ -22,8 +22,10 @@ from wood_monitor.terminal import (
     run_app,
 )
 from wood_trainer.recipe import Recipe, Tuning
+from wood_trainer.retraining import commands
+from wood_trainer.retraining.base_set import Manifests
 
-app = new_app("Train and evaluate the models that wood-monitor runs.")
+app = new_app("Train, evaluate and promote the models that wood-monitor runs.")
 
 SeedOption = Annotated[int, typer.Option(min=0, max=2**32)]
 CacheOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Keep encodings here for the next run.")]
@@ -95,7 +97,8 @@ def fit(
     from wood_trainer.tuning.fit import tune_model
     from wood_trainer.tuning.team import joined, own_device
 
-    job = Job(rows, outlier_rows, out, preset.value, recipe, seed, cache)
+    origin = Manifests(pairs=manifest, outliers=outliers, columns=column or []).stored()
+    job = Job(rows, outlier_rows, out, preset.value, recipe, seed, cache, origin)
     hardware = choose_hardware(own_device(settings.device), settings.precision)
     with joined(hardware.device) as team:
         if preset is not Preset.FAST:
@@ -163,6 +166,10 @@ def evaluate(
         report.parent.mkdir(parents=True, exist_ok=True)
         report.write_text(render_report(evaluation, loaded.backbone), encoding="utf-8")
         notices.print(f"Wrote {report}")
+
+
+for command in (commands.retrain, commands.promote, commands.rollback):
+    app.command()(command)
 
 
 def _weigh_heads(classifier: bool, contrastive: bool, weight: float) -> float:

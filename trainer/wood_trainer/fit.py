@@ -40,6 +40,7 @@ class Job:
     recipe: Recipe = field(default_factory=Recipe)
     seed: int = 0
     cache: Path | None = None
+    details: Mapping[str, object] = field(default_factory=dict)  # For model.json.
 
     def checked(self, backbone: Backbone) -> Self:
         """The same job with its readable rows alone, provided that they are enough."""
@@ -82,6 +83,7 @@ class Job:
             "outliers": len(self.outlier_rows),
             "hardware": backbone.path,
             "recipe": asdict(self.recipe),
+            **self.details,
             **details,
             "held_out_auroc": calibration.auroc,
         }

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from wood_monitor.errors import UnreadableError
-from wood_monitor.messages import Calibration, Position, Scores, Verdict
+from wood_monitor.messages import Calibration, Position, Scores, Shadow, Verdict
 
 
 class Threshold(NamedTuple):
@@ -23,7 +23,7 @@ class Subject:
     frame: Position | None = None
     report: Position | None = None
 
-    def scored(self, scores: Scores, threshold: Threshold) -> Verdict:
+    def scored(self, scores: Scores, threshold: Threshold, shadow: Shadow | None = None) -> Verdict:
         if not math.isfinite(scores.score):
             return self.rejected(UnreadableError("not_scorable", "the model's output is not a finite number"))
         is_ood = scores.score > threshold.value
@@ -32,6 +32,7 @@ class Subject:
             status="ood" if is_ood else "ok",
             threshold=threshold.value,
             calibration=threshold.calibration,
+            shadow=shadow,
         )
 
     def rejected(self, problem: UnreadableError) -> Verdict:

@@ -36,6 +36,7 @@ class SourceRecord(BaseModel):
     last_picture: str | None = None
     counted_batches: list[str] = []
     resolved_ids: list[str] = []
+    rebaseline_due: bool = False
 
     def has_open_incident(self) -> bool:
         return any(evidence and evidence.fired_at for evidence in (self.suspicion, self.unscored, self.repeats))
@@ -45,6 +46,15 @@ class SourceRecord(BaseModel):
         if is_new := batch_id not in self.counted_batches:
             self.counted_batches = [*self.counted_batches, batch_id][-REMEMBERED_BATCHES:]
         return is_new
+
+    def accept_change(self) -> list[tuple[Suspicion, Suspicion]]:
+        """Drop the evidence of high scores, for a rebaseline. Return it as `count` does."""
+        before, self.suspicion, self.rebaseline_due = self.suspicion, None, False
+        if before is None:
+            return []
+        if before.fired_at:
+            self._note_resolved(before.incident_id)
+        return [(before, before.model_copy(update={"excess": 0}))]
 
     def count(
         self, batch: Sequence[Observation], is_high: Callable[[float], bool], rules: Rules, now: datetime

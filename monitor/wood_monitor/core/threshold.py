@@ -21,6 +21,7 @@ HIGH_QUANTILE = 0.95
 OFFSET_BOUND = 0.75
 # One picture's score moves a little with the size of its batch.
 SAME_SCORE = 0.001
+BASELINE_SIZE = 500
 
 
 def scores_needed(false_alarm_rate: float) -> int:
@@ -68,12 +69,36 @@ class Drift:
         """While the source is `suspicious`, the offset may only rise from below zero back to zero."""
         if suspicious and self.offset >= 0:
             return self
-        accepted = np.array([score for score in scores if not self.is_high(score, reference)], np.float32)
-        # A frozen camera repeats one score, which must not become the median.
-        changes = np.diff(accepted, prepend=self.window[-1] if len(self.window) else np.inf)
-        window = np.concatenate([self.window, accepted[np.abs(changes) > SAME_SCORE]])[-WINDOW_SIZE:]
+        window = _extended(self.window, [score for score in scores if not self.is_high(score, reference)])
+        window = window[-WINDOW_SIZE:]
         if len(window) < MIN_WINDOW_SIZE:
             return Drift(self.offset, window)
         ceiling = 0.0 if suspicious else reference.max_offset
         moved = float(np.median(window)) - reference.accepted_median
         return Drift(min(max(moved, -reference.max_offset), ceiling), window)
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """The first scores after a rebaseline, which replace the model's reference for that source."""
+
+    scores: NDArray[np.float32] = field(default_factory=lambda: np.empty(0, np.float32))
+
+    def is_complete(self, false_alarm_rate: float) -> bool:
+        return len(self.scores) >= max(BASELINE_SIZE, scores_needed(false_alarm_rate))
+
+    def after(self, scores: Sequence[float]) -> "Baseline":
+        return Baseline(_extended(self.scores, scores))
+
+    def reference(self, false_alarm_rate: float) -> Reference | None:
+        """It is rough until the baseline is complete."""
+        if len(self.scores) < scores_needed(false_alarm_rate):
+            return None
+        return Reference.from_scores(self.scores.tolist(), false_alarm_rate)
+
+
+def _extended(known: NDArray[np.float32], scores: Sequence[float]) -> NDArray[np.float32]:
+    """A frozen camera repeats one score, which must not become the median."""
+    fresh = np.array(scores, np.float32)
+    changes = np.diff(fresh, prepend=known[-1] if len(known) else np.inf)
+    return np.concatenate([known, fresh[np.abs(changes) > SAME_SCORE]])

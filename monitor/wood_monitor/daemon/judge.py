@@ -1,5 +1,6 @@
 """From scored batches to verdicts and alerts. It carries on without Redis."""
 
+import math
 import time
 import uuid
 from collections import defaultdict
@@ -12,13 +13,14 @@ import structlog
 
 from wood_monitor.core.decide import Subject, Threshold
 from wood_monitor.core.incident import Observation
-from wood_monitor.core.threshold import Reference
+from wood_monitor.daemon.models import Served
 from wood_monitor.daemon.recall import Recall
 from wood_monitor.daemon.worker import Job
+from wood_monitor.edge import metrics
 from wood_monitor.edge.silence import Silences
 from wood_monitor.edge.state import SourceStates
 from wood_monitor.errors import UnreadableError
-from wood_monitor.messages import Alert, AlertReason, Verdict
+from wood_monitor.messages import Alert, AlertReason, Shadow, Verdict
 
 log = structlog.get_logger(__name__)
 
@@ -27,19 +29,25 @@ REMEMBERED_SOURCES = 100_000
 
 
 class Judge:
-    def __init__(
-        self, states: SourceStates, silences: Silences, recall: Recall, model_version: str, reference: Reference
-    ) -> None:
+    def __init__(self, states: SourceStates, silences: Silences, recall: Recall, model: Served) -> None:
         self._states = states
         self._silences = silences
         self._recall = recall
         self._heard: dict[str, float] = {}
-        self._model_version = model_version
-        self._reference = reference
+        self._model = model
         self._last_known: dict[str, float] = {}
         self._retry_at = 0.0
 
+    def use_model(self, model: Served) -> None:
+        """Thresholds belong to a model, and start afresh. Incidents belong to their source, and carry on."""
+        if model is not self._model:
+            self._model, self._last_known = model, {}
+            self._states.use_model(model.scorer.version, model.reference)
+            self._silences.model_version = model.scorer.version
+
     def decide(self, jobs: Sequence[Job]) -> list[Verdict]:
+        """The jobs are one batch's."""
+        self.use_model(jobs[0].lineup.current)
         thresholds = self._thresholds({job.pair.frame.source for job in jobs})
         return [self._verdict(job, thresholds[job.pair.frame.source]) for job in jobs]
 
@@ -90,19 +98,19 @@ class Judge:
                 while len(self._last_known) > REMEMBERED_SOURCES:
                     del self._last_known[next(iter(self._last_known))]
                 return thresholds
-        fallback = self._reference.threshold
+        fallback = self._model.reference.threshold
         return {source: Threshold(self._last_known.get(source, fallback), "last_known") for source in sources}
 
     def _verdict(self, job: Job, threshold: Threshold) -> Verdict:
         frame, report = job.pair.frame, job.pair.report
         subject = Subject(
-            frame.id, frame.source, self._model_version, frame.position, report.position if report else None
+            frame.id, frame.source, self._model.scorer.version, frame.position, report.position if report else None
         )
         if job.problem:
             return subject.rejected(job.problem)
         if report and report.problem:
             return subject.rejected(UnreadableError("unreadable_report", report.problem.detail))
-        return subject.scored(job.scores, threshold) if job.scores else subject.unpaired()
+        return subject.scored(job.scores, threshold, _shadow_of(job)) if job.scores else subject.unpaired()
 
     def _redis_is_up(self) -> bool:
         return time.monotonic() >= self._retry_at
@@ -114,4 +122,17 @@ class Judge:
             yield
         except redis.RedisError as error:
             self._retry_at = time.monotonic() + REDIS_RETRY_S
+            metrics.REDIS_FAILURES.inc()
             log.warning("redis_failed", error=str(error))
+
+
+def _shadow_of(job: Job) -> Shadow | None:
+    if not job.lineup.shadow or not job.shadow_scores or not math.isfinite(score := job.shadow_scores.score):
+        return None
+    scorer, reference = job.lineup.shadow
+    return Shadow(
+        model_version=scorer.version,
+        status="ood" if score > reference.threshold else "ok",
+        score=score,
+        threshold=reference.threshold,
+    )

@@ -77,8 +77,11 @@ class Loop:
             self._settle(jobs, self._inflow)
         if watch_is_due := time.monotonic() >= self._next_watch:
             self._next_watch = time.monotonic() + WATCH_INTERVAL_S
+            if not self._worker.is_busy:
+                self._judge.use_model(self._worker.lineup().current)
             self._judge.hear(*self._inflow.intake.take_heard())
             self._judge.keep_watch(self._frames.partitions())
+            metrics.UNREAD_FRAMES.set(self._frames.unread())
         if jobs or watch_is_due:
             self._judge.deliver_alerts(self._publish_alerts)
         return bool(jobs)
@@ -114,6 +117,8 @@ class Loop:
         self._judge.learn(jobs, verdicts)
         for verdict in verdicts:
             metrics.VERDICTS.labels(verdict.status, verdict.reason or "").inc()
+            if verdict.shadow:
+                metrics.SHADOW_VERDICTS.labels(verdict.status, verdict.shadow.status).inc()
         log.debug("batch_committed", **Counter[str](verdict.status for verdict in verdicts))
         for letter in letters:
             log.warning("frame_rejected", position=str(letter.position), cause=letter.cause)

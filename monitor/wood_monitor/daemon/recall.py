@@ -3,15 +3,16 @@
 import queue
 import threading
 import time
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import redis
 import structlog
 from kafka.errors import KafkaError
-from pydantic import ValidationError
 
-from wood_monitor.edge.publisher import MONITOR_HEADER
+from wood_monitor.core.records import Record
+from wood_monitor.edge.alert_log import incidents_in
 from wood_monitor.edge.readers import WholeTopicReader
 from wood_monitor.edge.silence import Silences
 from wood_monitor.edge.state import SourceStates, key
@@ -73,24 +74,14 @@ class Recall:
 
 
 def read_open_incidents(settings: Settings) -> list[Alert]:
-    """The firing alerts that have no resolved one. A crash may have repeated either, in any order."""
-    firing: dict[str, Alert] = {}
-    resolved: set[str] = set()
-    # Monitors may share the topic. An alert that names none is ours only in our own topic.
-    ours = settings.prefix.encode()
-    unnamed = None if settings.alerts_topic else ours
     with closing(WholeTopicReader(settings, "alerts")) as reader:
-        unread = set(reader.partitions())
-        reader.start_from(unread, 0)
-        while unread:
-            for record in reader.poll(0.2, 2000):
-                if record.headers.get(MONITOR_HEADER, unnamed) != ours:
-                    continue
-                with suppress(ValidationError):
-                    alert = Alert.model_validate_json(record.value or b"")
-                    if alert.state == "firing":
-                        firing[alert.incident_id] = alert
-                    else:
-                        resolved.add(alert.incident_id)
-            unread -= reader.read_to_end(time.time()).keys()
-    return [alert for incident_id, alert in firing.items() if incident_id not in resolved]
+        return [alert for alert in incidents_in(_to_the_end(reader), settings) if alert.state == "firing"]
+
+
+def _to_the_end(reader: WholeTopicReader) -> Iterator[Record]:
+    """Unlike `History`, this waits for open transactions, one of which may resolve an incident."""
+    unread = set(reader.partitions())
+    reader.start_from(unread, 0)
+    while unread:
+        yield from reader.poll(0.2, 2000)
+        unread -= reader.read_to_end(time.time()).keys()

@@ -5,10 +5,11 @@ import gc
 import signal
 import sys
 from contextlib import ExitStack, closing
+from typing import TYPE_CHECKING
 
+import redis
 import structlog
 
-from wood_monitor.core.threshold import Reference
 from wood_monitor.daemon.recall import Recall
 from wood_monitor.daemon.watchdog import Watchdog
 from wood_monitor.edge import broker, state
@@ -18,7 +19,12 @@ from wood_monitor.edge.readers import FrameReader, WholeTopicReader
 from wood_monitor.edge.service import serving
 from wood_monitor.edge.silence import Silences
 from wood_monitor.logs import configure_logs
+from wood_monitor.registry import serving_folder
 from wood_monitor.settings import Settings, unknown_variables
+
+if TYPE_CHECKING:
+    from wood_monitor.daemon.judge import Judge
+    from wood_monitor.daemon.models import Served
 
 log = structlog.get_logger(__name__)
 
@@ -29,33 +35,29 @@ def run_daemon(settings: Settings) -> None:
     for stop_signal in STOP_SIGNALS:
         signal.signal(stop_signal, lambda *_: sys.exit(0))  # There is nothing to finish yet.
     # The cheap checks come before torch's slow import, so that a mistake is reported at once.
-    settings.model_folder()
+    serving_folder(settings.model_folder())
     store = ImageStore(settings)
     broker.ensure_topics(settings, settings.topics)
     redis_client = state.connect(settings)
 
-    from wood_monitor.daemon.judge import Judge
     from wood_monitor.daemon.loop import Loop
+    from wood_monitor.daemon.models import Models
     from wood_monitor.daemon.worker import Worker
-    from wood_monitor.model.scorer import load_scorer
 
-    scorer = load_scorer(settings)
-    scorer.warm()
+    models = Models(settings)
     gc.collect()
     gc.freeze()  # Or each full collection would stop every thread to walk all of torch and transformers.
     atexit.register(gc.unfreeze)  # Triton's bindings print a warning for whatever is never collected.
-    reference = Reference.from_scores(scorer.reference_scores, settings.false_alarm_rate)
-    states = state.SourceStates(redis_client, settings, scorer.version, reference)
-    silences = Silences(redis_client, settings, scorer.version)
     watchdog = Watchdog(settings.stall_timeout_s)
     with broker.explained(settings), ExitStack() as parts:
+        parts.enter_context(closing(models))
         parts.enter_context(redis_client)
         loop = Loop(
             settings,
             frames=parts.enter_context(closing(FrameReader(settings))),
             reports=parts.enter_context(closing(WholeTopicReader(settings, "reports"))),
-            worker=parts.enter_context(closing(Worker(scorer, store, settings))),
-            judge=Judge(states, silences, Recall(redis_client, settings, states, silences), scorer.version, reference),
+            worker=parts.enter_context(closing(Worker(lambda: models.lineup, store, settings))),
+            judge=_new_judge(redis_client, settings, models.lineup.current),
             publisher=parts.enter_context(closing(Publisher(settings))),
         )
         if settings.http_port:
@@ -65,13 +67,29 @@ def run_daemon(settings: Settings) -> None:
             log.warning("unknown_variables", names=unknown)
         for stop_signal in STOP_SIGNALS:
             signal.signal(stop_signal, lambda *_: watchdog.request_stop())
-        log.info(
-            "started",
-            model_version=scorer.version,
-            hardware=str(scorer.hardware),
-            batch_size=scorer.batch_size,
-            threshold=reference.threshold,
-        )
+        _log_start(models.lineup.current)
+        models.start_watching()
         watchdog.start()
         loop.run(watchdog)
     log.info("stopped")
+
+
+# No name in `run_daemon` may hold the first model, or its memory would outlast a swap.
+def _new_judge(client: redis.Redis, settings: Settings, model: "Served") -> "Judge":
+    from wood_monitor.daemon.judge import Judge
+
+    scorer, reference = model
+    states = state.SourceStates(client, settings, scorer.version, reference)
+    silences = Silences(client, settings, scorer.version)
+    return Judge(states, silences, Recall(client, settings, states, silences), model)
+
+
+def _log_start(model: "Served") -> None:
+    scorer, reference = model
+    log.info(
+        "started",
+        model_version=scorer.version,
+        hardware=str(scorer.hardware),
+        batch_size=scorer.batch_size,
+        threshold=reference.threshold,
+    )

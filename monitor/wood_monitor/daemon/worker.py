@@ -2,22 +2,29 @@
 
 import time
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+import structlog
 from crc32c import crc32c
 
 from wood_monitor.core.batcher import Batcher
 from wood_monitor.core.join import Pair
+from wood_monitor.daemon.models import Lineup
 from wood_monitor.edge import metrics
 from wood_monitor.edge.image_store import READERS, ImageStore
 from wood_monitor.errors import UnreadableError
 from wood_monitor.messages import Scores
 from wood_monitor.model.decoding import Decoded, decode_each, decode_one
+from wood_monitor.model.images import Pixels
 from wood_monitor.model.scorer import BATCHES_AT_ONCE, Scorer
 from wood_monitor.settings import Settings
+
+log = structlog.get_logger(__name__)
 
 
 @dataclass
@@ -25,8 +32,10 @@ class Job:
     """Ends with `scores`, with a `problem`, or with neither if the frame is unpaired."""
 
     pair: Pair
+    lineup: Lineup
     problem: UnreadableError | None = None
     scores: Scores | None = None
+    shadow_scores: Scores | None = None
     picture_digest: str | None = None  # Equal for equal pixels, whatever the files' own timestamps say.
 
 
@@ -35,14 +44,15 @@ class _Queued(NamedTuple):
 
     pair: Pair
     decoded: Decoded | None = None
+    view: object = None  # That of the backbone which decoded it.
 
 
 class Worker:
-    """Batches come back in the order in which they started."""
+    """Batches come back in the order in which they started, each scored by the models of that moment."""
 
-    def __init__(self, scorer: Scorer, store: ImageStore, settings: Settings) -> None:
-        self.batch_size = scorer.batch_size
-        self._scorer = scorer
+    def __init__(self, lineup: Callable[[], Lineup], store: ImageStore, settings: Settings) -> None:
+        self.batch_size = lineup().current.scorer.batch_size
+        self.lineup = lineup
         self._store = store
         self._unfetched: deque[Pair] = deque()
         self._fetching: deque[Future[_Queued]] = deque()
@@ -73,7 +83,7 @@ class Worker:
             if pair.frame.image_uri:  # A slow store must not hold up other frames.
                 self._unfetched.append(pair)
             else:
-                self._batcher.add(_Queued(pair, pair.frame.problem), now)
+                self._batcher.add(_Queued(pair), now)
                 self._batched_bytes += len(pair.frame.image)
 
     def feed(self) -> None:
@@ -84,9 +94,9 @@ class Worker:
         while self._unfetched and len(self._fetching) < max(self.batch_size, READERS):
             self._fetching.append(self._fetchers.submit(self._fetch, self._unfetched.popleft()))
         while len(self._running) < BATCHES_AT_ONCE and (batch := self._batcher.take(time.monotonic())):
-            self._batched_bytes -= sum(len(pair.frame.image) for pair, _ in batch)
-            self._batched_by_uri -= sum(bool(pair.frame.image_uri) for pair, _ in batch)
-            self._running.append(self._threads.submit(self._score, batch))
+            self._batched_bytes -= sum(len(queued.pair.frame.image) for queued in batch)
+            self._batched_by_uri -= sum(bool(queued.pair.frame.image_uri) for queued in batch)
+            self._running.append(self._threads.submit(self._score, batch, self.lineup()))
 
     def finished(self, timeout_s: float | None) -> list[Job]:
         """Return the oldest running batch if it ends in time."""
@@ -111,25 +121,54 @@ class Worker:
         self._threads.shutdown()
 
     def _fetch(self, pair: Pair) -> _Queued:
-        decoded = decode_one(lambda uri: self._scorer.decode(self._store.read(uri)), pair.frame.image_uri or "")
-        return _Queued(pair, decoded)
+        scorer = self.lineup().current.scorer
+        return _Queued(pair, decode_one(partial(self._decode, scorer), pair), scorer.backbone.view)
 
-    def _score(self, batch: Sequence[_Queued]) -> list[Job]:
+    def _decode(self, scorer: Scorer, pair: Pair) -> Pixels:
+        frame = pair.frame
+        if frame.problem:
+            raise frame.problem.bare()
+        return scorer.decode(self._store.read(frame.image_uri) if frame.image_uri else frame.image)
+
+    def _decoded_for(self, scorer: Scorer, batch: Sequence[_Queued]) -> list[_Queued]:
+        view = scorer.backbone.view
+        fresh = iter(decode_each(partial(self._decode, scorer), [each.pair for each in batch if each.view != view]))
+        return [each if each.view == view else _Queued(each.pair, next(fresh), view) for each in batch]
+
+    def _score(self, batch: Sequence[_Queued], lineup: Lineup) -> list[Job]:
         """An unpaired frame is decoded too, so that an unreadable one is `rejected` either way."""
-        fresh = iter(decode_each(self._scorer.decode, [pair.frame.image for pair, known in batch if known is None]))
-        jobs, scorable = [], []
-        for pair, decoded in batch:
-            picture = next(fresh) if decoded is None else decoded
+        batch = self._decoded_for(lineup.current.scorer, batch)
+        jobs = [Job(queued.pair, lineup) for queued in batch]
+        for job, (_, picture, _) in zip(jobs, batch, strict=True):
             if isinstance(picture, UnreadableError):
-                jobs.append(Job(pair, problem=picture))
-                continue
-            # Getting the interpreter's lock back would take longer than the sum does.
-            jobs.append(Job(pair, picture_digest=f"{crc32c(picture.data, gil_release_mode=0):08x}"))
-            if pair.text is not None:
-                scorable.append((jobs[-1], picture, pair.text))
-        if scorable:
-            scored_jobs, images, texts = zip(*scorable, strict=True)
-            with metrics.SCORING_SECONDS.time():
-                for job, scores in zip(scored_jobs, self._scorer.score(images, texts), strict=True):
-                    job.scores = scores
+                job.problem = picture
+            elif picture is not None:
+                # Getting the interpreter's lock back would take longer than the sum does.
+                job.picture_digest = f"{crc32c(picture.data, gil_release_mode=0):08x}"
+        with metrics.SCORING_SECONDS.time():
+            for index, scores in _scores(lineup.current.scorer, batch).items():
+                jobs[index].scores = scores
+            if lineup.shadow:
+                for index, scores in self._shadow_scores(lineup.shadow.scorer, batch).items():
+                    jobs[index].shadow_scores = scores
         return jobs
+
+    def _shadow_scores(self, scorer: Scorer, batch: Sequence[_Queued]) -> dict[int, Scores]:
+        try:
+            return _scores(scorer, self._decoded_for(scorer, batch))
+        except Exception as error:  # A candidate must not stop the stream.
+            log.error("shadow_failed", version=scorer.version, error=str(error))
+            return {}
+
+
+def _scores(scorer: Scorer, batch: Sequence[_Queued]) -> dict[int, Scores]:
+    """By place in the batch, for the pairs that have a picture and a text."""
+    scorable = [
+        (index, picture, pair.text)
+        for index, (pair, picture, _) in enumerate(batch)
+        if isinstance(picture, np.ndarray) and pair.text is not None
+    ]
+    if not scorable:
+        return {}
+    places, images, texts = zip(*scorable, strict=True)
+    return dict(zip(places, scorer.score(images, texts), strict=True))

@@ -58,15 +58,20 @@ def close_producer(producer: KafkaProducer) -> None:
 
 def ensure_topics(settings: Settings, roles: Iterable[str]) -> None:
     """Create the topics with these roles where they are missing. Existing ones are left as they are."""
+    configs = {"max.message.bytes": str(settings.max_message_bytes)}
+    _ensure(settings, {settings.topics[role] for role in roles}, settings.new_topic_partitions, configs)
+
+
+def ensure_labels_topic(settings: Settings) -> None:
+    _ensure(settings, {settings.labels}, 1, {"cleanup.policy": "compact"})
+
+
+def _ensure(settings: Settings, topics: set[str], partitions: int, configs: dict[str, str]) -> None:
     with explained(settings), closing(KafkaAdminClient(**_connection(settings))) as admin:
-        missing = sorted({settings.topics[role] for role in roles} - set(admin.list_topics()))
-        options = {
-            "num_partitions": settings.new_topic_partitions,
-            "configs": {"max.message.bytes": str(settings.max_message_bytes)},
-        }
+        missing = sorted(topics - set(admin.list_topics()))
         for topic in missing:
             with suppress(TopicAlreadyExistsError):  # Another replica got there first.
-                admin.create_topics({topic: options})
+                admin.create_topics({topic: {"num_partitions": partitions, "configs": configs}})
         admin.wait_for_topics(missing)
 
 

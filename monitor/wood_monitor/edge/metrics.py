@@ -2,8 +2,23 @@
 
 from prometheus_client import Counter, Gauge, Histogram
 
+from wood_monitor.messages import OOD_REASONS
+
 VERDICTS = Counter("wood_verdicts", "Verdicts committed.", ["status", "reason"])
 ALERTS = Counter("wood_alerts", "Alerts committed.", ["state"])
 RECOVERIES = Counter("wood_recoveries", "Restarts from the committed offsets after a Kafka failure.")
+KAFKA_TIMEOUTS = Counter("wood_kafka_timeouts", "Regular look-ups that Kafka did not answer.")
+REDIS_FAILURES = Counter("wood_redis_failures", "Calls to Redis that failed.")
+UNREAD_FRAMES = Gauge("wood_unread_frames", "Offsets of this replica's frame partitions that it has not read.")
 WAITING_FRAMES = Gauge("wood_waiting_frames", "Frames that wait for their report.")
 SCORING_SECONDS = Histogram("wood_scoring_seconds", "The worker's time for one batch.")
+MODEL = Gauge("wood_model_info", "1 for each loaded model.", ["role", "version"])
+MODEL_BEHIND = Gauge("wood_model_behind", "1 while a version that the registry names cannot be loaded.")
+SHADOW_VERDICTS = Counter("wood_shadow_verdicts", "Pairs that the shadow scored too.", ["status", "shadow_status"])
+RETRAIN_TIME = Gauge("wood_retrain_timestamp_seconds", "When a retrain last ended that way, or 0.", ["outcome"])
+
+# Prometheus sees no increase in a series that is born at 1.
+for state in ("firing", "resolved"):
+    ALERTS.labels(state)
+for status, reason in (("ok", ""), ("unpaired", ""), *(("ood", reason) for reason in OOD_REASONS)):
+    VERDICTS.labels(status, reason)

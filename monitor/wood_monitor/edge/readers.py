@@ -7,12 +7,14 @@ from dataclasses import dataclass
 
 import structlog
 from kafka import ConsumerRebalanceListener, KafkaConsumer, TopicPartition
+from kafka.consumer.fetcher import ConsumerRecord
 from kafka.errors import KafkaTimeoutError, UnknownTopicOrPartitionError
 from kafka.structs import ConsumerGroupMetadata
 
 from wood_monitor.core.ledger import Checkpoint
 from wood_monitor.core.outages import Outages
 from wood_monitor.core.records import Record
+from wood_monitor.edge import metrics
 from wood_monitor.edge.broker import REQUEST_TIMEOUT_MS, close_consumer, new_consumer
 from wood_monitor.messages import Position
 from wood_monitor.settings import Settings
@@ -32,6 +34,11 @@ class Assignment:
     membership: ConsumerGroupMetadata
 
 
+def to_record(fetched: ConsumerRecord) -> Record:
+    position = Position(topic=fetched.topic, partition=fetched.partition, offset=fetched.offset)
+    return Record(position, fetched.timestamp / 1000, fetched.key, fetched.value, dict(fetched.headers))
+
+
 class TopicReader:
     def __init__(self, topic: str, consumer: KafkaConsumer, settings: Settings) -> None:
         self._topic = topic
@@ -40,6 +47,7 @@ class TopicReader:
         # so a partition does not count as idle while one may still commit.
         self._lookup = new_consumer(settings, isolation_level="read_uncommitted")
         self._ends: dict[int, tuple[float, float]] = {}
+        self._latest_ends: dict[int, int] = {}
         self._next_end_check = 0.0
         is_input = topic in (settings.topics["frames"], settings.topics["reports"])
         self._outages = Outages(settings.join_window_s if is_input else 0)
@@ -51,17 +59,7 @@ class TopicReader:
 
     def poll(self, timeout_s: float, max_records: int) -> list[Record]:
         fetched = self._consumer.poll(timeout_ms=1000 * timeout_s, max_records=max_records)
-        return [
-            Record(
-                Position(topic=record.topic, partition=record.partition, offset=record.offset),
-                record.timestamp / 1000,
-                record.key,
-                record.value,
-                dict(record.headers),
-            )
-            for records in fetched.values()
-            for record in records
-        ]
+        return [to_record(record) for records in fetched.values() for record in records]
 
     def read_only(self, partitions: Collection[int]) -> None:
         """Pause every other partition."""
@@ -80,6 +78,11 @@ class TopicReader:
             self._mark_ends(now)
         reached = [number for number, at in self._positions().items() if at >= self._ends.get(number, NO_MARK)[0]]
         return {number: self._ends.pop(number)[1] for number in reached}
+
+    def unread(self) -> int:
+        """As of the last `read_to_end`."""
+        positions = self._positions().items()
+        return sum(max(self._latest_ends.get(number, 0) - at, 0) for number, at in positions if at >= 0)
 
     def disordered_from(self) -> float:
         """The time of the earliest outage whose held records have not all been polled. Call `read_to_end` first."""
@@ -102,9 +105,10 @@ class TopicReader:
             found = self._lookup.end_offsets(partitions, timeout_ms=END_CHECK_TIMEOUT_MS)
         except KafkaTimeoutError:
             log.warning("kafka_unreachable", topic=self._topic)
+            metrics.KAFKA_TIMEOUTS.inc()
             self._outages.note_failure(now)
             return
-        ends = {partition.partition: end for partition, end in found.items()}
+        self._latest_ends = ends = {partition.partition: end for partition, end in found.items()}
         has_ever_lost_a_leader = any(map(self._lookup._cluster.leader_epoch_for_partition, partitions))
         # Not `now`: a look-up that spans the end of an outage would use up part of the wait.
         if wait_s := self._outages.note_contact(time.time(), ends, has_ever_lost_a_leader):

@@ -32,7 +32,7 @@ class Silences:
 
     def __init__(self, client: redis.Redis, settings: Settings, model_version: str) -> None:
         self._client = client
-        self._model_version = model_version
+        self.model_version = model_version
         self._limit_s = settings.silent_after_s
         self._lifetime = timedelta(days=settings.state_ttl_days)
         names = ("heard", "silent", "clocks", "outbox")
@@ -124,5 +124,5 @@ class Silences:
             example_ids=[],
             started_at=datetime.fromtimestamp(start, UTC),
             fired_at=datetime.fromtimestamp(start + self._limit_s, UTC),
-            model_version=self._model_version,
+            model_version=self.model_version,
         )

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import redis
 import structlog
+from numpy.typing import NDArray
 from redis.backoff import NoBackoff
 from redis.client import Pipeline
 from redis.exceptions import LockNotOwnedError
@@ -16,7 +17,7 @@ from redis.retry import Retry
 from wood_monitor.core.decide import Threshold
 from wood_monitor.core.incident import Observation
 from wood_monitor.core.source import SourceRecord, rules_of
-from wood_monitor.core.threshold import MIN_WINDOW_SIZE, Drift, Reference
+from wood_monitor.core.threshold import MIN_WINDOW_SIZE, Baseline, Drift, Reference
 from wood_monitor.errors import WoodError
 from wood_monitor.messages import Alert
 from wood_monitor.settings import Settings
@@ -53,28 +54,52 @@ def connect(settings: Settings) -> redis.Redis:
     return client
 
 
+def knows_source(client: redis.Redis, settings: Settings, source: str) -> bool:
+    return bool(client.exists(_source_key(settings, source)))
+
+
+def request_rebaseline(client: redis.Redis, settings: Settings, source: str) -> None:
+    """The replica that scores the source's next frame carries it out, for its model alone."""
+    name = _source_key(settings, source)
+
+    def update(writes: Pipeline) -> None:
+        text: Any = writes.get(name)
+        record = SourceRecord.model_validate_json(text or "{}")
+        record.rebaseline_due = True
+        writes.multi()
+        writes.set(name, record.model_dump_json(), keepttl=True)
+
+    client.transaction(update, name)
+
+
+def _source_key(settings: Settings, source: str) -> str:
+    return key(settings, f"source:{source}")
+
+
 class SourceStates:
     """Shared by all replicas. Every method may raise redis.RedisError."""
 
     def __init__(self, client: redis.Redis, settings: Settings, model_version: str, reference: Reference) -> None:
         self._client = client
-        self._model_version = model_version
-        self._reference = reference
+        self.use_model(model_version, reference)
         self._rules = rules_of(settings)
         self._lifetime = timedelta(days=settings.state_ttl_days)
         self._settings = settings
         self._outbox = key(settings, "outbox")
 
+    def use_model(self, version: str, reference: Reference) -> None:
+        self._model_version, self._reference = version, reference
+
     def thresholds(self, sources: Collection[str]) -> dict[str, Threshold]:
         reads = self._client.pipeline(transaction=False)
         for source in sources:
-            reads.hmget(self._drift_key(source), ["offset", "size"])
+            reads.hmget(self._drift_key(source), ["offset", "size", "threshold"])
         return {
             source: Threshold(
-                self._reference.threshold + float(offset or 0),
-                "rolling" if int(size or 0) >= MIN_WINDOW_SIZE else "reference",
+                float(own or self._reference.threshold) + float(offset or 0),
+                "rolling" if own or int(size or 0) >= MIN_WINDOW_SIZE else "reference",
             )
-            for source, (offset, size) in zip(sources, reads.execute(), strict=True)
+            for source, (offset, size, own) in zip(sources, reads.execute(), strict=True)
         }
 
     def record(self, batch_id: str, batch: Mapping[str, Sequence[Observation]], now: datetime) -> None:
@@ -83,15 +108,16 @@ class SourceStates:
         def update(writes: Pipeline) -> None:
             reads = self._client.pipeline(transaction=False)
             for source in batch:
-                reads.hmget(self._drift_key(source), ["offset", "window"])
+                reads.hmget(self._drift_key(source), ["offset", "window", "baseline"])
                 reads.get(self._source_key(source))
             stored = reads.execute()
             writes.multi()
-            for source, (offset, window), text in zip(batch, stored[::2], stored[1::2], strict=True):
+            for source, (offset, window, scores), text in zip(batch, stored[::2], stored[1::2], strict=True):
                 record = SourceRecord.model_validate_json(text or "{}")
                 if record.admit(batch_id):
                     drift = Drift(float(offset or 0), np.frombuffer(window or b"", SCORE_TYPE))
-                    self._advance(writes, source, record, drift, batch[source], now)
+                    baseline = None if scores is None else Baseline(np.frombuffer(scores, SCORE_TYPE))
+                    self._advance(writes, source, record, drift, baseline, batch[source], now)
 
         # Runs again if another replica changes one of the keys meanwhile.
         self._client.transaction(update, *map(self._drift_key, batch), *map(self._source_key, batch))
@@ -131,22 +157,37 @@ class SourceStates:
         source: str,
         record: SourceRecord,
         drift: Drift,
+        baseline: Baseline | None,
         observations: Sequence[Observation],
         now: datetime,
     ) -> None:
-        steps = record.count(observations, lambda score: drift.is_high(score, self._reference), self._rules, now)
+        scores = [observation.score for observation in observations if observation.score is not None]
+        steps, rate = [], self._settings.false_alarm_rate
+        if record.rebaseline_due and scores:
+            steps, baseline, drift = record.accept_change(), Baseline(), Drift()
+        is_learning = baseline is not None and not baseline.is_complete(rate)
+        reference = (baseline.reference(rate) if baseline else None) or self._reference
+        steps += record.count(
+            observations, lambda score: not is_learning and drift.is_high(score, reference), self._rules, now
+        )
         alerts = [after.alert_since(before, source, self._model_version, now) for before, after in steps]
         self._store(writes, source, record, alerts)
 
-        if not (scores := [observation.score for observation in observations if observation.score is not None]):
+        if not scores:
             return
-        moved = drift.after(scores, self._reference, record.suspicion is not None)
-        if moved is not drift:
-            window = moved.window.astype(SCORE_TYPE).tobytes()
-            fields: Any = {"offset": moved.offset, "size": len(moved.window), "window": window}
+        moved = drift if is_learning else drift.after(scores, reference, record.suspicion is not None)
+        fields: Any = {}
+        if is_learning or moved is not drift:
+            fields = {"offset": moved.offset, "size": len(moved.window), "window": _packed(moved.window)}
+        if baseline and is_learning:
+            baseline = baseline.after(scores)
+            fields["baseline"] = _packed(baseline.scores)
+        if baseline:
+            fields["threshold"] = (baseline.reference(rate) or self._reference).threshold
+        if fields:
             writes.hset(self._drift_key(source), mapping=fields)
         writes.expire(self._drift_key(source), self._lifetime)
-        if moved.is_at_limit(self._reference) and not drift.is_at_limit(self._reference):
+        if moved.is_at_limit(reference) and not drift.is_at_limit(reference):
             log.warning("calibration_at_limit", source=source, offset=moved.offset)
 
     def _store(self, writes: Pipeline, source: str, record: SourceRecord, alerts: Sequence[Alert | None]) -> None:
@@ -160,4 +201,8 @@ class SourceStates:
         return key(self._settings, f"drift:{self._model_version}:{source}")
 
     def _source_key(self, source: str) -> str:
-        return key(self._settings, f"source:{source}")
+        return _source_key(self._settings, source)
+
+
+def _packed(scores: NDArray[np.float32]) -> bytes:
+    return scores.astype(SCORE_TYPE).tobytes()

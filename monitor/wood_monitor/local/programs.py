@@ -30,7 +30,7 @@ MIN_JAVA = 17
 @dataclass(frozen=True)
 class Need:
     commands: tuple[str, ...]
-    conda: str
+    conda: str | None
     debian: str
     homebrew: str
 
@@ -48,7 +48,7 @@ class Programs:
 
 
 def provide_programs() -> Programs:
-    cache = platformdirs.user_cache_path("wood-monitor", ensure_exists=True)
+    cache = _cache()
     jars = cache / f"kafka-{hashlib.sha256(KAFKA_POM.read_bytes()).hexdigest()[:12]}"
     with FileLock(cache / "install.lock"):
         found = _provide([JAVA, REDIS] if jars.is_dir() else [JAVA, REDIS, MAVEN], cache / "conda")
@@ -57,9 +57,20 @@ def provide_programs() -> Programs:
     return Programs(found[JAVA], found[REDIS], jars)
 
 
+def provide(needs: Sequence[Need]) -> dict[Need, str]:
+    """Return each one's path."""
+    with FileLock(_cache() / "install.lock"):
+        return _provide(needs, _cache() / "conda")
+
+
+def _cache() -> Path:
+    return platformdirs.user_cache_path("wood-monitor", ensure_exists=True)
+
+
 def _provide(needs: Sequence[Need], conda_prefix: Path) -> dict[Need, str]:
-    if missing := [need for need in needs if not _find(need, conda_prefix)]:
-        _install(missing, conda_prefix)
+    for is_in_conda in (True, False):
+        if missing := [need for need in needs if bool(need.conda) == is_in_conda and not _find(need, conda_prefix)]:
+            _install(missing, conda_prefix)
     found = {need: _find(need, conda_prefix) for need in needs}
     for need, path in found.items():
         if not path:
@@ -88,11 +99,13 @@ def _install(needs: Sequence[Need], conda_prefix: Path) -> None:
     """conda-forge comes first because it needs no root."""
     names = ", ".join(need.commands[-1] for need in needs)
     debian_packages = [need.debian for need in needs]
-    if conda := next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None):
+    conda_packages = [need.conda for need in needs if need.conda]
+    conda = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+    if conda and conda_packages:
         notices.print(f"Installing {names} from conda-forge into {conda_prefix}")
         verb = "install" if (conda_prefix / "conda-meta").is_dir() else "create"
         options = ["--yes", "--prefix", str(conda_prefix), "--override-channels", "--channel", "conda-forge"]
-        _run([conda, verb, *options, *(need.conda for need in needs)])
+        _run([conda, verb, *options, *conda_packages])
     elif shutil.which("apt-get") and os.geteuid() == 0:
         notices.print(f"Installing {names} with apt-get")
         _run(["apt-get", "update"])
@@ -102,7 +115,9 @@ def _install(needs: Sequence[Need], conda_prefix: Path) -> None:
         command = f"sudo apt-get install {' '.join(debian_packages)}"
         if sys.platform == "darwin":
             command = f"brew install {' '.join(need.homebrew for need in needs)}"
-        raise WoodError(f"cannot install {names} without root or micromamba; run: {command}")
+        raise WoodError(
+            f"cannot install {names} without root{' or micromamba' if conda_packages else ''}; run: {command}"
+        )
 
 
 def _fetch_jars(maven: str, java: str, jars: Path) -> None:

@@ -24,6 +24,7 @@ from wood_monitor.model.factors.migration import from_format_1
 from wood_monitor.model.factors.storage import from_tensors, to_tensors
 from wood_monitor.model.hardware import Hardware
 from wood_monitor.model.heads import Heads, Scoring
+from wood_monitor.registry import serving_folder
 
 FORMAT_VERSION: Final = 3
 DESCRIPTION_FILE = "model.json"
@@ -111,7 +112,9 @@ def save_model(
     return description
 
 
-def load_model(folder: Path, hardware: Hardware) -> Model:
+def load_model(folder: Path, hardware: Hardware, loaded: Backbone | None = None) -> Model:
+    """`folder` may be a registry. The `loaded` backbone is shared if it is the model's own, by its commit."""
+    folder = serving_folder(folder)
     description = _read_description(folder)
     weights, reference = (_read_tensors(folder, name, description) for name in (HEADS_FILE, REFERENCE_FILE))
     factors = _read_factors(folder, description) if FACTORS_FILE in description.sha256 else None
@@ -119,7 +122,10 @@ def load_model(folder: Path, hardware: Hardware) -> Model:
     if revision is None and not (folder / BACKBONE_FOLDER).is_dir():
         raise WoodError(f"the model {folder} is damaged: {BACKBONE_FOLDER}/ is missing")
     source = str(folder / BACKBONE_FOLDER) if revision is None else description.backbone
-    backbone = Backbone(source, hardware, revision, description.kept_tokens or False)
+    if loaded and revision and (loaded.revision, loaded.kept_tokens) == (revision, description.kept_tokens):
+        backbone = loaded
+    else:
+        backbone = Backbone(source, hardware, revision, description.kept_tokens or False)
     for name, vector in zip(("probe_image", "probe_text"), backbone.probe(), strict=True):
         if vector.shape != reference[name].shape or not (vector * reference[name]).sum() >= MIN_PROBE_COSINE:
             raise WoodError(

@@ -47,7 +47,7 @@ class Backbone:
         vision, text = pretrained.model.config.vision_config, pretrained.model.config.text_config
         self.side: int = vision.image_size
         self.chunker = Chunker(pretrained.tokenizer, text.max_position_embeddings)
-        self._resample = Image.Resampling(pretrained.processor.resample)
+        self.view = self.side, Image.Resampling(pretrained.processor.resample)  # Equal ones decode alike.
         image_values = max(3 * self.side**2, (self.side // vision.patch_size) ** 2 * vision.hidden_size)
         self._image_piece = max(1, PIECE_VALUES // image_values)
         text_piece = max(1, PIECE_VALUES // (text.max_position_embeddings * text.hidden_size))
@@ -73,7 +73,7 @@ class Backbone:
         load_pretrained(self.name, self.revision)[0].save(folder)
 
     def decode(self, data: bytes) -> Pixels:
-        return decode(data, self.side, self._resample)
+        return decode(data, *self.view)
 
     def image_runner(self, keep: Callable[[Seen], Sequence[Tensor]]) -> Runner:
         """`keep` runs beside the encoder, on its device, so that the patches need not leave it."""

@@ -33,6 +33,7 @@ class Scorer:
         self._texts = TextCache(model.backbone)
         self._largest_batch: int | None = None
         self.version = model.description.version
+        self.backbone = model.backbone
         self.hardware = model.backbone.hardware
         self.batch_size = batch_size or model.backbone.batch_size
         self.reference_scores = model.reference_scores
@@ -41,7 +42,7 @@ class Scorer:
 
     def warm(self) -> None:
         """Meet every shape of batch now, so that no frame waits for a graph to be captured."""
-        backbone = self._model.backbone
+        backbone = self.backbone
         sizes = SIZES if self.hardware.device.type == "cuda" else [1]
         try:
             for size in sizes:  # However small the batch, since a long text has many chunks.
@@ -53,7 +54,7 @@ class Scorer:
 
     def decode(self, image: bytes) -> Pixels:
         """Raises UnreadableError. It is apart from `score` so that one bad image cannot fail a batch."""
-        return self._model.backbone.decode(image)
+        return self.backbone.decode(image)
 
     def score(self, images: Sequence[Pixels], texts: Sequence[str]) -> list[Scores]:
         """A batch that the GPU has no memory for is halved, and later ones stay that small."""

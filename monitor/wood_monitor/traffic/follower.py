@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import closing
+from types import UnionType
 from typing import Annotated
 
 from kafka import TopicPartition
@@ -9,25 +10,34 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from wood_monitor.edge import broker
 from wood_monitor.errors import WoodError
-from wood_monitor.messages import Alert, DeadLetter, Message, Verdict
+from wood_monitor.messages import Alert, DeadLetter, Label, Message, Rebaseline, Verdict
 from wood_monitor.settings import Settings
 from wood_monitor.terminal import warn
 from wood_monitor.text import printable
 
-TYPES_BY_ROLE = {"verdicts": Verdict, "alerts": Alert, "dead-letters": DeadLetter}
+TYPES_BY_ROLE: dict[str, type | UnionType] = {
+    "verdicts": Verdict,
+    "alerts": Alert,
+    "dead-letters": DeadLetter,
+    "labels": Label | Rebaseline,
+}
+OUTPUT_ROLES = ("verdicts", "alerts", "dead-letters")
 RECENT_OFFSETS = 10
 
-_MESSAGE: TypeAdapter[Message] = TypeAdapter(Annotated[Message, Field(discriminator="type")])
+Published = Message | Label | Rebaseline
+
+_MESSAGE: TypeAdapter[Published] = TypeAdapter(Annotated[Published, Field(discriminator="type")])
 
 
 class Follower:
     def __init__(self, settings: Settings, roles: Collection[str], from_start: bool) -> None:
         self._types = tuple(TYPES_BY_ROLE[role] for role in roles)
         self._consumer = broker.new_consumer(settings)
-        topics = {settings.topics[role] for role in roles}
+        topics = {settings.labels if role == "labels" else settings.topics[role] for role in roles}
         if missing := topics - self._consumer.topics():
             self.close()
-            raise WoodError(f"there is no topic {min(missing)}; check --prefix, or start `wood-monitor run` first")
+            maker = "label" if min(missing) == settings.labels else "run"
+            raise WoodError(f"there is no topic {min(missing)}; check --prefix, or start `wood-monitor {maker}` first")
         partitions = [
             TopicPartition(topic, number) for topic in topics for number in self._consumer.partitions_for_topic(topic)
         ]
@@ -38,7 +48,7 @@ class Follower:
             recent = max(start, self._first_ends[partition] - RECENT_OFFSETS)
             self._consumer.seek(partition, start if from_start else recent)
 
-    def poll(self, timeout_s: float) -> list[Message]:
+    def poll(self, timeout_s: float) -> list[Published]:
         records = [record for part in self._consumer.poll(timeout_ms=1000 * timeout_s).values() for record in part]
         messages = []
         for record in sorted(records, key=lambda record: record.timestamp):
@@ -56,13 +66,13 @@ class Follower:
         broker.close_consumer(self._consumer)
 
 
-def read_messages(settings: Settings, roles: Collection[str], from_start: bool, follow: bool) -> Iterator[Message]:
+def read_messages(settings: Settings, roles: Collection[str], from_start: bool, follow: bool) -> Iterator[Published]:
     with broker.explained(settings), closing(Follower(settings, roles, from_start)) as follower:
         while follow or not follower.has_caught_up():
             yield from follower.poll(0.2)
 
 
-def describe(message: Message) -> str:
+def describe(message: Published) -> str:
     """One line for a person."""
     if isinstance(message, Alert):
         evidence = f"{message.flagged} of {message.frames} frames flagged"
@@ -72,6 +82,9 @@ def describe(message: Message) -> str:
         line = f"ALERT {state:<8} {message.source}: {message.reason}, {evidence}, incident {message.incident_id}"
     elif isinstance(message, DeadLetter):
         line = f"dead letter {message.position}: {message.cause} ({message.detail})"
+    elif isinstance(message, Label | Rebaseline):
+        what = f"label {message.label} {message.id}" if isinstance(message, Label) else "rebaseline"
+        line = f"{message.at.isoformat(timespec='seconds')} {message.source}: {what}  {message.why}".rstrip()
     else:
         outcome = " ".join(filter(None, [message.status, message.reason]))
         numbers = f"score {message.score:+.2f}, threshold {message.threshold:+.2f}" if message.score is not None else ""

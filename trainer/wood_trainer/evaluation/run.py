@@ -63,7 +63,7 @@ def evaluate(request: Request, model: Model) -> Evaluation:
 
     with closing(CachedEncoder(model.backbone, request.cache)) as encoder:
         features = encode_cases(cases, model.backbone, encoder, "pairs", model.judges)
-    verdicts = _score(model, cases, features)
+    verdicts = score_cases(model, cases, features)
     own = np.array([scores.score for scores in verdicts])
     if not np.isfinite(own).all():
         raise WoodError(f"the model's output is not a finite number for {np.sum(~np.isfinite(own))} of the pairs")
@@ -87,7 +87,7 @@ def evaluate(request: Request, model: Model) -> Evaluation:
     return Evaluation(summary, cases, scores)
 
 
-def _score(model: Model, cases: Sequence[Case], features: Features) -> list[Scores]:
+def score_cases(model: Model, cases: Sequence[Case], features: Features) -> list[Scores]:
     scorer, verdicts = Scorer(model), []
     for part in torch.arange(len(cases)).split(SCORING_BATCH):
         terms = model.backbone.find_terms([normalise_text(cases[index].row.text) for index in part])

@@ -8,7 +8,8 @@ from rich.table import Table
 from rich.text import Text
 
 from wood_monitor.local.demo.script import CAMERAS, CUT_OFF, FAULTS, NO_NOTE, NORMAL, Shot
-from wood_monitor.messages import Alert, Message, Verdict
+from wood_monitor.messages import Alert, Verdict
+from wood_monitor.traffic.follower import Published
 
 MARKS = {
     "ok": (".", "green"),
@@ -26,7 +27,7 @@ class Scoreboard:
         self._shots = shots
         self._alerts: dict[str, Alert] = {}
 
-    def add(self, message: Message) -> None:
+    def add(self, message: Published) -> None:
         if isinstance(message, Verdict):
             self.repeated_verdicts += message.id in self.verdicts
             self.verdicts[message.id] = message

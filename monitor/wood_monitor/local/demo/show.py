@@ -19,7 +19,7 @@ from wood_monitor.local.servers import Stack, local_stack
 from wood_monitor.manifest import Row
 from wood_monitor.messages import Verdict
 from wood_monitor.settings import ENVIRONMENT_PREFIX, Settings
-from wood_monitor.traffic.follower import TYPES_BY_ROLE, Follower, describe
+from wood_monitor.traffic.follower import OUTPUT_ROLES, Follower, describe
 from wood_monitor.traffic.sender import Sender
 
 # Short enough for an incident to fire and resolve within 48 frames.
@@ -125,7 +125,7 @@ def _stream(shots: Sequence[Shot], settings: Settings, check_running: Callable[[
     sent, next_send, last_heard = 0, 0.0, time.monotonic()
     with (
         closing(Sender(settings)) as sender,
-        closing(Follower(settings, TYPES_BY_ROLE, from_start=True)) as follower,
+        closing(Follower(settings, OUTPUT_ROLES, from_start=True)) as follower,
         Live(board.live(), console=console, auto_refresh=False) as view,
     ):
         while len(board.verdicts) < len(shots) or time.monotonic() - last_heard < LAST_ALERTS_WAIT_S:

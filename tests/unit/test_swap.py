@@ -1,0 +1,111 @@
+"""A replica's models, as the registry changes."""
+
+import shutil
+import weakref
+from contextlib import closing
+
+import pytest
+from prometheus_client import REGISTRY
+from structlog.testing import capture_logs
+
+from samples import belt_pairs, scores_of
+from wood_monitor.core.join import Pair
+from wood_monitor.core.records import Frame
+from wood_monitor.daemon.models import Models
+from wood_monitor.daemon.worker import Worker
+from wood_monitor.edge.image_store import ImageStore
+from wood_monitor.settings import load_settings
+
+((IMAGE, TEXT),) = belt_pairs(1, seed=3)
+
+
+@pytest.fixture
+def settings(registry, tmp_path):
+    return load_settings(model=registry.root, batch_wait_s=0, image_roots=[str(tmp_path)])
+
+
+@pytest.fixture
+def models(settings):
+    return Models(settings)
+
+
+@pytest.fixture
+def promote_other(command, registry, other_model_folder):
+    def run(*flags):
+        assert command("wood-trainer", "promote", other_model_folder, "--registry", registry.root, *flags).status == 0
+        return registry.read().changes[-1].version
+
+    return run
+
+
+def one_job(models, settings, frame, meanwhile=lambda: None):
+    with closing(Worker(lambda: models.lineup, ImageStore(settings), settings)) as worker:
+        worker.add([Pair(frame)])
+        worker.feed()
+        for fetching in worker._fetching:
+            fetching.result()
+        meanwhile()
+        worker.feed()
+        (job,) = worker.finished(None)
+    return job
+
+
+def test_the_old_model_is_freed_without_a_collection(models, promote_other):
+    old, version = weakref.ref(models.lineup.current.scorer.backbone), promote_other()
+    models.follow_registry()
+    assert (models.lineup.current.scorer.version, old()) == (version, None)
+    assert REGISTRY.get_sample_value("wood_model_info", {"role": "current", "version": version}) == 1
+
+
+def test_a_version_that_does_not_load_is_reported_once_and_a_restart_serves_the_old_one_too(
+    models, settings, registry, promote_other
+):
+    first, bad = registry.current(), promote_other()
+    (registry.folder_of(bad) / "heads.safetensors").write_text("cut short")
+    with capture_logs() as logs:
+        models.follow_registry()
+        models.follow_registry()
+    (failure,) = logs
+    assert (failure["event"], failure["version"]) == ("model_load_failed", bad)
+    assert "heads.safetensors" in failure["error"]
+    assert models.lineup.current.scorer.version == Models(settings).lineup.current.scorer.version == first
+    assert REGISTRY.get_sample_value("wood_model_behind") == 1
+    registry.roll_back("")
+    models.follow_registry()
+    assert REGISTRY.get_sample_value("wood_model_behind") == 0
+
+
+def test_a_registry_that_vanishes_stops_nothing(models, registry):
+    before = models.lineup
+    shutil.rmtree(registry.root)
+    models.follow_registry()
+    assert models.lineup is before
+
+
+def test_a_shadow_that_is_promoted_is_not_loaded_again(models, promote_other, command, registry):
+    version = promote_other("--shadow")
+    models.follow_registry()
+    shadow = models.lineup.shadow
+    assert command("wood-trainer", "promote", version, "--registry", registry.root).status == 0
+    models.follow_registry()
+    assert models.lineup == (shadow, None)
+
+
+def test_a_shadow_scores_at_its_own_size_and_its_failure_costs_no_verdict(models, settings, promote_other, monkeypatch):
+    promote_other("--shadow")
+    models.follow_registry()
+    frame = Frame(None, 0, None, "a", "", IMAGE, TEXT)
+    expected = [pytest.approx(scores_of(each.scorer, [(IMAGE, TEXT)])[0].score) for each in models.lineup]
+    job = one_job(models, settings, frame)
+    assert [job.scores.score, job.shadow_scores.score] == expected
+    monkeypatch.setattr(models.lineup.shadow.scorer, "score", None)
+    job = one_job(models, settings, frame)
+    assert [job.scores.score, job.shadow_scores] == [expected[0], None]
+
+
+def test_an_image_fetched_before_a_swap_is_scored_at_the_new_size(models, settings, promote_other, tmp_path):
+    (tmp_path / "a.jpg").write_bytes(IMAGE)
+    version = promote_other()
+    job = one_job(models, settings, Frame(None, 0, None, "a", "", text=TEXT, image_uri="a.jpg"), models.follow_registry)
+    scorer = job.lineup.current.scorer
+    assert (scorer.version, job.scores.score) == (version, pytest.approx(scores_of(scorer, [(IMAGE, TEXT)])[0].score))

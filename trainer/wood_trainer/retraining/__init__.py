@@ -1,0 +1,1 @@
+"""Training a challenger on recent traffic, and deciding whether it may serve."""

@@ -1,0 +1,49 @@
+"""Finds the pairs that the first model was fitted on."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+
+from wood_monitor.errors import WoodError
+from wood_monitor.manifest import Row
+from wood_monitor.terminal import read_rows, warn
+
+
+class Manifests(BaseModel):
+    """Stored in model.json, as `training.manifests`."""
+
+    pairs: Path | None = None
+    outliers: Path | None = None
+    columns: list[str] = []
+
+    def stored(self) -> dict[str, object]:
+        pairs, outliers = (path and str(path.absolute()) for path in (self.pairs, self.outliers))
+        return {"manifests": {"pairs": pairs, "outliers": outliers, "columns": self.columns}}
+
+
+class BaseSet(NamedTuple):
+    manifests: Manifests
+    rows: list[Row]
+    outlier_rows: list[Row]
+
+
+def read_base_set(given: Manifests, training: Mapping[str, Any]) -> BaseSet:
+    """What the user names beats what the current model's `training` remembers."""
+    recorded = Manifests(**training.get("manifests", {}))
+    pairs, outliers = given.pairs or recorded.pairs, given.outliers or recorded.outliers
+    if pairs is None:
+        raise WoodError("the current model does not say what it was fitted on; name that manifest with --base")
+    for flag, path in (("--base", pairs), ("--outliers", outliers)):
+        if path and not path.exists():
+            raise WoodError(f"the model's training set {path} is not there; name its place with {flag}")
+    if training.get("outliers") and not outliers:
+        warn("the current model was fitted with outliers, and the challenger has none; name them with --outliers")
+    if "tuning" in training:
+        warn(
+            "the encoders were tuned on the base set, which flatters it and may set the challenger's threshold too low"
+        )
+    columns = given.columns if given.pairs and given.columns else recorded.columns
+    rows, outlier_rows = (read_rows(path, columns, borrowed=True) if path else [] for path in (pairs, outliers))
+    return BaseSet(Manifests(pairs=pairs, outliers=outliers, columns=columns), rows, outlier_rows)

@@ -1,0 +1,98 @@
+"""Fits a challenger, and scores it and its rivals on the gate's tests."""
+
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from pydantic import TypeAdapter
+
+from wood_monitor.core.threshold import Reference
+from wood_monitor.errors import WoodError
+from wood_monitor.manifest import Row
+from wood_monitor.model.artifact import Model, load_model
+from wood_monitor.terminal import notices, warn
+from wood_trainer.cache import CachedEncoder
+from wood_trainer.evaluation.cases import Case, generated_cases
+from wood_trainer.evaluation.features import encode_cases
+from wood_trainer.evaluation.run import score_cases
+from wood_trainer.fit import Job, fit_model
+from wood_trainer.recipe import Recipe
+from wood_trainer.retraining.gate import Scored, compare
+from wood_trainer.retraining.pools import Base, Pools, digest_of
+from wood_trainer.retraining.report import Comparison, Rival
+from wood_trainer.retraining.selection import scrambled
+
+
+class Contest:
+    """Every model in it has the current one's backbone and recipe."""
+
+    def __init__(self, current: Model, base: Base, outliers: Sequence[Row], folder: Path, rate: float) -> None:
+        self.cache = folder / "cache.db"
+        self.challenger_folder = folder / "challenger"
+        self._current, self._base, self._outliers, self._folder, self._rate = current, base, outliers, folder, rate
+        recipe = TypeAdapter(Recipe).validate_python(current.description.training.get("recipe", {}))
+        self._recipe = replace(recipe, factors=current.factors is not None)
+
+    def fit_challenger(self, rows: Sequence[Row], details: Mapping[str, object]) -> Model:
+        self._folder.mkdir(exist_ok=True)
+        for stale in (self.challenger_folder, *self._folder.glob(".challenger.*")):
+            shutil.rmtree(stale, ignore_errors=True)
+        return self._fit(rows, self.challenger_folder, {**details, "held_out_of": self._base.digest})
+
+    def comparisons(self, challenger: Model, pools: Pools) -> Iterator[Comparison]:
+        rivals: dict[Rival, Model] = {"original": self._original()}
+        if self._current.description.training.get("held_out_of") == self._base.digest:
+            rivals["current"] = self._current
+        torch.manual_seed(0)
+        foreign = [Case(row, "new_domain") for row in self._outliers]
+        yield from self._test("frozen", generated_cases(self._base.frozen) + foreign, challenger, rivals)
+        rivals = {"current": self._current}
+        if pools.recent:
+            # A model that flags a changed scene whole would seem to catch all of its faults.
+            yield from self._test("recent", generated_cases(pools.recent), challenger, rivals, catches=False)
+        if pools.faults:
+            yield from self._test("labelled", [Case(row, "ood") for row in pools.faults], challenger, rivals)
+
+    def _original(self) -> Model:
+        """A stand-in for the first model, which has seen the frozen pairs. It stops small losses from adding up."""
+        backbone, folder = self._current.backbone, self._folder / "original"
+        probe = [vectors.flatten().tolist() for vectors in backbone.probe()] if backbone.revision is None else None
+        parts = self._base.digest, digest_of(self._outliers), self._recipe, backbone.kept_tokens, backbone.revision
+        identity = scrambled((*parts, probe)).hex()
+        if folder.exists():
+            try:
+                model = load_model(folder, backbone.hardware, backbone)
+                if model.description.training.get("identity") == identity:
+                    return model
+            except WoodError as error:
+                warn(f"fitting the original model again: {error}")
+        for stale in (folder, *self._folder.glob(".original.*")):
+            shutil.rmtree(stale, ignore_errors=True)
+        notices.print("Fitting the original model without the frozen pairs, for this run and later ones")
+        return self._fit(self._base.rows, folder, {"identity": identity})
+
+    def _fit(self, rows: Sequence[Row], folder: Path, details: Mapping[str, object]) -> Model:
+        backbone, seed = self._current.backbone, self._current.description.training.get("seed", 0)
+        job = Job(rows, self._outliers, folder, recipe=self._recipe, seed=seed, cache=self.cache, details=details)
+        fit_model(job.checked(backbone), backbone)
+        return load_model(folder, backbone.hardware, backbone)  # As a replica would, so that it is known to load.
+
+    def _test(
+        self, name: str, cases: Sequence[Case], challenger: Model, rivals: Mapping[Rival, Model], catches: bool = True
+    ) -> Iterator[Comparison]:
+        ours, scenarios = self._scored(challenger, cases, name), [case.scenario for case in cases]
+        if not np.isfinite(ours.scores).all():
+            raise WoodError(f"the challenger's score is not a finite number for some of the {name} pairs")
+        for rival, model in rivals.items():
+            yield from compare(name, rival, scenarios, self._scored(model, cases, name), ours, self._rate, catches)
+
+    def _scored(self, model: Model, cases: Sequence[Case], name: str) -> Scored:
+        backbone = self._current.backbone
+        with closing(CachedEncoder(backbone, self.cache)) as encoder:
+            features = encode_cases(cases, backbone, encoder, f"{name} pairs", model.judges)
+        scores = np.array([each.score for each in score_cases(model, cases, features)])
+        return Scored(scores, Reference.from_scores(model.reference_scores, self._rate).threshold)

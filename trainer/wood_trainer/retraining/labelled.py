@@ -1,0 +1,55 @@
+"""Copies of the labelled pairs, without which a model would forget them when Kafka does."""
+
+import base64
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from wood_monitor.errors import WoodError, list_problems
+from wood_monitor.manifest import Row
+from wood_monitor.messages import Label, Position
+from wood_monitor.registry import write_whole
+from wood_monitor.spool import Spool
+from wood_trainer.retraining.selection import scrambled
+
+
+class _Copy(BaseModel):
+    label: Label
+    text: str
+    image: str  # In base64.
+
+
+def keep_labelled(
+    folder: Path, labels: Sequence[Label], fetch: Callable[[Sequence[Label]], Mapping[Position, Row]]
+) -> None:
+    """Nothing is ever deleted, since there may be no other copy."""
+    paths = [folder / f"{scrambled(f'{label.frame}:{label.id}').hex()}.json" for label in labels]
+    fresh = fetch([label for label, path in zip(labels, paths, strict=True) if not path.exists()])
+    folder.mkdir(exist_ok=True)
+    for label, path in zip(labels, paths, strict=True):
+        if path.exists():
+            if (copy := _read(path)).label != label:
+                write_whole(path, copy.model_copy(update={"label": label}).model_dump_json().encode())
+        elif (row := fresh.get(label.frame)) and row.id == label.id:
+            copy = _Copy(label=label, text=row.text, image=base64.b64encode(row.read_image()).decode())
+            write_whole(path, copy.model_dump_json().encode())
+
+
+def read_labelled(folder: Path, limit: int) -> list[tuple[float, Row]]:
+    """The latest `limit` of each kind, the oldest first, each with the time of its label."""
+    spool, pairs = Spool(), []
+    for copy in map(_read, folder.glob("*.json")):
+        label, image = copy.label, spool.add(base64.b64decode(copy.image))
+        row = Row(str(label.frame), label.id, image, copy.text, label.source, label=label.label)
+        pairs.append((label.at.timestamp(), row))
+    pairs.sort(key=lambda pair: (pair[0], pair[1].place))
+    latest = {pair for kind in ("ok", "ood") for pair in [each for each in pairs if each[1].label == kind][-limit:]}
+    return [pair for pair in pairs if pair in latest]
+
+
+def _read(path: Path) -> _Copy:
+    try:
+        return _Copy.model_validate_json(path.read_bytes())
+    except ValidationError as error:
+        raise WoodError(f"the labelled pair {path} is damaged ({list_problems(error)}); restore or delete it") from None

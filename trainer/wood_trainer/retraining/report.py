@@ -1,0 +1,54 @@
+"""What a run of `retrain` leaves behind. Fields may be added, but never removed or redefined."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel
+from rich import box
+from rich.table import Table
+
+from wood_monitor.registry import Outcome
+
+Measure = Literal["false alarms", "AUROC", "caught"]
+Rival = Literal["current", "original"]
+
+EXIT_STATUSES: dict[Outcome, int] = {"promoted": 0, "shadowed": 0, "failed": 1, "refused": 3, "too_little_data": 4}
+
+
+class Comparison(BaseModel):
+    test: str
+    scenario: str
+    pairs: int
+    measure: Measure
+    rival: Rival
+    rival_percent: float
+    challenger_percent: float
+    margin: float
+    is_worse: bool
+
+    def __str__(self) -> str:
+        return (
+            f"{self.test} pairs, {self.scenario}: {self.measure} {self.challenger_percent:.1f}% against "
+            f"the {self.rival} model's {self.rival_percent:.1f}%"
+        )
+
+
+class Report(BaseModel):
+    format_version: Literal[1] = 1
+    started_at: datetime
+    ended_at: datetime | None = None
+    outcome: Outcome = "failed"
+    reason: str = ""
+    current: str | None = None
+    challenger: str | None = None
+    pairs: dict[str, int] = {}
+    left_out: dict[str, int] = {}
+    comparisons: list[Comparison] = []
+
+    def table(self) -> Table:
+        table = Table("Pairs", "Scenario", "Measure", "Rival", "", "New", "Margin", "", box=box.SIMPLE_HEAD)
+        table.collapse_padding = True
+        for each in self.comparisons:
+            figures = (f"{value:.1f}" for value in (each.rival_percent, each.challenger_percent, each.margin))
+            table.add_row(each.test, each.scenario, each.measure, each.rival, *figures, "WORSE" * each.is_worse)
+        return table

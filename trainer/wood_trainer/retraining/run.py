@@ -1,0 +1,106 @@
+"""One run: collect, fit, compare, and promote or refuse."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from wood_monitor.core.threshold import scores_needed
+from wood_monitor.errors import WoodError
+from wood_monitor.manifest import Row
+from wood_monitor.model.artifact import load_model
+from wood_monitor.model.hardware import choose_hardware
+from wood_monitor.registry import Outcome, Registry
+from wood_monitor.settings import Settings
+from wood_monitor.terminal import notices, read_rows
+from wood_trainer.cache import forget_unused
+from wood_trainer.checks import MIN_PAIRS
+from wood_trainer.evaluation.cases import NORMAL_LABELS
+from wood_trainer.examples import readable_rows
+from wood_trainer.retraining.base_set import Manifests, read_base_set
+from wood_trainer.retraining.contest import Contest
+from wood_trainer.retraining.labelled import read_labelled
+from wood_trainer.retraining.pools import Base, Pools, digest_of
+from wood_trainer.retraining.report import Report
+from wood_trainer.retraining.traffic import Traffic, collect
+
+MIN_FROZEN_PAIRS = 5
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked `retrain` for."""
+
+    registry: Registry
+    settings: Settings
+    manifests: Manifests
+    data: Path | None
+    as_shadow: bool
+
+
+def retrain(request: Request, report: Report) -> tuple[Outcome, str]:
+    """Return the outcome and its reason. `report` is filled in on the way, so that it also tells of a failure."""
+    registry, settings, started = request.registry, request.settings, time.time()
+    report.current = registry.current()
+    current = load_model(registry.folder_of(report.current), choose_hardware(settings.device, settings.precision))
+    backbone, before = current.backbone, current.description.training
+    base_set = read_base_set(request.manifests, before)
+    data = readable_rows(_read_data(request), backbone, "--data")
+    reads_kafka = bool({"kafka", "prefix"} & settings.model_fields_set) or not request.data
+    sample, left_out = collect(settings, registry.root / "labelled") if reads_kafka else Traffic([], Counter())
+    labelled = read_labelled(registry.root / "labelled", settings.retrain_max_pairs)
+    report.pairs = {"traffic": len(sample), "labelled": len(labelled), "data": len(data)}
+    report.left_out = dict(left_out)
+    for title, counts in (("Pairs", report.pairs), ("Left out", report.left_out)):
+        notices.print(f"{title}: " + (", ".join(f"{count:,} {name}" for name, count in counts.items()) or "none"))
+
+    data_digest, since = digest_of(data), before.get("collected_at", 0)
+    fresh = sum(when > since for when, _ in sample)
+    has_news = any(when > since for when, _ in labelled) or (data and data_digest != before.get("data_digest"))
+    if fresh < settings.retrain_min_pairs and not has_news:
+        return "too_little_data", (
+            f"there are {fresh} new usable pairs, no new label and no new --data; "
+            f"retrain_min_pairs is {settings.retrain_min_pairs}"
+        )
+
+    base = Base.of(readable_rows(base_set.rows, backbone, "base pairs"))
+    needed = max(MIN_PAIRS, scores_needed(settings.false_alarm_rate))
+    if len(base.frozen) < MIN_FROZEN_PAIRS or len(base.rows) < needed:
+        raise WoodError(f"the base set is too small: it must spare {MIN_FROZEN_PAIRS} images, and keep {needed} pairs")
+    pools = Pools.of(
+        base,
+        [row for _, row in labelled] + [row for row in data if row.label],
+        [row for row in data if not row.label] + [row for _, row in sample],
+    )
+    report.pairs |= {"trained on": len(pools.training), "frozen": len(base.frozen), "recent": len(pools.recent)}
+
+    outliers = readable_rows(base_set.outlier_rows, backbone, "outliers")
+    contest = Contest(current, base, outliers, registry.root / "work", settings.false_alarm_rate)
+    details = base_set.manifests.stored() | {
+        "retrained_from": report.current,
+        "collected_at": started if reads_kafka else since,
+        "data_digest": data_digest,
+    }
+    challenger = contest.fit_challenger(pools.training, details)
+    report.challenger = version = challenger.description.version
+    report.comparisons = list(contest.comparisons(challenger, pools))
+    forget_unused(contest.cache, since=started)
+    if losses := [str(each) for each in report.comparisons if each.is_worse]:
+        return "refused", "; ".join(losses)
+    reason = f"{version} was no worse in any of {len(report.comparisons)} comparisons"
+    why = f"retrain: {reason}"
+    registry.promote(contest.challenger_folder, version, why, settings.kept_versions, request.as_shadow, report.current)
+    return "shadowed" if request.as_shadow else "promoted", reason
+
+
+def _read_data(request: Request) -> list[Row]:
+    """Any label but a normal one marks a fault, as it does for `evaluate`."""
+    rows = read_rows(request.data, request.manifests.columns, borrowed=True) if request.data else []
+    labelled = [
+        replace(row, label=row.label and ("ok" if row.label.lower() in NORMAL_LABELS else "ood")) for row in rows
+    ]
+    if labelled and all(row.label == "ood" for row in labelled):
+        raise WoodError(
+            f"--data {request.data} labels every pair as a fault; the normal labels are {', '.join(NORMAL_LABELS)}"
+        )
+    return labelled

@@ -1,0 +1,56 @@
+"""Runs one at a time, each with a report, once or for ever."""
+
+import re
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+
+from filelock import FileLock, Timeout
+
+from wood_monitor.errors import UnreadableError, WoodError
+from wood_monitor.registry import Outcome, Registry
+from wood_monitor.terminal import notices
+from wood_trainer.retraining.report import Report
+
+Attempt = Callable[[Report], tuple[Outcome, str]]
+
+SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+DURATION_PART = re.compile(r"(\d+(?:\.\d+)?) *([smhd]) *")
+MAX_INTERVAL_S = 366 * SECONDS["d"]
+
+
+def parse_interval(text: str) -> float:
+    folded = text.strip().lower()
+    seconds = sum(float(amount) * SECONDS[unit] for amount, unit in DURATION_PART.findall(folded))
+    if DURATION_PART.sub("", folded) or not 0 < seconds <= MAX_INTERVAL_S:
+        raise WoodError(f"--every {text}: expected up to a year in s, m, h or d, such as 90m, 1h30m or 1d")
+    return seconds
+
+
+def run_once(registry: Registry, attempt: Attempt, wait: bool = False) -> Report:
+    """The system frees the lock when its process ends, however that happens."""
+    try:
+        with FileLock(registry.root / ".retrain.lock", blocking=wait):
+            report = Report(started_at=datetime.now(UTC))
+            try:
+                report.outcome, report.reason = attempt(report)
+            except (WoodError, UnreadableError, OSError) as error:
+                report.reason = str(error)
+            except Exception as error:  # A bug, or the GPU's memory. The next run may still succeed.
+                traceback.print_exc()
+                report.reason = f"{type(error).__name__}: {error}"
+            report.ended_at = datetime.now(UTC)
+            path = registry.add_report(report.outcome, report.model_dump_json(indent=2).encode() + b"\n")
+    except Timeout:
+        raise WoodError(f"another retrain is running on {registry.root}") from None
+    notices.print(f"Wrote {path}")
+    return report
+
+
+def run_every(interval_s: float, registry: Registry, attempt: Attempt) -> Iterator[Report]:
+    """From start to start, or at once after a run that took longer."""
+    while True:
+        due = time.monotonic() + interval_s
+        yield run_once(registry, attempt, wait=True)
+        time.sleep(max(0, due - time.monotonic()))

@@ -1,0 +1,99 @@
+"""Which unlabelled verdicts count as normal traffic. docs/retraining.md gives the reasons."""
+
+import hashlib
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from itertools import chain, zip_longest
+from typing import NamedTuple
+
+from wood_monitor.messages import Alert, Position, Rebaseline
+from wood_monitor.settings import Settings
+
+# An incident starts when its first batch is counted, which is just after that batch's verdicts.
+INCIDENT_LEAD_S = 2
+# In standard deviations.
+CHANCE = 2
+# This many pairs from after a rebaseline come first, so that the challenger learns the change.
+PAIRS_OF_A_CHANGE = 200
+
+
+class Judged(NamedTuple):
+    """A scored pair. `time` is its verdict's, and `excess` its score less its threshold."""
+
+    id: str
+    source: str
+    time: float
+    excess: float
+    frame: Position
+    report: Position | None
+
+
+def select(
+    verdicts: Sequence[Judged], incidents: Iterable[Alert], labelled: Collection[Position], settings: Settings
+) -> tuple[list[Judged], Counter[str]]:
+    """Return the usable ones, the sources taking turns, and how many were left out for each cause."""
+    unlabelled = [verdict for verdict in verdicts if verdict.frame not in labelled]
+    calm = _outside(incidents, unlabelled)
+    sound = _of_sound_sources(calm, settings.false_alarm_rate + settings.alert_slack)
+    # For each source, since a small one gets an equal turn. Then for all, since chance forgives a small one much.
+    usable = [each for own in _by_source(sound) for each in _without_excess_flags(own, settings.false_alarm_rate)]
+    usable = _without_excess_flags(usable, settings.false_alarm_rate)
+    left_out = {
+        "during an incident": len(unlabelled) - len(calm),
+        "from a source with too many flags": len(calm) - len(sound),
+        "flagged beyond the false-alarm rate": len(sound) - len(usable),
+    }
+    return _in_turns(usable), +Counter(left_out)
+
+
+def changes_first(usable: Sequence[Judged], rebaselines: Iterable[Rebaseline]) -> list[Judged]:
+    """`rebaselines` are the oldest first. The sources that have one take turns too."""
+    changed_at = {change.source: change.at.timestamp() for change in rebaselines}
+    changed = [verdict for verdict in usable if verdict.time > changed_at.get(verdict.source, math.inf)]
+    first = _in_turns(verdict for own in _by_source(changed) for verdict in own[:PAIRS_OF_A_CHANGE])
+    return list(dict.fromkeys([*first, *usable]))
+
+
+def scrambled(name: object) -> bytes:
+    """An order that looks random, and is the same in every run."""
+    return hashlib.sha256(str(name).encode()).digest()
+
+
+def _outside(incidents: Iterable[Alert], verdicts: Sequence[Judged]) -> list[Judged]:
+    periods = defaultdict(list)
+    for alert in incidents:
+        if alert.reason != "silent":
+            end = alert.resolved_at.timestamp() if alert.resolved_at else math.inf
+            periods[alert.source].append((alert.started_at.timestamp() - INCIDENT_LEAD_S, end))
+    return [each for each in verdicts if not any(start <= each.time <= end for start, end in periods[each.source])]
+
+
+def _of_sound_sources(verdicts: Sequence[Judged], highest_share: float) -> list[Judged]:
+    """An incident may not have fired yet, or be older than the alerts that Kafka still holds."""
+    counts = Counter(verdict.source for verdict in verdicts)
+    flags = Counter(verdict.source for verdict in verdicts if verdict.excess > 0)
+    return [each for each in verdicts if flags[each.source] <= _most_by_chance(highest_share * counts[each.source])]
+
+
+def _without_excess_flags(verdicts: Sequence[Judged], false_alarm_rate: float) -> list[Judged]:
+    """False alarms stay in, or each model would be narrower than the last. Any more flags are taken for faults."""
+    accepted = [verdict for verdict in verdicts if verdict.excess <= 0]
+    flagged = sorted((verdict for verdict in verdicts if verdict.excess > 0), key=lambda verdict: verdict.excess)
+    return accepted + flagged[: int(_most_by_chance(len(accepted) * false_alarm_rate / (1 - false_alarm_rate)))]
+
+
+def _most_by_chance(expected: float) -> float:
+    return expected + CHANCE * math.sqrt(expected)
+
+
+def _in_turns(verdicts: Iterable[Judged]) -> list[Judged]:
+    queues = _by_source(sorted(verdicts, key=lambda verdict: scrambled(verdict.frame)))
+    return list(filter(None, chain.from_iterable(zip_longest(*queues))))
+
+
+def _by_source(verdicts: Iterable[Judged]) -> Iterable[list[Judged]]:
+    by_source = defaultdict(list)
+    for verdict in verdicts:
+        by_source[verdict.source].append(verdict)
+    return by_source.values()

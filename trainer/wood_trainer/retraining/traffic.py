@@ -1,0 +1,124 @@
+"""Recent and labelled pairs, read back from Kafka by the positions in their verdicts."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from wood_monitor.core.join import Pair
+from wood_monitor.core.records import parse_frame, parse_report
+from wood_monitor.edge.alert_log import incidents_in
+from wood_monitor.edge.history import History, open_history, parsed
+from wood_monitor.edge.image_store import ImageStore
+from wood_monitor.edge.label_log import read_decisions
+from wood_monitor.errors import UnreadableError, WoodError
+from wood_monitor.manifest import Row
+from wood_monitor.messages import Label, Position, Rebaseline, Verdict
+from wood_monitor.settings import Settings
+from wood_monitor.spool import Spool
+from wood_monitor.terminal import warn
+from wood_trainer.retraining.labelled import keep_labelled
+from wood_trainer.retraining.selection import Judged, changes_first, select
+
+MAX_SCANNED_OFFSETS = 200_000
+SCANNED_AT_ONCE = 1000
+GONE = "removed by retention"
+
+
+class Traffic(NamedTuple):
+    sample: list[tuple[float, Row]]  # Each with the time of its verdict.
+    left_out: Counter[str]
+
+
+def collect(settings: Settings, labelled_folder: Path) -> Traffic:
+    """Also brings the copies of labelled pairs up to date."""
+    with open_history(settings) as history:
+        for topic in (settings.topics[role] for role in ("verdicts", "alerts", "frames")):
+            if not history.has(topic):
+                raise WoodError(f"there is no topic {topic}, or no right to read it; use the monitor's settings")
+        decisions = read_decisions(history, settings)
+        labels = [decision for decision in decisions if isinstance(decision, Label)]
+        verdicts = list(_recent_verdicts(history, settings))
+        # After the verdicts, so that no incident which began meanwhile is missed.
+        incidents = incidents_in(history.read_all(settings.topics["alerts"]), settings)
+        usable, left_out = select(verdicts, incidents, {label.frame for label in labels}, settings)
+
+        fetcher, since = _Fetcher(history, settings, left_out), time.time() - 86_400 * settings.retrain_days
+        changes = [each for each in decisions if isinstance(each, Rebaseline) and each.at.timestamp() > since]
+        chosen = changes_first(fetcher.still_held(usable), changes)[: settings.retrain_max_pairs]
+        rows = fetcher.fetch(chosen)
+        keep_labelled(labelled_folder, labels, fetcher.fetch)
+    if left_out[GONE]:
+        warn(f"Kafka's retention has removed the frame or report of {left_out[GONE]:,} pairs; keep them for longer")
+    if chosen and not rows and (causes := sorted(fetcher.problems)):
+        raise WoodError(f"none of the sampled pairs can be read ({', '.join(causes)}); use the monitor's settings")
+    return Traffic([(verdict.time, rows[verdict.frame]) for verdict in chosen if verdict.frame in rows], left_out)
+
+
+def _recent_verdicts(history: History, settings: Settings) -> Iterator[Judged]:
+    """Of a long period, evenly spaced stretches."""
+    spans = history.spans(settings.topics["verdicts"], since=time.time() - 86_400 * settings.retrain_days)
+    stride = SCANNED_AT_ONCE * math.ceil((1 + sum(map(len, spans.values()))) / MAX_SCANNED_OFFSETS)
+    for partition, span in spans.items():
+        for start in span[::stride]:
+            for record in history.read(partition, range(start, min(start + SCANNED_AT_ONCE, span.stop))):
+                verdict = parsed(record, Verdict)
+                if not verdict or verdict.score is None or verdict.threshold is None:
+                    continue
+                if verdict.frame and verdict.frame.topic == settings.topics["frames"]:  # Monitors may share a topic.
+                    excess = verdict.score - verdict.threshold
+                    yield Judged(verdict.id, verdict.source, record.time, excess, verdict.frame, verdict.report)
+
+
+class _Fetcher:
+    """Counts what it cannot provide in `left_out`."""
+
+    def __init__(self, history: History, settings: Settings, left_out: Counter[str]) -> None:
+        self.problems: set[str] = set()
+        self._spool = Spool()
+        self._history, self._settings, self._left_out = history, settings, left_out
+        self._store = ImageStore(settings)
+
+    def still_held(self, verdicts: Sequence[Judged]) -> list[Judged]:
+        held = {
+            partition: span
+            for role in ("frames", "reports")
+            for partition, span in self._history.spans(self._settings.topics[role]).items()
+        }
+
+        def is_held(at: Position | None) -> bool:
+            return at is None or at.offset in held.get((at.topic, at.partition), ())
+
+        found = [verdict for verdict in verdicts if is_held(verdict.frame) and is_held(verdict.report)]
+        self._left_out += Counter({GONE: len(verdicts) - len(found)})
+        return found
+
+    def fetch(self, wanted: Sequence[Judged | Label]) -> dict[Position, Row]:
+        unseen, rows = {each.frame: each for each in wanted}, {}
+        records = self._history.at({each.report for each in wanted if each.report})
+        reports = {record.position: parse_report(record, self._settings) for record in records}
+        for record in self._history.at(list(unseen)):
+            known = unseen[record.position]
+            if known.report and known.report not in reports:
+                continue
+            del unseen[record.position]
+            try:
+                pair = Pair(parse_frame(record, self._settings), reports[known.report] if known.report else None)
+                rows[record.position] = self._row(pair, known.id)
+            except UnreadableError as problem:
+                self.problems.add(problem.cause)
+                self._left_out[f"unreadable ({problem.cause})"] += 1
+        self._left_out += Counter({GONE: len(unseen)})
+        return rows
+
+    def _row(self, pair: Pair, expected_id: str) -> Row:
+        frame, report = pair.frame, pair.report
+        if problem := frame.problem or (report and report.problem):
+            raise problem
+        # A topic that was made anew has other records at the same positions.
+        if frame.id != expected_id or pair.text is None or (report and report.key != frame.key):
+            raise UnreadableError("other_record", "the record is not the one that was scored")
+        image = self._spool.add(self._store.read(frame.image_uri) if frame.image_uri else frame.image)
+        return Row(str(frame.position), frame.id, image, pair.text, frame.source)
