@@ -1,0 +1,23 @@
+# From the top of the repository:
+#   docker build -f deploy/Dockerfile -t wood-monitor:cpu .
+#   docker build -f deploy/Dockerfile -t wood-monitor:cuda --build-arg TORCH_BACKEND=cu130 .
+# torch's CUDA wheels bring their own libraries, so both have the same base.
+FROM python:3.12-slim AS build
+ARG TORCH_BACKEND=cpu
+RUN pip install --no-cache-dir uv && uv venv /opt/wood-monitor
+WORKDIR /source
+COPY pyproject.toml README.md LICENSE ./
+COPY monitor monitor
+COPY trainer trainer
+RUN uv pip install --python /opt/wood-monitor --no-cache --compile-bytecode --torch-backend "$TORCH_BACKEND" ".[dicom,s3]"
+
+FROM python:3.12-slim
+RUN useradd --uid 10001 --user-group --create-home --home-dir /var/lib/wood-monitor wood
+COPY --from=build /opt/wood-monitor /opt/wood-monitor
+ENV PATH=/opt/wood-monitor/bin:$PATH
+ENV HF_HOME=/var/lib/wood-monitor/huggingface
+ENV WOOD_HTTP_HOST=0.0.0.0
+USER 10001:10001
+WORKDIR /var/lib/wood-monitor
+EXPOSE 9108
+CMD ["wood-monitor", "run", "--model", "/var/lib/wood-monitor/registry", "--http-port", "9108"]

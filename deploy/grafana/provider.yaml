@@ -1,0 +1,3 @@
+apiVersion: 1
+providers:
+  - {name: wood-monitor, type: file, options: {path: /etc/grafana/dashboards}}
