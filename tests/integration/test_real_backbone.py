@@ -12,6 +12,7 @@ from PIL import Image, ImageFilter
 from samples import belt_pairs, saved_as, scores_of, write_manifest, yard_pairs
 from wood_monitor.local.demo import scenes
 from wood_monitor.manifest import read_manifest
+from wood_monitor.model.artifact import load_model
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.hardware import choose_hardware
 from wood_monitor.model.scorer import load_scorer
@@ -56,6 +57,7 @@ def test_each_fault_gets_its_reason_even_where_all_pictures_are_alike(backbone, 
     rows = read_manifest(write_manifest(tmp_path, belt_pairs(64, seed=1) + yard_pairs(outlier_count, seed=1)))
     fit_model(Job(rows[:64], rows[64:], tmp_path / "model", cache=tmp_path.parent / "encodings.db"), backbone)
     scorer = load_scorer(load_settings(model=tmp_path / "model"))
+    assert load_model(tmp_path / "model", backbone.hardware, backbone).backbone is backbone  # As in a swap.
     smeared = [(scenes.smeared(Image.open(io.BytesIO(image))), text) for image, text in belt_pairs(4, seed=2)]
     rng = np.random.default_rng(2)
     swapped = [(image, scenes.belt_pair(rng, unlike=text)[1]) for image, text in belt_pairs(4, seed=2)]
