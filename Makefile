@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-long benchmark lint install clean
+.PHONY: demo test test-long benchmark schemas lint install clean
 
 demo: install  ## DATA=MANIFEST runs it on your own pairs
 	$(BIN)/wood-monitor demo $(if $(DATA),--data "$(DATA)")
@@ -14,6 +14,9 @@ test-long: install
 
 benchmark: .venv/peers/installed  ## OPTIONS=--help lists its options
 	PYTHONPATH=tests .venv/peers/bin/python -m benchmark $(OPTIONS)
+
+schemas: install
+	$(BIN)/python tests/schemas.py
 
 lint: install
 	$(BIN)/ruff check .

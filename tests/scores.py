@@ -6,6 +6,7 @@ from statistics import NormalDist
 import numpy as np
 
 from wood_monitor.core.incident import Observation
+from wood_monitor.edge.outbox import Outbox
 
 EXACT_QUANTILES = [NormalDist().inv_cdf((rank + 0.5) / 2000) for rank in range(2000)]
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
@@ -19,7 +20,11 @@ def observed(scores):
     return [Observation("id", score, score > 1.645, "noisy") for score in scores]
 
 
+def outbox_of(states):
+    return Outbox(states._client, states._settings)
+
+
 def delivered(states):
     alerts = []
-    states.deliver_alerts(alerts.extend)
+    outbox_of(states).deliver_to_kafka(alerts.extend)
     return alerts

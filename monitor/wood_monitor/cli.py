@@ -11,6 +11,7 @@ import typer
 
 from wood_monitor.errors import WoodError
 from wood_monitor.messages import DEFAULT_SOURCE
+from wood_monitor.operate import commands
 from wood_monitor.settings import DEFAULT_BACKBONE, LOCAL_KAFKA_PORT, LOCAL_REDIS_PORT, load_settings
 from wood_monitor.terminal import (
     BackboneOption,
@@ -20,17 +21,14 @@ from wood_monitor.terminal import (
     ManifestArgument,
     ModelOption,
     PrefixOption,
-    WhyOption,
+    RedisOption,
     new_app,
     notices,
     read_rows,
     run_app,
 )
-from wood_monitor.text import as_text, printable
 
 app = new_app("Catch wrong, foreign and damaged inputs in streams of images paired with text.")
-
-RedisOption = Annotated[str | None, typer.Option(metavar="URL", help="Default: the local stack.")]
 
 
 class Output(StrEnum):
@@ -38,11 +36,6 @@ class Output(StrEnum):
     ALERTS = "alerts"
     DEAD_LETTERS = "dead-letters"
     LABELS = "labels"
-
-
-class Truth(StrEnum):
-    OK = "ok"
-    OOD = "ood"
 
 
 @app.command()
@@ -124,37 +117,8 @@ def tail(
         typer.echo(line.encode())  # UTF-8, whatever the locale.
 
 
-@app.command()
-def label(
-    ids: Annotated[list[str], typer.Argument(metavar="ID...", help="Each one's latest verdict is meant.")],
-    truth: Annotated[Truth, typer.Argument(metavar="ok|ood", case_sensitive=False, help="What they really were.")],
-    why: WhyOption = "",
-    kafka: KafkaOption = None,
-    prefix: PrefixOption = None,
-    config: ConfigOption = None,
-) -> None:
-    """Record that pairs were normal or faulty, for retraining."""
-    from wood_monitor.traffic.decisions import label_records
-
-    labels = label_records(load_settings(config, kafka=kafka, prefix=prefix), ids, truth.value, why)
-    notices.print(f"Labelled {len(labels)} as {truth.value}")
-
-
-@app.command()
-def rebaseline(
-    source: Annotated[str, typer.Argument(metavar="SOURCE")],
-    why: WhyOption = "",
-    kafka: KafkaOption = None,
-    redis: RedisOption = None,
-    prefix: PrefixOption = None,
-    config: ConfigOption = None,
-) -> None:
-    """Accept what a source sends from now on as normal, after a planned change."""
-    from wood_monitor.core.threshold import BASELINE_SIZE
-    from wood_monitor.traffic.decisions import rebaseline_source
-
-    rebaseline_source(load_settings(config, kafka=kafka, redis=redis, prefix=prefix), as_text(source), why)
-    notices.print(f"The next {BASELINE_SIZE} pairs from {printable(source)} set its threshold, so they must be normal")
+for command in (commands.doctor, commands.label, commands.rebaseline, commands.silence, commands.budget):
+    app.command()(command)
 
 
 @app.command()

@@ -96,6 +96,7 @@ class Alert(BaseModel):
     fired_at: datetime
     resolved_at: datetime | None = None
     model_version: str
+    silenced: bool = False
 
     def resolved(self, now: datetime) -> "Alert":
         return self.model_copy(update={"state": "resolved", "resolved_at": now})

@@ -1,7 +1,7 @@
 """Verdicts for a manifest, with no server."""
 
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,28 +16,35 @@ from wood_monitor.settings import Settings
 from wood_monitor.terminal import in_batches
 
 
+class FileJudge:
+    """Its threshold is the model's reference one."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._scorer = load_scorer(settings)
+        reference = Reference.from_scores(self._scorer.reference_scores, settings.false_alarm_rate)
+        self._threshold = Threshold(reference.threshold, "reference")
+        self.batch_size = self._scorer.batch_size
+
+    def verdicts(self, batches: Iterable[Sequence[Row]]) -> Iterator[Verdict]:
+        running: deque[Future[list[Verdict]]] = deque()
+        with ThreadPoolExecutor(BATCHES_AT_ONCE) as threads:
+            for batch in batches:
+                running.append(threads.submit(_judge, batch, self._scorer, self._threshold))
+                if len(running) == BATCHES_AT_ONCE:
+                    yield from running.popleft().result()
+            for last in running:
+                yield from last.result()
+
+
 def score_rows(rows: Sequence[Row], settings: Settings, out: Path) -> Counter[Status]:
-    """Write one verdict for each row, in order. The threshold is the model's reference one."""
-    scorer = load_scorer(settings)
-    reference = Reference.from_scores(scorer.reference_scores, settings.false_alarm_rate)
-    counts = Counter[Status]()
+    """Write one verdict for each row, in order."""
+    judge, counts = FileJudge(settings), Counter[Status]()
     out.parent.mkdir(parents=True, exist_ok=True)
     with out.open("w", encoding="utf-8") as file:
-        for verdict in _verdicts(rows, scorer, Threshold(reference.threshold, "reference")):
+        for verdict in judge.verdicts(in_batches(rows, judge.batch_size, "Scoring")):
             counts[verdict.status] += 1
             file.write(verdict.model_dump_json() + "\n")
     return counts
-
-
-def _verdicts(rows: Sequence[Row], scorer: Scorer, threshold: Threshold) -> Iterator[Verdict]:
-    running: deque[Future[list[Verdict]]] = deque()
-    with ThreadPoolExecutor(BATCHES_AT_ONCE) as threads:
-        for batch in in_batches(rows, scorer.batch_size, "Scoring"):
-            running.append(threads.submit(_judge, batch, scorer, threshold))
-            if len(running) == BATCHES_AT_ONCE:
-                yield from running.popleft().result()
-        for last in running:
-            yield from last.result()
 
 
 def _judge(rows: Sequence[Row], scorer: Scorer, threshold: Threshold) -> list[Verdict]:

@@ -192,6 +192,12 @@ def serving_folder(model_or_registry: Path) -> Path:
     return registry.folder_of(registry.current()) if registry.exists() else model_or_registry
 
 
+def folder_of_version(model_or_registry: Path, version: str) -> Path:
+    """Where that version would be, if it is at hand."""
+    registry = Registry(model_or_registry)
+    return registry.folder_of(Path(version).name) if registry.exists() else model_or_registry
+
+
 def write_whole(path: Path, content: bytes) -> None:
     """Readers see the old content or the new, also after a kill or a power cut. There must be one writer."""
     staging = path.with_name(".writing")

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -107,6 +108,8 @@ class Settings(BaseSettings):
     frozen_after_frames: int = Field(default=50, ge=0)
     silent_after_s: float = Field(default=600, ge=0)
     state_ttl_days: int = Field(default=30, ge=1)
+    webhook_url: SecretStr | None = None
+    webhook_token: SecretStr | None = None
 
     retrain_days: float = Field(default=7, gt=0)
     retrain_max_pairs: int = Field(default=2000, ge=1)
@@ -121,6 +124,13 @@ class Settings(BaseSettings):
     @classmethod
     def _any_case(cls, value: object) -> object:
         return value.lower() if isinstance(value, str) else value
+
+    @field_validator("webhook_url")
+    @classmethod
+    def _is_a_web_address(cls, value: SecretStr | None) -> SecretStr | None:
+        if value and not re.fullmatch(r"https?://[^\s/]+\S*", value.get_secret_value()):
+            raise ValueError("should be an http:// or https:// address")
+        return value
 
     @field_validator("image_roots", mode="before")
     @classmethod
@@ -190,6 +200,13 @@ def load_settings(file: Path | None = None, **flags: Any) -> Settings:
     given = {name: value for name, value in flags.items() if value is not None}
     try:
         return Settings(**(_read_file(file) if file else {}) | EnvSettingsSource(Settings)() | given)
+    except ValidationError as error:
+        raise WoodError(f"bad setting: {list_problems(error)}") from None
+
+
+def changed(settings: Settings, values: Mapping[str, Any]) -> Settings:
+    try:
+        return Settings(**{**dict(settings), **values})
     except ValidationError as error:
         raise WoodError(f"bad setting: {list_problems(error)}") from None
 

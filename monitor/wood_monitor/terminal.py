@@ -1,5 +1,6 @@
 """What both commands share: error reporting, progress bars and manifest options."""
 
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
@@ -7,14 +8,20 @@ from pathlib import Path
 from typing import Annotated, TypeVar
 
 import typer
+from pydantic_core import to_json
+from rich import box
 from rich.console import Console
 from rich.progress import Progress
+from rich.table import Table
 
 from wood_monitor.errors import UnreadableError, WoodError
 from wood_monitor.manifest import FIELDS, Row, read_manifest
 from wood_monitor.text import as_text, printable
 
 Item = TypeVar("Item")
+
+SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+DURATION_PART = re.compile(r"(\d+(?:\.\d+)?) *([smhd]) *")
 
 # Markup is off so that ids and file names print as they are.
 notices = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
@@ -50,6 +57,30 @@ def warn(message: str) -> None:
     notices.print(f"warning: {printable(message)}")
 
 
+def print_json(value: object) -> None:
+    """On one line, in UTF-8 whatever the locale."""
+    typer.echo(to_json(value))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Iterable[object]], title: str | None = None) -> None:
+    """Cells are only ever text, and none is cut short."""
+    table = Table(title=title, box=box.SIMPLE_HEAD)
+    for heading in headings:
+        table.add_column(printable(heading), overflow="fold")
+    for row in rows:
+        table.add_row(*(printable(as_text(cell)) for cell in row))
+    Console(markup=False, emoji=False, highlight=False).print(table)
+
+
+def parse_duration(flag: str, text: str) -> float:
+    """Return seconds."""
+    folded = text.strip().lower()
+    seconds = sum(float(amount) * SECONDS[unit] for amount, unit in DURATION_PART.findall(folded))
+    if DURATION_PART.sub("", folded) or not 0.001 <= seconds <= 366 * SECONDS["d"]:
+        raise WoodError(f"{flag} {text}: expected up to a year in s, m, h or d, such as 90m, 1h30m or 1d")
+    return seconds
+
+
 def progress(items: Iterable[Item], total: int, label: str) -> Iterator[Item]:
     """Show a bar on a terminal, and a line for each quarter in a log."""
     if notices.is_terminal:
@@ -73,6 +104,8 @@ ManifestArgument = Annotated[
 ModelOption = Annotated[Path | None, typer.Option(help="A folder that `wood-trainer fit` wrote, or a registry.")]
 KafkaOption = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Brokers. Default: the local stack.")]
 PrefixOption = Annotated[str | None, typer.Option(help="Starts the topics', group's and keys' names. Default: wood.")]
+RedisOption = Annotated[str | None, typer.Option(metavar="URL", help="Default: the local stack.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
 WhyOption = Annotated[str, typer.Option(metavar="TEXT", parser=as_text, help="The reason, for the record.")]
 ConfigOption = Annotated[Path | None, typer.Option(envvar="WOOD_CONFIG", help="A YAML file of settings.")]
 BackboneOption = Annotated[

@@ -8,7 +8,7 @@ import pytest
 
 from harness import eventually
 from samples import belt_pairs, yard_pairs
-from scores import NOW, delivered, observed
+from scores import NOW, delivered, observed, outbox_of
 from wood_monitor.core.incident import Observation
 from wood_monitor.daemon.recall import Recall
 from wood_monitor.edge.publisher import Publisher
@@ -89,14 +89,14 @@ def test_incidents_that_an_older_snapshot_lacks_are_taken_up_or_ended(line, new_
 
     until_whole()
     states.record("0", {"twice": observed([9.0] * 60)}, NOW - timedelta(hours=1))
-    states.deliver_alerts(publisher.commit)
+    outbox_of(states).deliver_to_kafka(publisher.commit)
     silences.hear({"live": 0}, {0: 0})
     snapshot = {name: client.dump(name) for name in client.keys(f"{line.prefix}:*")}
     recall.reopen_lost_incidents()
     states.record("1", {"twice": observed([0.0] * 400)}, NOW)
     states.record("a", dict.fromkeys(["lasting", "again", "over", "twice"], observed([9.0] * 60)), NOW)
     states.record("b", {"over": observed([0.0] * 400)}, NOW)
-    states.deliver_alerts(publisher.commit)
+    outbox_of(states).deliver_to_kafka(publisher.commit)
     publisher.close()
     last_ids = {alert["source"]: alert["incident_id"] for alert in line.read("alerts", 7)}
     foreign = line.read("alerts")[0] | {"incident_id": "another monitor's", "source": "over"}

@@ -12,8 +12,8 @@ from samples import belt_pairs, scores_of, yard_pairs
 from wood_monitor.edge.history import open_history
 from wood_monitor.edge.label_log import read_decisions
 from wood_monitor.model.scorer import load_scorer
+from wood_monitor.operate import decisions
 from wood_monitor.settings import load_settings
-from wood_monitor.traffic import decisions
 from wood_trainer.retraining.labelled import read_labelled
 from wood_trainer.retraining.traffic import collect
 

@@ -22,6 +22,7 @@ from wood_monitor.errors import WoodError
 from wood_monitor.local.children import free_port
 from wood_monitor.local.programs import provide_programs
 from wood_monitor.local.servers import local_stack
+from wood_monitor.operate.kafka_checks import check_kafka
 from wood_monitor.settings import load_settings
 
 PASSWORD = "hunter2/#@: %"
@@ -150,6 +151,8 @@ def test_the_daemon_works_through_tls_and_logs_no_secret_text_or_pixel(line, sec
     verdicts = line.verdicts(4)
     assert verdicts["sent-0"]["calibration"] == "reference"
     eventually(lambda: daemon.events("incidents_recalled"))
+    findings = check_kafka(load_settings(**secured("sasl_ssl"), prefix=line.prefix))
+    assert [each.result for each in findings if each.check == "permissions"] == ["ok"]
     assert daemon.stop() == 0
     said = daemon.child.log.read_text() + str(verdicts) + str(line.read("dead-letters", 3))
     assert "frame_rejected" in said
@@ -168,6 +171,11 @@ def test_a_missing_right_ends_the_daemon_and_is_named(line, secured, prefix, mod
         last_line = child.log.read_text().splitlines()[-1]
         assert last_line.startswith("error: Kafka refused access")
         assert named in last_line
+        (refusal,) = (
+            each for each in check_kafka(load_settings(**secured("sasl_plaintext"), prefix=prefix)) if each.remedy
+        )
+        assert refusal.detail.startswith("this user lacks Write on")
+        assert (prefix + lacking.split()[-1] in refusal.detail, "," in refusal.detail) == (True, False)
 
 
 @pytest.mark.parametrize(

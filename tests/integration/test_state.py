@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from scores import EXACT_QUANTILES, NOW, delivered, normal, observed
+from scores import EXACT_QUANTILES, NOW, delivered, normal, observed, outbox_of
 
 REFERENCE_THRESHOLD = pytest.approx(np.quantile(EXACT_QUANTILES, 0.95))
 
@@ -40,7 +40,7 @@ def test_an_alert_stays_in_the_outbox_until_it_is_published(new_states):
 
     new_states().record("a", {"cam": observed([9.0] * 60)}, NOW)
     with pytest.raises(ConnectionError):
-        new_states().deliver_alerts(refuse)
+        outbox_of(new_states()).deliver_to_kafka(refuse)
     assert [alert.state for alert in delivered(new_states())] == ["firing"]
     assert delivered(new_states()) == []
 

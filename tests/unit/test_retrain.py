@@ -16,7 +16,8 @@ from samples import belt_pairs, write_manifest
 from wood_monitor.errors import WoodError
 from wood_monitor.model.artifact import load_model
 from wood_monitor.model.hardware import choose_hardware
-from wood_trainer.retraining.schedule import parse_interval, run_every
+from wood_monitor.terminal import parse_duration
+from wood_trainer.retraining.schedule import run_every
 
 
 @pytest.fixture
@@ -92,13 +93,13 @@ def test_a_schedule_outlives_a_run_that_crashes(registry):
 
 @pytest.mark.parametrize(("text", "seconds"), [("45s", 45), ("1h30m", 5400), ("1.5 H", 5400), ("1d", 86_400)])
 def test_an_interval_is_read(text, seconds):
-    assert parse_interval(text) == seconds
+    assert parse_duration("--every", text) == seconds
 
 
 @pytest.mark.parametrize("text", ["", "10", "0s", "-1h", "1month", "1ms", "1e9d", "999999999999d"])
 def test_a_doubtful_interval_is_refused(text):
     with pytest.raises(WoodError, match="such as 90m"):
-        parse_interval(text)
+        parse_duration("--every", text)
 
 
 def test_score_takes_a_registry_and_a_damaged_model_is_not_promoted(command, registry, other_model_folder, tmp_path):

@@ -44,6 +44,7 @@ def test_topics_follow_the_prefix_unless_named():
         ("kafka: localhost", "kafka: should be HOST:PORT"),
         ("kafka: localhost:99999", "kafka: should be HOST:PORT"),
         ("verdicts_topic: wood.frames", "must each differ"),
+        ("webhook_url: example.org/hunter2", "webhook_url: should be an http"),
         ("labels_topic: wood.alerts", "labels_topic is compacted"),
         ("image_roots: [frames]", "image_roots.0: should be an absolute path or s3://"),
         ("kafka_security_protocol: SASL_SSL", "needs kafka_username and kafka_password"),

@@ -14,10 +14,13 @@ from wood_monitor.terminal import (
     BackboneOption,
     ColumnOption,
     ConfigOption,
+    JsonOption,
     ManifestArgument,
     ModelOption,
     new_app,
     notices,
+    print_json,
+    print_table,
     read_rows,
     run_app,
 )
@@ -43,6 +46,26 @@ def _tuning(*flags: str, **details: Any) -> Any:
 
 def _ablation(*flags: str, **details: Any) -> Any:
     return typer.Option(*flags, rich_help_panel="The paper's ablations", **details)
+
+
+@app.command()
+def check(manifest: ManifestArgument, as_json: JsonOption = False, column: ColumnOption = None) -> None:
+    """Find unreadable files, duplicates, leaks across groups and uninformative texts. Exits with 1 if there are any."""
+    rows = read_rows(manifest, column)
+
+    from wood_trainer.audit import REMEDIES, audit
+
+    problems = audit(rows)
+    if as_json:
+        print_json({"pairs": len(rows), "problems": problems})
+    elif problems:
+        kinds = {kind: [problem for problem in problems if problem.kind == kind] for kind in REMEDIES}
+        table = [
+            (kind, len(own), f"{own[0].place}: {own[0].detail}", REMEDIES[kind]) for kind, own in kinds.items() if own
+        ]
+        print_table(["Problem", "Rows", "First", "Remedy"], table)
+    notices.print(f"{len({problem.place for problem in problems}):,} of {len(rows):,} pairs have a problem")
+    raise typer.Exit(bool(problems))
 
 
 @app.command()

@@ -17,6 +17,7 @@ from wood_monitor.daemon.models import Served
 from wood_monitor.daemon.recall import Recall
 from wood_monitor.daemon.worker import Job
 from wood_monitor.edge import metrics
+from wood_monitor.edge.outbox import Outbox
 from wood_monitor.edge.silence import Silences
 from wood_monitor.edge.state import SourceStates
 from wood_monitor.errors import UnreadableError
@@ -29,10 +30,11 @@ REMEMBERED_SOURCES = 100_000
 
 
 class Judge:
-    def __init__(self, states: SourceStates, silences: Silences, recall: Recall, model: Served) -> None:
+    def __init__(self, states: SourceStates, silences: Silences, recall: Recall, outbox: Outbox, model: Served) -> None:
         self._states = states
         self._silences = silences
         self._recall = recall
+        self._outbox = outbox
         self._heard: dict[str, float] = {}
         self._model = model
         self._last_known: dict[str, float] = {}
@@ -85,7 +87,7 @@ class Judge:
     def deliver_alerts(self, publish: Callable[[list[Alert]], None]) -> None:
         if self._redis_is_up():
             with self._tolerating_redis():
-                self._states.deliver_alerts(publish)
+                self._outbox.deliver_to_kafka(publish)
 
     def _thresholds(self, sources: set[str]) -> dict[str, Threshold]:
         if self._redis_is_up():

@@ -113,7 +113,10 @@ class Loop:
         ]
         self._judge.hear(*inflow.intake.take_heard())
         checkpoints = inflow.intake.finish(job.pair.frame.position for job in jobs)
-        self._publisher.commit([*verdicts, *letters], checkpoints, inflow.assignment)
+        with metrics.COMMIT_SECONDS.time():
+            self._publisher.commit([*verdicts, *letters], checkpoints, inflow.assignment)
+        metrics.BATCH_FRAMES.observe(len(jobs))
+        metrics.DELAY_SECONDS.observe(max(0, time.time() - min(job.pair.frame.time for job in jobs)))
         self._judge.learn(jobs, verdicts)
         for verdict in verdicts:
             metrics.VERDICTS.labels(verdict.status, verdict.reason or "").inc()
@@ -127,7 +130,10 @@ class Loop:
         self._publisher.commit(alerts)
         for alert in alerts:
             metrics.ALERTS.labels(alert.state).inc()
-            log.warning(f"incident_{alert.state}", **alert.model_dump(include={"incident_id", "source", "reason"}))
+            metrics.SILENCED_ALERTS.labels(alert.state).inc(alert.silenced)
+            log.warning(
+                f"incident_{alert.state}", **alert.model_dump(include={"incident_id", "source", "reason", "silenced"})
+            )
 
     def _take_assignment(self) -> None:
         # Before the offsets are read, so that a commit of unknown outcome is settled by then.

@@ -14,10 +14,12 @@ from wood_monitor.daemon.recall import Recall
 from wood_monitor.daemon.watchdog import Watchdog
 from wood_monitor.edge import broker, state
 from wood_monitor.edge.image_store import ImageStore
+from wood_monitor.edge.outbox import Outbox
 from wood_monitor.edge.publisher import Publisher
 from wood_monitor.edge.readers import FrameReader, WholeTopicReader
 from wood_monitor.edge.service import serving
 from wood_monitor.edge.silence import Silences
+from wood_monitor.edge.webhook import Webhook
 from wood_monitor.logs import configure_logs
 from wood_monitor.registry import serving_folder
 from wood_monitor.settings import Settings, unknown_variables
@@ -68,6 +70,8 @@ def run_daemon(settings: Settings) -> None:
         for stop_signal in STOP_SIGNALS:
             signal.signal(stop_signal, lambda *_: watchdog.request_stop())
         _log_start(models.lineup.current)
+        if url := settings.webhook_url:
+            parts.enter_context(closing(Webhook(Outbox(redis_client, settings), url.get_secret_value(), settings)))
         models.start_watching()
         watchdog.start()
         loop.run(watchdog)
@@ -81,7 +85,7 @@ def _new_judge(client: redis.Redis, settings: Settings, model: "Served") -> "Jud
     scorer, reference = model
     states = state.SourceStates(client, settings, scorer.version, reference)
     silences = Silences(client, settings, scorer.version)
-    return Judge(states, silences, Recall(client, settings, states, silences), model)
+    return Judge(states, silences, Recall(client, settings, states, silences), Outbox(client, settings), model)
 
 
 def _log_start(model: "Served") -> None:

@@ -137,7 +137,8 @@ class Worker:
 
     def _score(self, batch: Sequence[_Queued], lineup: Lineup) -> list[Job]:
         """An unpaired frame is decoded too, so that an unreadable one is `rejected` either way."""
-        batch = self._decoded_for(lineup.current.scorer, batch)
+        with metrics.DECODING_SECONDS.time():
+            batch = self._decoded_for(lineup.current.scorer, batch)
         jobs = [Job(queued.pair, lineup) for queued in batch]
         for job, (_, picture, _) in zip(jobs, batch, strict=True):
             if isinstance(picture, UnreadableError):

@@ -44,6 +44,10 @@ def new_producer(settings: Settings, **options: Any) -> KafkaProducer:
     )
 
 
+def new_admin(settings: Settings) -> KafkaAdminClient:
+    return KafkaAdminClient(**_connection(settings))
+
+
 def close_consumer(consumer: KafkaConsumer) -> None:
     consumer.close(autocommit=False, timeout_ms=1000 * CLOSE_TIMEOUT_S)
 
@@ -67,7 +71,7 @@ def ensure_labels_topic(settings: Settings) -> None:
 
 
 def _ensure(settings: Settings, topics: set[str], partitions: int, configs: dict[str, str]) -> None:
-    with explained(settings), closing(KafkaAdminClient(**_connection(settings))) as admin:
+    with explained(settings), closing(new_admin(settings)) as admin:
         missing = sorted(topics - set(admin.list_topics()))
         for topic in missing:
             with suppress(TopicAlreadyExistsError):  # Another replica got there first.

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 from wood_monitor.core.records import Record
 from wood_monitor.edge import broker
 from wood_monitor.edge.readers import to_record
-from wood_monitor.messages import Position
+from wood_monitor.messages import Position, Verdict
 from wood_monitor.settings import Settings
 
 Parsed = TypeVar("Parsed", bound=BaseModel)
@@ -90,6 +90,12 @@ def parsed(record: Record, kind: type[Parsed]) -> Parsed | None:
     with suppress(ValidationError):
         return kind.model_validate_json(record.value or b"")
     return None
+
+
+def own_verdict(record: Record, settings: Settings) -> Verdict | None:
+    """None also for another monitor's."""
+    verdict = parsed(record, Verdict)
+    return verdict if verdict and verdict.frame and verdict.frame.topic == settings.topics["frames"] else None
 
 
 def _runs(offsets: list[int]) -> list[range]:

@@ -6,12 +6,20 @@ from wood_monitor.messages import OOD_REASONS
 
 VERDICTS = Counter("wood_verdicts", "Verdicts committed.", ["status", "reason"])
 ALERTS = Counter("wood_alerts", "Alerts committed.", ["state"])
+SILENCED_ALERTS = Counter("wood_silenced_alerts", "Those of the alerts whose source was silenced.", ["state"])
+WEBHOOK_POSTS = Counter("wood_webhook_posts", "Attempts to deliver an alert to the webhook.", ["outcome"])
 RECOVERIES = Counter("wood_recoveries", "Restarts from the committed offsets after a Kafka failure.")
 KAFKA_TIMEOUTS = Counter("wood_kafka_timeouts", "Regular look-ups that Kafka did not answer.")
 REDIS_FAILURES = Counter("wood_redis_failures", "Calls to Redis that failed.")
 UNREAD_FRAMES = Gauge("wood_unread_frames", "Offsets of this replica's frame partitions that it has not read.")
 WAITING_FRAMES = Gauge("wood_waiting_frames", "Frames that wait for their report.")
 SCORING_SECONDS = Histogram("wood_scoring_seconds", "The worker's time for one batch.")
+DECODING_SECONDS = Histogram("wood_decoding_seconds", "The time to decode one batch's images.")
+COMMIT_SECONDS = Histogram("wood_commit_seconds", "The time of one batch's transaction.")
+DELAY_SECONDS = Histogram(
+    "wood_delay_seconds", "The age of a batch's oldest frame at its commit.", buckets=[2**power for power in range(13)]
+)
+BATCH_FRAMES = Histogram("wood_batch_frames", "Frames in one batch.", buckets=[2**power for power in range(11)])
 MODEL = Gauge("wood_model_info", "1 for each loaded model.", ["role", "version"])
 MODEL_BEHIND = Gauge("wood_model_behind", "1 while a version that the registry names cannot be loaded.")
 SHADOW_VERDICTS = Counter("wood_shadow_verdicts", "Pairs that the shadow scored too.", ["status", "shadow_status"])
@@ -20,5 +28,6 @@ RETRAIN_TIME = Gauge("wood_retrain_timestamp_seconds", "When a retrain last ende
 # Prometheus sees no increase in a series that is born at 1.
 for state in ("firing", "resolved"):
     ALERTS.labels(state)
+    SILENCED_ALERTS.labels(state)
 for status, reason in (("ok", ""), ("unpaired", ""), *(("ood", reason) for reason in OOD_REASONS)):
     VERDICTS.labels(status, reason)

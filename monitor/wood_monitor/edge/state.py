@@ -1,7 +1,6 @@
 """Each source's rolling threshold and incidents, in Redis. docs/calibration.md lists the keys."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -11,11 +10,11 @@ import structlog
 from numpy.typing import NDArray
 from redis.backoff import NoBackoff
 from redis.client import Pipeline
-from redis.exceptions import LockNotOwnedError
 from redis.retry import Retry
 
 from wood_monitor.core.decide import Threshold
 from wood_monitor.core.incident import Observation
+from wood_monitor.core.learning import Learner, Memory
 from wood_monitor.core.source import SourceRecord, rules_of
 from wood_monitor.core.threshold import MIN_WINDOW_SIZE, Baseline, Drift, Reference
 from wood_monitor.errors import WoodError
@@ -26,7 +25,6 @@ log = structlog.get_logger(__name__)
 
 FORMAT_VERSION = 1
 TIMEOUT_S = 2
-OUTBOX_LEASE_S = 30
 SCORE_TYPE = np.dtype("<f4")
 
 
@@ -81,14 +79,15 @@ class SourceStates:
 
     def __init__(self, client: redis.Redis, settings: Settings, model_version: str, reference: Reference) -> None:
         self._client = client
-        self.use_model(model_version, reference)
         self._rules = rules_of(settings)
         self._lifetime = timedelta(days=settings.state_ttl_days)
         self._settings = settings
         self._outbox = key(settings, "outbox")
+        self.use_model(model_version, reference)
 
     def use_model(self, version: str, reference: Reference) -> None:
         self._model_version, self._reference = version, reference
+        self._learner = Learner(reference, self._settings)
 
     def thresholds(self, sources: Collection[str]) -> dict[str, Threshold]:
         reads = self._client.pipeline(transaction=False)
@@ -117,7 +116,7 @@ class SourceStates:
                 if record.admit(batch_id):
                     drift = Drift(float(offset or 0), np.frombuffer(window or b"", SCORE_TYPE))
                     baseline = None if scores is None else Baseline(np.frombuffer(scores, SCORE_TYPE))
-                    self._advance(writes, source, record, drift, baseline, batch[source], now)
+                    self._advance(writes, source, record, Memory(drift, baseline), batch[source], now)
 
         # Runs again if another replica changes one of the keys meanwhile.
         self._client.transaction(update, *map(self._drift_key, batch), *map(self._source_key, batch))
@@ -134,61 +133,30 @@ class SourceStates:
 
         self._client.transaction(update, self._source_key(firing.source))
 
-    def deliver_alerts(self, publish: Callable[[list[Alert]], None]) -> None:
-        """An alert leaves the outbox only once `publish` has returned, so a crash repeats it at worst."""
-        if not self._client.llen(self._outbox):
-            return
-        lease = self._client.lock(f"{self._outbox}:lease", timeout=OUTBOX_LEASE_S)
-        if not lease.acquire(blocking=False):
-            return
-        try:
-            entries: Any = self._client.lrange(self._outbox, 0, 99)
-            if entries:
-                publish([Alert.model_validate_json(entry) for entry in entries])
-            for entry in entries:
-                self._client.lrem(self._outbox, 1, entry)
-        finally:
-            with suppress(LockNotOwnedError):
-                lease.release()
-
     def _advance(
         self,
         writes: Pipeline,
         source: str,
         record: SourceRecord,
-        drift: Drift,
-        baseline: Baseline | None,
+        known: Memory,
         observations: Sequence[Observation],
         now: datetime,
     ) -> None:
-        scores = [observation.score for observation in observations if observation.score is not None]
-        steps, rate = [], self._settings.false_alarm_rate
-        if record.rebaseline_due and scores:
-            steps, baseline, drift = record.accept_change(), Baseline(), Drift()
-        is_learning = baseline is not None and not baseline.is_complete(rate)
-        reference = (baseline.reference(rate) if baseline else None) or self._reference
-        steps += record.count(
-            observations, lambda score: not is_learning and drift.is_high(score, reference), self._rules, now
-        )
+        memory, steps = self._learner.learn(record, known, observations, now)
         alerts = [after.alert_since(before, source, self._model_version, now) for before, after in steps]
         self._store(writes, source, record, alerts)
 
-        if not scores:
-            return
-        moved = drift if is_learning else drift.after(scores, reference, record.suspicion is not None)
+        (drift, baseline), reference = memory, self._learner.reference(memory)
         fields: Any = {}
-        if is_learning or moved is not drift:
-            fields = {"offset": moved.offset, "size": len(moved.window), "window": _packed(moved.window)}
-        if baseline and is_learning:
-            baseline = baseline.after(scores)
-            fields["baseline"] = _packed(baseline.scores)
+        if drift is not known.drift:
+            fields = {"offset": drift.offset, "size": len(drift.window), "window": _packed(drift.window)}
         if baseline:
-            fields["threshold"] = (baseline.reference(rate) or self._reference).threshold
+            fields |= {"baseline": _packed(baseline.scores), "threshold": reference.threshold}
         if fields:
             writes.hset(self._drift_key(source), mapping=fields)
         writes.expire(self._drift_key(source), self._lifetime)
-        if moved.is_at_limit(reference) and not drift.is_at_limit(reference):
-            log.warning("calibration_at_limit", source=source, offset=moved.offset)
+        if drift.is_at_limit(reference) and not known.drift.is_at_limit(reference):
+            log.warning("calibration_at_limit", source=source, offset=drift.offset)
 
     def _store(self, writes: Pipeline, source: str, record: SourceRecord, alerts: Sequence[Alert | None]) -> None:
         for alert in filter(None, alerts):

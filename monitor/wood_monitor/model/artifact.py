@@ -138,6 +138,13 @@ def load_model(folder: Path, hardware: Hardware, loaded: Backbone | None = None)
     return Model(description, backbone, heads.eval().requires_grad_(False), factors, reference["scores"].tolist())
 
 
+def read_reference_scores(folder: Path, version: str) -> list[float] | None:
+    """Without loading the backbone. None unless `folder` holds that version."""
+    if not folder.is_dir() or (description := _read_description(folder)).version != version:
+        return None
+    return _read_tensors(folder, REFERENCE_FILE, description)["scores"].tolist()
+
+
 def _read_description(folder: Path) -> Description:
     try:
         values = json.loads((folder / DESCRIPTION_FILE).read_bytes())

@@ -11,11 +11,20 @@ from rich.console import Console
 from wood_monitor.errors import WoodError
 from wood_monitor.registry import Outcome, Registry, serving_folder
 from wood_monitor.settings import load_settings
-from wood_monitor.terminal import ColumnOption, ConfigOption, KafkaOption, PrefixOption, WhyOption, notices
+from wood_monitor.terminal import (
+    ColumnOption,
+    ConfigOption,
+    KafkaOption,
+    PrefixOption,
+    WhyOption,
+    notices,
+    parse_duration,
+    print_json,
+)
 from wood_monitor.text import printable
 from wood_trainer.retraining.base_set import Manifests
 from wood_trainer.retraining.report import EXIT_STATUSES, Report
-from wood_trainer.retraining.schedule import parse_interval, run_every, run_once
+from wood_trainer.retraining.schedule import run_every, run_once
 
 RegistryOption = Annotated[Path, typer.Option("--registry", metavar="DIR", help="The folder of model versions.")]
 ShadowOption = Annotated[bool, typer.Option("--shadow", help="Score beside the current model, and never alert.")]
@@ -42,7 +51,7 @@ def retrain(
     Exits with 0 if it was promoted, 3 if refused, 4 with too little new data, and 1 on failure.
     """
     settings, registry = load_settings(config, kafka=kafka, prefix=prefix), Registry(root)
-    interval_s = None if every is None else parse_interval(every)
+    interval_s = None if every is None else parse_duration("--every", every)
     registry.current()
 
     def attempt(report: Report) -> tuple[Outcome, str]:
@@ -98,7 +107,7 @@ def rollback(
 
 def _show(report: Report, as_json: bool) -> None:
     if as_json:
-        typer.echo(report.model_dump_json().encode())
+        print_json(report)
     elif report.comparisons:
         Console().print(report.table())
     heading = "error" if report.outcome == "failed" else report.outcome.replace("_", " ").capitalize()

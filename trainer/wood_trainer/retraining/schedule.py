@@ -1,6 +1,5 @@
 """Runs one at a time, each with a report, once or for ever."""
 
-import re
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -14,18 +13,6 @@ from wood_monitor.terminal import notices
 from wood_trainer.retraining.report import Report
 
 Attempt = Callable[[Report], tuple[Outcome, str]]
-
-SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
-DURATION_PART = re.compile(r"(\d+(?:\.\d+)?) *([smhd]) *")
-MAX_INTERVAL_S = 366 * SECONDS["d"]
-
-
-def parse_interval(text: str) -> float:
-    folded = text.strip().lower()
-    seconds = sum(float(amount) * SECONDS[unit] for amount, unit in DURATION_PART.findall(folded))
-    if DURATION_PART.sub("", folded) or not 0 < seconds <= MAX_INTERVAL_S:
-        raise WoodError(f"--every {text}: expected up to a year in s, m, h or d, such as 90m, 1h30m or 1d")
-    return seconds
 
 
 def run_once(registry: Registry, attempt: Attempt, wait: bool = False) -> Report:

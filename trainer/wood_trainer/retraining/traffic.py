@@ -10,12 +10,12 @@ from typing import NamedTuple
 from wood_monitor.core.join import Pair
 from wood_monitor.core.records import parse_frame, parse_report
 from wood_monitor.edge.alert_log import incidents_in
-from wood_monitor.edge.history import History, open_history, parsed
+from wood_monitor.edge.history import History, open_history, own_verdict
 from wood_monitor.edge.image_store import ImageStore
 from wood_monitor.edge.label_log import read_decisions
 from wood_monitor.errors import UnreadableError, WoodError
 from wood_monitor.manifest import Row
-from wood_monitor.messages import Label, Position, Rebaseline, Verdict
+from wood_monitor.messages import Label, Position, Rebaseline
 from wood_monitor.settings import Settings
 from wood_monitor.spool import Spool
 from wood_monitor.terminal import warn
@@ -64,10 +64,8 @@ def _recent_verdicts(history: History, settings: Settings) -> Iterator[Judged]:
     for partition, span in spans.items():
         for start in span[::stride]:
             for record in history.read(partition, range(start, min(start + SCANNED_AT_ONCE, span.stop))):
-                verdict = parsed(record, Verdict)
-                if not verdict or verdict.score is None or verdict.threshold is None:
-                    continue
-                if verdict.frame and verdict.frame.topic == settings.topics["frames"]:  # Monitors may share a topic.
+                verdict = own_verdict(record, settings)
+                if verdict and verdict.frame and verdict.score is not None and verdict.threshold is not None:
                     excess = verdict.score - verdict.threshold
                     yield Judged(verdict.id, verdict.source, record.time, excess, verdict.frame, verdict.report)
 

@@ -1,13 +1,15 @@
-"""An operator's two decisions: what a record really was, and that a source's change was planned."""
+"""An operator's decisions: what a record really was, that a change was planned, and whose alerts can wait."""
 
-from collections.abc import Collection
-from datetime import UTC, datetime
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 
 import redis
 
 from wood_monitor.edge import state
-from wood_monitor.edge.history import History, open_history, parsed
+from wood_monitor.edge.history import History, open_history, own_verdict
 from wood_monitor.edge.label_log import write_decisions
+from wood_monitor.edge.outbox import Outbox
 from wood_monitor.errors import WoodError
 from wood_monitor.messages import Label, LabelValue, Rebaseline, Verdict
 from wood_monitor.settings import Settings
@@ -45,21 +47,34 @@ def latest_verdicts(history: History, settings: Settings, ids: Collection[str]) 
             for record in history.read(partition, span[-step:])
             if record.key in keys
         ]
-        verdicts = (parsed(record, Verdict) for record in sorted(records, key=lambda record: record.time))
-        ours = (each for each in verdicts if each and each.frame and each.frame.topic == settings.topics["frames"])
-        found = {verdict.id: verdict for verdict in ours} | found
+        verdicts = (own_verdict(record, settings) for record in sorted(records, key=lambda record: record.time))
+        found = {verdict.id: verdict for verdict in verdicts if verdict} | found
         unread, step = {partition: span[:-step] for partition, span in unread.items()}, 2 * step
     return found
 
 
 def rebaseline_source(settings: Settings, source: str, why: str) -> None:
     """The record comes first, so that nothing is ever accepted without one."""
-    decision = Rebaseline(source=source, at=datetime.now(UTC), why=why)
+    with _redis_knowing(source, settings) as client:
+        write_decisions(settings, [Rebaseline(source=source, at=datetime.now(UTC), why=why)])
+        state.request_rebaseline(client, settings, source)
+
+
+def silence_source(settings: Settings, source: str, duration: timedelta | None, why: str) -> None:
+    """With no `duration`, end its silence."""
+    with _redis_knowing(source, settings) as client:
+        if duration:
+            Outbox(client, settings).silence(source, duration, why)
+        elif not Outbox(client, settings).end_silence(source):
+            raise WoodError(f"{source} is not silenced")
+
+
+@contextmanager
+def _redis_knowing(source: str, settings: Settings) -> Iterator[redis.Redis]:
     try:
         with state.connect(settings) as client:
             if not state.knows_source(client, settings, source):
                 raise WoodError(f"the monitor knows no source called {source}; check the name, --prefix and --redis")
-            write_decisions(settings, [decision])
-            state.request_rebaseline(client, settings, source)
+            yield client
     except redis.RedisError as error:
-        raise WoodError(f"Redis failed ({error}), so {source} may not be rebaselined; try again") from error
+        raise WoodError(f"Redis failed ({error}), so that may not have been done; try again") from error

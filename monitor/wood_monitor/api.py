@@ -1,0 +1,53 @@
+"""Scoring from Python. torch is imported only once a model is loaded."""
+
+import io
+import os
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+from wood_monitor.manifest import Row
+from wood_monitor.messages import Verdict
+from wood_monitor.settings import load_settings
+from wood_monitor.text import as_text
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+Picture: TypeAlias = "str | os.PathLike[str] | bytes | Image.Image"
+
+
+class Detector:
+    """A model folder, or a registry's current model. Raises WoodError if it cannot be loaded.
+
+    `device` and `false_alarm_rate` are the settings of those names, and default as they do.
+    """
+
+    def __init__(
+        self, model: str | os.PathLike[str], *, device: str | None = None, false_alarm_rate: float | None = None
+    ) -> None:
+        from wood_monitor.offline import FileJudge
+
+        self._judge = FileJudge(load_settings(model=Path(model), device=device, false_alarm_rate=false_alarm_rate))
+
+    def score(self, image: Picture, text: str) -> Verdict:
+        """`image` is a file's path or bytes, or a Pillow image. One that cannot be read is `rejected`."""
+        return next(self.score_many([(image, text)]))
+
+    def score_many(self, pairs: Iterable[tuple[Picture, str]]) -> Iterator[Verdict]:
+        """In order and in batches, reading only a little ahead. A verdict's `id` is its pair's place, from 0."""
+        rows = (_row(str(place), image, text) for place, (image, text) in enumerate(pairs))
+        return self._judge.verdicts(iter(lambda: list(islice(rows, self._judge.batch_size)), []))
+
+
+def _row(place: str, image: Picture, text: str) -> Row:
+    from PIL import Image
+
+    if not isinstance(text, str):
+        raise TypeError(f"the text of pair {place} should be a str, not {type(text).__name__}")
+    if isinstance(image, Image.Image):
+        # TIFF loses nothing in any mode, so the picture is read as its own file would be.
+        image.save(file := io.BytesIO(), "TIFF", compression="raw", exif=image.getexif())
+        image = file.getvalue()
+    return Row(f"pair {place}", place, image if isinstance(image, bytes) else Path(image), as_text(text))

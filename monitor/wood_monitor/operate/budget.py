@@ -1,0 +1,137 @@
+"""How many incidents a past period would have raised under other settings. Nothing is scored again, or published."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+
+from pydantic import BaseModel
+
+from wood_monitor.core.incident import Observation
+from wood_monitor.core.learning import Learner, Memory
+from wood_monitor.core.source import SourceRecord
+from wood_monitor.core.threshold import Reference
+from wood_monitor.edge.history import History, own_verdict
+from wood_monitor.errors import WoodError
+from wood_monitor.messages import DEFAULT_SOURCE, Rebaseline, Verdict
+from wood_monitor.settings import Settings, changed
+from wood_monitor.terminal import progress
+
+TRIABLE = ("alert_limit", "alert_slack", "false_alarm_rate")
+CURRENT = "current"
+# A transaction's verdicts are stamped within this long, and were counted together.
+BATCH_S = 0.05
+OFFSETS_AT_ONCE = 50_000
+
+
+class Tally(BaseModel):
+    incidents: int = 0
+    flagged: int = 0
+
+
+class SourceBudget(BaseModel):
+    frames: int = 0
+    settings: dict[str, Tally] = {}
+
+
+class Budget(BaseModel):
+    sources: dict[str, SourceBudget]
+    skipped: dict[str, int]  # By the version of a model that is no longer at hand.
+
+
+def trials_of(settings: Settings, changes: Sequence[str]) -> dict[str, Settings]:
+    """With no changes given, half and twice the current limit."""
+    trials = {CURRENT: settings}
+    for change in changes or [f"alert_limit={settings.alert_limit * factor:g}" for factor in (0.5, 2)]:
+        values = {name.strip(): value for name, _, value in (part.partition("=") for part in change.split(","))}
+        if not set(values) <= set(TRIABLE):
+            raise WoodError(f"--try {change}: expected NAME=VALUE, or several with commas, of {', '.join(TRIABLE)}")
+        trials[change] = changed(settings, values)
+    return trials
+
+
+def verdicts_between(history: History, settings: Settings, start: float, end: float) -> Iterator[tuple[float, Verdict]]:
+    """With their times, in order. One slice of time is in memory at once."""
+    topic = settings.topics["verdicts"]
+    if not (starts := history.spans(topic, start)):
+        raise WoodError(f"there is no topic {topic}; check --prefix")
+    slices = 1 + sum(map(len, starts.values())) // OFFSETS_AT_ONCE
+    firsts = (next(history.read(partition, span), None) for partition, span in starts.items())
+    start = min((record.time for record in firsts if record), default=start)
+    for number in progress(range(1, slices + 1), slices, "Replaying"):
+        ends = history.spans(topic, start + (end - start) * number / slices)
+        records = [
+            record
+            for partition, span in starts.items()
+            for record in history.read(partition, range(span.start, ends[partition].start))
+        ]
+        for record in sorted(records, key=lambda record: record.time):
+            if verdict := own_verdict(record, settings):
+                yield record.time, verdict
+        starts = ends
+
+
+def replay(
+    verdicts: Iterable[tuple[float, Verdict]],
+    rebaselines: Sequence[Rebaseline],
+    trials: Mapping[str, Settings],
+    reference_scores: Callable[[str], Sequence[float] | None],
+) -> Budget:
+    """`rebaselines` are the period's, the oldest first. Every source starts with no history."""
+    runs, due = {name: _Run(settings) for name, settings in trials.items()}, list(rebaselines)
+    frames, skipped = Counter[str](), Counter[str]()
+    for time, version, by_source in _batches(verdicts):
+        while due and due[0].at.timestamp() <= time:
+            source = due.pop(0).source
+            for run in runs.values():
+                run.records[source].rebaseline_due = True
+        for source, batch in by_source.items():
+            if (scores := reference_scores(version)) is None:
+                skipped[version] += len(batch)
+                continue
+            frames[source] += len(batch)
+            for run in runs.values():
+                run.count(source, batch, version, scores, datetime.fromtimestamp(time, UTC))
+    sources = {
+        source: SourceBudget(frames=frames[source], settings={name: run.tallies[source] for name, run in runs.items()})
+        for source in sorted(frames)
+    }
+    return Budget(sources=sources, skipped=skipped)
+
+
+class _Run:
+    """The daemon's own rules, with their state in memory."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.records = defaultdict[str, SourceRecord](SourceRecord)
+        self.tallies = defaultdict[str, Tally](Tally)
+        self._settings = settings
+        self._learners: dict[str, Learner] = {}
+        self._memories = defaultdict[tuple[str, str], Memory](Memory)
+
+    def count(
+        self, source: str, verdicts: Sequence[Verdict], version: str, scores: Sequence[float], now: datetime
+    ) -> None:
+        if version not in self._learners:
+            reference = Reference.from_scores(scores, self._settings.false_alarm_rate)
+            self._learners[version] = Learner(reference, self._settings)
+        learner, memory = self._learners[version], self._memories[version, source]
+        threshold = learner.reference(memory).threshold + memory.drift.offset
+        # Only incidents are counted, so their reasons need not be right.
+        batch = [
+            Observation("", each.score, each.score is not None and each.score > threshold, "noisy") for each in verdicts
+        ]
+        self._memories[version, source], steps = learner.learn(self.records[source], memory, batch, now)
+        self.tallies[source].flagged += sum(observation.flagged for observation in batch)
+        self.tallies[source].incidents += sum(bool(after.fired_at and not before.fired_at) for before, after in steps)
+
+
+def _batches(verdicts: Iterable[tuple[float, Verdict]]) -> Iterator[tuple[float, str, dict[str, list[Verdict]]]]:
+    started, version, batch = -math.inf, "", dict[str, list[Verdict]]()
+    for time, verdict in verdicts:
+        if time > started + BATCH_S or verdict.model_version != version:
+            yield started, version, batch
+            started, version, batch = time, verdict.model_version, {}
+        if verdict.source != DEFAULT_SOURCE or verdict.reason not in ("bad_json", "empty_image"):
+            batch.setdefault(verdict.source, []).append(verdict)
+    yield started, version, batch

@@ -1,0 +1,155 @@
+"""The subcommands for whoever is on call. Each imports what it needs."""
+
+import functools
+import time
+from datetime import timedelta
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from wood_monitor.errors import WoodError
+from wood_monitor.operate.findings import Finding
+from wood_monitor.registry import folder_of_version
+from wood_monitor.settings import load_settings
+from wood_monitor.terminal import (
+    ConfigOption,
+    JsonOption,
+    KafkaOption,
+    ModelOption,
+    PrefixOption,
+    RedisOption,
+    WhyOption,
+    notices,
+    parse_duration,
+    print_json,
+    print_table,
+    warn,
+)
+from wood_monitor.text import as_text, printable
+
+SourceArgument = Annotated[str, typer.Argument(metavar="SOURCE", parser=as_text)]
+
+
+class Truth(StrEnum):
+    OK = "ok"
+    OOD = "ood"
+
+
+def doctor(
+    model: ModelOption = None,
+    kafka: KafkaOption = None,
+    redis: RedisOption = None,
+    prefix: PrefixOption = None,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Check Kafka, the latest input, Redis, the model and the device. Exits with 1 if any check fails."""
+    from wood_monitor.operate.doctor import examine
+
+    findings: list[Finding] = list(examine(load_settings(config, model=model, kafka=kafka, redis=redis, prefix=prefix)))
+    if as_json:
+        print_json(findings)
+    else:
+        print_table(["Check", "Result", "Detail", "Remedy"], [each.model_dump().values() for each in findings])
+    raise typer.Exit(any(finding.result == "failed" for finding in findings))
+
+
+def label(
+    ids: Annotated[list[str], typer.Argument(metavar="ID...", help="Each one's latest verdict is meant.")],
+    truth: Annotated[Truth, typer.Argument(metavar="ok|ood", case_sensitive=False, help="What they really were.")],
+    why: WhyOption = "",
+    kafka: KafkaOption = None,
+    prefix: PrefixOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Record that pairs were normal or faulty, for retraining."""
+    from wood_monitor.operate.decisions import label_records
+
+    labels = label_records(load_settings(config, kafka=kafka, prefix=prefix), ids, truth.value, why)
+    notices.print(f"Labelled {len(labels)} as {truth.value}")
+
+
+def rebaseline(
+    source: SourceArgument,
+    why: WhyOption = "",
+    kafka: KafkaOption = None,
+    redis: RedisOption = None,
+    prefix: PrefixOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Accept what a source sends from now on as normal, after a planned change."""
+    from wood_monitor.core.threshold import BASELINE_SIZE
+    from wood_monitor.operate.decisions import rebaseline_source
+
+    rebaseline_source(load_settings(config, kafka=kafka, redis=redis, prefix=prefix), source, why)
+    notices.print(f"The next {BASELINE_SIZE} pairs from {printable(source)} set its threshold, so they must be normal")
+
+
+def silence(
+    source: SourceArgument,
+    duration: Annotated[str | None, typer.Option("--for", metavar="DURATION", help="As in 2h.")] = None,
+    end: Annotated[bool, typer.Option("--end", help="End its silence now.")] = False,
+    why: WhyOption = "",
+    redis: RedisOption = None,
+    prefix: PrefixOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Mark a source's alerts as silenced for a while, and keep them from the webhook."""
+    from wood_monitor.operate.decisions import silence_source
+
+    if end == (duration is not None):
+        raise WoodError("give either --for DURATION or --end")
+    length = None if duration is None else timedelta(seconds=parse_duration("--for", duration))
+    silence_source(load_settings(config, redis=redis, prefix=prefix), source, length, why)
+    notices.print(f"{printable(source)} is " + (f"silenced for {duration}" if length else "no longer silenced"))
+
+
+def budget(
+    model: ModelOption = None,
+    since: Annotated[str, typer.Option(metavar="DURATION", help="How long ago the period starts.")] = "1d",
+    until: Annotated[str | None, typer.Option(metavar="DURATION", help="How long ago it ends. Default: now.")] = None,
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--try", metavar="NAME=VALUE", help="As in alert_limit=20,alert_slack=0.1. Repeatable."),
+    ] = None,
+    kafka: KafkaOption = None,
+    prefix: PrefixOption = None,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Replay past verdicts, and count each source's incidents at the current and at other settings."""
+    from wood_monitor.edge.history import open_history
+    from wood_monitor.edge.label_log import read_decisions
+    from wood_monitor.messages import Rebaseline
+    from wood_monitor.operate.budget import replay, trials_of, verdicts_between
+
+    settings, now = load_settings(config, model=model, kafka=kafka, prefix=prefix), time.time()
+    start, end = now - parse_duration("--since", since), now - (parse_duration("--until", until) if until else 0)
+    if end <= start:
+        raise WoodError("--until should be shorter than --since")
+    trials, folder = trials_of(settings, changes or []), settings.model_folder()
+
+    @functools.cache
+    def reference_scores(version: str) -> list[float] | None:
+        from wood_monitor.model.artifact import read_reference_scores
+
+        return read_reference_scores(folder_of_version(folder, version), version)
+
+    with open_history(settings) as history:
+        decisions = read_decisions(history, settings)
+        rebaselines = [each for each in decisions if isinstance(each, Rebaseline) and each.at.timestamp() >= start]
+        found = replay(verdicts_between(history, settings, start, end), rebaselines, trials, reference_scores)
+    for version, count in found.skipped.items():
+        warn(f"skipped {count:,} verdicts of the model {version}, which is not in {folder}")
+    if as_json:
+        return print_json(found)
+    if not found.sources:
+        raise WoodError("there is no verdict to replay in that period")
+    rows = [
+        [name, f"{own.frames:,}", *(f"{t.incidents} ({t.flagged / own.frames:.1%})" for t in own.settings.values())]
+        for name, own in found.sources.items()
+    ]
+    totals = [sum(own.settings[trial].incidents for own in found.sources.values()) for trial in trials]
+    rows.append(["All", f"{sum(own.frames for own in found.sources.values()):,}", *map(str, totals)])
+    return print_table(["Source", "Frames", *trials], rows, "Incidents, and the share of frames flagged")

@@ -1,0 +1,64 @@
+import io
+import re
+import subprocess
+import sys
+from itertools import islice, repeat
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import wood_monitor
+from samples import belt_pairs, saved_as, scores_of
+from wood_monitor import Detector, WoodError
+
+((IMAGE, TEXT),) = belt_pairs(1, seed=3)
+
+
+@pytest.fixture(scope="module")
+def detector(model_folder):
+    return Detector(model_folder)
+
+
+def test_the_public_names_are_few_and_cost_no_torch():
+    assert wood_monitor.__all__ == ["Detector", "Verdict", "WoodError"]
+    program = "import sys, wood_monitor.cli, wood_trainer.cli; print({'torch', 'kafka', 'sklearn'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
+def test_the_manuals_example_runs(model_folder, scorer, tmp_path, monkeypatch):
+    (tmp_path / "model").symlink_to(model_folder)
+    (tmp_path / "frame.jpg").write_bytes(IMAGE)
+    monkeypatch.chdir(tmp_path)
+    manual, names = (Path(__file__).parents[2] / "docs/your-data.md").read_text(), {}
+    exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], names)
+    assert names["verdict"].score == pytest.approx(scores_of(scorer, [(IMAGE, "a red gear")])[0].score)
+
+
+@pytest.mark.parametrize("kind", ["RGB", "P", "RGBA", "I;16", "turned"])
+def test_a_pillow_image_scores_as_its_file_does(detector, kind):
+    picture, exif = Image.open(io.BytesIO(IMAGE)), Image.Exif()
+    if kind == "turned":
+        exif[0x0112] = 6
+    elif kind == "I;16":
+        picture = Image.fromarray(np.asarray(picture)[..., 0].astype(np.uint16) * 16)
+    else:
+        picture = picture.convert(kind)
+    file = saved_as(picture, "PNG", exif=exif)
+    assert detector.score(Image.open(io.BytesIO(file)), TEXT).score == pytest.approx(detector.score(file, TEXT).score)
+
+
+def test_an_unreadable_image_is_rejected_in_its_place_and_an_endless_stream_is_read_lazily(detector):
+    verdicts = detector.score_many([(b"junk", TEXT), ("absent.jpg", TEXT), (IMAGE, TEXT)])
+    assert [(each.id, each.score is None) for each in verdicts] == [("0", True), ("1", True), ("2", False)]
+    assert len(list(islice(detector.score_many(repeat((IMAGE, TEXT))), 3))) == 3
+
+
+def test_mistakes_are_named(detector, model_folder):
+    with pytest.raises(TypeError, match="text of pair 0"):
+        detector.score(IMAGE, None)
+    with pytest.raises(WoodError, match="no model folder"):
+        Detector("absent")
+    with pytest.raises(WoodError, match="at least 1,000 pairs"):
+        Detector(model_folder, false_alarm_rate=0.001)
