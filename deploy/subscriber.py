@@ -16,6 +16,7 @@ consumer = KafkaConsumer(
 seen = set()  # A crash of the monitor can repeat an alert.
 for record in consumer:
     alert = json.loads(record.value)
+    # An incident that outlasts its silence comes again without the mark.
     if alert["type"] != "alert" or alert.get("silenced") or (alert["incident_id"], alert["state"]) in seen:
         continue
     seen.add((alert["incident_id"], alert["state"]))

@@ -2,7 +2,7 @@ groups:
   - name: wood-monitor
     rules:
       - alert: WoodIncident
-        expr: sum(increase(wood_alerts_total{state="firing"}[10m])) > sum(increase(wood_silenced_alerts_total{state="firing"}[10m]))
+        expr: sum(increase(wood_alerts_total{state="firing"}[10m])) - (sum(increase(wood_silenced_alerts_total{state="firing"}[10m])) or vector(0)) > 0.5
         labels: {severity: warning}
         annotations:
           summary: A source has gone wrong. `wood-monitor tail --only alerts` names it.

@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
+from wood_monitor.errors import UnreadableError
 from wood_monitor.manifest import Row
 from wood_monitor.messages import Verdict
 from wood_monitor.settings import load_settings
@@ -46,8 +47,18 @@ def _row(place: str, image: Picture, text: str) -> Row:
 
     if not isinstance(text, str):
         raise TypeError(f"the text of pair {place} should be a str, not {type(text).__name__}")
-    if isinstance(image, Image.Image):
-        # TIFF loses nothing in any mode, so the picture is read as its own file would be.
-        image.save(file := io.BytesIO(), "TIFF", compression="raw", exif=image.getexif())
-        image = file.getvalue()
-    return Row(f"pair {place}", place, image if isinstance(image, bytes) else Path(image), as_text(text))
+    content = _as_file(image) if isinstance(image, Image.Image) else image if isinstance(image, bytes) else Path(image)
+    return Row(f"pair {place}", place, content, as_text(text))
+
+
+def _as_file(image: "Image.Image") -> bytes | UnreadableError:
+    """TIFF loses nothing in any mode. Other EXIF tags would overwrite its own, with a size that may have changed."""
+    from PIL.ExifTags import Base
+
+    try:
+        image.load()
+        orientation = {Base.Orientation: image.getexif().get(Base.Orientation, 1)}
+        image.save(file := io.BytesIO(), "TIFF", compression="raw", tiffinfo=orientation)
+    except (OSError, ValueError) as error:
+        return UnreadableError("damaged_image", f"the image cannot be decoded: {error}")
+    return file.getvalue()

@@ -30,4 +30,5 @@ def configure_logs(level: str) -> None:
     # Libraries stay at WARNING whatever the level: below it, kafka-python logs whole payloads.
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("wood_monitor").setLevel(level.upper())
+    logging.getLogger("urllib3").setLevel(logging.ERROR)  # Its warnings hold the webhook's URL.
     logging.captureWarnings(True)

@@ -27,7 +27,7 @@ DEPLOY = Path(__file__).parents[2] / "deploy"
 PANELS = json.loads((DEPLOY / "grafana/dashboard.json").read_text())["panels"]
 # For each alert, series that fire it by the fifth day. Each has a sample a minute.
 TROUBLES = {
-    "WoodIncident": {'wood_alerts_total{state="firing"}': "0x5997 2x3"},
+    "WoodIncident": {'wood_alerts_total{state="firing"}': "3x5997 5x3"},
     "WoodDown": {"wood_model_info": "1x5985 stale"},
     "WoodFallingBehind": {"wood_unread_frames": "0+10x6000"},
     "WoodKafkaFailing": {"wood_kafka_timeouts_total": "0+1x6000"},
@@ -38,7 +38,7 @@ TROUBLES = {
     "WoodRetrainStopped": {'wood_retrain_timestamp_seconds{outcome="promoted"}': "60x6000"},
 }
 CALM = {
-    'wood_alerts_total{state="firing"}': "0x5997 1x3",
+    'wood_alerts_total{state="firing"}': "3x5997 4x3",
     'wood_silenced_alerts_total{state="firing"}': "0x5997 1x3",
     "wood_model_info": "1x6000",
     "wood_unread_frames": "50x6000",

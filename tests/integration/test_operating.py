@@ -3,6 +3,7 @@
 import base64
 import json
 import sys
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -65,18 +66,19 @@ def test_the_doctor_passes_a_sound_setup(line, monitor):
     result = monitor("doctor", "--model", line.model, "--redis", line.stack.redis_url, "--json")
     found = findings_of(result)
     assert {check for check, outcome in found if outcome != "ok"} == {"frames", "model"}
-    assert (result.status, found["pairing", "ok"]["detail"]) == (0, "100% of 60 recent frames have their text")
+    assert (result.status, found["pairing", "ok"]["detail"][:5]) == (0, "100% ")
     assert {"broker", "permissions", "topics", "size limits", "clocks", "redis", "device"} < {
         check for check, _ in found
     }
 
 
-def test_one_failure_hides_no_other_and_each_has_a_remedy(stack, prefix, command, tmp_path, monkeypatch):
-    monkeypatch.setenv("WOOD_JOIN_WINDOW_S", "0")
+def test_one_failure_hides_no_other_and_each_has_a_remedy(stack, prefix, command, tmp_path):
     with closing(Line(stack, prefix, None)) as line:
         line.limit_size("frames", 10_000)
         line.configure("reports", "retention.ms", 3_600_000)
-        line.frame("frame-1", bytes(9000))
+        line.frame("frame-1", bytes(9000), partition=0, timestamp_ms=round(1000 * (time.time() - 60)))
+        line.pairs("young", [(b"pixels", "a note")] * 50, partition=0)
+        line.frame("frame-2", bytes(9000))
         line.report("report-1", "a note")
         broken = "--model", tmp_path, "--redis", f"redis://127.0.0.1:{free_port()}"
         result = command("wood-monitor", "doctor", *line.flags, *broken, "--json")

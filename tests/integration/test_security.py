@@ -18,6 +18,8 @@ from kafka.admin import (
 from harness import Line, eventually
 from samples import belt_pairs
 from wood_monitor.edge import broker, state
+from wood_monitor.edge.history import open_history
+from wood_monitor.edge.label_log import read_decisions
 from wood_monitor.errors import WoodError
 from wood_monitor.local.children import free_port
 from wood_monitor.local.programs import provide_programs
@@ -153,6 +155,9 @@ def test_the_daemon_works_through_tls_and_logs_no_secret_text_or_pixel(line, sec
     eventually(lambda: daemon.events("incidents_recalled"))
     findings = check_kafka(load_settings(**secured("sasl_ssl"), prefix=line.prefix))
     assert [each.result for each in findings if each.check == "permissions"] == ["ok"]
+    settings = load_settings(**secured("sasl_ssl"), prefix=line.prefix)
+    with open_history(settings) as history, pytest.raises(WoodError, match=r"refused access to .*labels"):
+        read_decisions(history, settings)
     assert daemon.stop() == 0
     said = daemon.child.log.read_text() + str(verdicts) + str(line.read("dead-letters", 3))
     assert "frame_rejected" in said
@@ -172,7 +177,9 @@ def test_a_missing_right_ends_the_daemon_and_is_named(line, secured, prefix, mod
         assert last_line.startswith("error: Kafka refused access")
         assert named in last_line
         (refusal,) = (
-            each for each in check_kafka(load_settings(**secured("sasl_plaintext"), prefix=prefix)) if each.remedy
+            each
+            for each in check_kafka(load_settings(**secured("sasl_plaintext"), prefix=prefix))
+            if each.check == "permissions"
         )
         assert refusal.detail.startswith("this user lacks Write on")
         assert (prefix + lacking.split()[-1] in refusal.detail, "," in refusal.detail) == (True, False)

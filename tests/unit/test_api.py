@@ -49,8 +49,15 @@ def test_a_pillow_image_scores_as_its_file_does(detector, kind):
     assert detector.score(Image.open(io.BytesIO(file)), TEXT).score == pytest.approx(detector.score(file, TEXT).score)
 
 
+def test_a_cropped_photo_is_not_read_at_the_size_that_its_exif_names(detector):
+    exif = Image.Exif()
+    exif.update({256: 4000, 257: 3000})
+    photo = Image.open(io.BytesIO(saved_as(Image.open(io.BytesIO(IMAGE)), "JPEG", exif=exif))).crop((0, 0, 90, 70))
+    assert detector.score(photo, TEXT).score == pytest.approx(detector.score(saved_as(photo, "BMP"), TEXT).score)
+
+
 def test_an_unreadable_image_is_rejected_in_its_place_and_an_endless_stream_is_read_lazily(detector):
-    verdicts = detector.score_many([(b"junk", TEXT), ("absent.jpg", TEXT), (IMAGE, TEXT)])
+    verdicts = detector.score_many([(Image.open(io.BytesIO(IMAGE[:2000])), TEXT), ("absent.jpg", TEXT), (IMAGE, TEXT)])
     assert [(each.id, each.score is None) for each in verdicts] == [("0", True), ("1", True), ("2", False)]
     assert len(list(islice(detector.score_many(repeat((IMAGE, TEXT))), 3))) == 3
 

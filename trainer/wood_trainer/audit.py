@@ -26,7 +26,7 @@ REMEDIES: dict[Kind, str] = {
     "unreadable": "Mend or remove them. `fit` skips them.",
     "duplicate": "Remove the repeats, which count twice in the threshold.",
     "near_duplicate": "Give each set one `group`, or the threshold will be too low.",
-    "leak": "Merge those groups. Otherwise a held-out picture may have been trained on.",
+    "leak": "Merge those groups. `fit` does so for equal files, but not for pictures that only look the same.",
     "uninformative_text": "Such a text cannot show a wrong pairing. Use a fuller column if there is one.",
 }
 

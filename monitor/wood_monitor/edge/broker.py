@@ -6,7 +6,13 @@ from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
-from kafka.errors import KafkaError, KafkaTimeoutError, SaslAuthenticationFailedError, TopicAlreadyExistsError
+from kafka.errors import (
+    KafkaError,
+    KafkaTimeoutError,
+    SaslAuthenticationFailedError,
+    TopicAlreadyExistsError,
+    TopicAuthorizationFailedError,
+)
 
 from wood_monitor.edge.security import kafka_security
 from wood_monitor.errors import WoodError
@@ -64,6 +70,13 @@ def ensure_topics(settings: Settings, roles: Iterable[str]) -> None:
     """Create the topics with these roles where they are missing. Existing ones are left as they are."""
     configs = {"max.message.bytes": str(settings.max_message_bytes)}
     _ensure(settings, {settings.topics[role] for role in roles}, settings.new_topic_partitions, configs)
+
+
+def check_not_hidden(settings: Settings, topic: str) -> None:
+    """To a consumer, a topic that it may not see looks like one that does not exist."""
+    with explained(settings), closing(new_admin(settings)) as admin:
+        if admin.describe_topics([topic])[0]["error_code"] == TopicAuthorizationFailedError.errno:
+            raise WoodError(f"Kafka refused access to {topic}; grant Read on it, even if it does not exist yet")
 
 
 def ensure_labels_topic(settings: Settings) -> None:

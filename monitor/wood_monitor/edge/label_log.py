@@ -27,6 +27,7 @@ def write_decisions(settings: Settings, decisions: Sequence[Label | Rebaseline])
 
 def read_decisions(history: History, settings: Settings) -> list[Label | Rebaseline]:
     """Those that stand, the oldest first. One that cannot be read is an error, since it may mark a fault."""
+    broker.check_not_hidden(settings, settings.labels)
     standing: dict[bytes | None, Label | Rebaseline] = {}
     for record in history.read_all(settings.labels):
         standing.pop(record.key, None)

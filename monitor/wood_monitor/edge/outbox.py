@@ -30,68 +30,73 @@ class Outbox:
         return bool(self._client.delete(self._silence_key(source)))
 
     def deliver_to_kafka(self, publish: Callable[[list[Alert]], None]) -> None:
-        with self._turn(self._for_kafka, count=100) as entries:
-            if alerts := [self._marked(Alert.model_validate_json(entry)) for entry in entries]:
+        if not self._client.exists(self._for_kafka, self._held):
+            return
+        with self._turn(self._for_kafka) as is_ours:
+            if not is_ours:
+                return
+            self._release_held()
+            entries: Any = self._client.lrange(self._for_kafka, 0, 99)
+            if alerts := self._marked([Alert.model_validate_json(entry) for entry in entries]):
                 publish(alerts)
             for entry, alert in zip(entries, alerts, strict=True):
                 self._hand_on(entry, alert)
 
     def deliver_to_webhook(self, send: Callable[[Alert], None]) -> bool:
         """The oldest one. Return whether there was any."""
-        with self._turn(self._unsent, count=1) as entries:
-            for entry in entries:
+        with self._turn(self._unsent) as is_ours:
+            entry: Any = is_ours and self._client.lindex(self._unsent, 0)
+            if entry:
                 send(Alert.model_validate_json(entry))
                 self._client.lrem(self._unsent, 1, entry)
-        return bool(entries)
+        return bool(entry)
 
-    def release_held(self) -> None:
-        """Incidents that fired during a silence, and have outlasted it."""
-
-        def update(writes: Any) -> None:
-            alerts = [Alert.model_validate_json(entry) for entry in writes.hvals(self._held)]
-            due = [alert for alert in map(self._marked, alerts) if not alert.silenced]
-            writes.multi()
-            for alert in sorted(due, key=lambda alert: alert.fired_at):
+    def _release_held(self) -> None:
+        """An incident that has outlasted its silence fires again, ahead of its end if that is waiting."""
+        entries: Any = self._client.hvals(self._held)
+        for alert in map(Alert.model_validate_json, entries):
+            if not self._is_silenced(alert.source):
+                writes = self._client.pipeline()
                 writes.hdel(self._held, alert.incident_id)
-                writes.rpush(self._unsent, alert.model_dump_json())
+                writes.lpush(self._for_kafka, alert.model_dump_json())
+                writes.execute()
 
-        self._client.transaction(update, self._held)
+    def _marked(self, alerts: Sequence[Alert]) -> list[Alert]:
+        """Whoever heard of an incident hears of its end, and nobody else does."""
+        unheard: dict[str, bool] = {}
+        for alert in alerts:
+            if alert.state == "firing":
+                unheard[alert.incident_id] = self._is_silenced(alert.source)
+            elif alert.incident_id not in unheard:
+                unheard[alert.incident_id] = bool(self._client.hexists(self._held, alert.incident_id))
+        return [alert.model_copy(update={"silenced": unheard[alert.incident_id]}) for alert in alerts]
 
-    def _hand_on(self, entry: bytes, alert: Alert) -> None:
-        """A webhook that heard of an incident always hears of its end, and one that did not never does."""
+    def _hand_on(self, entry: str, alert: Alert) -> None:
+        writes = self._client.pipeline()
+        writes.lrem(self._for_kafka, 1, entry)
+        if alert.silenced and alert.state == "firing":
+            writes.hset(self._held, alert.incident_id, alert.model_dump_json())
+        else:
+            writes.hdel(self._held, alert.incident_id)
+        if self._settings.webhook_url and not alert.silenced:
+            writes.rpush(self._unsent, alert.model_dump_json())
+            writes.ltrim(self._unsent, -MAX_UNSENT, -1)
+        writes.execute()
 
-        def update(writes: Any) -> None:
-            was_held = writes.hexists(self._held, alert.incident_id)
-            writes.multi()
-            writes.lrem(self._for_kafka, 1, entry)
-            if not self._settings.webhook_url:
-                return
-            if alert.state == "firing" and alert.silenced:
-                writes.hset(self._held, alert.incident_id, alert.model_dump_json())
-            elif was_held and alert.state == "resolved":
-                writes.hdel(self._held, alert.incident_id)
-            else:
-                writes.rpush(self._unsent, alert.model_dump_json())
-                writes.ltrim(self._unsent, -MAX_UNSENT, -1)
-
-        self._client.transaction(update, self._held)
-
-    def _marked(self, alert: Alert) -> Alert:
-        return alert.model_copy(update={"silenced": bool(self._client.exists(self._silence_key(alert.source)))})
+    def _is_silenced(self, source: str) -> bool:
+        return bool(self._client.exists(self._silence_key(source)))
 
     @contextmanager
-    def _turn(self, name: str, count: int) -> Iterator[Sequence[Any]]:
-        """The list's first entries, or none while another replica is delivering them."""
+    def _turn(self, name: str) -> Iterator[bool]:
+        """False while another replica is delivering that list."""
         lease = self._client.lock(f"{name}:lease", timeout=LEASE_S)
-        if not self._client.llen(name) or not lease.acquire(blocking=False):
-            yield []
-            return
+        is_ours = lease.acquire(blocking=False)
         try:
-            entries: Any = self._client.lrange(name, 0, count - 1)
-            yield entries
+            yield is_ours
         finally:
-            with suppress(LockNotOwnedError):
-                lease.release()
+            if is_ours:
+                with suppress(LockNotOwnedError):
+                    lease.release()
 
     def _silence_key(self, source: str) -> str:
         return key(self._settings, f"silence:{source}")

@@ -37,7 +37,6 @@ class Webhook:
         pause_s = FIRST_PAUSE_S
         while not self._closed.wait(pause_s):
             try:
-                self._outbox.release_held()
                 while not self._closed.is_set() and self._outbox.deliver_to_webhook(self._send):
                     pass
                 pause_s = FIRST_PAUSE_S

@@ -1,6 +1,5 @@
 """How many incidents a past period would have raised under other settings. Nothing is scored again, or published."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
@@ -19,8 +18,8 @@ from wood_monitor.terminal import progress
 
 TRIABLE = ("alert_limit", "alert_slack", "false_alarm_rate")
 CURRENT = "current"
-# A transaction's verdicts are stamped within this long, and were counted together.
-BATCH_S = 0.05
+# A source's verdicts are counted this many at a time, which moves an alert by at most as many frames.
+BATCH = 16
 OFFSETS_AT_ONCE = 50_000
 
 
@@ -78,20 +77,18 @@ def replay(
     reference_scores: Callable[[str], Sequence[float] | None],
 ) -> Budget:
     """`rebaselines` are the period's, the oldest first. Every source starts with no history."""
-    runs, due = {name: _Run(settings) for name, settings in trials.items()}, list(rebaselines)
+    runs = {name: _Run(settings) for name, settings in trials.items()}
     frames, skipped = Counter[str](), Counter[str]()
-    for time, version, by_source in _batches(verdicts):
-        while due and due[0].at.timestamp() <= time:
-            source = due.pop(0).source
+    for batch in _batches(verdicts, rebaselines):
+        if isinstance(batch, Rebaseline):
             for run in runs.values():
-                run.records[source].rebaseline_due = True
-        for source, batch in by_source.items():
-            if (scores := reference_scores(version)) is None:
-                skipped[version] += len(batch)
-                continue
-            frames[source] += len(batch)
+                run.records[batch.source].rebaseline_due = True
+        elif (scores := reference_scores(batch[0].model_version)) is None:
+            skipped[batch[0].model_version] += len(batch)
+        else:
+            frames[batch[0].source] += len(batch)
             for run in runs.values():
-                run.count(source, batch, version, scores, datetime.fromtimestamp(time, UTC))
+                run.count(batch, scores)
     sources = {
         source: SourceBudget(frames=frames[source], settings={name: run.tallies[source] for name, run in runs.items()})
         for source in sorted(frames)
@@ -109,9 +106,9 @@ class _Run:
         self._learners: dict[str, Learner] = {}
         self._memories = defaultdict[tuple[str, str], Memory](Memory)
 
-    def count(
-        self, source: str, verdicts: Sequence[Verdict], version: str, scores: Sequence[float], now: datetime
-    ) -> None:
+    def count(self, verdicts: Sequence[Verdict], scores: Sequence[float]) -> None:
+        """`scores` are the reference's."""
+        source, version, now = verdicts[0].source, verdicts[0].model_version, datetime.now(UTC)
         if version not in self._learners:
             reference = Reference.from_scores(scores, self._settings.false_alarm_rate)
             self._learners[version] = Learner(reference, self._settings)
@@ -126,12 +123,18 @@ class _Run:
         self.tallies[source].incidents += sum(bool(after.fired_at and not before.fired_at) for before, after in steps)
 
 
-def _batches(verdicts: Iterable[tuple[float, Verdict]]) -> Iterator[tuple[float, str, dict[str, list[Verdict]]]]:
-    started, version, batch = -math.inf, "", dict[str, list[Verdict]]()
+def _batches(
+    verdicts: Iterable[tuple[float, Verdict]], rebaselines: Sequence[Rebaseline]
+) -> Iterator[list[Verdict] | Rebaseline]:
+    """Each is of one source and one model. A rebaseline comes in its place among its source's."""
+    due, batches = list(rebaselines), defaultdict[str, list[Verdict]](list)
     for time, verdict in verdicts:
-        if time > started + BATCH_S or verdict.model_version != version:
-            yield started, version, batch
-            started, version, batch = time, verdict.model_version, {}
-        if verdict.source != DEFAULT_SOURCE or verdict.reason not in ("bad_json", "empty_image"):
-            batch.setdefault(verdict.source, []).append(verdict)
-    yield started, version, batch
+        while due and due[0].at.timestamp() <= time:
+            yield from filter(None, [batches.pop(due[0].source, []), due.pop(0)])
+        if verdict.source == DEFAULT_SOURCE and verdict.reason in ("bad_json", "empty_image"):
+            continue  # Its source is unknown.
+        batch = batches[verdict.source]
+        if batch and (len(batch) == BATCH or batch[0].model_version != verdict.model_version):
+            yield batches.pop(verdict.source)
+        batches[verdict.source].append(verdict)
+    yield from batches.values()

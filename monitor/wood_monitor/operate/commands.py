@@ -95,7 +95,7 @@ def silence(
     prefix: PrefixOption = None,
     config: ConfigOption = None,
 ) -> None:
-    """Mark a source's alerts as silenced for a while, and keep them from the webhook."""
+    """Mark a source's new incidents as silenced for a while, and keep them from the webhook."""
     from wood_monitor.operate.decisions import silence_source
 
     if end == (duration is not None):
@@ -137,9 +137,11 @@ def budget(
         return read_reference_scores(folder_of_version(folder, version), version)
 
     with open_history(settings) as history:
-        decisions = read_decisions(history, settings)
-        rebaselines = [each for each in decisions if isinstance(each, Rebaseline) and each.at.timestamp() >= start]
+        planned = [each for each in read_decisions(history, settings) if isinstance(each, Rebaseline)]
+        rebaselines = [each for each in planned if each.at.timestamp() >= start]
         found = replay(verdicts_between(history, settings, start, end), rebaselines, trials, reference_scores)
+    if earlier := sorted({each.source for each in planned if each not in rebaselines} & found.sources.keys()):
+        warn(f"{', '.join(earlier)}: rebaselined before the period, which the replay cannot see; it may count too many")
     for version, count in found.skipped.items():
         warn(f"skipped {count:,} verdicts of the model {version}, which is not in {folder}")
     if as_json:

@@ -27,7 +27,7 @@ def examine(settings: Settings) -> Iterator[Finding]:
     for name, check, usual_remedy in checks:
         try:
             yield from check(settings)
-        except (WoodError, redis.RedisError) as error:
+        except (WoodError, redis.RedisError, OSError, RuntimeError) as error:  # The last is torch's.
             cause, _, remedy = str(error).partition("; ")
             yield failure(name, cause, remedy or usual_remedy)
 

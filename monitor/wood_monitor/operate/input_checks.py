@@ -35,11 +35,10 @@ def check_pairing(frames: Sequence[Frame], reports: Sequence[Report], settings: 
         for frame in frames
         if not frame.problem
     ]
-    judged = [(frame, gap) for frame, gap in gaps if gap <= window_s or gap < math.inf or frame.time + window_s < now]
-    if not judged:
-        return warning(
-            "pairing", "no usable frame has a report, or has waited its time", "try again after join_window_s"
-        )
+    judged = [(frame, gap) for frame, gap in gaps if gap <= window_s or frame.time + window_s < now]
+    if not gaps or len(judged) < (1 - HARMLESS_SHARE) * len(gaps):
+        detail = f"{len(gaps) - len(judged):,} of {len(gaps):,} usable frames still wait for a report"
+        return warning("pairing", detail, "try again after join_window_s")
     missed = [(frame, gap) for frame, gap in judged if gap > window_s]
     detail = f"{1 - len(missed) / len(judged):.0%} of {len(judged):,} recent frames have their text"
     if len(missed) <= HARMLESS_SHARE * len(judged):

@@ -33,13 +33,17 @@ def check_kafka(settings: Settings) -> Iterator[Finding]:
         yield passed("broker", f"{settings.kafka} answers")
         topics = {each["name"]: each for each in admin.describe_topics([*settings.topics.values(), settings.labels])}
         lacking = list(_lacking_rights(admin, topics, settings))
+        hidden = [name for name, topic in topics.items() if topic["error_code"] == TopicAuthorizationFailedError.errno]
         present = [name for name, topic in topics.items() if not topic["error_code"]]
         configs = _configs(admin, [name for name in present if "DESCRIBE_CONFIGS" in _rights(topics[name])])
     if lacking:
         yield failure("permissions", f"this user lacks {', '.join(lacking)}", "grant those")
+    elif set(settings.topics.values()) <= set(present):
+        yield passed("permissions", "the daemon may use its topics and transactions, and see its group")
+    inputs = (topics[settings.topics[role]] for role in ("frames", "reports"))
+    if lacking and any("READ" not in _rights(topic) for topic in inputs):
         return
-    yield passed("permissions", "the daemon may read, write and commit")
-    yield from _check_topics(settings, present, configs)
+    yield from _check_topics(settings, present + hidden, configs)
     with open_history(settings) as history:
         yield from _check_traffic(history, settings, configs.get(settings.topics["frames"], {}))
 
@@ -74,7 +78,7 @@ def _check_topics(
     settings: Settings, present: list[str], configs: Mapping[str, Mapping[str, str]]
 ) -> Iterator[Finding]:
     if missing := sorted(set(settings.topics.values()) - set(present)):
-        remedy = "check --prefix; `wood-monitor run` creates them"
+        remedy = "check --prefix; `wood-monitor run` creates them if it may, and then their rights can be checked"
         yield warning("topics", f"there is no {', '.join(missing)}", remedy)
     else:
         yield passed("topics", "all exist")
@@ -102,13 +106,16 @@ def _check_traffic(history: History, settings: Settings, config: Mapping[str, st
         if sample:
             yield check_parsing(role, sample)
             yield check_timestamps(role, sample, settings, time.time())
-    if len(reports) >= SAMPLED_REPORTS:  # An older frame's report may lie before the sample.
-        covered_from = sorted(report.time for report in reports)[-SAMPLED_REPORTS]
-        frames = [frame for frame in frames if frame.time >= covered_from] or frames
-    yield check_pairing(frames, reports, settings, time.time())
+    # On a busy stream, all of the latest frames may still get a report.
+    records = _latest(history, settings.topics["frames"], SAMPLED_FRAMES, time.time() - settings.join_window_s)
+    # An older frame's report may lie before the sample.
+    covered_from = sorted(each.time for each in reports)[-SAMPLED_REPORTS] if len(reports) >= SAMPLED_REPORTS else 0
+    settled = [parse_frame(record, settings) for record in records if record.time >= covered_from]
+    yield check_pairing(settled or frames, reports, settings, time.time())
 
 
-def _latest(history: History, topic: str, count: int) -> list[Record]:
-    return [
-        record for partition, span in history.spans(topic).items() for record in history.read(partition, span[-count:])
-    ]
+def _latest(history: History, topic: str, count: int, before: float | None = None) -> list[Record]:
+    spans = history.spans(topic)
+    if before:
+        spans = {each: range(spans[each].start, later.start) for each, later in history.spans(topic, before).items()}
+    return [record for partition, span in spans.items() for record in history.read(partition, span[-count:])]
