@@ -153,6 +153,14 @@ def test_a_refused_verdict_is_logged_and_no_offset_passes_it(line):
     assert sorted(line.verdicts(5)) == ids
 
 
+def test_a_topic_that_takes_only_a_few_verdicts_at_once_gets_them_all(line):
+    line.limit_size("verdicts", 2000)
+    ids = line.pairs("small", belt_pairs(40, seed=0))
+    daemon = line.start()
+    assert sorted(line.verdicts(40)) == sorted(ids)
+    assert daemon.events("kafka_failed") == []
+
+
 def test_verdicts_go_on_without_redis(line):
     def calibration_of_a_new_frame():
         count = len(line.read("verdicts"))

@@ -12,6 +12,7 @@ from kafka.errors import (
     SaslAuthenticationFailedError,
     TopicAlreadyExistsError,
     TopicAuthorizationFailedError,
+    UnknownError,
 )
 
 from wood_monitor.edge.security import kafka_security
@@ -45,6 +46,8 @@ def new_producer(settings: Settings, **options: Any) -> KafkaProducer:
         delivery_timeout_ms=2 * REQUEST_TIMEOUT_MS,
         # Back-to-back transactions are routinely told to retry, and would sleep 100 ms each time.
         retry_backoff_ms=10,
+        # Splitting a batch that the topic finds too large reuses sequence numbers, which later batches must not hold.
+        max_in_flight_requests_per_connection=1,
         metrics_enabled=False,
         **options,
     )
@@ -52,6 +55,12 @@ def new_producer(settings: Settings, **options: Any) -> KafkaProducer:
 
 def new_admin(settings: Settings) -> KafkaAdminClient:
     return KafkaAdminClient(**_connection(settings))
+
+
+def flush(producer: KafkaProducer) -> None:
+    """Send without lingering. Only each record's own future tells whether it arrived."""
+    with suppress(UnknownError):  # kafka-python raises it when a batch is split meanwhile.
+        producer.flush()
 
 
 def close_consumer(consumer: KafkaConsumer) -> None:

@@ -7,7 +7,7 @@ from kafka import KafkaProducer, OffsetAndMetadata, TopicPartition
 from kafka.errors import KafkaError
 
 from wood_monitor.core.ledger import Checkpoint
-from wood_monitor.edge.broker import REQUEST_TIMEOUT_MS, close_producer, new_producer
+from wood_monitor.edge.broker import REQUEST_TIMEOUT_MS, close_producer, flush, new_producer
 from wood_monitor.edge.readers import Assignment
 from wood_monitor.messages import Alert, Message, Verdict
 from wood_monitor.settings import Settings
@@ -57,7 +57,7 @@ class Publisher:
                 topic, key = self._destination(message)
                 headers = [(MONITOR_HEADER, self._settings.prefix.encode())] if isinstance(message, Alert) else []
                 sends.append(producer.send(topic, message.model_dump_json().encode(), key.encode(), headers))
-            producer.flush()
+            flush(producer)
             # kafka-python would commit even after a send has timed out.
             for send in sends:
                 send.get()
