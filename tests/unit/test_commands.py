@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from importlib.metadata import version
 
 import pytest
@@ -46,9 +48,11 @@ def test_a_seed_gives_the_same_model_again_from_cached_encodings(command, manife
     def fit(name):
         options = ["--backbone", small_backbone, "--seed", 3, "--cache", tmp_path / "cache.db"]
         assert command("wood-trainer", "fit", manifest, "--out", tmp_path / name, *options).status == 0
-        return [file.read_bytes() for file in (*sorted((tmp_path / name).glob("*.safetensors")), tmp_path / "cache.db")]
+        with closing(sqlite3.connect(tmp_path / "cache.db")) as cache:
+            encodings = cache.execute("SELECT rowid, key FROM outputs_v1").fetchall()
+        return [file.read_bytes() for file in sorted((tmp_path / name).glob("*.safetensors"))], encodings
 
-    # Anything encoded a second time would also be written to the cache again.
+    # Anything encoded a second time would also be written to the cache again, in a new row.
     assert fit("cold") == fit("warm")
 
 
