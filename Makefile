@@ -1,10 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-long benchmark schemas lint install clean
+.PHONY: demo test test-long benchmark docs lint install clean
 
-demo: install  ## DATA=MANIFEST runs it on your own pairs
-	$(BIN)/wood-monitor demo $(if $(DATA),--data "$(DATA)")
+demo: install  ## DATA=MANIFEST runs it on your own pairs, and STAY=1 keeps its console open
+	$(BIN)/wood-monitor demo $(if $(DATA),--data "$(DATA)") $(if $(STAY),--stay)
 
 test: install  ## The integration tests mostly wait, so the unit tests run beside them
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
@@ -15,7 +15,8 @@ test-long: install
 benchmark: .venv/peers/installed  ## OPTIONS=--help lists its options
 	PYTHONPATH=tests .venv/peers/bin/python -m benchmark $(OPTIONS)
 
-schemas: install
+docs: install  ## The settings page and the messages' schemas
+	$(BIN)/python tests/settings_page.py
 	$(BIN)/python tests/schemas.py
 
 lint: install

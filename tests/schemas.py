@@ -1,4 +1,4 @@
-"""The messages' JSON Schemas. `make schemas` writes them into docs/schemas."""
+"""The messages' JSON Schemas. `make docs` writes them into docs/schemas."""
 
 import json
 from pathlib import Path
@@ -35,13 +35,15 @@ INPUTS = {
 
 
 def output_schema(model):
-    """Later releases may add reasons, so those are open. Every release has sent the version and the type."""
+    """Later releases may add reasons and causes, so those are open. Every release has sent the version and the type."""
     schema = model.model_json_schema()
     for name in ("reason", "reasons", "factors"):
         for part in (field := schema["properties"].get(name, {}), *field.get("anyOf", [])):
             part.pop("propertyNames", None)
             if "enum" in part:
                 part["examples"] = part.pop("enum")
+    if cause := schema.get("$defs", {}).get("Diagnosis", {}).get("properties", {}).get("cause"):
+        cause["examples"] = cause.pop("enum")
     return schema | {"required": ["schema_version", "type", *schema["required"]]}
 
 

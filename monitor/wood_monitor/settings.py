@@ -4,47 +4,29 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Self
 
 import yaml
-from pydantic import AfterValidator, Field, SecretStr, ValidationError, field_validator, model_validator
-from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
+from pydantic import SecretStr, ValidationError, field_validator, model_validator
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
+from wood_monitor import setting_groups as groups
 from wood_monitor.errors import WoodError, list_problems
 
-LOCAL_KAFKA_PORT = 19092
-LOCAL_REDIS_PORT = 16379
 ENVIRONMENT_PREFIX = "WOOD_"
-MAX_IMAGE_BYTES = 512 * 2**20
 DEFAULT_BACKBONE = "google/siglip2-base-patch16-224"
 
 
-def _matching(pattern: str, expectation: str) -> AfterValidator:
-    def check(value: str) -> str:
-        if not re.fullmatch(pattern, value):
-            raise ValueError(f"should be {expectation}")
-        return value
-
-    return AfterValidator(check)
-
-
-def _check_brokers(value: str) -> str:
-    for address in value.split(","):
-        match = re.fullmatch(r"[^\s/]+:(\d+)", address.strip())
-        if not match or not 0 < int(match[1]) < 2**16:
-            raise ValueError("should be HOST:PORT, or several with commas")
-    return value
-
-
-Name = Annotated[str, _matching(r"[A-Za-z0-9._-]{1,200}", "letters, digits, '.', '_' and '-'")]
-Brokers = Annotated[str, AfterValidator(_check_brokers)]
-Device = Annotated[str, _matching(r"auto|cpu|cuda(:\d+)?", "auto, cpu, cuda or cuda:N")]
-ImageRoot = Annotated[str, _matching(r"(file://)?/.*|s3://[^/]+(/.*)?", "an absolute path or s3://BUCKET/FOLDER")]
-
-
-class Settings(BaseSettings):
-    """docs/settings.md describes each field."""
-
+class Settings(
+    BaseSettings,
+    groups.ModelSettings,
+    groups.ServerSettings,
+    groups.SecuritySettings,
+    groups.InputSettings,
+    groups.AlertSettings,
+    groups.RetrainingSettings,
+    groups.ObservationSettings,
+):
     model_config = SettingsConfigDict(
         env_prefix=ENVIRONMENT_PREFIX,
         env_ignore_empty=True,
@@ -53,72 +35,6 @@ class Settings(BaseSettings):
         allow_inf_nan=False,
         coerce_numbers_to_str=True,
     )
-
-    model: Path | None = None
-    device: Device = "auto"
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    batch_size: int | None = Field(default=None, ge=1, le=1024)
-    batch_wait_s: float = Field(default=0.25, ge=0)
-
-    kafka: Brokers = f"127.0.0.1:{LOCAL_KAFKA_PORT}"
-    redis: SecretStr = SecretStr(f"redis://127.0.0.1:{LOCAL_REDIS_PORT}")
-    prefix: Name = "wood"
-    frames_topic: Name | None = None
-    reports_topic: Name | None = None
-    verdicts_topic: Name | None = None
-    alerts_topic: Name | None = None
-    dead_letters_topic: Name | None = None
-    labels_topic: Name | None = None
-    new_topic_partitions: int = Field(default=3, ge=1)
-    max_message_bytes: int = Field(default=10 * 2**20, ge=2**16, le=64 * 2**20)
-    replica_id: Name | None = None
-    connect_timeout_s: float = Field(default=10, gt=0)
-    session_timeout_s: float = Field(default=15, ge=1, le=120)
-    stall_timeout_s: float = Field(default=300, gt=0)
-
-    kafka_security_protocol: Literal["plaintext", "ssl", "sasl_plaintext", "sasl_ssl"] = "plaintext"
-    kafka_sasl_mechanism: Literal["plain", "scram-sha-256", "scram-sha-512"] = "plain"
-    kafka_username: str | None = None
-    kafka_password: SecretStr | None = None
-    kafka_ca_file: Path | None = None
-    kafka_cert_file: Path | None = None
-    kafka_key_file: Path | None = None
-    kafka_key_password: SecretStr | None = None
-    redis_password: SecretStr | None = None
-
-    id_field: str = "id"
-    source_field: str = "source"
-    image_field: str = "image"
-    image_uri_field: str = "image_uri"
-    text_field: str = "text"
-    report_id_field: str | None = None
-    report_text_field: str | None = None
-
-    image_roots: Annotated[tuple[ImageRoot, ...], NoDecode] = ()
-    image_timeout_s: float = Field(default=10, gt=0)
-    max_image_bytes: int = Field(default=MAX_IMAGE_BYTES, ge=1)
-
-    join_window_s: float = Field(default=30, ge=0)
-    join_disorder_s: float = Field(default=2, ge=0)
-    max_waiting_bytes: int = Field(default=256 * 2**20, ge=1)
-
-    false_alarm_rate: float = Field(default=0.05, gt=0, le=0.5)
-    alert_slack: float = Field(default=0.15, gt=0.05, lt=1)
-    alert_limit: float = Field(default=50, gt=0)
-    frozen_after_frames: int = Field(default=50, ge=0)
-    silent_after_s: float = Field(default=600, ge=0)
-    state_ttl_days: int = Field(default=30, ge=1)
-    webhook_url: SecretStr | None = None
-    webhook_token: SecretStr | None = None
-
-    retrain_days: float = Field(default=7, gt=0)
-    retrain_max_pairs: int = Field(default=2000, ge=1)
-    retrain_min_pairs: int = Field(default=100, ge=1)
-    kept_versions: int = Field(default=5, ge=1)
-
-    http_host: str = "127.0.0.1"
-    http_port: int | None = Field(default=None, ge=1, le=65535)
-    log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     @field_validator("log_level", "kafka_security_protocol", "kafka_sasl_mechanism", mode="before")
     @classmethod

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+import settings_page
 from wood_monitor.errors import WoodError
 from wood_monitor.settings import Settings, load_settings, unknown_variables
 
@@ -81,6 +82,7 @@ def test_each_other_example_loads(name, prefix):
     assert load_settings(ROOT / f"config/{name}.yaml").prefix == prefix
 
 
-def test_the_manual_lists_every_setting():
-    listed = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/settings.md").read_text(), re.MULTILINE)
+def test_the_manual_is_current_and_describes_every_setting():
+    assert settings_page.PAGE.read_text() == settings_page.current_text(), "run `make docs`"
+    listed = re.findall(r"^\| `(\w+)` \|.*\. \|$", settings_page.PAGE.read_text(), re.MULTILINE)
     assert sorted(listed) == sorted(Settings.model_fields)

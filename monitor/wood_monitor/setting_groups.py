@@ -1,0 +1,189 @@
+"""Every setting. `make docs` writes docs/settings.md from the text here."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, Field, SecretStr
+from pydantic_settings import NoDecode
+
+LOCAL_KAFKA_PORT = 19092
+LOCAL_REDIS_PORT = 16379
+MAX_IMAGE_BYTES = 512 * 2**20
+
+
+def _matching(pattern: str, expectation: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise ValueError(f"should be {expectation}")
+        return value
+
+    return AfterValidator(check)
+
+
+def _check_brokers(value: str) -> str:
+    for address in value.split(","):
+        match = re.fullmatch(r"[^\s/]+:(\d+)", address.strip())
+        if not match or not 0 < int(match[1]) < 2**16:
+            raise ValueError("should be HOST:PORT, or several with commas")
+    return value
+
+
+Name = Annotated[str, _matching(r"[A-Za-z0-9._-]{1,200}", "letters, digits, '.', '_' and '-'")]
+Brokers = Annotated[str, AfterValidator(_check_brokers)]
+Device = Annotated[str, _matching(r"auto|cpu|cuda(:\d+)?", "auto, cpu, cuda or cuda:N")]
+ImageRoot = Annotated[str, _matching(r"(file://)?/.*|s3://[^/]+(/.*)?", "an absolute path or s3://BUCKET/FOLDER")]
+
+
+class Group(BaseModel, frozen=True, use_attribute_docstrings=True):
+    """One table of the manual."""
+
+
+class ModelSettings(Group, title="Model"):
+    model: Path | None = None
+    """A model folder or a [registry](retraining.md#the-registry). Flag: `--model`."""
+    device: Device = "auto"
+    """`cpu`, `cuda` or `cuda:N`. `auto` takes CUDA where there is one. `fit` uses it too."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """`float32` or `bfloat16`. `auto` takes bfloat16 on GPUs from Ampere on, and on x86 processors with AVX-512 BF16 or
+    AMX. `fit` uses it too."""
+    batch_size: int | None = Field(default=None, ge=1, le=1024)
+    """A batch closes at this many frames. By default it suits the hardware: with the default backbone 8 for each core,
+    or 256 on a GPU, and never more."""
+    batch_wait_s: float = Field(default=0.25, ge=0)
+    """A batch also closes when its oldest frame has waited this long."""
+
+
+class ServerSettings(Group, title="Servers"):
+    kafka: Brokers = f"127.0.0.1:{LOCAL_KAFKA_PORT}"
+    """Brokers, separated by commas. Flag: `--kafka`."""
+    redis: SecretStr = SecretStr(f"redis://127.0.0.1:{LOCAL_REDIS_PORT}")
+    """A Redis or Valkey URL. It is never logged. Flag: `--redis`."""
+    prefix: Name = "wood"
+    """Starts the names of the topics, the group (`<prefix>-monitor`) and the Redis keys. Flag: `--prefix`."""
+    frames_topic: Name | None = None
+    """By default `<prefix>.frames`."""
+    reports_topic: Name | None = None
+    """By default `<prefix>.reports`."""
+    verdicts_topic: Name | None = None
+    """By default `<prefix>.verdicts`. The three output topics may be one and the same."""
+    alerts_topic: Name | None = None
+    """By default `<prefix>.alerts`."""
+    dead_letters_topic: Name | None = None
+    """By default `<prefix>.dead-letters`."""
+    labels_topic: Name | None = None
+    """By default `<prefix>.labels`. If you create it yourself, set `cleanup.policy=compact`."""
+    new_topic_partitions: int = Field(default=3, ge=1)
+    """For topics that `run` or `send` has to create. Existing topics are never changed."""
+    max_message_bytes: int = Field(default=10 * 2**20, ge=2**16, le=64 * 2**20)
+    """The size limit of those new topics, and of what `send` sends."""
+    replica_id: Name | None = None
+    """A name that is unique to this replica and stays across restarts. With one, a restart aborts a transaction that a
+    crash left open. Without, readers wait up to 30 s for it to time out."""
+    connect_timeout_s: float = Field(default=10, gt=0)
+    """How long to try to reach Kafka at the start."""
+    session_timeout_s: float = Field(default=15, ge=1, le=120)
+    """How long a dead replica keeps its partitions."""
+    stall_timeout_s: float = Field(default=300, gt=0)
+    """A batch or commit that takes this long ends the process. `/healthz` fails at half of it."""
+
+
+class SecuritySettings(Group, title="Security"):
+    """[security.md](security.md) has examples."""
+
+    kafka_security_protocol: Literal["plaintext", "ssl", "sasl_plaintext", "sasl_ssl"] = "plaintext"
+    """Or `ssl`, `sasl_ssl` or `sasl_plaintext`, in any case."""
+    kafka_sasl_mechanism: Literal["plain", "scram-sha-256", "scram-sha-512"] = "plain"
+    """Or `scram-sha-256` or `scram-sha-512`."""
+    kafka_username: str | None = None
+    """For SASL."""
+    kafka_password: SecretStr | None = None
+    """For SASL."""
+    kafka_ca_file: Path | None = None
+    """The authorities that may sign the brokers' certificates, in PEM. By default the system's."""
+    kafka_cert_file: Path | None = None
+    """Our certificate, in PEM, for brokers that ask for one."""
+    kafka_key_file: Path | None = None
+    """Its key, unless that file holds it too."""
+    kafka_key_password: SecretStr | None = None
+    """For an encrypted key."""
+    redis_password: SecretStr | None = None
+    """Used where the URL has none. It needs no escaping."""
+
+
+class InputSettings(Group, title="Input"):
+    id_field: str = "id"
+    """The name of the id in JSON frames and reports. Dots lead into objects, as in `meta.serial`."""
+    source_field: str = "source"
+    """The same for the source."""
+    image_field: str = "image"
+    """For the image in base64."""
+    image_uri_field: str = "image_uri"
+    """For the image's URI."""
+    text_field: str = "text"
+    """For the text."""
+    report_id_field: str | None = None
+    """For reports whose `id_field` differs from the frames'."""
+    report_text_field: str | None = None
+    """The same for `text_field`."""
+    image_roots: Annotated[tuple[ImageRoot, ...], NoDecode] = ()
+    """The folders and `s3://` prefixes that an [`image_uri`](security.md#images-by-uri) may lead into: a list, or one
+    text with commas."""
+    image_timeout_s: float = Field(default=10, gt=0)
+    """How long to wait for such an image."""
+    max_image_bytes: int = Field(default=MAX_IMAGE_BYTES, ge=1)
+    """The most that it may hold."""
+    join_window_s: float = Field(default=30, ge=0)
+    """The most that a frame's and its report's timestamps may differ."""
+    join_disorder_s: float = Field(default=2, ge=0)
+    """The most that a record's timestamp may lag its arrival at the broker, clock skew included. Every joined verdict
+    waits this long."""
+    max_waiting_bytes: int = Field(default=256 * 2**20, ge=1)
+    """Reading frames pauses when this much is waiting for reports, or for the worker."""
+
+
+class AlertSettings(Group, title="Threshold and alerts"):
+    """[calibration.md](calibration.md) explains these."""
+
+    false_alarm_rate: float = Field(default=0.05, gt=0, le=0.5)
+    """The share of normal pairs to flag. The model must have been calibrated on at least 1 / rate pairs: all of its
+    pairs, or a fifth with `light` and `paper`."""
+    alert_slack: float = Field(default=0.15, gt=0.05, lt=1)
+    """The share of high scores, or of unscored frames, that a source may have without heading for an alert."""
+    alert_limit: float = Field(default=50, gt=0)
+    """How many beyond that share fire an alert."""
+    frozen_after_frames: int = Field(default=50, ge=0)
+    """How many repeats of one picture fire an alert. 0 turns that off."""
+    silent_after_s: float = Field(default=600, ge=0)
+    """How long a source may send nothing before an alert. 0 turns that off, for sources that work in shifts."""
+    state_ttl_days: int = Field(default=30, ge=1)
+    """A silent source's state leaves Redis after this long, unless an incident about its frames is open."""
+    webhook_url: SecretStr | None = None
+    """Where to [post alerts](on-call.md#getting-alerts). It is never logged."""
+    webhook_token: SecretStr | None = None
+    """Sent with them as a bearer token."""
+
+
+class RetrainingSettings(Group, title="Retraining"):
+    """[retraining.md](retraining.md) explains these."""
+
+    retrain_days: float = Field(default=7, gt=0)
+    """How far back to sample the traffic."""
+    retrain_max_pairs: int = Field(default=2000, ge=1)
+    """The size of that sample, and how many of the latest labels of each kind are used."""
+    retrain_min_pairs: int = Field(default=100, ge=1)
+    """With fewer new pairs in it, no new label and no new `--data`, nothing is trained."""
+    kept_versions: int = Field(default=5, ge=1)
+    """How many earlier versions the registry keeps for rollbacks."""
+
+
+class ObservationSettings(Group, title="Observation"):
+    http_port: int | None = Field(default=None, ge=1, le=65535)
+    """Serves the [console](console.md), `/healthz`, `/readyz` and `/metrics`. Flag: `--http-port`."""
+    http_host: str = "127.0.0.1"
+    """The address of that port."""
+    http_token: SecretStr | None = Field(default=None, min_length=16)
+    """At least 16 characters, which the [console](console.md#who-can-use-it) then asks for. Without one it answers only
+    on loopback."""
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """`debug` adds a line for each batch. Also `warning` and `error`."""
