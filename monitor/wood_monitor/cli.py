@@ -12,7 +12,8 @@ import typer
 from wood_monitor.errors import WoodError
 from wood_monitor.messages import DEFAULT_SOURCE
 from wood_monitor.operate import commands
-from wood_monitor.settings import DEFAULT_BACKBONE, LOCAL_KAFKA_PORT, LOCAL_REDIS_PORT, load_settings
+from wood_monitor.setting_groups import LOCAL_KAFKA_PORT, LOCAL_REDIS_PORT
+from wood_monitor.settings import DEFAULT_BACKBONE, load_settings
 from wood_monitor.terminal import (
     BackboneOption,
     ColumnOption,
@@ -44,7 +45,7 @@ def run(
     kafka: KafkaOption = None,
     redis: RedisOption = None,
     prefix: PrefixOption = None,
-    http_port: Annotated[int | None, typer.Option(help="Serve /healthz, /readyz and /metrics here.")] = None,
+    http_port: Annotated[int | None, typer.Option(help="Serve the console, probes and metrics here.")] = None,
     config: ConfigOption = None,
 ) -> None:
     """Pair frames with reports, and publish verdicts and alerts, until SIGTERM or SIGINT."""
@@ -117,7 +118,7 @@ def tail(
         typer.echo(line.encode())  # UTF-8, whatever the locale.
 
 
-for command in (commands.doctor, commands.label, commands.rebaseline, commands.silence, commands.budget):
+for command in commands.ALL:
     app.command()(command)
 
 
@@ -143,12 +144,13 @@ def demo(
     data: Annotated[Path | None, typer.Option(metavar="MANIFEST", help="Your own normal pairs.")] = None,
     column: ColumnOption = None,
     backbone: BackboneOption = DEFAULT_BACKBONE,
+    stay: Annotated[bool, typer.Option("--stay", help="Keep the console open at the end, until Ctrl-C.")] = False,
 ) -> None:
     """Train a small model, stream pairs with staged faults through local servers, and show what is caught."""
     from wood_monitor.local.demo.show import run_demo
 
     _exit_on_signals(1)
-    run_demo(read_rows(data, column) if data else None, backbone)
+    run_demo(read_rows(data, column) if data else None, backbone, stay)
 
 
 def _exit_on_signals(status: int) -> None:

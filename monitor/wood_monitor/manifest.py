@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from wood_monitor.errors import UnreadableError, WoodError
-from wood_monitor.settings import MAX_IMAGE_BYTES
+from wood_monitor.setting_groups import MAX_IMAGE_BYTES
 from wood_monitor.spool import Spool, Spooled
 from wood_monitor.text import as_text
 

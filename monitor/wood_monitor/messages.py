@@ -8,6 +8,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict
 OodReason = Literal["misaligned", "new_domain", "noisy"]
 OOD_REASONS: tuple[OodReason, ...] = get_args(OodReason)
 AlertReason = OodReason | Literal["frozen", "silent", "unpaired", "rejected"]
+ALERT_REASONS: tuple[AlertReason, ...] = (*OOD_REASONS, "frozen", "silent", "unpaired", "rejected")
 Status = Literal["ok", "ood", "unpaired", "rejected"]
 Calibration = Literal["reference", "rolling", "last_known"]
 LabelValue = Literal["ok", "ood"]
@@ -34,6 +35,7 @@ class Scores(NamedTuple):
     factors: dict[OodReason, float] | None = None
     region: Region | None = None
     text_truncated: bool = False
+    sketch: bytes = b""  # No field of a verdict.
 
 
 class Position(BaseModel):
@@ -81,6 +83,15 @@ class Verdict(BaseModel):
     shadow: Shadow | None = None
 
 
+class Diagnosis(BaseModel):
+    """Why a source's notes do not fit. A `lag` is in records, and negative for notes that run ahead."""
+
+    cause: Literal["lag", "other_source", "stuck"]
+    summary: str
+    lag: int | None = None
+    other_source: str | None = None
+
+
 class Alert(BaseModel):
     schema_version: Literal[1] = 1
     type: Literal["alert"] = "alert"
@@ -97,6 +108,7 @@ class Alert(BaseModel):
     resolved_at: datetime | None = None
     model_version: str
     silenced: bool = False
+    diagnosis: Diagnosis | None = None
 
     def resolved(self, now: datetime) -> "Alert":
         return self.model_copy(update={"state": "resolved", "resolved_at": now})

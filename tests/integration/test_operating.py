@@ -90,7 +90,7 @@ def test_one_failure_hides_no_other_and_each_has_a_remedy(stack, prefix, command
 
 def test_the_published_schemas_are_current_and_fit_real_messages(line, monitor):
     schemas = {file.stem: json.loads(file.read_text()) for file in FOLDER.iterdir()}
-    assert schemas == all_schemas(), "run `make schemas`"
+    assert schemas == all_schemas(), "run `make docs`"
     monitor("label", "calm-0", "ok")
     monitor("rebaseline", "calm", "--redis", line.stack.redis_url)
     decisions = map(json.loads, monitor("tail", "--only", "labels", "--no-follow", "--json").out.splitlines())

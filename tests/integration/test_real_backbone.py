@@ -69,6 +69,8 @@ def test_each_fault_gets_its_reason_even_where_all_pictures_are_alike(backbone, 
     picture, top_right = Image.open(io.BytesIO(image)), (scenes.SIDE // 2, 0, scenes.SIDE, scenes.SIDE // 3)
     picture.paste(picture.filter(ImageFilter.GaussianBlur(6)).crop(top_right), top_right)
     (scores,) = scores_of(scorer, [(saved_as(picture, "JPEG", quality=92), text)])
+    heat = scorer.find_damage(scorer.decode(saved_as(picture, "JPEG", quality=92)))
+    assert heat[:4, 8:].mean() > 0 > heat[6:].mean()
     assert list(scores.region.model_dump().values()) == pytest.approx([1 / 2, 0, 1, 1 / 3], abs=0.15)
 
 

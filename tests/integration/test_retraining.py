@@ -9,10 +9,10 @@ from kafka.admin import ConfigResource
 
 from harness import PARTITIONS, eventually
 from samples import belt_pairs, scores_of, yard_pairs
+from wood_monitor.edge import verdict_log
 from wood_monitor.edge.history import open_history
 from wood_monitor.edge.label_log import read_decisions
 from wood_monitor.model.scorer import load_scorer
-from wood_monitor.operate import decisions
 from wood_monitor.settings import load_settings
 from wood_trainer.retraining.labelled import read_labelled
 from wood_trainer.retraining.traffic import collect
@@ -52,7 +52,7 @@ def test_labels_and_calm_traffic_are_collected_and_only_the_labelled_outlive_ret
     def monitor(*arguments):
         return command("wood-monitor", *arguments, *line.flags)
 
-    monkeypatch.setattr(decisions, "FIRST_SEARCHED_OFFSETS", 3)
+    monkeypatch.setattr(verdict_log, "FIRST_SEARCHED_OFFSETS", 3)
     calm, foreign = belt_pairs(12, seed=5), yard_pairs(24, seed=5)
     calm_ids, foreign_ids = line.pairs("calm", calm, "a"), line.pairs("foreign", foreign, "b")
     line.frame("junk", b"junk", "a")

@@ -66,6 +66,9 @@ class Suspicion(BaseModel):
         """The alert to send, if the incident fired or resolved in the step from `before`."""
         if self.fired_at is None or (before.fired_at is not None and self.excess > 0):
             return None
+        return self.alert(source, model_version, now)
+
+    def alert(self, source: str, model_version: str, now: datetime) -> Alert:
         return Alert(
             **self.model_dump(exclude={"excess"}),
             state="firing" if self.excess > 0 else "resolved",

@@ -41,6 +41,11 @@ class SourceRecord(BaseModel):
     def has_open_incident(self) -> bool:
         return any(evidence and evidence.fired_at for evidence in (self.suspicion, self.unscored, self.repeats))
 
+    def open_incidents(self, source: str) -> list[Alert]:
+        """Which model saw them fire is not kept."""
+        kinds = (self.suspicion, self.unscored, self.repeats)
+        return [each.alert(source, "", each.fired_at) for each in kinds if each and each.fired_at]
+
     def admit(self, batch_id: str) -> bool:
         """Return whether the batch has yet to be counted."""
         if is_new := batch_id not in self.counted_batches:

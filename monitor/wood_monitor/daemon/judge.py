@@ -13,6 +13,7 @@ import structlog
 
 from wood_monitor.core.decide import Subject, Threshold
 from wood_monitor.core.incident import Observation
+from wood_monitor.daemon.journal import Journal
 from wood_monitor.daemon.models import Served
 from wood_monitor.daemon.recall import Recall
 from wood_monitor.daemon.worker import Job
@@ -22,6 +23,7 @@ from wood_monitor.edge.silence import Silences
 from wood_monitor.edge.state import SourceStates
 from wood_monitor.errors import UnreadableError
 from wood_monitor.messages import Alert, AlertReason, Shadow, Verdict
+from wood_monitor.settings import Settings
 
 log = structlog.get_logger(__name__)
 
@@ -30,11 +32,12 @@ REMEMBERED_SOURCES = 100_000
 
 
 class Judge:
-    def __init__(self, states: SourceStates, silences: Silences, recall: Recall, outbox: Outbox, model: Served) -> None:
-        self._states = states
-        self._silences = silences
-        self._recall = recall
-        self._outbox = outbox
+    def __init__(self, client: redis.Redis, settings: Settings, model: Served) -> None:
+        self._states = SourceStates(client, settings, model.scorer.version, model.reference)
+        self._silences = Silences(client, settings, model.scorer.version)
+        self._recall = Recall(client, settings, self._states, self._silences)
+        self._outbox = Outbox(client, settings)
+        self._journal = Journal(client, settings)
         self._heard: dict[str, float] = {}
         self._model = model
         self._last_known: dict[str, float] = {}
@@ -66,7 +69,8 @@ class Judge:
             by_source[verdict.source].append(observation)
         if by_source and self._redis_is_up():
             with self._tolerating_redis():
-                self._states.record(uuid.uuid4().hex[:12], by_source, datetime.now(UTC))
+                suspicious = self._states.record(uuid.uuid4().hex[:12], by_source, datetime.now(UTC))
+                self._journal.note(jobs, verdicts, suspicious)
 
     def hear(self, heard: Mapping[str, float], clocks: Mapping[int, float]) -> None:
         """Call before each commit, after which no replica would read those frames again."""
@@ -79,15 +83,20 @@ class Judge:
 
     def keep_watch(self, partitions: Collection[int]) -> None:
         """Look for what no batch shows: incidents that Redis has lost, and silent sources."""
+        own = self._model.reference.threshold
+        metrics.THRESHOLD.labels("model").set(own)
+        metrics.THRESHOLD.labels("lowest_source").set(min(self._last_known.values(), default=own))
+        metrics.THRESHOLD.labels("highest_source").set(max(self._last_known.values(), default=own))
         if self._redis_is_up():
             with self._tolerating_redis():
                 self._recall.reopen_lost_incidents()
                 self._silences.sweep(partitions)
+                self._journal.count_incidents()
 
     def deliver_alerts(self, publish: Callable[[list[Alert]], None]) -> None:
         if self._redis_is_up():
             with self._tolerating_redis():
-                self._outbox.deliver_to_kafka(publish)
+                self._outbox.deliver_to_kafka(publish, self._journal.diagnosed)
 
     def _thresholds(self, sources: set[str]) -> dict[str, Threshold]:
         if self._redis_is_up():

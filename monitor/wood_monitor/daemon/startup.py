@@ -7,25 +7,20 @@ import sys
 from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING
 
-import redis
 import structlog
 
-from wood_monitor.daemon.recall import Recall
 from wood_monitor.daemon.watchdog import Watchdog
 from wood_monitor.edge import broker, state
 from wood_monitor.edge.image_store import ImageStore
 from wood_monitor.edge.outbox import Outbox
 from wood_monitor.edge.publisher import Publisher
 from wood_monitor.edge.readers import FrameReader, WholeTopicReader
-from wood_monitor.edge.service import serving
-from wood_monitor.edge.silence import Silences
 from wood_monitor.edge.webhook import Webhook
 from wood_monitor.logs import configure_logs
 from wood_monitor.registry import serving_folder
 from wood_monitor.settings import Settings, unknown_variables
 
 if TYPE_CHECKING:
-    from wood_monitor.daemon.judge import Judge
     from wood_monitor.daemon.models import Served
 
 log = structlog.get_logger(__name__)
@@ -42,6 +37,7 @@ def run_daemon(settings: Settings) -> None:
     broker.ensure_topics(settings, settings.topics)
     redis_client = state.connect(settings)
 
+    from wood_monitor.daemon.judge import Judge
     from wood_monitor.daemon.loop import Loop
     from wood_monitor.daemon.models import Models
     from wood_monitor.daemon.worker import Worker
@@ -59,11 +55,15 @@ def run_daemon(settings: Settings) -> None:
             frames=parts.enter_context(closing(FrameReader(settings))),
             reports=parts.enter_context(closing(WholeTopicReader(settings, "reports"))),
             worker=parts.enter_context(closing(Worker(lambda: models.lineup, store, settings))),
-            judge=_new_judge(redis_client, settings, models.lineup.current),
+            judge=Judge(redis_client, settings, models.lineup.current),
             publisher=parts.enter_context(closing(Publisher(settings))),
         )
         if settings.http_port:
-            parts.enter_context(serving(settings.http_host, settings.http_port, watchdog.is_healthy, loop.is_ready))
+            from wood_monitor.console.routes import Routes
+            from wood_monitor.console.server import serving
+
+            routes = Routes(settings, redis_client, store, lambda: models.lineup.current.scorer)
+            parts.enter_context(serving(settings, routes, {"/healthz": watchdog.is_healthy, "/readyz": loop.is_ready}))
         configure_logs(settings.log_level)
         if unknown := unknown_variables():
             log.warning("unknown_variables", names=unknown)
@@ -79,15 +79,6 @@ def run_daemon(settings: Settings) -> None:
 
 
 # No name in `run_daemon` may hold the first model, or its memory would outlast a swap.
-def _new_judge(client: redis.Redis, settings: Settings, model: "Served") -> "Judge":
-    from wood_monitor.daemon.judge import Judge
-
-    scorer, reference = model
-    states = state.SourceStates(client, settings, scorer.version, reference)
-    silences = Silences(client, settings, scorer.version)
-    return Judge(states, silences, Recall(client, settings, states, silences), Outbox(client, settings), model)
-
-
 def _log_start(model: "Served") -> None:
     scorer, reference = model
     log.info(

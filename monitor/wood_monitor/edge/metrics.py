@@ -7,6 +7,8 @@ from wood_monitor.messages import OOD_REASONS
 VERDICTS = Counter("wood_verdicts", "Verdicts committed.", ["status", "reason"])
 ALERTS = Counter("wood_alerts", "Alerts committed.", ["state"])
 SILENCED_ALERTS = Counter("wood_silenced_alerts", "Those of the alerts whose source was silenced.", ["state"])
+OPEN_INCIDENTS = Gauge("wood_open_incidents", "Open incidents, of all replicas' sources.", ["reason"])
+THRESHOLD = Gauge("wood_threshold", "The model's own threshold, and the range of this replica's sources'.", ["of"])
 WEBHOOK_POSTS = Counter("wood_webhook_posts", "Attempts to deliver an alert to the webhook.", ["outcome"])
 RECOVERIES = Counter("wood_recoveries", "Restarts from the committed offsets after a Kafka failure.")
 KAFKA_TIMEOUTS = Counter("wood_kafka_timeouts", "Regular look-ups that Kafka did not answer.")

@@ -14,6 +14,9 @@ from wood_monitor.settings import Settings
 
 LEASE_S = 30
 MAX_UNSENT = 10_000
+KEPT_PAST = 1000
+
+Diagnose = Callable[[Sequence[Alert]], list[Alert]]
 
 
 class Outbox:
@@ -22,6 +25,7 @@ class Outbox:
     def __init__(self, client: redis.Redis, settings: Settings) -> None:
         self._client, self._settings = client, settings
         self._for_kafka, self._unsent, self._held = (key(settings, name) for name in ("outbox", "webhook", "held"))
+        self._firing, self._past = key(settings, "firing"), key(settings, "past")
 
     def silence(self, source: str, duration: timedelta, why: str) -> None:
         self._client.set(self._silence_key(source), why, px=duration)
@@ -29,7 +33,25 @@ class Outbox:
     def end_silence(self, source: str) -> bool:
         return bool(self._client.delete(self._silence_key(source)))
 
-    def deliver_to_kafka(self, publish: Callable[[list[Alert]], None]) -> None:
+    def silences(self, sources: Sequence[str]) -> dict[str, tuple[float, str]]:
+        """The seconds left and the reason, for those that are silenced."""
+        reasons: Any = self._client.mget(map(self._silence_key, sources)) if sources else []
+        found = {source: why.decode() for source, why in zip(sources, reasons, strict=True) if why is not None}
+        reads = self._client.pipeline(transaction=False)
+        for source in found:
+            reads.pttl(self._silence_key(source))
+        return {source: (ms / 1000, why) for (source, why), ms in zip(found.items(), reads.execute(), strict=True)}
+
+    def published_firing(self, incident_ids: list[str]) -> list[Alert | None]:
+        entries: Any = self._client.hmget(self._firing, incident_ids) if incident_ids else []
+        return [entry and Alert.model_validate_json(entry) for entry in entries]
+
+    def published_resolved(self) -> list[Alert]:
+        """The latest first."""
+        entries: Any = self._client.lrange(self._past, 0, -1)
+        return list({alert.incident_id: alert for alert in map(Alert.model_validate_json, entries)}.values())
+
+    def deliver_to_kafka(self, publish: Callable[[list[Alert]], None], diagnose: Diagnose = list) -> None:
         if not self._client.exists(self._for_kafka, self._held):
             return
         with self._turn(self._for_kafka) as is_ours:
@@ -37,7 +59,8 @@ class Outbox:
                 return
             self._release_held()
             entries: Any = self._client.lrange(self._for_kafka, 0, 99)
-            if alerts := self._marked([Alert.model_validate_json(entry) for entry in entries]):
+            alerts = self._marked(diagnose([Alert.model_validate_json(entry) for entry in entries]))
+            if alerts := self._with_first_diagnoses(alerts):
                 publish(alerts)
             for entry, alert in zip(entries, alerts, strict=True):
                 self._hand_on(entry, alert)
@@ -71,9 +94,22 @@ class Outbox:
                 unheard[alert.incident_id] = bool(self._client.hexists(self._held, alert.incident_id))
         return [alert.model_copy(update={"silenced": unheard[alert.incident_id]}) for alert in alerts]
 
+    def _with_first_diagnoses(self, alerts: Sequence[Alert]) -> list[Alert]:
+        """An incident's end repeats what its start said."""
+        known = [*alerts, *self.published_firing([alert.incident_id for alert in alerts])]
+        diagnoses = {alert.incident_id: alert.diagnosis for alert in known if alert and alert.diagnosis}
+        return [alert.model_copy(update={"diagnosis": diagnoses.get(alert.incident_id)}) for alert in alerts]
+
     def _hand_on(self, entry: str, alert: Alert) -> None:
         writes = self._client.pipeline()
         writes.lrem(self._for_kafka, 1, entry)
+        if alert.state == "firing":
+            writes.hset(self._firing, alert.incident_id, alert.model_dump_json())
+        else:
+            writes.hdel(self._firing, alert.incident_id)
+            writes.lpush(self._past, alert.model_dump_json())
+            writes.ltrim(self._past, 0, KEPT_PAST - 1)
+            writes.expire(self._past, timedelta(days=self._settings.state_ttl_days))
         if alert.silenced and alert.state == "firing":
             writes.hset(self._held, alert.incident_id, alert.model_dump_json())
         else:

@@ -4,6 +4,7 @@ Time here is how far every frame partition has been read, so lag or a dead repli
 """
 
 import hashlib
+import math
 from collections.abc import Collection, Mapping
 from datetime import UTC, datetime, timedelta
 from itertools import chain
@@ -92,6 +93,9 @@ class Silences:
 
         self._client.transaction(update, self._silent)
 
+    def incidents(self) -> list[Alert]:
+        return [self._firing(*each) for each in self._up_to(self._client, self._silent, math.inf).items()]
+
     def forget_live_sources(self) -> None:
         """Times from an older snapshot would make them look silent."""
         self._client.delete(self._heard, self._clocks)
@@ -102,7 +106,7 @@ class Silences:
             reads.zscore(self._silent, source)
         return reads.execute()
 
-    def _up_to(self, reads: Pipeline, name: str, time: float) -> dict[str, float]:
+    def _up_to(self, reads: redis.Redis, name: str, time: float) -> dict[str, float]:
         entries: Any = reads.zrangebyscore(name, "-inf", time, withscores=True)
         return {source.decode(): start for source, start in entries}
 

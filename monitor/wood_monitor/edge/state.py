@@ -1,6 +1,7 @@
 """Each source's rolling threshold and incidents, in Redis. docs/calibration.md lists the keys."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -52,8 +53,28 @@ def connect(settings: Settings) -> redis.Redis:
     return client
 
 
+@contextmanager
+def connected(settings: Settings) -> Iterator[redis.Redis]:
+    """For a command, which cannot carry on without Redis."""
+    try:
+        with connect(settings) as client:
+            yield client
+    except redis.RedisError as error:
+        raise WoodError(f"Redis failed ({error}), so that may not have been done; try again") from error
+
+
 def knows_source(client: redis.Redis, settings: Settings, source: str) -> bool:
     return bool(client.exists(_source_key(settings, source)))
+
+
+def troubled_sources(client: redis.Redis, settings: Settings) -> dict[str, SourceRecord]:
+    """Those with an open incident about their frames."""
+    members: Any = client.smembers(key(settings, "troubled"))
+    sources = [member.decode() for member in members]
+    stored: Any = client.mget([_source_key(settings, source) for source in sources]) if sources else []
+    return {
+        source: SourceRecord.model_validate_json(text or "{}") for source, text in zip(sources, stored, strict=True)
+    }
 
 
 def request_rebaseline(client: redis.Redis, settings: Settings, source: str) -> None:
@@ -82,7 +103,7 @@ class SourceStates:
         self._rules = rules_of(settings)
         self._lifetime = timedelta(days=settings.state_ttl_days)
         self._settings = settings
-        self._outbox = key(settings, "outbox")
+        self._outbox, self._troubled = key(settings, "outbox"), key(settings, "troubled")
         self.use_model(model_version, reference)
 
     def use_model(self, version: str, reference: Reference) -> None:
@@ -101,8 +122,12 @@ class SourceStates:
             for source, (offset, size, own) in zip(sources, reads.execute(), strict=True)
         }
 
-    def record(self, batch_id: str, batch: Mapping[str, Sequence[Observation]], now: datetime) -> None:
-        """Count a batch, by source, in one atomic update. Repeating a `batch_id` changes nothing."""
+    def record(self, batch_id: str, batch: Mapping[str, Sequence[Observation]], now: datetime) -> set[str]:
+        """Count a batch, by source, in one atomic update. Repeating a `batch_id` changes nothing.
+
+        Return the sources that have an excess of high scores.
+        """
+        records: dict[str, SourceRecord] = {}
 
         def update(writes: Pipeline) -> None:
             reads = self._client.pipeline(transaction=False)
@@ -112,7 +137,7 @@ class SourceStates:
             stored = reads.execute()
             writes.multi()
             for source, (offset, window, scores), text in zip(batch, stored[::2], stored[1::2], strict=True):
-                record = SourceRecord.model_validate_json(text or "{}")
+                record = records[source] = SourceRecord.model_validate_json(text or "{}")
                 if record.admit(batch_id):
                     drift = Drift(float(offset or 0), np.frombuffer(window or b"", SCORE_TYPE))
                     baseline = None if scores is None else Baseline(np.frombuffer(scores, SCORE_TYPE))
@@ -120,6 +145,7 @@ class SourceStates:
 
         # Runs again if another replica changes one of the keys meanwhile.
         self._client.transaction(update, *map(self._drift_key, batch), *map(self._source_key, batch))
+        return {source for source, record in records.items() if record.suspicion}
 
     def reopen(self, firing: Alert, now: datetime) -> None:
         """Take up an incident that Redis may have lost."""
@@ -164,6 +190,10 @@ class SourceStates:
         # An open incident never expires, or its `resolved` alert could not follow.
         lifetime = None if record.has_open_incident() else self._lifetime
         writes.set(self._source_key(source), record.model_dump_json(), ex=lifetime)
+        if record.has_open_incident():
+            writes.sadd(self._troubled, source)
+        elif any(alerts):
+            writes.srem(self._troubled, source)
 
     def _drift_key(self, source: str) -> str:
         return key(self._settings, f"drift:{self._model_version}:{source}")

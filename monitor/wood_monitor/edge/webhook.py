@@ -65,8 +65,9 @@ def notification(alert: Alert, prefix: str) -> dict[str, Any]:
     """Receivers match an end to its start by the labels, and so the reason, which may change, is an annotation."""
     labels = {"alertname": "WoodIncident", "monitor": prefix, "source": alert.source, "incident_id": alert.incident_id}
     evidence = "" if alert.reason == "silent" else f", {alert.flagged} of {alert.frames} frames flagged"
+    cause = f"; {alert.diagnosis.summary}" if alert.diagnosis else ""
     annotations = {
-        "summary": f"{alert.source}: {alert.reason}{evidence}",
+        "summary": f"{alert.source}: {alert.reason}{evidence}{cause}",
         "reason": alert.reason,
         "example_ids": ", ".join(alert.example_ids),
         "model_version": alert.model_version,

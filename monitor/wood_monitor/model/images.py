@@ -4,6 +4,7 @@ import io
 import re
 import threading
 import warnings
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
@@ -32,6 +33,22 @@ _decoding_a_huge_one = threading.Lock()
 
 def decode(data: bytes, side: int, resample: Image.Resampling) -> Pixels:
     """Return (side, side, 3) pixels. The whole frame is squashed, since a crop would hide faults at its edges."""
+    return np.asarray(_read(data, side, lambda image: image.resize((side, side), resample)))
+
+
+def preview(data: bytes, side: int) -> Image.Image:
+    """What the model sees, but in the frame's own proportions, within a square."""
+
+    def shrink(image: Image.Image) -> Image.Image:
+        scale = min(side / max(image.size), 1)
+        small = image.resize((max(round(scale * image.width), 1), max(round(scale * image.height), 1)))
+        small.info = {}  # The file's comments and profiles stay behind.
+        return small
+
+    return _read(data, side, shrink)
+
+
+def _read(data: bytes, side: int, resize: Callable[[Image.Image], Image.Image]) -> Image.Image:
     if not data:
         raise UnreadableError("empty_image", "the image has no bytes")
     try:
@@ -45,7 +62,7 @@ def decode(data: bytes, side: int, resample: Image.Resampling) -> Pixels:
             is_deep_colour = any(DEEP_COLOUR.search(str(tile.args)) for tile in getattr(image, "tile", ()))
             ImageOps.exif_transpose(image, in_place=True)
             upright = _with_low_bytes(image, data) if is_deep_colour else image
-            return np.asarray(_to_rgb(upright).resize((side, side), resample))
+            return resize(_to_rgb(upright))
     except UnreadableError:
         raise
     except Image.DecompressionBombError:

@@ -1,12 +1,15 @@
 """The one path from decoded pairs to scores, for files and streams alike."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 import structlog
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from wood_monitor import sketch
 from wood_monitor.errors import WoodError
 from wood_monitor.messages import OOD_REASONS, OodReason, Scores
 from wood_monitor.model.artifact import Model, load_model
@@ -76,18 +79,29 @@ class Scorer:
         contrastive, classifier = self._scoring.logits(outputs.similarity.double(), outputs.normal_logits.double())
         log_odds = ood_log_odds(contrastive, classifier)
         chances = torch.stack([log_odds, contrastive, classifier], 1).sigmoid().tolist()
+        views = [(outputs.images, outputs.texts)]
+        if self._model.factors:
+            views += self._model.factors.alignment.learned_views(looks.vectors, texts, terms)
+        sketches = sketch.pack(*(torch.cat(side, 1).detach().numpy() for side in zip(*views, strict=True)))
         if self._model.factors is None:
-            papers = zip(_reasons(outputs.reason_logits), log_odds.tolist(), chances, strict=True)
-            return [Scores(reason, score, *three) for reason, score, three in papers]
+            papers = zip(_reasons(outputs.reason_logits), log_odds.tolist(), chances, sketches, strict=True)
+            return [Scores(reason, score, *three)._replace(sketch=packed) for reason, score, three, packed in papers]
         ratios = self._model.factors.ratios(looks, texts, terms, outputs)
         reasons, scores = _reasons(ratios), ratios.logsumexp(1).tolist()
         factors = [dict(zip(OOD_REASONS, row, strict=True)) for row in ratios.tolist()]
         noisy = [index for index, reason in enumerate(reasons) if reason == "noisy"]
-        regions = dict(zip(noisy, damaged_regions(looks.heat[noisy].mean(2).amax(1)), strict=True))
+        regions = dict(zip(noisy, damaged_regions(_worst_heat(looks.heat[noisy])), strict=True))
         return [
-            Scores(reasons[index], scores[index], p_ood, p_cl, p_bc, factors[index], regions.get(index))
-            for index, (p_ood, p_cl, p_bc) in enumerate(chances)
+            Scores(reasons[index], scores[index], p_ood, p_cl, p_bc, factors[index], regions.get(index), sketch=packed)
+            for index, ((p_ood, p_cl, p_bc), packed) in enumerate(zip(chances, sketches, strict=True))
         ]
+
+    def find_damage(self, image: Pixels) -> NDArray[np.float32] | None:
+        """The log-odds that each patch is damaged, as a square. A model with no factors cannot tell."""
+        if self._model.factors is None:
+            return None
+        (heat,) = _worst_heat(Looks(*self._look([image])()).heat)
+        return heat.detach().view(math.isqrt(len(heat)), -1).numpy()
 
     def _score_at_once(self, images: Sequence[Pixels], texts: Sequence[str]) -> list[Scores]:
         looking = self._look(images)
@@ -98,6 +112,11 @@ class Scorer:
             scores._replace(text_truncated=True) if text.truncated else scores
             for scores, text in zip(found, encoded, strict=True)
         ]
+
+
+def _worst_heat(heat: Tensor) -> Tensor:
+    """(N, G, J, P) to (N, P): the judges' mean, for each patch's likeliest group of faults."""
+    return heat.mean(2).amax(1)
 
 
 def _reasons(evidence: Tensor) -> list[OodReason]:

@@ -4,6 +4,7 @@ import functools
 import time
 from datetime import timedelta
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -53,6 +54,48 @@ def doctor(
     else:
         print_table(["Check", "Result", "Detail", "Remedy"], [each.model_dump().values() for each in findings])
     raise typer.Exit(any(finding.result == "failed" for finding in findings))
+
+
+def status(
+    redis: RedisOption = None, prefix: PrefixOption = None, as_json: JsonOption = False, config: ConfigOption = None
+) -> None:
+    """Show every source's state, rates and threshold, and the open incidents."""
+    from wood_monitor.edge import state
+    from wood_monitor.operate.fleet import read_fleet
+    from wood_monitor.operate.printing import print_fleet
+
+    settings = load_settings(config, redis=redis, prefix=prefix)
+    with state.connected(settings) as client:
+        fleet = read_fleet(client, settings, time.time())
+    if as_json:
+        return print_json(fleet)
+    if not fleet.sources:
+        raise WoodError("the monitor knows no source yet; check --prefix and --redis, or run `wood-monitor doctor`")
+    return print_fleet(fleet)
+
+
+def explain(
+    record_id: Annotated[str, typer.Argument(metavar="ID", parser=as_text, help="Its latest verdict is meant.")],
+    out: Annotated[Path, typer.Option(help="The PNG file to write.")] = Path("explanation.png"),
+    model: ModelOption = None,
+    kafka: KafkaOption = None,
+    redis: RedisOption = None,
+    prefix: PrefixOption = None,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Say why a record got its verdict, and draw it with its heat map and the nearest normal examples."""
+    from wood_monitor.operate.drawing import sheet
+    from wood_monitor.operate.explanation import explain_record
+    from wood_monitor.operate.printing import explanation_fields, print_explanation
+
+    found = explain_record(load_settings(config, model=model, kafka=kafka, redis=redis, prefix=prefix), record_id)
+    if found.picture:
+        sheet(found.picture, found).save(out, "PNG")
+    if as_json:
+        return print_json(explanation_fields(found) | {"picture": as_text(out) if found.picture else None})
+    print_explanation(found)
+    return notices.print(f"Wrote {printable(str(out))}") if found.picture else None
 
 
 def label(
@@ -155,3 +198,6 @@ def budget(
     totals = [sum(own.settings[trial].incidents for own in found.sources.values()) for trial in trials]
     rows.append(["All", f"{sum(own.frames for own in found.sources.values()):,}", *map(str, totals)])
     return print_table(["Source", "Frames", *trials], rows, "Incidents, and the share of frames flagged")
+
+
+ALL = (status, explain, doctor, label, rebaseline, silence, budget)

@@ -80,6 +80,7 @@ def describe(message: Published) -> str:
             evidence = f"from {message.started_at.isoformat(timespec='seconds')}"
         state = message.state.upper()
         line = f"ALERT {state:<8} {message.source}: {message.reason}, {evidence}, incident {message.incident_id}"
+        line += f"; {message.diagnosis.summary}" if message.diagnosis else ""
         line += " (silenced)" * message.silenced
     elif isinstance(message, DeadLetter):
         line = f"dead letter {message.position}: {message.cause} ({message.detail})"

@@ -5,7 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from rich.console import Console
@@ -13,6 +13,7 @@ from rich.live import Live
 
 from wood_monitor.edge import broker
 from wood_monitor.errors import WoodError
+from wood_monitor.local.children import free_port
 from wood_monitor.local.demo.scoreboard import Scoreboard
 from wood_monitor.local.demo.script import Script, Shot, own_script, rendered_script
 from wood_monitor.local.servers import Stack, local_stack
@@ -40,7 +41,7 @@ TRAINER = (sys.executable, "-m", "wood_trainer")
 console = Console(markup=False, highlight=False)
 
 
-def run_demo(rows: Sequence[Row] | None, backbone: str) -> None:
+def run_demo(rows: Sequence[Row] | None, backbone: str, stay: bool) -> None:
     script = own_script(rows) if rows else rendered_script()
     if rows:
         console.print(f"A sample of your pairs: {len(script.training)} to train on, and others to stream.")
@@ -59,7 +60,9 @@ def run_demo(rows: Sequence[Row] | None, backbone: str) -> None:
         settings = Settings.model_construct(kafka=stack.kafka_address)
         broker.ensure_topics(settings, settings.topics)
         flags = [f"--model={model}", f"--kafka={stack.kafka_address}", f"--redis={stack.redis_url}"]
-        daemon = stack.children.start("The monitor", [*MONITOR, "run", *flags], _environment())
+        port = free_port()
+        daemon = stack.children.start("The monitor", [*MONITOR, "run", *flags, f"--http-port={port}"], _environment())
+        console.print(f"Its console will be at http://127.0.0.1:{port}/ until the demo ends.")
 
         def check_running() -> None:
             stack.check_running()
@@ -68,10 +71,16 @@ def run_demo(rows: Sequence[Row] | None, backbone: str) -> None:
         _announce("4/4 Streaming four cameras; three of them go wrong for a while")
         with broker.explained(settings):
             board = _stream(script.shots, settings, check_running)
+        console.print(board.summary())
+        if stay:
+            console.print(f"The console stays at http://127.0.0.1:{port}/ until Ctrl-C.")
+            with suppress(SystemExit):  # The signal that ends it is no failure now.
+                while True:
+                    check_running()
+                    time.sleep(1)
         if status := stack.children.stop(daemon):
             raise daemon.failure(f"stopped with status {status}")
 
-    console.print(board.summary())
     if board.repeated_verdicts:
         raise WoodError(f"{board.repeated_verdicts} frames got a second verdict")
     console.print(f"Each of the {len(script.shots)} frames got one verdict.")

@@ -94,6 +94,14 @@ class Alignment:
         cues.append(self._agreement(pictured, wording.category_chances(weighed)))
         return torch.stack(cues, 1)
 
+    def learned_views(self, image_vectors: Tensor, text_vectors: Tensor, terms: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """The images' and the texts' unit vectors, in each space that was fitted to bring a pair together."""
+        wording = self.wording
+        return [
+            (self.image.views(image_vectors)[-1], self.text.views(text_vectors)[-1]),
+            (wording.image(image_vectors), wording.text(wording.lexicon.weigh(terms))),
+        ]
+
     @cached_property
     def _worded_image_bank(self) -> Tensor:
         return self.wording.image(self.image.bank)

@@ -1,0 +1,106 @@
+"""Why a source's notes do not fit its frames. Each usual cause pairs the notes anew, and is tested on how they fit.
+
+With random mismatches, any other pairing is as bad as the one that came, so no cause is named.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wood_monitor.messages import Diagnosis
+from wood_monitor.sketch import Vectors, unpack
+
+MAX_LAG = 5
+MIN_RECORDS = 12
+# A cause must win back this share of the fit that was lost, and be this many standard errors from winning none.
+MIN_RECOVERY = 0.5
+MIN_STANDARD_ERRORS = 4
+# Of the lost fit too. Cameras that show the same thing cannot be told apart.
+MIN_LEAD = 0.15
+# Stands in for a source that has never sent a normal pair.
+LOW_USUAL_FIT = 0.3
+SAME_NOTE, STUCK_SHARE = 0.995, 0.8
+
+Places = NDArray[np.intp]
+
+
+class Trail(NamedTuple):
+    """A source's latest pairs, the oldest first."""
+
+    times: NDArray[np.float64]
+    images: Vectors
+    texts: Vectors
+
+    def latest(self, count: int) -> "Trail":
+        return Trail(self.times[-count:], self.images[-count:], self.texts[-count:])
+
+
+def diagnose(
+    source: str, own: Trail, normal: Sequence[bytes], others: Callable[[], Mapping[str, Trail]]
+) -> Diagnosis | None:
+    """`normal` holds sketches of the source's pairs from before the fault."""
+    images, texts = unpack(normal)
+    if _is_one_note(own.texts) and len(texts) >= MIN_RECORDS and not _is_one_note(texts):
+        return Diagnosis(cause="stuck", summary="every frame comes with the same note")
+    usual_fit = float(_fits(images, texts).mean()) if normal else LOW_USUAL_FIT
+    return _find_lag(own, usual_fit) or _find_other_source(source, own, others(), usual_fit)
+
+
+def _is_one_note(texts: Vectors) -> bool:
+    """Most of them, since an incident's first records may be from before the fault."""
+    return len(texts) >= MIN_RECORDS and bool((texts @ texts[-1] > SAME_NOTE).mean() > STUCK_SHARE)
+
+
+def _find_lag(own: Trail, usual_fit: float) -> Diagnosis | None:
+    recoveries, places = {}, np.arange(len(own.times))
+    for lag in (*range(1, MAX_LAG + 1), *range(-1, -MAX_LAG - 1, -1)):
+        notes = places[np.isin(places - lag, places)]
+        recoveries[lag] = _recovery(own, notes, own.images[notes - lag], usual_fit)
+    lag = max(recoveries, key=recoveries.__getitem__)
+    if recoveries[lag] < MIN_RECOVERY:
+        return None
+    distance = "one record" if abs(lag) == 1 else f"{abs(lag)} records"
+    return Diagnosis(cause="lag", lag=lag, summary=f"notes run {distance} {'behind' if lag > 0 else 'ahead'}")
+
+
+def _find_other_source(source: str, own: Trail, others: Mapping[str, Trail], usual_fit: float) -> Diagnosis | None:
+    recoveries = {
+        name: max(_recovery(own, notes, other.images[frames], usual_fit) for notes, frames in _in_step(own, other))
+        for name, other in others.items()
+        if name != source and len(other.times) >= MIN_RECORDS
+    }
+    best, second, *_ = *sorted(recoveries.values(), reverse=True), 0.0, 0.0
+    if best < MIN_RECOVERY or best - second < MIN_LEAD:
+        return None
+    name = max(recoveries, key=recoveries.__getitem__)
+    return Diagnosis(cause="other_source", other_source=name, summary=f"{source}'s notes fit {name}")
+
+
+def _in_step(own: Trail, other: Trail) -> Iterator[tuple[Places, Places]]:
+    """Each note with the other source's frame before it, after it, or nearest to it, since cameras fire apart."""
+    gap = np.median(np.diff(other.times))
+    (notes,) = np.nonzero((own.times >= other.times[0] - gap) & (own.times <= other.times[-1] + gap))
+    times, last = own.times[notes], len(other.times) - 1
+    before = (np.searchsorted(other.times, times, "right") - 1).clip(0, last)
+    after = np.searchsorted(other.times, times).clip(0, last)
+    nearest = np.where(times - other.times[before] <= other.times[after] - times, before, after)
+    return ((notes, frames) for frames in (before, after, nearest))
+
+
+def _recovery(own: Trail, notes: Places, images: Vectors, usual_fit: float) -> float:
+    """The share of their lost fit that `notes` get back from `images`, or 0 if chance could explain it."""
+    if len(notes) < MIN_RECORDS:
+        return 0
+    texts = own.texts[notes]
+    present = _fits(own.images[notes], texts)
+    gains, lost = _fits(images, texts) - present, usual_fit - present.mean()
+    if lost <= 0 or gains.mean() <= MIN_STANDARD_ERRORS * gains.std(ddof=1) / np.sqrt(len(gains)):
+        return 0
+    return float(gains.mean() / lost)
+
+
+def _fits(images: Vectors, texts: Vectors) -> Vectors:
+    cosines: Vectors = np.einsum("nk,nk->n", images, texts)
+    return cosines

@@ -1,0 +1,45 @@
+"""Finding a record's verdict in the verdicts topic."""
+
+import math
+from collections.abc import Collection
+
+from wood_monitor.edge.history import History, own_verdict
+from wood_monitor.errors import WoodError
+from wood_monitor.messages import Verdict
+from wood_monitor.settings import Settings
+
+FIRST_SEARCHED_OFFSETS = 2000
+
+
+def latest_verdicts(
+    history: History,
+    settings: Settings,
+    ids: Collection[str],
+    *,
+    before: float | None = None,
+    frame: str | None = None,
+    depth: float = math.inf,
+) -> dict[str, Verdict]:
+    """Searches backwards in growing steps, so that a recent record is found at once in a long topic.
+
+    Ids may be used again, and a time or a `frame` position then says which is meant. `depth` bounds a step.
+    """
+    topic = settings.topics["verdicts"]
+    if not (unread := history.spans(topic)):
+        raise WoodError(f"there is no topic {topic}; check --prefix")
+    if before is not None:
+        later = history.spans(topic, before)
+        unread = {partition: range(span.start, later[partition].start) for partition, span in unread.items()}
+    keys, found = {record_id.encode(errors="replace") for record_id in ids}, dict[str, Verdict]()
+    step = FIRST_SEARCHED_OFFSETS
+    while len(found) < len(keys) and any(unread.values()) and step <= depth:
+        records = [
+            record
+            for partition, span in unread.items()
+            for record in history.read(partition, span[-step:])
+            if record.key in keys
+        ]
+        verdicts = (own_verdict(record, settings) for record in sorted(records, key=lambda record: record.time))
+        found = {each.id: each for each in verdicts if each and frame in (None, str(each.frame))} | found
+        unread, step = {partition: span[:-step] for partition, span in unread.items()}, 2 * step
+    return found

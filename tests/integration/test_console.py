@@ -1,0 +1,233 @@
+"""The console in a real browser, with `status` and `explain`, on two replicas and a stream with faults."""
+
+import json
+import threading
+from contextlib import closing
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+import requests
+from PIL import Image
+
+from browser import NARROW, WIDE, chromium
+from harness import Line, eventually
+from samples import belt_pairs, yard_pairs
+from wood_monitor.edge.history import open_history
+from wood_monitor.edge.label_log import read_decisions
+from wood_monitor.settings import load_settings
+
+ODD_SOURCE = '<img src=x onerror="alert(1)">&a=b/../#?\x1b[2J'
+ODD_ID = "</title><script>alert(1)</script> 100%+"
+ODD_TEXT = "<b>bold</b> {{ 7 * 7 }} &amp; größe"
+TOKEN = "a token with größe in it"
+CALM = belt_pairs(40, seed=5)
+
+
+@pytest.fixture(scope="module")
+def line(stack, model_folder):
+    with closing(Line(stack, "console", model_folder)) as line:
+        line.open, line.guarded = line.start(alert_limit=8), line.start(alert_limit=8, http_token=TOKEN)
+        for daemon in (line.open, line.guarded):
+            eventually(lambda own=daemon: 0 < len([{"partitions": []}, *own.events("ready")][-1]["partitions"]) < 3)
+        line.pairs("calm", CALM, "calm")
+        line.pairs("foreign", [(image, ODD_TEXT) for image, _ in yard_pairs(20, seed=5)], ODD_SOURCE)
+        line.verdicts(60)
+        line.pairs(ODD_ID, [(yard_pairs(1, seed=6)[0][0], ODD_TEXT)], ODD_SOURCE)
+        line.pairs("again", CALM[-1:], "calm")
+        line.frame("junk", b"no picture", "calm")
+        line.report("junk", "a gear")
+        line.verdicts(63)
+        line.read("alerts", 1)
+        yield line
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser, line):
+    with browser.new_context(base_url=address(line.open), viewport=WIDE) as context:
+        page, surprises = context.new_page(), []
+        page.on("dialog", surprises.append)
+        page.on("console", lambda message: "Content Security" in message.text and surprises.append(message))
+        page.on(
+            "request",
+            lambda sent: sent.url.startswith(("http://127.0.0.1", "http://localhost")) or surprises.append(sent),
+        )
+        yield page
+        assert surprises == []
+
+
+@pytest.fixture
+def monitor(line, command):
+    return lambda *arguments: command(
+        "wood-monitor", *arguments, "--redis", line.stack.redis_url, "--prefix", line.prefix
+    )
+
+
+def address(daemon):
+    return f"http://127.0.0.1:{daemon.port}"
+
+
+def decisions_of(line):
+    settings = load_settings(kafka=line.stack.kafka_address, prefix=line.prefix)
+    with open_history(settings) as history:
+        return read_decisions(history, settings)
+
+
+def sources_of(monitor):
+    return {each["source"]: each for each in json.loads(monitor("status", "--json").out)["sources"]}
+
+
+def test_status_counts_the_verdicts_of_both_replicas(line, monitor):
+    calm = [each for each in line.read("verdicts") if each["source"] == "calm" and each["score"] is not None]
+    sources = sources_of(monitor)
+    assert [(name, each["state"]) for name, each in sources.items()] == [(ODD_SOURCE, "incident"), ("calm", "ok")]
+    assert sources["calm"]["flag_rate"] == sum(each["status"] == "ood" for each in calm) / 41
+    assert sources["calm"]["threshold"] == pytest.approx(calm[0]["threshold"], abs=0.01)
+    assert "\x1b" not in (table := monitor("status").out)
+    assert "Open incidents" in table
+    reason = line.read("alerts")[0]["reason"]
+    eventually(lambda: f'wood_open_incidents{{reason="{reason}"}} 1.0' in line.guarded.get("/metrics")[1])
+
+
+def test_an_incident_leads_to_its_records_and_users_text_stays_text(line, page):
+    page.goto("/")
+    assert page.locator("tbody bdi").all_inner_texts() == [ODD_SOURCE.replace("\x1b", "\\x1b"), "calm"]
+    page.locator(".incidents .quiet a").first.click()
+    assert page.locator("h1 bdi").inner_text() == line.read("alerts")[0]["example_ids"][0]
+    assert page.locator("blockquote").inner_text() == ODD_TEXT
+    shares = [float(bar.get_attribute("value")) for bar in page.locator("progress").all()]
+    assert (len(shares), sum(shares)) == (3, pytest.approx(1))
+    page.locator("h1 + p a").click()
+    page.locator(".gallery a").first.click()
+    assert page.title() == f"{ODD_ID}-0 · wood-monitor"
+    assert page.locator(".record img").evaluate_all("all => all.map(each => each.naturalWidth > 0)") == [True, True]
+
+
+@pytest.mark.parametrize("viewport", [WIDE, NARROW], ids=["wide", "narrow"])
+def test_each_page_fits_the_screen_and_its_pictures_load(page, viewport):
+    page.set_viewport_size(viewport)
+    page.goto("/")
+    odd_source = page.locator("tbody a").first.get_attribute("href")
+    for path in ("/", "/incidents", "/record?id=again-0", "/record?id=junk", odd_source):
+        assert page.goto(path).status == 200
+        assert page.evaluate("document.documentElement.scrollWidth") <= viewport["width"]
+    eventually(lambda: page.locator("img").evaluate_all("all => all.filter(each => each.naturalWidth).length") == 12)
+
+
+def test_a_record_shows_its_nearest_normal_example_in_the_console_and_in_explain(line, page, monitor, tmp_path):
+    known = json.loads(explain(line, monitor, "again-0", tmp_path, "--json").out)["nearest"]
+    line.pairs("copy", [CALM[int(known[-1]["id"].removeprefix("calm-"))]], "calm")
+    line.verdicts(64)
+    found = json.loads(explain(line, monitor, "copy-0", tmp_path, "--json").out)
+    assert (found["nearest"][0]["id"], found["nearest"][0]["text"]) == (known[-1]["id"], found["text"])
+    assert found["nearest"][0]["similarity"] == pytest.approx(1, abs=0.001)
+    assert Image.open(found["picture"]).format == "PNG"
+    page.goto("/record?id=copy-0")
+    assert page.locator(".gallery bdi").all_inner_texts() == [each["text"] for each in found["nearest"]]
+
+
+def explain(line, monitor, record_id, folder, *flags):
+    return monitor("explain", record_id, "--model", line.model, "--out", folder / "why.png", *line.flags, *flags)
+
+
+def test_explain_says_what_is_missing(line, monitor, tmp_path):
+    result = explain(line, monitor, "junk", tmp_path)
+    assert (result.status, "It was not scored" in result.out, "There is no picture" in result.err) == (0, True, True)
+    assert explain(line, monitor, "nothing", tmp_path).err == "error: console.verdicts holds no verdict for nothing\n"
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_the_buttons_label_silence_and_rebaseline(line, page, monitor):
+    page.goto("/")
+    page.get_by_label("Record id").fill(f"{ODD_ID}-0")
+    page.get_by_role("button", name="Explain").click()
+    page.get_by_label("Why").fill("größe")
+    page.get_by_label("Why").press("Enter")
+    page.get_by_role("button", name="Faulty").click()
+    assert "Labelled as ood" in page.get_by_role("status").inner_text()
+    page.locator("h1 + p a").click()
+    page.get_by_label("Why silence it").fill(ODD_TEXT)
+    page.get_by_role("button", name="Silence").click()
+    assert sources_of(monitor)[ODD_SOURCE]["silence"]["why"] == ODD_TEXT
+    page.get_by_role("button", name="End the silence").click()
+    assert sources_of(monitor)[ODD_SOURCE]["silence"] is None
+    page.get_by_label("What changed").fill("a new product")
+    page.get_by_role("button", name="Rebaseline").click()
+    label, rebaseline = decisions_of(line)
+    assert (label.id, label.label, label.why) == (f"{ODD_ID}-0", "ood", "größe")
+    assert (rebaseline.source, rebaseline.why) == (ODD_SOURCE, "a new product")
+    line.pairs("changed", yard_pairs(1, seed=7), ODD_SOURCE)
+    eventually(lambda: page.goto("/incidents") and page.locator(".incidents .resolved").count() == 1)
+    assert sources_of(monitor)[ODD_SOURCE]["state"] == "ok"
+
+
+def test_a_link_names_the_very_frame_where_an_id_is_used_again(line, page):
+    for text, (image, _) in zip(("first", "second"), yard_pairs(2, seed=8), strict=True):
+        count = len(line.read("verdicts"))
+        line.report("same", text)
+        line.frame("same", image, "reusing")
+        line.read("verdicts", count + 1)
+    eventually(lambda: page.goto("/source?name=reusing") and page.locator(".gallery a").count() == 2)
+    page.locator(".gallery a").last.click()
+    assert page.locator("blockquote").inner_text() == "first"
+
+
+def test_another_sites_form_changes_nothing(line, page, monitor):
+    class Site(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Type", "text/html")
+            self.end_headers()
+            target = f"{address(line.open)}/silence?name=calm"
+            self.wfile.write(f'<form method=post action="{target}"><button name=hours value=2>Go</button>'.encode())
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Site) as site:
+        threading.Thread(target=site.serve_forever, daemon=True).start()
+        for host in ("localhost", "127.0.0.1"):
+            page.goto(f"http://{host}:{site.server_port}/")
+            page.get_by_role("button").click()
+            assert "came from another site" in page.get_by_role("alert").inner_text()
+        site.shutdown()
+    old_browser = {"Origin": "http://localhost:1"}
+    assert (
+        requests.post(f"{address(line.open)}/silence?name=calm", {"hours": 2}, headers=old_browser).status_code == 403
+    )
+    assert sources_of(monitor)["calm"]["silence"] is None
+
+
+def test_a_token_guards_all_but_the_probes_and_metrics(line, browser):
+    base = address(line.guarded)
+    assert {requests.get(base + path).status_code for path in ("/healthz", "/readyz", "/metrics")} == {200}
+    for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": "Basic ?"}):
+        pages = ("/", "/incidents", "/source?name=calm", "/record?id=calm-0", "/picture?partition=0&offset=0")
+        answers = [requests.get(base + path, headers=headers) for path in pages]
+        answers += [requests.post(base + path, headers=headers) for path in ("/label", "/silence", "/rebaseline")]
+        assert {answer.status_code for answer in answers} == {401}
+    assert requests.get(base, headers={"Authorization": f"Bearer {TOKEN}".encode()}).status_code == 200
+    with browser.new_context(http_credentials={"username": "anyone", "password": TOKEN}) as context:
+        assert "calm" in context.new_page().goto(base).text()
+
+
+def test_without_a_token_it_answers_only_to_a_local_name(line):
+    assert requests.get(address(line.open), headers={"Host": "localhost:9"}).status_code == 200
+    assert requests.get(address(line.open), headers={"Host": "console.invalid"}).status_code == 403
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "words"),
+    [
+        ("/source?name=nobody", 404, "knows no source called nobody"),
+        ("/source?name=calm&hours=99", 400, "hours: Input should be less"),
+        ("/record?id=nothing", 404, "no recent verdict"),
+        ("/record?id=calm-0&before=nan", 400, "before: "),
+        ("/picture?partition=0&offset=99999", 404, "no longer holds"),
+    ],
+)
+def test_a_mistake_gets_a_page_that_names_it(line, path, status, words):
+    answer = requests.get(address(line.open) + path)
+    assert (answer.status_code, words in answer.text) == (status, True)

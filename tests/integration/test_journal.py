@@ -1,0 +1,120 @@
+"""What is noted in Redis for the console and the diagnoses."""
+
+import json
+import struct
+from datetime import timedelta
+
+import numpy as np
+import pytest
+
+from harness import eventually
+from samples import belt_pairs
+from scores import NOW, delivered, observed
+from wood_monitor.core.decide import Subject, Threshold
+from wood_monitor.edge.examples import Examples, Sketched
+from wood_monitor.edge.incidents import open_incidents
+from wood_monitor.edge.outbox import Outbox
+from wood_monitor.edge.silence import Silences
+from wood_monitor.edge.trends import BINS, Trends
+from wood_monitor.messages import Position, Scores
+from wood_monitor.operate.fleet import read_fleet
+from wood_monitor.settings import load_settings
+
+HOUR = 500_000 * 3600
+
+
+@pytest.fixture
+def settings(prefix):
+    return load_settings(prefix=prefix)
+
+
+def verdict(score, threshold=1.0, offset=0):
+    subject = Subject(f"id-{offset}", "cam", "m", Position(topic="t", partition=0, offset=offset))
+    return (
+        subject.unpaired()
+        if score is None
+        else subject.scored(Scores("noisy", score, 0, 0, 0), Threshold(threshold, "rolling"))
+    )
+
+
+def count(client, settings, verdicts, now):
+    writes, trends = client.pipeline(), Trends(client, settings)
+    trends.note_sources(writes, ["cam"], now)
+    trends.add(writes, "cam", verdicts, now)
+    writes.execute()
+
+
+def test_a_trend_adds_up_minutes_across_the_turn_of_an_hour(client, settings):
+    count(client, settings, [verdict(-3.5), verdict(1.0), verdict(None)], HOUR - 60)
+    count(client, settings, [verdict(1.01)], HOUR - 1)
+    count(client, settings, [verdict(99, threshold=2.5)], HOUR + 60)
+    (trend,) = Trends(client, settings).read(["cam"], 1, HOUR + 120)
+    assert (trend.start, len(trend.minutes)) == (HOUR + 180 - 3600, 60)
+    assert trend.mean_scores()[-4:] == pytest.approx([-1.49 / 3, np.nan, 99, np.nan], nan_ok=True)
+    assert (np.flatnonzero(trend.histogram) - BINS // 2).tolist() == [-5, -1, 0, 15]
+    (source,) = read_fleet(client, settings, HOUR + 120).sources
+    assert (source.state, source.frames_per_minute, source.flag_rate, source.threshold) == ("ok", 5 / 3, 0.5, 2.5)
+    assert read_fleet(client, settings, HOUR + 900).sources[0].state == "idle"
+
+
+def test_only_a_calm_sources_pairs_become_normal_examples_and_all_is_bounded(client, settings):
+    examples, writes = Examples(client, settings), client.pipeline()
+    for offset in range(200):
+        pair = Sketched(verdict(9 * (offset % 2), offset=offset), HOUR - offset, bytes(512))
+        examples.add(writes, [pair], offset < 150, HOUR)
+    writes.execute()
+    assert [each.frame.offset for each, _ in examples.normal("cam", "m")] == list(range(148, 20, -2))
+    assert [each.frame.offset for each in examples.flagged("cam")] == list(range(199, 175, -2))
+    assert examples.trails(["cam"], "m")["cam"].times.tolist() == list(range(HOUR - 47, HOUR + 1))
+
+
+def test_an_incident_moves_from_the_open_to_the_past_ones(client, settings, new_states):
+    states, silences = new_states(), Silences(client, settings, "m")
+    silences.hear({"quiet": 1000}, {0: 9000})
+    silences.sweep([0])
+    states.record("a", {"cam": observed([9.0] * 60)}, NOW)
+    delivered(states)
+    states.record("b", {"cam": observed([9.0] * 5)}, NOW)
+    found = [(each.source, each.frames, each.model_version) for each in open_incidents(client, settings)]
+    assert found == [("cam", 65, "m"), ("quiet", 0, "m")]
+    states.record("c", {"cam": observed([0.0] * 400)}, NOW + timedelta(hours=1))
+    assert Outbox(client, settings).published_resolved() == []
+    assert delivered(states) == Outbox(client, settings).published_resolved() != []
+    assert [each.source for each in open_incidents(client, settings)] == ["quiet"]
+    assert client.smembers(f"{settings.prefix}:v1:troubled") == set()
+
+
+def test_format_1_trends_and_examples_are_read(client, settings, prefix):
+    place = {"topic": "t", "partition": 1, "offset": 2}
+    example = json.dumps({"id": "a", "at": 5.0, "reason": None, "frame": place, "report": None}).encode()
+    sketch = bytes([127] + [0] * 256 + [129] + [0] * 254)
+    client.set(f"{prefix}:v1:trend:500000:cam", struct.pack(">300i32i", 4, 2, 1, -300, 150, *[0] * 295, 7, *[0] * 31))
+    client.lpush(f"{prefix}:v1:flagged:cam", example)
+    client.lpush(f"{prefix}:v1:normal:m:cam", sketch + example)
+    client.zadd(f"{prefix}:v1:trail:m:cam", {struct.pack(">dIQ", 5, 1, 2) + sketch: 5})
+    (trend,), examples = Trends(client, settings).read(["cam"], 1, HOUR), Examples(client, settings)
+    last_minute = [series[-1] for series in (trend.flag_rates(), trend.mean_scores(), trend.thresholds())]
+    assert (last_minute, trend.histogram[0]) == ([0.5, -1.5, 1.5], 7)
+    assert examples.normal("cam", "m") == [(examples.flagged("cam")[0], sketch)]
+    trail = examples.trails(["cam"], "m")["cam"]
+    assert (trail.times[0], trail.images[0, 0], trail.texts[0, 1]) == (5, 1, -1)
+
+
+def test_two_replicas_together_find_a_lag_and_a_swap(line):
+    daemons = [line.start(alert_limit=15) for _ in range(2)]
+    for daemon in daemons:
+        eventually(lambda own=daemon: 0 < len([{"partitions": []}, *own.events("ready")][-1]["partitions"]) < 3)
+    late, left, right = (belt_pairs(90, seed) for seed in (20, 21, 22))
+    for step in range(1, 90):
+        line.pairs(f"late-{step}", [(late[step][0], late[step - 1][1])], "late")
+        line.pairs(f"left-{step}", [(left[step][0], right[step][1])], "left")
+        line.pairs(f"right-{step}", [right[step]], "right")
+    alerts = {alert["source"]: alert for alert in line.read("alerts", 2)}
+    assert alerts["late"]["diagnosis"] == {
+        "cause": "lag",
+        "summary": "notes run one record behind",
+        "lag": 1,
+        "other_source": None,
+    }
+    assert alerts["left"]["diagnosis"]["summary"] == "left's notes fit right"
+    assert "notes run one record behind" in eventually(lambda: daemons[0].get("/")[1])
