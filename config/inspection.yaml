@@ -17,7 +17,7 @@ false_alarm_rate: 0.01
 silent_after_s: 0
 frozen_after_frames: 600
 
-# Products change weekly. Keep the frames topic at least this long.
+# Products change weekly. Keep both input topics at least this long.
 retrain_days: 7
 
 http_port: 9108

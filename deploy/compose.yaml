@@ -9,6 +9,7 @@ x-wood: &wood
   environment:
     WOOD_KAFKA: kafka:9092
     WOOD_REDIS: redis://redis:6379
+    WOOD_HTTP_TOKEN: ${WOOD_HTTP_TOKEN:-}
   depends_on:
     kafka: {condition: service_healthy}
     redis: {condition: service_healthy}
@@ -17,6 +18,7 @@ services:
   monitor:
     <<: *wood
     command: [wood-monitor, run, --model, /var/lib/wood-monitor/registry, --http-port, "9108"]
+    ports: ["127.0.0.1:9108-9119:9108"]  # A range, so that it can be scaled.
     volumes: [wood:/var/lib/wood-monitor]
     stop_grace_period: 30s
     healthcheck:

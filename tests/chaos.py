@@ -80,10 +80,6 @@ class Fleet:
         self._line, self._stack, self._rng = line, line.stack, random.Random(seed)
         self.replicas = [self._start(slot) for slot in range(REPLICAS)]
 
-    def wait_until_ready(self):
-        for replica in self.replicas:
-            replica.wait_until_ready()
-
     def inject(self, rounds):
         """Each kind of fault once a round, in any order. Return their names."""
         kinds = [self.kill, self.freeze, self.leave_and_join, self.restart_broker, self.restart_redis]

@@ -14,7 +14,8 @@ from wood_monitor.model.scorer import load_scorer
 from wood_monitor.registry import Registry
 from wood_monitor.settings import load_settings
 from wood_trainer import cli as trainer_cli
-from wood_trainer.fit import Job, fit_model
+from wood_trainer.fit import fit_model
+from wood_trainer.job import Job
 from wood_trainer.recipe import Recipe
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)

@@ -19,7 +19,8 @@ from wood_monitor.core.threshold import Reference
 from wood_monitor.daemon.journal import Journal
 from wood_monitor.edge.examples import KEPT_NORMAL, Examples, Sketched
 from wood_monitor.edge.incidents import open_incidents
-from wood_monitor.edge.state import SourceStates, connect
+from wood_monitor.edge.redis_client import connect
+from wood_monitor.edge.state import SourceStates
 from wood_monitor.edge.trends import KEPT_HOURS, Trends
 from wood_monitor.local.servers import local_stack
 from wood_monitor.manifest import read_manifest
@@ -27,7 +28,8 @@ from wood_monitor.messages import Position, Scores
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.hardware import choose_hardware
 from wood_monitor.settings import load_settings
-from wood_trainer.fit import Job, fit_model
+from wood_trainer.fit import fit_model
+from wood_trainer.job import Job
 
 SOURCES, TROUBLED, ROUNDS = [f"camera-{number}" for number in range(1000)], 100, 9
 

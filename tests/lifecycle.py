@@ -30,10 +30,8 @@ from wood_monitor.manifest import read_manifest
 from wood_monitor.model.artifact import load_model
 from wood_monitor.model.hardware import choose_hardware
 from wood_monitor.registry import Registry
-from wood_trainer.cache import CachedEncoder
 from wood_trainer.evaluation.cases import NORMAL, Case, generated_cases
-from wood_trainer.evaluation.features import encode_cases
-from wood_trainer.evaluation.run import score_cases
+from wood_trainer.evaluation.features import encode_and_score
 
 BASE_IMAGES, CLEAN_IMAGES, WITHHELD_CATEGORIES, LABELS, ROUNDS, SMEARED_PAIRS = 500, 250, 3, 50, 5, 70
 OLD_FAULTS = ["misaligned", "new_domain", "noisy"]
@@ -116,9 +114,8 @@ class Life:
     def measure(self, title):
         model = load_model(self.registry.root, choose_hardware(), self.backbone)
         self.backbone = model.backbone
-        with closing(CachedEncoder(model.backbone, self.folder / "cache.db")) as encoder:
-            features = encode_cases(self.cases, model.backbone, encoder, "test pairs", model.judges)
-        scores = np.array([each.score for each in score_cases(model, self.cases, features)])
+        _, scored = encode_and_score(model, self.cases, self.folder / "cache.db", "test pairs")
+        scores = np.array([each.score for each in scored])
         kinds, flags = (
             np.array([case.scenario for case in self.cases]),
             scores > np.quantile(model.reference_scores, 0.95),
@@ -164,8 +161,7 @@ def swap_under_load(life):
     cases, misnamed = [Case(row) for row in life.traffic], 0
     for version in {verdicts[key]["model_version"] for key in ids}:
         model = load_model(life.registry.folder_of(version), choose_hardware(), life.backbone)
-        with closing(CachedEncoder(model.backbone, life.folder / "cache.db")) as encoder:
-            scores = score_cases(model, cases, encode_cases(cases, model.backbone, encoder, "load", model.judges))
+        _, scores = encode_and_score(model, cases, life.folder / "cache.db", "load")
         own = [
             (verdicts[key], each)
             for key, each in zip(ids, scores, strict=True)

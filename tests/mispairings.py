@@ -20,7 +20,8 @@ from wood_monitor.model.hardware import choose_hardware
 from wood_monitor.model.scorer import load_scorer
 from wood_monitor.settings import DEFAULT_BACKBONE, load_settings
 from wood_monitor.terminal import print_table
-from wood_trainer.fit import Job, fit_model
+from wood_trainer.fit import fit_model
+from wood_trainer.job import Job
 
 TRAINING_IMAGES, SOURCES, NORMAL, SPARE = 300, 6, 16, 6
 OWN = NORMAL + TRAIL_LENGTH + 2 * SPARE

@@ -26,5 +26,5 @@ def outbox_of(states):
 
 def delivered(states):
     alerts = []
-    outbox_of(states).deliver_to_kafka(alerts.extend)
+    outbox_of(states).deliver_to_kafka(alerts.extend, diagnose=list)
     return alerts

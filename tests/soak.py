@@ -19,7 +19,8 @@ from wood_monitor.manifest import read_manifest
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.hardware import choose_hardware
 from wood_monitor.model.images import decode
-from wood_trainer.fit import Job, fit_model
+from wood_trainer.fit import fit_model
+from wood_trainer.job import Job
 
 WINDOW_S = 3
 OVERLOAD = 10

@@ -12,9 +12,7 @@ import typer
 from wood_monitor.errors import WoodError
 from wood_monitor.messages import DEFAULT_SOURCE
 from wood_monitor.operate import commands
-from wood_monitor.setting_groups import LOCAL_KAFKA_PORT, LOCAL_REDIS_PORT
-from wood_monitor.settings import DEFAULT_BACKBONE, load_settings
-from wood_monitor.terminal import (
+from wood_monitor.options import (
     BackboneOption,
     ColumnOption,
     ConfigOption,
@@ -23,11 +21,11 @@ from wood_monitor.terminal import (
     ModelOption,
     PrefixOption,
     RedisOption,
-    new_app,
-    notices,
     read_rows,
-    run_app,
 )
+from wood_monitor.setting_groups import LOCAL_KAFKA_PORT, LOCAL_REDIS_PORT
+from wood_monitor.settings import DEFAULT_BACKBONE, load_settings
+from wood_monitor.terminal import new_app, notices, run_app
 
 app = new_app("Catch wrong, foreign and damaged inputs in streams of images paired with text.")
 
@@ -109,7 +107,7 @@ def tail(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON Lines.")] = False,
     config: ConfigOption = None,
 ) -> None:
-    """Print verdicts, alerts and dead letters."""
+    """Print verdicts, alerts and dead letters, or labels with --only."""
     from wood_monitor.traffic.follower import OUTPUT_ROLES, describe, read_messages
 
     settings = load_settings(config, kafka=kafka, prefix=prefix)

@@ -3,7 +3,7 @@
 import csv
 import hashlib
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -84,24 +84,6 @@ def read_manifest(path: Path, columns: Columns | None = None, borrowed: bool = F
             )
     folder = path if path.is_dir() else path.parent
     return [_to_row(place, record, wanted, folder) for place, record in records]
-
-
-def related_rows(identities: Sequence[str], groups: Sequence[str]) -> list[int]:
-    """Number the rows so that those linked by an image or a group, however indirectly, share a number."""
-    parents = list(range(len(identities)))
-
-    def root(index: int) -> int:
-        while parents[index] != index:
-            parents[index] = parents[parents[index]]
-            index = parents[index]
-        return index
-
-    for links in (identities, groups):
-        first: dict[str, int] = {}
-        for index, link in enumerate(links):
-            if link:
-                parents[root(index)] = root(first.setdefault(link, index))
-    return [root(index) for index in range(len(parents))]
 
 
 def _read_records(path: Path, text_columns: Collection[str]) -> Iterator[tuple[str, Record | str]]:

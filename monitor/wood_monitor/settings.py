@@ -74,8 +74,6 @@ class Settings(
         topics = list(self.topics.values())
         if any(topics.count(self.topics[role]) > 1 for role in ("frames", "reports")):
             raise ValueError("frames_topic and reports_topic must each differ from every other topic")
-        if self.labels_topic in topics:
-            raise ValueError("labels_topic is compacted, and must differ from every other topic")
         return self
 
     @property
@@ -92,7 +90,10 @@ class Settings(
 
     @property
     def labels(self) -> str:
-        return self.labels_topic or f"{self.prefix}.labels"
+        """Checked on use, since a daemon whose own topic has this name by chance can run."""
+        if (name := self.labels_topic or f"{self.prefix}.labels") in self.topics.values():
+            raise WoodError(f"bad setting: labels_topic is compacted, and must differ from every other topic: {name}")
+        return name
 
     @property
     def group(self) -> str:
@@ -114,15 +115,16 @@ class Settings(
 def load_settings(file: Path | None = None, **flags: Any) -> Settings:
     """Flags that are None were not given."""
     given = {name: value for name, value in flags.items() if value is not None}
-    try:
-        return Settings(**(_read_file(file) if file else {}) | EnvSettingsSource(Settings)() | given)
-    except ValidationError as error:
-        raise WoodError(f"bad setting: {list_problems(error)}") from None
+    return _validated((_read_file(file) if file else {}) | EnvSettingsSource(Settings)() | given)
 
 
 def changed(settings: Settings, values: Mapping[str, Any]) -> Settings:
+    return _validated({**dict(settings), **values})
+
+
+def _validated(values: Mapping[str, Any]) -> Settings:
     try:
-        return Settings(**{**dict(settings), **values})
+        return Settings(**values)
     except ValidationError as error:
         raise WoodError(f"bad setting: {list_problems(error)}") from None
 

@@ -1,10 +1,8 @@
-"""What both commands share: error reporting, progress bars and manifest options."""
+"""What both commands print: errors, tables and progress bars."""
 
-import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
-from pathlib import Path
 from typing import Annotated, TypeVar
 
 import typer
@@ -15,13 +13,9 @@ from rich.progress import Progress
 from rich.table import Table
 
 from wood_monitor.errors import UnreadableError, WoodError
-from wood_monitor.manifest import FIELDS, Row, read_manifest
 from wood_monitor.text import as_text, printable
 
 Item = TypeVar("Item")
-
-SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
-DURATION_PART = re.compile(r"(\d+(?:\.\d+)?) *([smhd]) *")
 
 # Markup is off so that ids and file names print as they are.
 notices = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
@@ -72,15 +66,6 @@ def print_table(headings: Sequence[str], rows: Iterable[Iterable[object]], title
     Console(markup=False, emoji=False, highlight=False).print(table)
 
 
-def parse_duration(flag: str, text: str) -> float:
-    """Return seconds."""
-    folded = text.strip().lower()
-    seconds = sum(float(amount) * SECONDS[unit] for amount, unit in DURATION_PART.findall(folded))
-    if DURATION_PART.sub("", folded) or not 0.001 <= seconds <= 366 * SECONDS["d"]:
-        raise WoodError(f"{flag} {text}: expected up to a year in s, m, h or d, such as 90m, 1h30m or 1d")
-    return seconds
-
-
 def progress(items: Iterable[Item], total: int, label: str) -> Iterator[Item]:
     """Show a bar on a terminal, and a line for each quarter in a log."""
     if notices.is_terminal:
@@ -96,32 +81,3 @@ def progress(items: Iterable[Item], total: int, label: str) -> Iterator[Item]:
 def in_batches(items: Sequence[Item], size: int, label: str) -> Iterator[Sequence[Item]]:
     starts = range(0, len(items), size)
     return (items[start : start + size] for start in progress(starts, len(starts), label))
-
-
-ManifestArgument = Annotated[
-    Path, typer.Argument(metavar="MANIFEST", help="Pairs: a JSON Lines, CSV or Parquet file, or a folder.")
-]
-ModelOption = Annotated[Path | None, typer.Option(help="A folder that `wood-trainer fit` wrote, or a registry.")]
-KafkaOption = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Brokers. Default: the local stack.")]
-PrefixOption = Annotated[str | None, typer.Option(help="Starts the topics', group's and keys' names. Default: wood.")]
-RedisOption = Annotated[str | None, typer.Option(metavar="URL", help="Default: the local stack.")]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
-WhyOption = Annotated[str, typer.Option(metavar="TEXT", parser=as_text, help="The reason, for the record.")]
-ConfigOption = Annotated[Path | None, typer.Option(envvar="WOOD_CONFIG", help="A YAML file of settings.")]
-BackboneOption = Annotated[
-    str, typer.Option(metavar="NAME_OR_DIR", help="A CLIP or SigLIP model on Hugging Face, or its folder.")
-]
-ColumnOption = Annotated[
-    list[str] | None,
-    typer.Option("--column", metavar="FIELD=NAME", help="Read a field from another column, as in text=caption."),
-]
-
-
-def read_rows(manifest: Path, column_options: list[str] | None, borrowed: bool = False) -> list[Row]:
-    columns = {}
-    for option in column_options or []:
-        field, _, name = option.partition("=")
-        if field not in FIELDS or not name:
-            raise WoodError(f"--column {option}: expected FIELD=NAME, with FIELD one of {', '.join(FIELDS)}")
-        columns[field] = name
-    return read_manifest(manifest, columns, borrowed)

@@ -18,7 +18,8 @@ from wood_monitor.model.hardware import choose_hardware
 from wood_monitor.model.scorer import load_scorer
 from wood_monitor.model.texts import normalise_text
 from wood_monitor.settings import load_settings
-from wood_trainer.fit import Job, fit_model
+from wood_trainer.fit import fit_model
+from wood_trainer.job import Job
 
 DEFAULT_ARCHITECTURE = {
     "layers": 12,

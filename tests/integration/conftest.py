@@ -7,7 +7,8 @@ import pytest
 from harness import Line
 from scores import EXACT_QUANTILES
 from wood_monitor.core.threshold import Reference
-from wood_monitor.edge.state import SourceStates, connect
+from wood_monitor.edge.redis_client import connect
+from wood_monitor.edge.state import SourceStates
 from wood_monitor.local.servers import local_stack
 from wood_monitor.settings import load_settings
 

@@ -204,7 +204,7 @@ def test_a_token_guards_all_but_the_probes_and_metrics(line, browser):
     base = address(line.guarded)
     assert {requests.get(base + path).status_code for path in ("/healthz", "/readyz", "/metrics")} == {200}
     for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": "Basic ?"}):
-        pages = ("/", "/incidents", "/source?name=calm", "/record?id=calm-0", "/picture?partition=0&offset=0")
+        pages = ("/", "/incidents", "/source?name=calm", "/record?id=calm-0", "/picture")
         answers = [requests.get(base + path, headers=headers) for path in pages]
         answers += [requests.post(base + path, headers=headers) for path in ("/label", "/silence", "/rebaseline")]
         assert {answer.status_code for answer in answers} == {401}
@@ -216,6 +216,7 @@ def test_a_token_guards_all_but_the_probes_and_metrics(line, browser):
 def test_without_a_token_it_answers_only_to_a_local_name(line):
     assert requests.get(address(line.open), headers={"Host": "localhost:9"}).status_code == 200
     assert requests.get(address(line.open), headers={"Host": "console.invalid"}).status_code == 403
+    assert requests.get(address(line.open), headers={"X-Forwarded-For": "192.0.2.1"}).status_code == 403
 
 
 @pytest.mark.parametrize(
@@ -225,7 +226,8 @@ def test_without_a_token_it_answers_only_to_a_local_name(line):
         ("/source?name=calm&hours=99", 400, "hours: Input should be less"),
         ("/record?id=nothing", 404, "no recent verdict"),
         ("/record?id=calm-0&before=nan", 400, "before: "),
-        ("/picture?partition=0&offset=99999", 404, "no longer holds"),
+        ("/picture?id=calm-0&partition=0&offset=99999", 404, "no longer holds"),
+        ("/picture?id=another&partition=0&offset=0", 404, "no longer holds"),
     ],
 )
 def test_a_mistake_gets_a_page_that_names_it(line, path, status, words):

@@ -194,6 +194,12 @@ def test_pairs_that_producers_held_through_a_broker_outage_still_pair(line):
     assert None not in {verdict["score"] for verdict in line.verdicts(102).values()}
 
 
+def test_off_loopback_and_without_a_token_it_serves_only_probes_and_metrics_and_says_so(line):
+    daemon = line.start(http_host="0.0.0.0", http_token="").wait_until_ready()
+    assert [daemon.get(path)[0] for path in ("/", "/incidents", "/healthz", "/metrics")] == [403, 403, 200, 200]
+    assert len(daemon.events("console_closed")) == 1
+
+
 def test_a_replica_that_starts_just_after_an_outage_waits_for_the_producers_too(line):
     long_ago = round(1000 * (time.time() - 60))
     line.frame("frame first", IMAGE, timestamp_ms=long_ago)

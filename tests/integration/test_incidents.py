@@ -12,7 +12,7 @@ from scores import NOW, delivered, observed, outbox_of
 from wood_monitor.core.incident import Observation
 from wood_monitor.daemon.recall import Recall
 from wood_monitor.edge.publisher import Publisher
-from wood_monitor.edge.silence import Silences
+from wood_monitor.edge.silent_sources import SilentSources
 from wood_monitor.settings import load_settings
 
 DAY_S = 86_400
@@ -28,7 +28,7 @@ def changes(states):
 
 @pytest.fixture
 def silences(client, prefix):
-    return Silences(client, load_settings(prefix=prefix), "m")
+    return SilentSources(client, load_settings(prefix=prefix), "m")
 
 
 def test_a_frozen_camera_fires_at_its_fiftieth_repeat_and_five_notes_a_picture_never_do(new_states):
@@ -89,14 +89,14 @@ def test_incidents_that_an_older_snapshot_lacks_are_taken_up_or_ended(line, new_
 
     until_whole()
     states.record("0", {"twice": observed([9.0] * 60)}, NOW - timedelta(hours=1))
-    outbox_of(states).deliver_to_kafka(publisher.commit)
+    outbox_of(states).deliver_to_kafka(publisher.commit, diagnose=list)
     silences.hear({"live": 0}, {0: 0})
     snapshot = {name: client.dump(name) for name in client.keys(f"{line.prefix}:*")}
     recall.reopen_lost_incidents()
     states.record("1", {"twice": observed([0.0] * 400)}, NOW)
     states.record("a", dict.fromkeys(["lasting", "again", "over", "twice"], observed([9.0] * 60)), NOW)
     states.record("b", {"over": observed([0.0] * 400)}, NOW)
-    outbox_of(states).deliver_to_kafka(publisher.commit)
+    outbox_of(states).deliver_to_kafka(publisher.commit, diagnose=list)
     publisher.close()
     last_ids = {alert["source"]: alert["incident_id"] for alert in line.read("alerts", 7)}
     foreign = line.read("alerts")[0] | {"incident_id": "another monitor's", "source": "over"}

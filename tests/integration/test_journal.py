@@ -14,7 +14,7 @@ from wood_monitor.core.decide import Subject, Threshold
 from wood_monitor.edge.examples import Examples, Sketched
 from wood_monitor.edge.incidents import open_incidents
 from wood_monitor.edge.outbox import Outbox
-from wood_monitor.edge.silence import Silences
+from wood_monitor.edge.silent_sources import SilentSources
 from wood_monitor.edge.trends import BINS, Trends
 from wood_monitor.messages import Position, Scores
 from wood_monitor.operate.fleet import read_fleet
@@ -69,7 +69,7 @@ def test_only_a_calm_sources_pairs_become_normal_examples_and_all_is_bounded(cli
 
 
 def test_an_incident_moves_from_the_open_to_the_past_ones(client, settings, new_states):
-    states, silences = new_states(), Silences(client, settings, "m")
+    states, silences = new_states(), SilentSources(client, settings, "m")
     silences.hear({"quiet": 1000}, {0: 9000})
     silences.sweep([0])
     states.record("a", {"cam": observed([9.0] * 60)}, NOW)

@@ -92,7 +92,7 @@ def test_the_published_schemas_are_current_and_fit_real_messages(line, monitor):
     schemas = {file.stem: json.loads(file.read_text()) for file in FOLDER.iterdir()}
     assert schemas == all_schemas(), "run `make docs`"
     monitor("label", "calm-0", "ok")
-    monitor("rebaseline", "calm", "--redis", line.stack.redis_url)
+    assert "The next 500 pairs" in monitor("rebaseline", "calm", "--redis", line.stack.redis_url).err
     decisions = map(json.loads, monitor("tail", "--only", "labels", "--no-follow", "--json").out.splitlines())
     messages = [*line.read("verdicts"), *line.read("alerts"), *line.read("dead-letters"), *decisions]
     for message in messages:

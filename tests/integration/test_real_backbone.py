@@ -18,7 +18,8 @@ from wood_monitor.model.hardware import choose_hardware
 from wood_monitor.model.scorer import load_scorer
 from wood_monitor.model.texts import normalise_text
 from wood_monitor.settings import DEFAULT_BACKBONE, load_settings
-from wood_trainer.fit import Job, fit_model
+from wood_trainer.fit import fit_model
+from wood_trainer.job import Job
 
 pytestmark = pytest.mark.xdist_group("backbone")  # Slow, and needs no server.
 

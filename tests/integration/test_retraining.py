@@ -63,7 +63,9 @@ def test_labels_and_calm_traffic_are_collected_and_only_the_labelled_outlive_ret
     assert "junk was rejected" in monitor("label", "junk", "ok").err
     assert monitor("label", *foreign_ids[:3], "ok", "--why", "a new\nyard").status == 0
     assert monitor("label", foreign_ids[2], calm_ids[0], "ood").status == 0
-    assert "label ok foreign-0  a new\\nyard\n" in monitor("tail", "--only", "labels", "--no-follow").out
+    line.producer.send(f"{line.prefix}.labels", None, b"a withdrawn label").get()
+    tailed = monitor("tail", "--only", "labels", "--no-follow")
+    assert ("label ok foreign-0  a new\\nyard\n" in tailed.out, tailed.err) == (True, "")
     configs = line.admin.describe_configs([ConfigResource("topic", f"{line.prefix}.labels")])
     assert configs["topic"][f"{line.prefix}.labels"]["cleanup.policy"]["value"] == "compact"
 

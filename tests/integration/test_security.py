@@ -17,7 +17,7 @@ from kafka.admin import (
 
 from harness import Line, eventually
 from samples import belt_pairs
-from wood_monitor.edge import broker, state
+from wood_monitor.edge import broker, redis_client
 from wood_monitor.edge.history import open_history
 from wood_monitor.edge.label_log import read_decisions
 from wood_monitor.errors import WoodError
@@ -204,6 +204,6 @@ def test_a_refusal_by_kafka_names_its_cause_and_no_password(secured, protocol, c
 
 def test_a_refusal_by_redis_names_its_cause(secured, addresses):
     with pytest.raises(WoodError, match="invalid username-password pair"):
-        state.connect(load_settings(**secured("ssl", redis_password="wrong")))
+        redis_client.connect(load_settings(**secured("ssl", redis_password="wrong")))
     with pytest.raises(WoodError, match="certificate verify failed"):
-        state.connect(load_settings(**secured("ssl", redis=f"rediss://{addresses['redis']}")))
+        redis_client.connect(load_settings(**secured("ssl", redis=f"rediss://{addresses['redis']}")))

@@ -40,7 +40,7 @@ def test_an_alert_stays_in_the_outbox_until_it_is_published(new_states):
 
     new_states().record("a", {"cam": observed([9.0] * 60)}, NOW)
     with pytest.raises(ConnectionError):
-        outbox_of(new_states()).deliver_to_kafka(refuse)
+        outbox_of(new_states()).deliver_to_kafka(refuse, diagnose=list)
     assert [alert.state for alert in delivered(new_states())] == ["firing"]
     assert delivered(new_states()) == []
 

@@ -15,6 +15,7 @@ from samples import belt_pairs, yard_pairs
 from scores import NOW, observed
 from wood_monitor.edge import webhook
 from wood_monitor.edge.outbox import Outbox
+from wood_monitor.edge.silences import Silences
 from wood_monitor.settings import load_settings
 
 FAULT, REPAIR = [9.0] * 60, [0.0] * 400
@@ -45,6 +46,11 @@ def settings(prefix, receiver):
 
 
 @pytest.fixture
+def silences(client, prefix):
+    return Silences(client, load_settings(prefix=prefix))
+
+
+@pytest.fixture
 def outbox(client, settings):
     return Outbox(client, settings)
 
@@ -54,7 +60,7 @@ def publish(new_states, outbox):
     def run(scores, source="cam"):
         alerts = []
         new_states().record(uuid.uuid4().hex, {source: observed(scores)}, NOW)
-        outbox.deliver_to_kafka(alerts.extend)
+        outbox.deliver_to_kafka(alerts.extend, diagnose=list)
         return [(alert.state, alert.silenced) for alert in alerts]
 
     return run
@@ -90,25 +96,25 @@ def test_failures_are_retried_in_order_and_only_a_refused_alert_is_given_up(
     assert "hunter2" not in str(logs)
 
 
-def test_an_incident_that_ends_within_a_silence_is_only_marked_on_the_topic(publish, outbox):
-    outbox.silence("cam", timedelta(hours=2), "")
+def test_an_incident_that_ends_within_a_silence_is_only_marked_on_the_topic(publish, outbox, silences):
+    silences.start("cam", timedelta(hours=2), "")
     assert publish(FAULT) + publish(REPAIR) + publish(FAULT, "other") == [
         ("firing", True),
         ("resolved", True),
         ("firing", False),
     ]
-    outbox.end_silence("cam")
+    silences.end("cam")
     assert publish([0.0]) == []
     assert sent(outbox) == ["firing"]
 
 
-def test_one_that_outlasts_its_silence_is_sent_then_and_its_end_is_sent_even_in_the_next(publish, outbox):
-    outbox.silence("cam", timedelta(hours=2), "")
+def test_one_that_outlasts_its_silence_is_sent_then_and_its_end_is_sent_even_in_the_next(publish, outbox, silences):
+    silences.start("cam", timedelta(hours=2), "")
     publish(FAULT)
     assert publish([9.0]) + sent(outbox) == []
-    outbox.silence("cam", timedelta(milliseconds=1), "")
+    silences.start("cam", timedelta(milliseconds=1), "")
     assert eventually(lambda: publish([9.0])) == [("firing", False)]
-    outbox.silence("cam", timedelta(hours=2), "")
+    silences.start("cam", timedelta(hours=2), "")
     assert publish(REPAIR) == [("resolved", False)]
     assert sent(outbox) == ["firing", "resolved"]
 

@@ -12,7 +12,7 @@ from samples import belt_pairs, saved_as, write_manifest, yard_pairs
 from wood_monitor.errors import WoodError
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.hardware import choose_hardware
-from wood_trainer import fit as fitting
+from wood_trainer import job
 from wood_trainer.cache import CachedEncoder
 
 
@@ -82,7 +82,7 @@ def test_notes_unrelated_to_their_pictures_and_too_few_groups_get_warnings(fit):
 
 def test_an_image_that_vanishes_midway_is_named(command, small_backbone, tmp_path, monkeypatch):
     manifest = write_manifest(tmp_path, belt_pairs(24, seed=4))
-    monkeypatch.setattr(fitting, "check_pairs", lambda _: (tmp_path / "7.jpg").unlink())
+    monkeypatch.setattr(job, "check_pairs", lambda _: (tmp_path / "7.jpg").unlink())
     result = command("wood-trainer", "fit", manifest, "--out", tmp_path / "model", "--backbone", small_backbone)
     assert result.status == 1
     assert result.err.splitlines()[-1].startswith("error: the image file cannot be read")

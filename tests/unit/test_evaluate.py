@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 from samples import belt_pairs, write_manifest, yard_pairs
 from wood_monitor.messages import OOD_REASONS
-from wood_trainer.evaluation import run as evaluating
+from wood_trainer.evaluation import features
 
 MARKUP = '<script>alert("x")</script> [/bold] $\\frac$'
 BASELINES = ["pretrained cosine", "kNN", "Mahalanobis", "cosine + kNN + sharpness", "MCM", "CLIP-Energy", "CLIP-BCE"]
@@ -83,7 +83,7 @@ def test_normal_pairs_get_generated_faults_and_every_baseline(evaluate, tmp_path
 def test_neither_one_group_nor_smaller_batches_change_the_figures(evaluate, tmp_path, monkeypatch):
     pairs, labels = belt_pairs(30, seed=12), ["ok", "odd"] * 15
     usual = json.loads(evaluate(write_manifest(tmp_path, pairs, label=labels), "--json").out)
-    monkeypatch.setattr(evaluating, "SCORING_BATCH", 7)
+    monkeypatch.setattr(features, "SCORING_BATCH", 7)
     result = evaluate(write_manifest(tmp_path, pairs, label=labels, group=["monday"] * 30), "--json")
     assert json.loads(result.out) == usual
     assert "too few groups to resample (1)" in result.err

@@ -6,7 +6,8 @@ import pyarrow.parquet
 import pytest
 
 from wood_monitor.errors import UnreadableError, WoodError
-from wood_monitor.manifest import read_manifest, related_rows
+from wood_monitor.families import related_rows
+from wood_monitor.manifest import read_manifest
 
 EXPECTED = [("1", b"A", "crack, 3 mm"), ("2", b"B", "Größe ok")]
 SAME_PAIRS = {

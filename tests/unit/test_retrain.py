@@ -16,7 +16,7 @@ from samples import belt_pairs, write_manifest
 from wood_monitor.errors import WoodError
 from wood_monitor.model.artifact import load_model
 from wood_monitor.model.hardware import choose_hardware
-from wood_monitor.terminal import parse_duration
+from wood_monitor.options import parse_duration
 from wood_trainer.retraining.schedule import run_every
 
 
@@ -77,6 +77,15 @@ def test_a_model_remembers_its_manifest_and_columns_and_says_when_they_have_move
     assert result.status == 1
     assert result.err.endswith(f"error: the model's training set {base} is not there; name its place with --base\n")
     assert len(list((tmp_path / "registry/reports").glob("*-failed.json"))) == 1
+
+
+def test_a_category_that_every_pair_has_leaves_the_gate_its_wrong_texts(command, small_backbone, tmp_path):
+    base, more = (write_manifest(tmp_path / str(seed), belt_pairs(60, seed), category=["belt"] * 60) for seed in (1, 2))
+    registry = "--registry", tmp_path / "registry"
+    command("wood-trainer", "fit", base, "--out", tmp_path / "model", "--backbone", small_backbone, "--no-factors")
+    command("wood-trainer", "promote", tmp_path / "model", *registry)
+    report = json.loads(command("wood-trainer", "retrain", *registry, "--data", more, "--json").out)
+    assert ("frozen", "misaligned") in {(each["test"], each["scenario"]) for each in report["comparisons"]}
 
 
 def test_a_second_run_does_not_start(command, registry):

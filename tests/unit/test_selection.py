@@ -112,3 +112,8 @@ def test_every_pair_labelled_normal_is_trained_on_and_none_labelled_faulty():
     pools = Pools.of(base, [*rows(range(100, 150), label="ok"), *rows([200], label="ok"), *faults], rows([200]))
     assert ids(pools.training) == ids(base.rows[1:] + rows(range(100, 150)))
     assert (ids(pools.faults), pools.recent) == (ids(faults), [])
+
+
+def test_a_frozen_pair_that_is_labelled_faulty_is_no_longer_tested_as_normal():
+    base = Base.of(rows(range(100)))
+    assert Pools.of(base, rows([base.frozen[0].id], label="ood"), []).frozen == base.frozen[1:]

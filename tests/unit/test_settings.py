@@ -46,7 +46,6 @@ def test_topics_follow_the_prefix_unless_named():
         ("kafka: localhost:99999", "kafka: should be HOST:PORT"),
         ("verdicts_topic: wood.frames", "must each differ"),
         ("webhook_url: example.org/hunter2", "webhook_url: should be an http"),
-        ("labels_topic: wood.alerts", "labels_topic is compacted"),
         ("image_roots: [frames]", "image_roots.0: should be an absolute path or s3://"),
         ("kafka_security_protocol: SASL_SSL", "needs kafka_username and kafka_password"),
         ("kafka_username: me\nkafka_password: hunter2", "need kafka_security_protocol sasl_ssl"),
@@ -86,3 +85,10 @@ def test_the_manual_is_current_and_describes_every_setting():
     assert settings_page.PAGE.read_text() == settings_page.current_text(), "run `make docs`"
     listed = re.findall(r"^\| `(\w+)` \|.*\. \|$", settings_page.PAGE.read_text(), re.MULTILINE)
     assert sorted(listed) == sorted(Settings.model_fields)
+
+
+@pytest.mark.parametrize("clash", [{"labels_topic": "wood.alerts"}, {"verdicts_topic": "wood.labels"}])
+def test_labels_never_share_a_topic(clash):
+    settings = load_settings(**clash)
+    with pytest.raises(WoodError, match="labels_topic is compacted"):
+        assert settings.labels

@@ -78,6 +78,18 @@ def test_a_preset_tunes_its_layers_and_the_model_serves_its_reference_scores(com
     assert (reference[:, None] - served).abs().amin(1).max() < 0.001
 
 
+def test_a_retrained_model_keeps_its_tuned_encoders_and_says_where_they_came_from(command, backbone, tmp_path):
+    base, more = (write_manifest(tmp_path / str(seed), belt_pairs(100, seed)) for seed in (1, 2))
+    tuned, registry = tmp_path / "tuned", tmp_path / "registry"
+    command("wood-trainer", "fit", base, "--out", tuned, "--preset", "light", "--backbone", backbone, "--steps", 1)
+    command("wood-trainer", "promote", tuned, "--registry", registry)
+    command("wood-trainer", "retrain", "--registry", registry, "--data", more)
+    (challenger,) = {path.parent for path in registry.rglob("model.json") if "held_out_of" in path.read_text()}
+    before, after = (json.loads((each / "model.json").read_text())["training"] for each in (tuned, challenger))
+    assert (after["tuning"], after["pretrained_backbone"]) == (before["tuning"], str(backbone))
+    torch.testing.assert_close(weights_of(challenger), weights_of(tuned), rtol=0, atol=0)
+
+
 def test_micro_batches_give_the_gradient_of_the_whole_batch(manifest, backbone, monkeypatch):
     def gradients(micro_batch):
         monkeypatch.setattr(steps, "MICRO_BATCH", micro_batch)

@@ -3,26 +3,43 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from wood_monitor.errors import WoodError
+from wood_monitor.errors import UnreadableError, WoodError
 from wood_monitor.manifest import Row
-from wood_monitor.terminal import warn
+from wood_monitor.model.backbone import Backbone
+from wood_monitor.terminal import progress, warn
 from wood_trainer.crossfit import FOLDS
 from wood_trainer.links import Links
 
 # The fewest from which the default false-alarm rate of 5% can be set.
 MIN_PAIRS = 20
 FEW_PAIRS = 500
+MANY_ROWS = 1000
 FEW_FAMILIES = 12
 MAX_SHARE_OF_ONE_TEXT = 0.7
 MIN_MISALIGNED_AUROC = 0.7
 
 
-def without_a_sole_category(rows: list[Row]) -> list[Row]:
-    """Every text would fit every image, which leaves no wrong pairing to learn from."""
+def readable_rows(rows: Sequence[Row], backbone: Backbone, label: str) -> list[Row]:
+    """Leave out, and name, each row that cannot be used, before the slow work starts."""
+    usable, sound = [], set()
+    for row in progress(rows, len(rows), f"Checking the {label}") if len(rows) >= MANY_ROWS else rows:
+        try:
+            if row.image not in sound:
+                backbone.decode(row.read_image())
+        except UnreadableError as error:
+            warn(f"skipping {row.place} of the {label}: {error.detail}")
+        else:
+            usable.append(row)
+            sound.add(row.image)
+    return usable
+
+
+def without_a_sole_category(rows: list[Row], more: Sequence[Row] = ()) -> list[Row]:
+    """Every text would fit every image, which leaves no wrong pairing. `more` follow `rows`, and lose it too."""
     if len({row.category for row in rows}) != 1 or not rows[0].category:
-        return rows
+        return [*rows, *more]
     warn("every pair has the same category, so it is ignored")
-    return [replace(row, category="") for row in rows]
+    return [replace(row, category="") if row.category == rows[0].category else row for row in (*rows, *more)]
 
 
 def check_pairs(rows: Sequence[Row]) -> None:

@@ -1,37 +1,31 @@
 """The `wood-trainer` command. Each subcommand checks its options before it imports torch."""
 
-import os
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
 
 from wood_monitor.errors import WoodError
-from wood_monitor.settings import DEFAULT_BACKBONE, load_settings
-from wood_monitor.terminal import (
+from wood_monitor.options import (
     BackboneOption,
+    CacheOption,
     ColumnOption,
     ConfigOption,
     JsonOption,
     ManifestArgument,
-    ModelOption,
-    new_app,
-    notices,
-    print_json,
-    print_table,
+    SeedOption,
+    check_parent,
     read_rows,
-    run_app,
 )
+from wood_monitor.settings import DEFAULT_BACKBONE, load_settings
+from wood_monitor.terminal import new_app, notices, print_json, print_table, run_app
+from wood_trainer.evaluation.commands import evaluate
 from wood_trainer.recipe import Recipe, Tuning
 from wood_trainer.retraining import commands
 from wood_trainer.retraining.base_set import Manifests
 
 app = new_app("Train, evaluate and promote the models that wood-monitor runs.")
-
-SeedOption = Annotated[int, typer.Option(min=0, max=2**32)]
-CacheOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Keep encodings here for the next run.")]
 
 
 class Preset(StrEnum):
@@ -115,7 +109,8 @@ def fit(
 
     from wood_monitor.model.backbone import Backbone
     from wood_monitor.model.hardware import choose_hardware
-    from wood_trainer.fit import Job, fit_model
+    from wood_trainer.fit import fit_model
+    from wood_trainer.job import Job
     from wood_trainer.tuning.encoders import TunableBackbone
     from wood_trainer.tuning.fit import tune_model
     from wood_trainer.tuning.team import joined, own_device
@@ -139,59 +134,7 @@ def fit(
         notices.print(f"Wrote model {model.version} to {out}")
 
 
-@app.command()
-def evaluate(
-    manifest: ManifestArgument,
-    model: ModelOption = None,
-    generate: Annotated[
-        bool, typer.Option("--generate", help="Ignore a `label` column, and generate faults from the pairs.")
-    ] = False,
-    foreign: Annotated[Path | None, typer.Option(metavar="MANIFEST", help="Pairs to test as `new_domain`.")] = None,
-    train: Annotated[Path | None, typer.Option(metavar="MANIFEST", help="What fit got, for the baselines.")] = None,
-    outliers: Annotated[Path | None, typer.Option(metavar="MANIFEST", help="The outliers that fit got.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")] = False,
-    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write plots and worst cases.")] = None,
-    seed: SeedOption = 0,
-    cache: CacheOption = None,
-    column: ColumnOption = None,
-    config: ConfigOption = None,
-) -> None:
-    """Measure a model, beside baselines, on pairs that it was not trained on."""
-    if outliers and not train:
-        raise WoodError("--outliers are for training the baselines, and need --train; to test on them, use --foreign")
-    settings = load_settings(config, model=model)
-    settings.model_folder()
-    rows = read_rows(manifest, column)
-    foreign_rows, training_rows, outlier_rows = (
-        read_rows(path, column, borrowed=True) if path else [] for path in (foreign, train, outliers)
-    )
-    if report:
-        if report.suffix.lower() not in (".html", ".htm") or report.is_dir():
-            raise WoodError(f"--report {report} should name an .html file")
-        _check_parent("--report", report)
-
-    from wood_monitor.model.artifact import load_model
-    from wood_monitor.model.hardware import choose_hardware
-    from wood_trainer.evaluation import run
-
-    loaded = load_model(settings.model_folder(), choose_hardware(settings.device, settings.precision))
-    request = run.Request(
-        rows, foreign_rows, training_rows, outlier_rows, generate, settings.false_alarm_rate, seed, cache
-    )
-    evaluation = run.evaluate(request, loaded)
-    if as_json:
-        typer.echo(evaluation.summary.model_dump_json(indent=2).encode())
-    else:
-        Console().print(*evaluation.summary.tables())
-    if report:
-        from wood_trainer.evaluation.report import render_report
-
-        report.parent.mkdir(parents=True, exist_ok=True)
-        report.write_text(render_report(evaluation, loaded.backbone), encoding="utf-8")
-        notices.print(f"Wrote {report}")
-
-
-for command in (commands.retrain, commands.promote, commands.rollback):
+for command in (evaluate, commands.retrain, commands.promote, commands.rollback):
     app.command()(command)
 
 
@@ -217,14 +160,7 @@ def _check_new_folder(out: Path) -> None:
         raise WoodError(f"--out {out} is not empty, and a model is never overwritten; choose a new folder")
     if out.is_mount():
         raise WoodError(f"--out {out} is a mount point, which cannot be replaced whole; name a folder inside it")
-    _check_parent("--out", out)
-
-
-def _check_parent(flag: str, path: Path) -> None:
-    """Fail now, not after the slow work."""
-    parent = next(folder for folder in path.resolve().parents if folder.exists())
-    if not parent.is_dir() or not os.access(parent, os.W_OK):
-        raise WoodError(f"{flag} {path} cannot be written, because {parent} is not a writable folder")
+    check_parent("--out", out)
 
 
 def main() -> None:

@@ -8,18 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wood_monitor.errors import UnreadableError
 from wood_monitor.manifest import Row
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.factors.damage import Judges, Looks, look_at
 from wood_monitor.model.images import Pixels
 from wood_monitor.model.texts import normalise_text
-from wood_monitor.terminal import in_batches, progress, warn
+from wood_monitor.terminal import in_batches
 from wood_trainer.cache import CachedEncoder
 from wood_trainer.damage import PAPER_FAULTS, damage
 from wood_trainer.links import Links, first_of_each, number
-
-MANY_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -72,21 +69,6 @@ class Examples:
 
     def __getitem__(self, rows: Tensor) -> Self:
         return replace(self, links=self.links[rows])
-
-
-def readable_rows(rows: Sequence[Row], backbone: Backbone, label: str) -> list[Row]:
-    """Leave out, and name, each row that cannot be used, before the slow work starts."""
-    usable, sound = [], set()
-    for row in progress(rows, len(rows), f"Checking the {label}") if len(rows) >= MANY_ROWS else rows:
-        try:
-            if row.image not in sound:
-                backbone.decode(row.read_image())
-        except UnreadableError as error:
-            warn(f"skipping {row.place} of the {label}: {error.detail}")
-        else:
-            usable.append(row)
-            sound.add(row.image)
-    return usable
 
 
 def encode_examples(

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wood_monitor.manifest import Row, related_rows
+from wood_monitor.families import related_rows
+from wood_monitor.manifest import Row
 from wood_monitor.model.texts import normalise_text
 
 

@@ -22,6 +22,7 @@ HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
+PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-real-ip")
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,7 @@ class Guard:
             if not hmac.compare_digest(_given_token(request.headers), self.token.encode()):
                 challenge = {"WWW-Authenticate": 'Basic realm="wood-monitor", charset="UTF-8"'}
                 raise HTTPException(HTTPStatus.UNAUTHORIZED, "give http_token as the password", challenge)
-        # A site that points its own name at 127.0.0.1 still sends that name.
-        elif not self.on_loopback or not is_loopback(_host_name(request.headers)):
+        elif not self.on_loopback or not _is_local(request.headers):
             raise HTTPException(HTTPStatus.FORBIDDEN, "set http_token to use the console other than on localhost")
         if request.method == "POST" and _is_from_another_site(request.headers):
             raise HTTPException(HTTPStatus.FORBIDDEN, "that request came from another site, so nothing was done")
@@ -47,10 +47,13 @@ def is_loopback(host: str) -> bool:
     return host == "localhost"
 
 
-def _host_name(headers: Mapping[str, str]) -> str:
+def _is_local(headers: Mapping[str, str]) -> bool:
+    """A site that points its own name at 127.0.0.1 still sends that name, and most proxies own up to being one."""
+    if any(name in headers for name in PROXY_HEADERS):
+        return False
     with suppress(ValueError):
-        return urlsplit(f"//{headers.get('host', '')}").hostname or ""
-    return ""
+        return is_loopback(urlsplit(f"//{headers.get('host', '')}").hostname or "")
+    return False
 
 
 def _given_token(headers: Mapping[str, str]) -> bytes:

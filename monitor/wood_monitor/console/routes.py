@@ -16,7 +16,7 @@ from fastapi.responses import FileResponse, RedirectResponse
 
 from wood_monitor.console import rendering
 from wood_monitor.console.rendering import link, page
-from wood_monitor.core.threshold import BASELINE_SIZE
+from wood_monitor.core.threshold import baseline_size
 from wood_monitor.edge.examples import Examples
 from wood_monitor.edge.history import History, open_history
 from wood_monitor.edge.image_store import ImageStore
@@ -99,7 +99,7 @@ class Routes:
             flagged=self._examples.flagged(name),
             hours=hours,
             done=done,
-            baseline_size=BASELINE_SIZE,
+            baseline_size=baseline_size(self._settings.false_alarm_rate),
         )
 
     def record(self, wanted: Annotated[Wanted, Depends()], done: LabelValue | None = None) -> Response:
@@ -107,11 +107,11 @@ class Routes:
             found = self._explainer(history).explain(self._verdict(history, wanted), self._scorer())
         return page("record.html", found=found, before=wanted.before or time.time(), done=done)
 
-    def picture(self, partition: int, offset: int) -> Response:
+    def picture(self, record_id: Annotated[str, Query(alias="id")], partition: int, offset: int) -> Response:
         frame = Position(topic=self._settings.topics["frames"], partition=partition, offset=offset)
         try:
             with self._history() as history:
-                return rendering.picture(self._explainer(history).thumbnail(frame))
+                return rendering.picture(self._explainer(history).thumbnail(record_id, frame))
         except UnreadableError as error:
             raise HTTPException(HTTPStatus.NOT_FOUND, error.detail) from None
 

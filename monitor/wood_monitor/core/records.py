@@ -45,10 +45,12 @@ class Frame:
 
     @property
     def has_known_source(self) -> bool:
-        """False where the source may have been in a value that is absent or does not parse."""
-        return (
-            self.source != DEFAULT_SOURCE or not self.problem or self.problem.cause not in ("bad_json", "empty_image")
-        )
+        return is_known_source(self.source, self.problem.cause if self.problem else None)
+
+
+def is_known_source(source: str, cause: str | None) -> bool:
+    """False where the source may have been in a value that is absent or does not parse."""
+    return source != DEFAULT_SOURCE or cause not in ("bad_json", "empty_image")
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ HIGH_QUANTILE = 0.95
 OFFSET_BOUND = 0.75
 # One picture's score moves a little with the size of its batch.
 SAME_SCORE = 0.001
-BASELINE_SIZE = 500
+MIN_BASELINE_SIZE = 500
 
 
 def scores_needed(false_alarm_rate: float) -> int:
@@ -78,6 +78,10 @@ class Drift:
         return Drift(min(max(moved, -reference.max_offset), ceiling), window)
 
 
+def baseline_size(false_alarm_rate: float) -> int:
+    return max(MIN_BASELINE_SIZE, scores_needed(false_alarm_rate))
+
+
 @dataclass(frozen=True)
 class Baseline:
     """The first scores after a rebaseline, which replace the model's reference for that source."""
@@ -85,7 +89,7 @@ class Baseline:
     scores: NDArray[np.float32] = field(default_factory=lambda: np.empty(0, np.float32))
 
     def is_complete(self, false_alarm_rate: float) -> bool:
-        return len(self.scores) >= max(BASELINE_SIZE, scores_needed(false_alarm_rate))
+        return len(self.scores) >= baseline_size(false_alarm_rate)
 
     def after(self, scores: Sequence[float]) -> "Baseline":
         return Baseline(_extended(self.scores, scores))

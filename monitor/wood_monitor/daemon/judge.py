@@ -19,7 +19,7 @@ from wood_monitor.daemon.recall import Recall
 from wood_monitor.daemon.worker import Job
 from wood_monitor.edge import metrics
 from wood_monitor.edge.outbox import Outbox
-from wood_monitor.edge.silence import Silences
+from wood_monitor.edge.silent_sources import SilentSources
 from wood_monitor.edge.state import SourceStates
 from wood_monitor.errors import UnreadableError
 from wood_monitor.messages import Alert, AlertReason, Shadow, Verdict
@@ -34,8 +34,8 @@ REMEMBERED_SOURCES = 100_000
 class Judge:
     def __init__(self, client: redis.Redis, settings: Settings, model: Served) -> None:
         self._states = SourceStates(client, settings, model.scorer.version, model.reference)
-        self._silences = Silences(client, settings, model.scorer.version)
-        self._recall = Recall(client, settings, self._states, self._silences)
+        self._silent = SilentSources(client, settings, model.scorer.version)
+        self._recall = Recall(client, settings, self._states, self._silent)
         self._outbox = Outbox(client, settings)
         self._journal = Journal(client, settings)
         self._heard: dict[str, float] = {}
@@ -48,7 +48,7 @@ class Judge:
         if model is not self._model:
             self._model, self._last_known = model, {}
             self._states.use_model(model.scorer.version, model.reference)
-            self._silences.model_version = model.scorer.version
+            self._silent.model_version = model.scorer.version
 
     def decide(self, jobs: Sequence[Job]) -> list[Verdict]:
         """The jobs are one batch's."""
@@ -78,7 +78,7 @@ class Judge:
         self._heard |= {source: max(time, self._heard.get(source, time)) for source, time in heard.items()}
         if self._redis_is_up():
             with self._tolerating_redis():
-                self._silences.hear(self._heard, clocks)
+                self._silent.hear(self._heard, clocks)
                 self._heard = {}
 
     def keep_watch(self, partitions: Collection[int]) -> None:
@@ -90,7 +90,7 @@ class Judge:
         if self._redis_is_up():
             with self._tolerating_redis():
                 self._recall.reopen_lost_incidents()
-                self._silences.sweep(partitions)
+                self._silent.sweep(partitions)
                 self._journal.count_incidents()
 
     def deliver_alerts(self, publish: Callable[[list[Alert]], None]) -> None:

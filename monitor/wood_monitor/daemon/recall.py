@@ -14,8 +14,9 @@ from kafka.errors import KafkaError
 from wood_monitor.core.records import Record
 from wood_monitor.edge.alert_log import incidents_in
 from wood_monitor.edge.readers import WholeTopicReader
-from wood_monitor.edge.silence import Silences
-from wood_monitor.edge.state import SourceStates, key
+from wood_monitor.edge.redis_client import key
+from wood_monitor.edge.silent_sources import SilentSources
+from wood_monitor.edge.state import SourceStates
 from wood_monitor.errors import WoodError
 from wood_monitor.messages import Alert
 from wood_monitor.settings import Settings
@@ -26,11 +27,11 @@ RETRY_S = 30
 
 
 class Recall:
-    def __init__(self, client: redis.Redis, settings: Settings, states: SourceStates, silences: Silences) -> None:
+    def __init__(self, client: redis.Redis, settings: Settings, states: SourceStates, silent: SilentSources) -> None:
         self._client = client
         self._settings = settings
         self._states = states
-        self._silences = silences
+        self._silent = silent
         self._key = key(settings, "continuity")
         self._ticks = 0
         self._found: queue.SimpleQueue[list[Alert]] | None = None
@@ -44,7 +45,7 @@ class Recall:
         elif self._found and not self._found.empty():
             alerts, self._found = self._found.get(), None
             for alert in sorted(alerts, key=lambda alert: alert.fired_at, reverse=True):
-                (self._silences if alert.reason == "silent" else self._states).reopen(alert, datetime.now(UTC))
+                (self._silent if alert.reason == "silent" else self._states).reopen(alert, datetime.now(UTC))
             self._client.hset(self._key, "whole", "1")
             log.info("incidents_recalled", count=len(alerts))
 
@@ -57,7 +58,7 @@ class Recall:
         ticks, is_whole, _ = calls.execute()
         if ticks <= self._ticks:
             log.warning("redis_lost_data")
-            self._silences.forget_live_sources()
+            self._silent.forget_live_sources()
             self._client.hdel(self._key, "whole")
             is_whole, self._found = False, None
         self._ticks = ticks

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import structlog
 
 from wood_monitor.daemon.watchdog import Watchdog
-from wood_monitor.edge import broker, state
+from wood_monitor.edge import broker, redis_client
 from wood_monitor.edge.image_store import ImageStore
 from wood_monitor.edge.outbox import Outbox
 from wood_monitor.edge.publisher import Publisher
@@ -35,7 +35,7 @@ def run_daemon(settings: Settings) -> None:
     serving_folder(settings.model_folder())
     store = ImageStore(settings)
     broker.ensure_topics(settings, settings.topics)
-    redis_client = state.connect(settings)
+    client = redis_client.connect(settings)
 
     from wood_monitor.daemon.judge import Judge
     from wood_monitor.daemon.loop import Loop
@@ -49,29 +49,29 @@ def run_daemon(settings: Settings) -> None:
     watchdog = Watchdog(settings.stall_timeout_s)
     with broker.explained(settings), ExitStack() as parts:
         parts.enter_context(closing(models))
-        parts.enter_context(redis_client)
+        parts.enter_context(client)
         loop = Loop(
             settings,
             frames=parts.enter_context(closing(FrameReader(settings))),
             reports=parts.enter_context(closing(WholeTopicReader(settings, "reports"))),
             worker=parts.enter_context(closing(Worker(lambda: models.lineup, store, settings))),
-            judge=Judge(redis_client, settings, models.lineup.current),
+            judge=Judge(client, settings, models.lineup.current),
             publisher=parts.enter_context(closing(Publisher(settings))),
         )
+        configure_logs(settings.log_level)
         if settings.http_port:
             from wood_monitor.console.routes import Routes
             from wood_monitor.console.server import serving
 
-            routes = Routes(settings, redis_client, store, lambda: models.lineup.current.scorer)
+            routes = Routes(settings, client, store, lambda: models.lineup.current.scorer)
             parts.enter_context(serving(settings, routes, {"/healthz": watchdog.is_healthy, "/readyz": loop.is_ready}))
-        configure_logs(settings.log_level)
         if unknown := unknown_variables():
             log.warning("unknown_variables", names=unknown)
         for stop_signal in STOP_SIGNALS:
             signal.signal(stop_signal, lambda *_: watchdog.request_stop())
         _log_start(models.lineup.current)
         if url := settings.webhook_url:
-            parts.enter_context(closing(Webhook(Outbox(redis_client, settings), url.get_secret_value(), settings)))
+            parts.enter_context(closing(Webhook(Outbox(client, settings), url.get_secret_value(), settings)))
         models.start_watching()
         watchdog.start()
         loop.run(watchdog)

@@ -128,7 +128,7 @@ class Worker:
         frame = pair.frame
         if frame.problem:
             raise frame.problem.bare()
-        return scorer.decode(self._store.read(frame.image_uri) if frame.image_uri else frame.image)
+        return scorer.decode(self._store.image_of(frame))
 
     def _decoded_for(self, scorer: Scorer, batch: Sequence[_Queued]) -> list[_Queued]:
         view = scorer.backbone.view

@@ -1,1 +1,1 @@
-"""Everything that talks to Kafka, Redis or an HTTP client."""
+"""Kafka, Redis, the webhook, metrics and images by URI."""

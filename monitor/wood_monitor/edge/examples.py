@@ -12,7 +12,7 @@ from redis.client import Pipeline
 
 from wood_monitor import sketch
 from wood_monitor.core.diagnosis import Trail
-from wood_monitor.edge.state import key
+from wood_monitor.edge.redis_client import key
 from wood_monitor.messages import Position, Verdict
 from wood_monitor.settings import Settings
 

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 import fsspec
 
+from wood_monitor.core.records import Frame
 from wood_monitor.errors import UnreadableError, WoodError
 from wood_monitor.settings import Settings
 
@@ -36,6 +37,9 @@ class ImageStore:
                 raise WoodError(f"bad setting: image_roots: there is no folder at {root.path}")
         # A read from a hung mount cannot be interrupted, only left behind.
         self._threads = ThreadPoolExecutor(4 * READERS, "store")
+
+    def image_of(self, frame: Frame) -> bytes:
+        return self.read(frame.image_uri) if frame.image_uri else frame.image
 
     def read(self, uri: str) -> bytes:
         """Raises UnreadableError. No message repeats the URI, which may hold a signature or a name."""

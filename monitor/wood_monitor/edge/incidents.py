@@ -4,14 +4,14 @@ import redis
 
 from wood_monitor.edge import state
 from wood_monitor.edge.outbox import Outbox
-from wood_monitor.edge.silence import Silences
+from wood_monitor.edge.silent_sources import SilentSources
 from wood_monitor.messages import Alert
 from wood_monitor.settings import Settings
 
 
 def open_incidents(client: redis.Redis, settings: Settings) -> list[Alert]:
     """With their counts so far, the latest first. One that Redis had lost has no diagnosis and no model version."""
-    alerts = Silences(client, settings, model_version="").incidents()
+    alerts = SilentSources(client, settings, model_version="").incidents()
     for source, record in state.troubled_sources(client, settings).items():
         alerts += record.open_incidents(source)
     published = Outbox(client, settings).published_firing([alert.incident_id for alert in alerts])

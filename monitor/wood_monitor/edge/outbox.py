@@ -1,4 +1,4 @@
-"""Alerts on their way from Redis to Kafka and the webhook, and the operator's silences."""
+"""Alerts on their way from Redis to Kafka and the webhook."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -8,7 +8,8 @@ from typing import Any
 import redis
 from redis.exceptions import LockNotOwnedError
 
-from wood_monitor.edge.state import key
+from wood_monitor.edge.redis_client import key
+from wood_monitor.edge.silences import Silences
 from wood_monitor.messages import Alert
 from wood_monitor.settings import Settings
 
@@ -26,21 +27,7 @@ class Outbox:
         self._client, self._settings = client, settings
         self._for_kafka, self._unsent, self._held = (key(settings, name) for name in ("outbox", "webhook", "held"))
         self._firing, self._past = key(settings, "firing"), key(settings, "past")
-
-    def silence(self, source: str, duration: timedelta, why: str) -> None:
-        self._client.set(self._silence_key(source), why, px=duration)
-
-    def end_silence(self, source: str) -> bool:
-        return bool(self._client.delete(self._silence_key(source)))
-
-    def silences(self, sources: Sequence[str]) -> dict[str, tuple[float, str]]:
-        """The seconds left and the reason, for those that are silenced."""
-        reasons: Any = self._client.mget(map(self._silence_key, sources)) if sources else []
-        found = {source: why.decode() for source, why in zip(sources, reasons, strict=True) if why is not None}
-        reads = self._client.pipeline(transaction=False)
-        for source in found:
-            reads.pttl(self._silence_key(source))
-        return {source: (ms / 1000, why) for (source, why), ms in zip(found.items(), reads.execute(), strict=True)}
+        self._silences = Silences(client, settings)
 
     def published_firing(self, incident_ids: list[str]) -> list[Alert | None]:
         entries: Any = self._client.hmget(self._firing, incident_ids) if incident_ids else []
@@ -51,7 +38,7 @@ class Outbox:
         entries: Any = self._client.lrange(self._past, 0, -1)
         return list({alert.incident_id: alert for alert in map(Alert.model_validate_json, entries)}.values())
 
-    def deliver_to_kafka(self, publish: Callable[[list[Alert]], None], diagnose: Diagnose = list) -> None:
+    def deliver_to_kafka(self, publish: Callable[[list[Alert]], None], diagnose: Diagnose) -> None:
         if not self._client.exists(self._for_kafka, self._held):
             return
         with self._turn(self._for_kafka) as is_ours:
@@ -78,7 +65,7 @@ class Outbox:
         """An incident that has outlasted its silence fires again, ahead of its end if that is waiting."""
         entries: Any = self._client.hvals(self._held)
         for alert in map(Alert.model_validate_json, entries):
-            if not self._is_silenced(alert.source):
+            if not self._silences.covers(alert.source):
                 writes = self._client.pipeline()
                 writes.hdel(self._held, alert.incident_id)
                 writes.lpush(self._for_kafka, alert.model_dump_json())
@@ -89,7 +76,7 @@ class Outbox:
         unheard: dict[str, bool] = {}
         for alert in alerts:
             if alert.state == "firing":
-                unheard[alert.incident_id] = self._is_silenced(alert.source)
+                unheard[alert.incident_id] = self._silences.covers(alert.source)
             elif alert.incident_id not in unheard:
                 unheard[alert.incident_id] = bool(self._client.hexists(self._held, alert.incident_id))
         return [alert.model_copy(update={"silenced": unheard[alert.incident_id]}) for alert in alerts]
@@ -119,9 +106,6 @@ class Outbox:
             writes.ltrim(self._unsent, -MAX_UNSENT, -1)
         writes.execute()
 
-    def _is_silenced(self, source: str) -> bool:
-        return bool(self._client.exists(self._silence_key(source)))
-
     @contextmanager
     def _turn(self, name: str) -> Iterator[bool]:
         """False while another replica is delivering that list."""
@@ -133,6 +117,3 @@ class Outbox:
             if is_ours:
                 with suppress(LockNotOwnedError):
                     lease.release()
-
-    def _silence_key(self, source: str) -> str:
-        return key(self._settings, f"silence:{source}")

@@ -1,7 +1,6 @@
 """Each source's rolling threshold and incidents, in Redis. docs/calibration.md lists the keys."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -9,58 +8,20 @@ import numpy as np
 import redis
 import structlog
 from numpy.typing import NDArray
-from redis.backoff import NoBackoff
 from redis.client import Pipeline
-from redis.retry import Retry
 
 from wood_monitor.core.decide import Threshold
 from wood_monitor.core.incident import Observation
 from wood_monitor.core.learning import Learner, Memory
 from wood_monitor.core.source import SourceRecord, rules_of
 from wood_monitor.core.threshold import MIN_WINDOW_SIZE, Baseline, Drift, Reference
-from wood_monitor.errors import WoodError
+from wood_monitor.edge.redis_client import key
 from wood_monitor.messages import Alert
 from wood_monitor.settings import Settings
 
 log = structlog.get_logger(__name__)
 
-FORMAT_VERSION = 1
-TIMEOUT_S = 2
 SCORE_TYPE = np.dtype("<f4")
-
-
-def key(settings: Settings, name: str) -> str:
-    return f"{settings.prefix}:v{FORMAT_VERSION}:{name}"
-
-
-def connect(settings: Settings) -> redis.Redis:
-    """The URL may hold a password, so no message repeats it."""
-    try:
-        client = redis.Redis.from_url(
-            settings.redis.get_secret_value(),
-            password=settings.redis_password.get_secret_value() if settings.redis_password else None,
-            socket_timeout=TIMEOUT_S,
-            socket_connect_timeout=TIMEOUT_S,
-            retry=Retry(NoBackoff(), 1),  # Once, for a connection that a restart closed.
-        )
-        client.ping()
-    except (ValueError, TypeError):
-        raise WoodError("bad setting: redis: should be a URL such as redis://HOST:PORT/0") from None
-    except redis.RedisError as error:
-        raise WoodError(
-            f"cannot reach Redis ({error}); check --redis, or start a local one with `wood-monitor stack`"
-        ) from error
-    return client
-
-
-@contextmanager
-def connected(settings: Settings) -> Iterator[redis.Redis]:
-    """For a command, which cannot carry on without Redis."""
-    try:
-        with connect(settings) as client:
-            yield client
-    except redis.RedisError as error:
-        raise WoodError(f"Redis failed ({error}), so that may not have been done; try again") from error
 
 
 def knows_source(client: redis.Redis, settings: Settings, source: str) -> bool:

@@ -10,7 +10,7 @@ import redis
 from numpy.typing import NDArray
 from redis.client import Pipeline
 
-from wood_monitor.edge.state import key
+from wood_monitor.edge.redis_client import key
 from wood_monitor.messages import Verdict
 from wood_monitor.settings import Settings
 

@@ -3,12 +3,21 @@
 import math
 from collections.abc import Collection
 
+from kafka import TopicPartition
+
 from wood_monitor.edge.history import History, own_verdict
 from wood_monitor.errors import WoodError
 from wood_monitor.messages import Verdict
 from wood_monitor.settings import Settings
 
 FIRST_SEARCHED_OFFSETS = 2000
+
+
+def verdict_spans(history: History, settings: Settings, since: float = 0) -> dict[TopicPartition, range]:
+    topic = settings.topics["verdicts"]
+    if not (spans := history.spans(topic, since)):
+        raise WoodError(f"there is no topic {topic}; check --prefix")
+    return spans
 
 
 def latest_verdicts(
@@ -24,11 +33,9 @@ def latest_verdicts(
 
     Ids may be used again, and a time or a `frame` position then says which is meant. `depth` bounds a step.
     """
-    topic = settings.topics["verdicts"]
-    if not (unread := history.spans(topic)):
-        raise WoodError(f"there is no topic {topic}; check --prefix")
+    unread = verdict_spans(history, settings)
     if before is not None:
-        later = history.spans(topic, before)
+        later = verdict_spans(history, settings, before)
         unread = {partition: range(span.start, later[partition].start) for partition, span in unread.items()}
     keys, found = {record_id.encode(errors="replace") for record_id in ids}, dict[str, Verdict]()
     step = FIRST_SEARCHED_OFFSETS

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pydantic import SecretStr
 
-from wood_monitor.edge import broker, state
+from wood_monitor.edge import broker, redis_client
 from wood_monitor.edge.publisher import Publisher
 from wood_monitor.errors import WoodError
 from wood_monitor.local.children import LOOPBACK, Child, Children, free_port
@@ -50,7 +50,7 @@ class Stack:
         ]
         self.redis = self.children.start("Redis", [self._programs.redis, *options])
         _wait_for_port(self.redis, self._redis_port)
-        state.connect(self._client_settings()).close()
+        redis_client.connect(self._client_settings()).close()
 
     def start_kafka(self) -> None:
         self.kafka = self.children.start("Kafka", [*self._java(), "kafka.Kafka", self._properties])

@@ -101,7 +101,7 @@ class Scorer:
         if self._model.factors is None:
             return None
         (heat,) = _worst_heat(Looks(*self._look([image])()).heat)
-        return heat.detach().view(math.isqrt(len(heat)), -1).numpy()
+        return np.asarray(heat.detach(), np.float32).reshape(math.isqrt(len(heat)), -1)
 
     def _score_at_once(self, images: Sequence[Pixels], texts: Sequence[str]) -> list[Scores]:
         looking = self._look(images)

@@ -3,18 +3,23 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import cache
 
 from pydantic import BaseModel
 
 from wood_monitor.core.incident import Observation
 from wood_monitor.core.learning import Learner, Memory
+from wood_monitor.core.records import is_known_source
 from wood_monitor.core.source import SourceRecord
 from wood_monitor.core.threshold import Reference
-from wood_monitor.edge.history import History, own_verdict
+from wood_monitor.edge.history import History, open_history, own_verdict
+from wood_monitor.edge.label_log import read_decisions
+from wood_monitor.edge.verdict_log import verdict_spans
 from wood_monitor.errors import WoodError
-from wood_monitor.messages import DEFAULT_SOURCE, Rebaseline, Verdict
+from wood_monitor.messages import Rebaseline, Verdict
+from wood_monitor.registry import folder_of_version
 from wood_monitor.settings import Settings, changed
-from wood_monitor.terminal import progress
+from wood_monitor.terminal import progress, warn
 
 TRIABLE = ("alert_limit", "alert_slack", "false_alarm_rate")
 CURRENT = "current"
@@ -49,16 +54,34 @@ def trials_of(settings: Settings, changes: Sequence[str]) -> dict[str, Settings]
     return trials
 
 
+def replay_period(settings: Settings, start: float, end: float, trials: Mapping[str, Settings]) -> Budget:
+    folder = settings.model_folder()
+
+    @cache
+    def reference_scores(version: str) -> list[float] | None:
+        from wood_monitor.model.artifact import read_reference_scores
+
+        return read_reference_scores(folder_of_version(folder, version), version)
+
+    with open_history(settings) as history:
+        planned = [each for each in read_decisions(history, settings) if isinstance(each, Rebaseline)]
+        rebaselines = [each for each in planned if each.at.timestamp() >= start]
+        found = replay(verdicts_between(history, settings, start, end), rebaselines, trials, reference_scores)
+    if earlier := sorted({each.source for each in planned if each not in rebaselines} & found.sources.keys()):
+        warn(f"{', '.join(earlier)}: rebaselined before the period, which the replay cannot see; it may count too many")
+    for version, count in found.skipped.items():
+        warn(f"skipped {count:,} verdicts of the model {version}, which is not in {folder}")
+    return found
+
+
 def verdicts_between(history: History, settings: Settings, start: float, end: float) -> Iterator[tuple[float, Verdict]]:
     """With their times, in order. One slice of time is in memory at once."""
-    topic = settings.topics["verdicts"]
-    if not (starts := history.spans(topic, start)):
-        raise WoodError(f"there is no topic {topic}; check --prefix")
+    starts = verdict_spans(history, settings, start)
     slices = 1 + sum(map(len, starts.values())) // OFFSETS_AT_ONCE
     firsts = (next(history.read(partition, span), None) for partition, span in starts.items())
     start = min((record.time for record in firsts if record), default=start)
     for number in progress(range(1, slices + 1), slices, "Replaying"):
-        ends = history.spans(topic, start + (end - start) * number / slices)
+        ends = verdict_spans(history, settings, start + (end - start) * number / slices)
         records = [
             record
             for partition, span in starts.items()
@@ -131,8 +154,8 @@ def _batches(
     for time, verdict in verdicts:
         while due and due[0].at.timestamp() <= time:
             yield from filter(None, [batches.pop(due[0].source, []), due.pop(0)])
-        if verdict.source == DEFAULT_SOURCE and verdict.reason in ("bad_json", "empty_image"):
-            continue  # Its source is unknown.
+        if not is_known_source(verdict.source, verdict.reason):
+            continue
         batch = batches[verdict.source]
         if batch and (len(batch) == BATCH or batch[0].model_version != verdict.model_version):
             yield batches.pop(verdict.source)

@@ -1,6 +1,5 @@
 """The subcommands for whoever is on call. Each imports what it needs."""
 
-import functools
 import time
 from datetime import timedelta
 from enum import StrEnum
@@ -11,9 +10,7 @@ import typer
 
 from wood_monitor.errors import WoodError
 from wood_monitor.operate.findings import Finding
-from wood_monitor.registry import folder_of_version
-from wood_monitor.settings import load_settings
-from wood_monitor.terminal import (
+from wood_monitor.options import (
     ConfigOption,
     JsonOption,
     KafkaOption,
@@ -21,12 +18,10 @@ from wood_monitor.terminal import (
     PrefixOption,
     RedisOption,
     WhyOption,
-    notices,
     parse_duration,
-    print_json,
-    print_table,
-    warn,
 )
+from wood_monitor.settings import load_settings
+from wood_monitor.terminal import notices, print_json, print_table
 from wood_monitor.text import as_text, printable
 
 SourceArgument = Annotated[str, typer.Argument(metavar="SOURCE", parser=as_text)]
@@ -60,12 +55,12 @@ def status(
     redis: RedisOption = None, prefix: PrefixOption = None, as_json: JsonOption = False, config: ConfigOption = None
 ) -> None:
     """Show every source's state, rates and threshold, and the open incidents."""
-    from wood_monitor.edge import state
+    from wood_monitor.edge import redis_client
     from wood_monitor.operate.fleet import read_fleet
     from wood_monitor.operate.printing import print_fleet
 
     settings = load_settings(config, redis=redis, prefix=prefix)
-    with state.connected(settings) as client:
+    with redis_client.connected(settings) as client:
         fleet = read_fleet(client, settings, time.time())
     if as_json:
         return print_json(fleet)
@@ -122,11 +117,13 @@ def rebaseline(
     config: ConfigOption = None,
 ) -> None:
     """Accept what a source sends from now on as normal, after a planned change."""
-    from wood_monitor.core.threshold import BASELINE_SIZE
+    from wood_monitor.core.threshold import baseline_size
     from wood_monitor.operate.decisions import rebaseline_source
 
-    rebaseline_source(load_settings(config, kafka=kafka, redis=redis, prefix=prefix), source, why)
-    notices.print(f"The next {BASELINE_SIZE} pairs from {printable(source)} set its threshold, so they must be normal")
+    settings = load_settings(config, kafka=kafka, redis=redis, prefix=prefix)
+    rebaseline_source(settings, source, why)
+    count = baseline_size(settings.false_alarm_rate)
+    notices.print(f"The next {count:,} pairs from {printable(source)} set its threshold, so they must be normal")
 
 
 def silence(
@@ -162,42 +159,20 @@ def budget(
     config: ConfigOption = None,
 ) -> None:
     """Replay past verdicts, and count each source's incidents at the current and at other settings."""
-    from wood_monitor.edge.history import open_history
-    from wood_monitor.edge.label_log import read_decisions
-    from wood_monitor.messages import Rebaseline
-    from wood_monitor.operate.budget import replay, trials_of, verdicts_between
+    from wood_monitor.operate.budget import replay_period, trials_of
+    from wood_monitor.operate.printing import print_budget
 
     settings, now = load_settings(config, model=model, kafka=kafka, prefix=prefix), time.time()
     start, end = now - parse_duration("--since", since), now - (parse_duration("--until", until) if until else 0)
     if end <= start:
         raise WoodError("--until should be shorter than --since")
-    trials, folder = trials_of(settings, changes or []), settings.model_folder()
-
-    @functools.cache
-    def reference_scores(version: str) -> list[float] | None:
-        from wood_monitor.model.artifact import read_reference_scores
-
-        return read_reference_scores(folder_of_version(folder, version), version)
-
-    with open_history(settings) as history:
-        planned = [each for each in read_decisions(history, settings) if isinstance(each, Rebaseline)]
-        rebaselines = [each for each in planned if each.at.timestamp() >= start]
-        found = replay(verdicts_between(history, settings, start, end), rebaselines, trials, reference_scores)
-    if earlier := sorted({each.source for each in planned if each not in rebaselines} & found.sources.keys()):
-        warn(f"{', '.join(earlier)}: rebaselined before the period, which the replay cannot see; it may count too many")
-    for version, count in found.skipped.items():
-        warn(f"skipped {count:,} verdicts of the model {version}, which is not in {folder}")
+    trials = trials_of(settings, changes or [])
+    found = replay_period(settings, start, end, trials)
     if as_json:
         return print_json(found)
     if not found.sources:
         raise WoodError("there is no verdict to replay in that period")
-    rows = [
-        [name, f"{own.frames:,}", *(f"{t.incidents} ({t.flagged / own.frames:.1%})" for t in own.settings.values())]
-        for name, own in found.sources.items()
-    ]
-    totals = [sum(own.settings[trial].incidents for own in found.sources.values()) for trial in trials]
-    rows.append(["All", f"{sum(own.frames for own in found.sources.values()):,}", *map(str, totals)])
-    return print_table(["Source", "Frames", *trials], rows, "Incidents, and the share of frames flagged")
+    return print_budget(found, list(trials))
 
 
 ALL = (status, explain, doctor, label, rebaseline, silence, budget)

@@ -6,10 +6,10 @@ from datetime import UTC, datetime, timedelta
 
 import redis
 
-from wood_monitor.edge import state
+from wood_monitor.edge import redis_client, state
 from wood_monitor.edge.history import open_history
 from wood_monitor.edge.label_log import write_decisions
-from wood_monitor.edge.outbox import Outbox
+from wood_monitor.edge.silences import Silences
 from wood_monitor.edge.verdict_log import latest_verdicts
 from wood_monitor.errors import WoodError
 from wood_monitor.messages import Label, LabelValue, Rebaseline, Verdict
@@ -48,14 +48,14 @@ def silence_source(settings: Settings, source: str, duration: timedelta | None, 
     """With no `duration`, end its silence."""
     with _redis_knowing(source, settings) as client:
         if duration:
-            Outbox(client, settings).silence(source, duration, why)
-        elif not Outbox(client, settings).end_silence(source):
+            Silences(client, settings).start(source, duration, why)
+        elif not Silences(client, settings).end(source):
             raise WoodError(f"{source} is not silenced")
 
 
 @contextmanager
 def _redis_knowing(source: str, settings: Settings) -> Iterator[redis.Redis]:
-    with state.connected(settings) as client:
+    with redis_client.connected(settings) as client:
         if not state.knows_source(client, settings, source):
             raise WoodError(f"the monitor knows no source called {source}; check the name, --prefix and --redis")
         yield client

@@ -7,7 +7,7 @@ from typing import Any
 import redis
 
 from wood_monitor.core.threshold import Reference
-from wood_monitor.edge import state
+from wood_monitor.edge import redis_client
 from wood_monitor.edge.image_store import ImageStore
 from wood_monitor.errors import WoodError
 from wood_monitor.operate.findings import Finding, failure, passed, warning
@@ -39,8 +39,8 @@ def _check_settings(settings: Settings) -> Iterator[Finding]:
 
 
 def _check_redis(settings: Settings) -> Iterator[Finding]:
-    with state.connect(settings) as client:
-        client.eval("redis.call('SET', KEYS[1], '', 'PX', 1)", 1, state.key(settings, "doctor"))
+    with redis_client.connect(settings) as client:
+        client.eval("redis.call('SET', KEYS[1], '', 'PX', 1)", 1, redis_client.key(settings, "doctor"))
         yield passed("redis", "it takes writes and scripts")
         with suppress(redis.ResponseError):  # Some hosts forbid INFO.
             memory: Any = client.info("memory")

@@ -1,6 +1,6 @@
 """Why one record got its verdict: its picture and text, where the damage is, and what normal looks like."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from wood_monitor import sketch
-from wood_monitor.core.records import Record, parse_frame, parse_report
-from wood_monitor.edge import state
+from wood_monitor.core.records import Frame, Record, parse_frame, parse_report
+from wood_monitor.edge import redis_client
 from wood_monitor.edge.examples import Example, Examples
 from wood_monitor.edge.history import History, open_history
 from wood_monitor.edge.image_store import ImageStore
@@ -77,10 +77,9 @@ class Explainer:
 
     def explain(self, verdict: Verdict, scorer: "Scorer") -> Explanation:
         found = Explanation(verdict)
-        records = self._records([verdict.frame, verdict.report])
-        found.text = self._text(records, verdict.frame, verdict.report)
+        frame, found.text = self._pairs([verdict])[0]
         try:
-            image = self._image(records, verdict.frame)
+            image = self._image(frame)
             found.picture = preview(image, PICTURE_SIDE)
         except UnreadableError as error:
             found.gaps.append(f"There is no picture: {error.detail}.")
@@ -99,47 +98,48 @@ class Explainer:
             found.gaps.append(f"There are no normal examples, since Redis failed: {error}")
         return found
 
-    def thumbnail(self, frame: Position) -> Image.Image:
+    def thumbnail(self, record_id: str, frame: Position) -> Image.Image:
         """Raises UnreadableError."""
-        return preview(self._image(self._records([frame]), frame), THUMBNAIL_SIDE)
+        record = next(iter(self._history.at([frame])), None)
+        return preview(self._image(self._pair(record_id, record, None)[0]), THUMBNAIL_SIDE)
 
     def _nearest(self, verdict: Verdict, own: bytes, version: str) -> list[Neighbour]:
         normal = [each for each in self._examples.normal(verdict.source, version) if each[0].frame != verdict.frame]
         similarities = sketch.unpack(stored for _, stored in normal)[0] @ sketch.unpack([own])[0][0]
         nearest = [(normal[place][0], float(similarities[place])) for place in np.argsort(-similarities)[:NEIGHBOURS]]
-        records = self._records(position for example, _ in nearest for position in (example.frame, example.report))
+        pairs = self._pairs([example for example, _ in nearest])
         neighbours = []
-        for example, similarity in nearest:
+        for (example, similarity), (frame, text) in zip(nearest, pairs, strict=True):
             with suppress(UnreadableError):
-                picture = preview(self._image(records, example.frame), THUMBNAIL_SIDE)
-                text = self._text(records, example.frame, example.report)
-                neighbours.append(Neighbour(example, similarity, text, picture))
+                neighbours.append(Neighbour(example, similarity, text, preview(self._image(frame), THUMBNAIL_SIDE)))
         return neighbours
 
-    def _records(self, positions: Iterable[Position | None]) -> dict[Position | None, Record]:
-        return {record.position: record for record in self._history.at([each for each in positions if each])}
+    def _pairs(self, wanted: Sequence[Verdict | Example]) -> list[tuple[Frame | None, str | None]]:
+        """Each one's frame and text, where Kafka still holds them."""
+        positions = [position for each in wanted for position in (each.frame, each.report) if position]
+        records: dict[Position | None, Record] = {record.position: record for record in self._history.at(positions)}
+        return [self._pair(each.id, records.get(each.frame), records.get(each.report)) for each in wanted]
 
-    def _image(self, records: Mapping[Position | None, Record], position: Position | None) -> bytes:
-        if position not in records:
+    def _pair(self, record_id: str, framed: Record | None, reported: Record | None) -> tuple[Frame | None, str | None]:
+        frame = parse_frame(framed, self._settings) if framed else None
+        report = parse_report(reported, self._settings) if reported else None
+        # A topic that was made anew has other records at the same positions.
+        if frame is None or frame.id != record_id:
+            return None, None
+        return frame, report.text if report and report.key == frame.key and not report.problem else frame.text
+
+    def _image(self, frame: Frame | None) -> bytes:
+        if frame is None:
             raise UnreadableError("missing_image", "Kafka no longer holds the frame")
-        frame = parse_frame(records[position], self._settings)
         if frame.problem:
             raise frame.problem
-        return self._store.read(frame.image_uri) if frame.image_uri else frame.image
-
-    def _text(
-        self, records: Mapping[Position | None, Record], frame: Position | None, report: Position | None
-    ) -> str | None:
-        if report in records:
-            parsed = parse_report(records[report], self._settings)
-            return None if parsed.problem else parsed.text
-        return parse_frame(records[frame], self._settings).text if frame in records else None
+        return self._store.image_of(frame)
 
 
 def explain_record(settings: Settings, record_id: str) -> Explanation:
     """With the model that judged it, if the registry still has that."""
     models, store = settings.model_folder(), ImageStore(settings)
-    with open_history(settings) as history, state.connected(settings) as client:
+    with open_history(settings) as history, redis_client.connected(settings) as client:
         if not (verdict := latest_verdicts(history, settings, [record_id]).get(record_id)):
             raise WoodError(f"{settings.topics['verdicts']} holds no verdict for {record_id}")
 

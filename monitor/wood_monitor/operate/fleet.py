@@ -10,7 +10,7 @@ import redis
 from pydantic import BaseModel
 
 from wood_monitor.edge.incidents import open_incidents
-from wood_monitor.edge.outbox import Outbox
+from wood_monitor.edge.silences import Silences
 from wood_monitor.edge.trends import FLAGGED, FRAMES, SCORED, Trend, Trends
 from wood_monitor.messages import Alert, AlertReason
 from wood_monitor.settings import Settings
@@ -53,7 +53,7 @@ def read_fleet(client: redis.Redis, settings: Settings, now: float, only: str | 
     names = sorted(name for name in last_verdicts.keys() | reasons.keys() if only in (None, name))
     silences = {
         name: Silence(until=datetime.fromtimestamp(now + left_s, UTC), why=why)
-        for name, (left_s, why) in Outbox(client, settings).silences(names).items()
+        for name, (left_s, why) in Silences(client, settings).among(names).items()
     }
     sources = [
         _status(name, trend, reasons[name], last_verdicts.get(name), silences.get(name), now)

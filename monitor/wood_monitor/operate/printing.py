@@ -1,7 +1,9 @@
-"""`status` and `explain`, for a terminal."""
+"""`status`, `explain` and `budget`, for a terminal."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from wood_monitor.operate.budget import Budget
 from wood_monitor.operate.explanation import Explanation
 from wood_monitor.operate.fleet import RECENT_MINUTES, Fleet, SourceStatus
 from wood_monitor.terminal import print_table, warn
@@ -17,6 +19,16 @@ def print_fleet(fleet: Fleet) -> None:
             for each in fleet.incidents
         ]
         print_table(["Source", "Reason", "Fired (UTC)", "Diagnosis", "Example"], rows, "Open incidents")
+
+
+def print_budget(found: Budget, trials: Sequence[str]) -> None:
+    rows = [
+        [name, f"{own.frames:,}", *(f"{t.incidents} ({t.flagged / own.frames:.1%})" for t in own.settings.values())]
+        for name, own in found.sources.items()
+    ]
+    totals = [sum(own.settings[trial].incidents for own in found.sources.values()) for trial in trials]
+    rows.append(["All", f"{sum(own.frames for own in found.sources.values()):,}", *map(str, totals)])
+    print_table(["Source", "Frames", *trials], rows, "Incidents, and the share of frames flagged")
 
 
 def print_explanation(found: Explanation) -> None:

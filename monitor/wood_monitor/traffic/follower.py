@@ -52,8 +52,10 @@ class Follower:
         records = [record for part in self._consumer.poll(timeout_ms=1000 * timeout_s).values() for record in part]
         messages = []
         for record in sorted(records, key=lambda record: record.timestamp):
+            if record.value is None:
+                continue  # A withdrawn label.
             try:
-                messages.append(_MESSAGE.validate_json(record.value or b""))
+                messages.append(_MESSAGE.validate_json(record.value))
             except ValidationError:
                 warn(f"{record.topic}/{record.partition}/{record.offset} is not a message that this release knows")
         return [message for message in messages if isinstance(message, self._types)]

@@ -1,6 +1,8 @@
-"""What every method scores from. Pixels are held for one batch at a time."""
+"""What every method scores from, and the model's scores. Pixels are held for one batch at a time."""
 
 from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -8,15 +10,20 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from wood_monitor.messages import Scores
+from wood_monitor.model.artifact import Model
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.factors.damage import Judges, Looks, look_at
 from wood_monitor.model.images import Pixels
+from wood_monitor.model.scorer import Scorer
+from wood_monitor.model.texts import normalise_text
 from wood_monitor.terminal import in_batches
 from wood_trainer.cache import CachedEncoder
 from wood_trainer.evaluation.cases import Case
 from wood_trainer.examples import encode_texts
 from wood_trainer.links import first_of_each, number
 
+SCORING_BATCH = 1024
 TILES = 7
 LAPLACIAN = torch.tensor([[0.0, 1, 0], [1, -4, 1], [0, 1, 0]])
 
@@ -43,6 +50,22 @@ def encode_cases(
         sharpness.append(least_tile_sharpness(pixels))
     texts = encode_texts([case.row.text for case in cases], encoder, label)
     return Features(Looks.joined(looks)[picture_ids], texts, torch.cat(sharpness)[picture_ids])
+
+
+def _score(model: Model, cases: Sequence[Case], features: Features) -> list[Scores]:
+    scorer, verdicts = Scorer(model), []
+    for part in torch.arange(len(cases)).split(SCORING_BATCH):
+        terms = model.backbone.find_terms([normalise_text(cases[index].row.text) for index in part])
+        verdicts += scorer.score_encoded(features.looks[part], features.texts[part], terms)
+    return verdicts
+
+
+def encode_and_score(
+    model: Model, cases: Sequence[Case], cache: Path | None, label: str
+) -> tuple[Features, list[Scores]]:
+    with closing(CachedEncoder(model.backbone, cache)) as encoder:
+        features = encode_cases(cases, model.backbone, encoder, label, model.judges)
+    return features, _score(model, cases, features)
 
 
 def least_tile_sharpness(images: Sequence[Pixels]) -> Tensor:

@@ -8,7 +8,8 @@ from pydantic import BaseModel
 
 from wood_monitor.errors import WoodError
 from wood_monitor.manifest import Row
-from wood_monitor.terminal import read_rows, warn
+from wood_monitor.options import read_rows
+from wood_monitor.terminal import warn
 
 
 class Manifests(BaseModel):

@@ -9,18 +9,10 @@ import typer
 from rich.console import Console
 
 from wood_monitor.errors import WoodError
+from wood_monitor.options import ColumnOption, ConfigOption, KafkaOption, PrefixOption, WhyOption, parse_duration
 from wood_monitor.registry import Outcome, Registry, serving_folder
 from wood_monitor.settings import load_settings
-from wood_monitor.terminal import (
-    ColumnOption,
-    ConfigOption,
-    KafkaOption,
-    PrefixOption,
-    WhyOption,
-    notices,
-    parse_duration,
-    print_json,
-)
+from wood_monitor.terminal import notices, print_json
 from wood_monitor.text import printable
 from wood_trainer.retraining.base_set import Manifests
 from wood_trainer.retraining.report import EXIT_STATUSES, Report
@@ -80,6 +72,8 @@ def promote(
     if not model.exists() and registry.folder_of(model.name).is_dir() and len(model.parts) == 1:
         model = registry.folder_of(model.name)
     model = serving_folder(model)
+    if root.resolve().is_relative_to(model.resolve()):
+        raise WoodError(f"--registry {root} is inside the model; choose a folder beside it")
 
     from wood_monitor.core.threshold import Reference
     from wood_monitor.model.artifact import load_model
@@ -87,8 +81,6 @@ def promote(
 
     loaded = load_model(model, choose_hardware("cpu", settings.precision))  # The replicas may be using the GPU.
     Reference.from_scores(loaded.reference_scores, settings.false_alarm_rate)
-    if root.resolve().is_relative_to(model.resolve()):
-        raise WoodError(f"--registry {root} is inside the model; choose a folder beside it")
     registry.promote(model, loaded.description.version, why, settings.kept_versions, shadow)
     notices.print(f"{loaded.description.version} is now the {'shadow' if shadow else 'current model'} in {root}")
 

@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,11 +14,10 @@ from wood_monitor.errors import WoodError
 from wood_monitor.manifest import Row
 from wood_monitor.model.artifact import Model, load_model
 from wood_monitor.terminal import notices, warn
-from wood_trainer.cache import CachedEncoder
 from wood_trainer.evaluation.cases import Case, generated_cases
-from wood_trainer.evaluation.features import encode_cases
-from wood_trainer.evaluation.run import score_cases
-from wood_trainer.fit import Job, fit_model
+from wood_trainer.evaluation.features import encode_and_score
+from wood_trainer.fit import fit_model
+from wood_trainer.job import Job
 from wood_trainer.recipe import Recipe
 from wood_trainer.retraining.gate import Scored, compare
 from wood_trainer.retraining.pools import Base, Pools, digest_of
@@ -39,8 +37,6 @@ class Contest:
 
     def fit_challenger(self, rows: Sequence[Row], details: Mapping[str, object]) -> Model:
         self._folder.mkdir(exist_ok=True)
-        for stale in (self.challenger_folder, *self._folder.glob(".challenger.*")):
-            shutil.rmtree(stale, ignore_errors=True)
         return self._fit(rows, self.challenger_folder, {**details, "held_out_of": self._base.digest})
 
     def comparisons(self, challenger: Model, pools: Pools) -> Iterator[Comparison]:
@@ -49,7 +45,7 @@ class Contest:
             rivals["current"] = self._current
         torch.manual_seed(0)
         foreign = [Case(row, "new_domain") for row in self._outliers]
-        yield from self._test("frozen", generated_cases(self._base.frozen) + foreign, challenger, rivals)
+        yield from self._test("frozen", generated_cases(pools.frozen) + foreign, challenger, rivals)
         rivals = {"current": self._current}
         if pools.recent:
             # A model that flags a changed scene whole would seem to catch all of its faults.
@@ -70,12 +66,12 @@ class Contest:
                     return model
             except WoodError as error:
                 warn(f"fitting the original model again: {error}")
-        for stale in (folder, *self._folder.glob(".original.*")):
-            shutil.rmtree(stale, ignore_errors=True)
         notices.print("Fitting the original model without the frozen pairs, for this run and later ones")
         return self._fit(self._base.rows, folder, {"identity": identity})
 
     def _fit(self, rows: Sequence[Row], folder: Path, details: Mapping[str, object]) -> Model:
+        for stale in (folder, *self._folder.glob(f".{folder.name}.*")):
+            shutil.rmtree(stale, ignore_errors=True)
         backbone, seed = self._current.backbone, self._current.description.training.get("seed", 0)
         job = Job(rows, self._outliers, folder, recipe=self._recipe, seed=seed, cache=self.cache, details=details)
         fit_model(job.checked(backbone), backbone)
@@ -91,8 +87,5 @@ class Contest:
             yield from compare(name, rival, scenarios, self._scored(model, cases, name), ours, self._rate, catches)
 
     def _scored(self, model: Model, cases: Sequence[Case], name: str) -> Scored:
-        backbone = self._current.backbone
-        with closing(CachedEncoder(backbone, self.cache)) as encoder:
-            features = encode_cases(cases, backbone, encoder, f"{name} pairs", model.judges)
-        scores = np.array([each.score for each in score_cases(model, cases, features)])
+        scores = np.array([each.score for each in encode_and_score(model, cases, self.cache, f"{name} pairs")[1]])
         return Scored(scores, Reference.from_scores(model.reference_scores, self._rate).threshold)

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from wood_monitor.manifest import Row, related_rows
+from wood_monitor.families import related_rows
+from wood_monitor.manifest import Row
 from wood_monitor.model.texts import normalise_text
 from wood_trainer.retraining.selection import scrambled
 
@@ -39,6 +40,7 @@ class Base:
 @dataclass(frozen=True)
 class Pools:
     training: list[Row]
+    frozen: list[Row]
     recent: list[Row]
     faults: list[Row]
 
@@ -67,7 +69,8 @@ class Pools:
         }
         training = [row for row, family in zip(rows.values(), families, strict=True) if family in trained]
         recent = [row for row, family in zip(rows.values(), families, strict=True) if family not in trained]
-        return cls(training, _one_for_each_image(recent)[:MAX_TESTED_IMAGES], list(faults.values()))
+        sound = [row for row in base.frozen if _identity(row) not in faults]
+        return cls(training, sound, _one_for_each_image(recent)[:MAX_TESTED_IMAGES], list(faults.values()))
 
 
 def digest_of(rows: Iterable[Row]) -> str:

@@ -10,13 +10,13 @@ from wood_monitor.errors import WoodError
 from wood_monitor.manifest import Row
 from wood_monitor.model.artifact import load_model
 from wood_monitor.model.hardware import choose_hardware
+from wood_monitor.options import read_rows
 from wood_monitor.registry import Outcome, Registry
 from wood_monitor.settings import Settings
-from wood_monitor.terminal import notices, read_rows
+from wood_monitor.terminal import notices
 from wood_trainer.cache import forget_unused
-from wood_trainer.checks import MIN_PAIRS
+from wood_trainer.checks import MIN_PAIRS, readable_rows, without_a_sole_category
 from wood_trainer.evaluation.cases import NORMAL_LABELS
-from wood_trainer.examples import readable_rows
 from wood_trainer.retraining.base_set import Manifests, read_base_set
 from wood_trainer.retraining.contest import Contest
 from wood_trainer.retraining.labelled import read_labelled
@@ -63,7 +63,9 @@ def retrain(request: Request, report: Report) -> tuple[Outcome, str]:
             f"retrain_min_pairs is {settings.retrain_min_pairs}"
         )
 
-    base = Base.of(readable_rows(base_set.rows, backbone, "base pairs"))
+    base_rows = readable_rows(base_set.rows, backbone, "base pairs")
+    rows = without_a_sole_category(base_rows, data)
+    base, data = Base.of(rows[: len(base_rows)]), rows[len(base_rows) :]
     needed = max(MIN_PAIRS, scores_needed(settings.false_alarm_rate))
     if len(base.frozen) < MIN_FROZEN_PAIRS or len(base.rows) < needed:
         raise WoodError(f"the base set is too small: it must spare {MIN_FROZEN_PAIRS} images, and keep {needed} pairs")
@@ -72,7 +74,7 @@ def retrain(request: Request, report: Report) -> tuple[Outcome, str]:
         [row for _, row in labelled] + [row for row in data if row.label],
         [row for row in data if not row.label] + [row for _, row in sample],
     )
-    report.pairs |= {"trained on": len(pools.training), "frozen": len(base.frozen), "recent": len(pools.recent)}
+    report.pairs |= {"trained on": len(pools.training), "frozen": len(pools.frozen), "recent": len(pools.recent)}
 
     outliers = readable_rows(base_set.outlier_rows, backbone, "outliers")
     contest = Contest(current, base, outliers, registry.root / "work", settings.false_alarm_rate)
@@ -81,6 +83,9 @@ def retrain(request: Request, report: Report) -> tuple[Outcome, str]:
         "collected_at": started if reads_kafka else since,
         "data_digest": data_digest,
     }
+    if "tuning" in before:  # The challenger keeps those encoders.
+        details |= {name: before[name] for name in ("tuning", "pretrained_revision")}
+        details["pretrained_backbone"] = before.get("pretrained_backbone", current.description.backbone)
     challenger = contest.fit_challenger(pools.training, details)
     report.challenger = version = challenger.description.version
     report.comparisons = list(contest.comparisons(challenger, pools))

@@ -34,18 +34,19 @@ class Traffic(NamedTuple):
 
 def collect(settings: Settings, labelled_folder: Path) -> Traffic:
     """Also brings the copies of labelled pairs up to date."""
+    since = time.time() - 86_400 * settings.retrain_days
     with open_history(settings) as history:
         for topic in (settings.topics[role] for role in ("verdicts", "alerts", "frames")):
             if not history.has(topic):
                 raise WoodError(f"there is no topic {topic}, or no right to read it; use the monitor's settings")
         decisions = read_decisions(history, settings)
         labels = [decision for decision in decisions if isinstance(decision, Label)]
-        verdicts = list(_recent_verdicts(history, settings))
+        verdicts = list(_recent_verdicts(history, settings, since))
         # After the verdicts, so that no incident which began meanwhile is missed.
         incidents = incidents_in(history.read_all(settings.topics["alerts"]), settings)
         usable, left_out = select(verdicts, incidents, {label.frame for label in labels}, settings)
 
-        fetcher, since = _Fetcher(history, settings, left_out), time.time() - 86_400 * settings.retrain_days
+        fetcher = _Fetcher(history, settings, left_out)
         changes = [each for each in decisions if isinstance(each, Rebaseline) and each.at.timestamp() > since]
         chosen = changes_first(fetcher.still_held(usable), changes)[: settings.retrain_max_pairs]
         rows = fetcher.fetch(chosen)
@@ -57,9 +58,9 @@ def collect(settings: Settings, labelled_folder: Path) -> Traffic:
     return Traffic([(verdict.time, rows[verdict.frame]) for verdict in chosen if verdict.frame in rows], left_out)
 
 
-def _recent_verdicts(history: History, settings: Settings) -> Iterator[Judged]:
+def _recent_verdicts(history: History, settings: Settings, since: float) -> Iterator[Judged]:
     """Of a long period, evenly spaced stretches."""
-    spans = history.spans(settings.topics["verdicts"], since=time.time() - 86_400 * settings.retrain_days)
+    spans = history.spans(settings.topics["verdicts"], since)
     stride = SCANNED_AT_ONCE * math.ceil((1 + sum(map(len, spans.values()))) / MAX_SCANNED_OFFSETS)
     for partition, span in spans.items():
         for start in span[::stride]:
@@ -118,5 +119,5 @@ class _Fetcher:
         # A topic that was made anew has other records at the same positions.
         if frame.id != expected_id or pair.text is None or (report and report.key != frame.key):
             raise UnreadableError("other_record", "the record is not the one that was scored")
-        image = self._spool.add(self._store.read(frame.image_uri) if frame.image_uri else frame.image)
+        image = self._spool.add(self._store.image_of(frame))
         return Row(str(frame.position), frame.id, image, pair.text, frame.source)

@@ -22,7 +22,7 @@ from wood_trainer.cache import CachedEncoder
 from wood_trainer.checks import FEW_PAIRS, MIN_PAIRS
 from wood_trainer.crossfit import calibrate, try_heads
 from wood_trainer.examples import encode_examples, with_damaged_copies
-from wood_trainer.fit import Job
+from wood_trainer.job import Job
 from wood_trainer.links import Links
 from wood_trainer.recipe import Tuning, learning_rate_factor
 from wood_trainer.training import adapt_to_data, new_heads, train_heads

@@ -9,8 +9,9 @@ import numpy as np
 from PIL import Image
 
 from wood_monitor.errors import UnreadableError, WoodError
+from wood_monitor.families import related_rows
 from wood_monitor.local.demo import scenes
-from wood_monitor.manifest import Row, related_rows
+from wood_monitor.manifest import Row
 from wood_monitor.model.images import decode
 from wood_monitor.terminal import warn
 

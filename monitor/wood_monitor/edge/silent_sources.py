@@ -13,7 +13,7 @@ from typing import Any
 import redis
 from redis.client import Pipeline
 
-from wood_monitor.edge.state import key
+from wood_monitor.edge.redis_client import key
 from wood_monitor.messages import Alert
 from wood_monitor.settings import Settings
 
@@ -28,7 +28,7 @@ end
 """
 
 
-class Silences:
+class SilentSources:
     """Shared by all replicas. Every method may raise redis.RedisError."""
 
     def __init__(self, client: redis.Redis, settings: Settings, model_version: str) -> None:

@@ -1,0 +1,66 @@
+"""Runs each baseline that the inputs allow, on the backbone as it was before any tuning."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from wood_monitor.errors import WoodError
+from wood_monitor.manifest import Row
+from wood_monitor.model.artifact import Model
+from wood_monitor.model.backbone import Backbone
+from wood_monitor.terminal import notices, warn
+from wood_trainer.cache import CachedEncoder
+from wood_trainer.checks import readable_rows
+from wood_trainer.evaluation import baselines
+from wood_trainer.evaluation.cases import Case
+from wood_trainer.evaluation.features import Features, encode_cases
+from wood_trainer.examples import encode_examples, encode_texts, with_damaged_copies
+from wood_trainer.links import Links, number
+
+
+def pretrained_backbone(model: Model) -> Backbone | None:
+    training = model.description.training
+    if "tuning" not in training:
+        return model.backbone
+    try:
+        name = training.get("pretrained_backbone", model.description.backbone)
+        return Backbone(name, model.backbone.hardware, training["pretrained_revision"])
+    except WoodError as error:
+        warn(f"no baselines, since they need the backbone as it was before tuning: {error}")
+        return None
+
+
+def score_baselines(
+    pairs: Features,
+    rows: Sequence[Row],
+    outlier_rows: Sequence[Row],
+    seed: int,
+    backbone: Backbone,
+    encoder: CachedEncoder,
+) -> dict[str, Tensor]:
+    scores = {"pretrained cosine": baselines.cosine(pairs)}
+    if not rows:
+        notices.print("The other baselines need the model's training pairs: pass --train")
+        return scores
+    rows = list({row.image_identity(): row for row in rows}.values())
+    features = encode_cases([Case(row) for row in rows], backbone, encoder, "training pairs")
+    known = baselines.Known(features, Links.of(rows).family_ids)
+    scores["kNN"] = baselines.knn(pairs, known)
+    scores["Mahalanobis"] = baselines.mahalanobis(pairs, known)
+    scores["cosine + kNN + sharpness"] = baselines.cosine_knn_sharpness(pairs, known)
+
+    rows = [row for row in rows if row.category]
+    names = list(dict.fromkeys(row.category for row in rows))
+    if len(names) < 2:
+        notices.print("MCM, CLIP-Energy and CLIP-BCE need training pairs of two or more categories")
+        return scores
+    examples = encode_examples(rows, backbone, encoder, "pairs with a category")
+    faulty = [with_damaged_copies(examples, rows, backbone, encoder, seed, None).damaged_images]
+    if outliers := readable_rows(outlier_rows, backbone, "outliers"):
+        faulty.append(encode_examples(outliers, backbone, encoder, "outliers").images)
+    prompts = encode_texts([f"a photo of {name.replace('_', ' ')}" for name in names], encoder, "categories")
+    categories = baselines.Categories(prompts, examples.images, number([row.category for row in rows]), faulty)
+    scores["MCM"] = baselines.mcm(pairs, categories)
+    scores["CLIP-Energy"] = baselines.clip_energy(pairs, categories)
+    scores["CLIP-BCE"] = baselines.clip_bce(pairs, categories)
+    return scores

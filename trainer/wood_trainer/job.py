@@ -1,0 +1,87 @@
+"""What every preset does before and after training."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+from wood_monitor.errors import WoodError
+from wood_monitor.manifest import Row
+from wood_monitor.model.artifact import Description, save_model
+from wood_monitor.model.backbone import Backbone
+from wood_monitor.model.factors.damage import Judges
+from wood_monitor.model.factors.fusion import Factors
+from wood_monitor.model.heads import Heads
+from wood_monitor.terminal import notices, warn
+from wood_trainer.cache import CachedEncoder
+from wood_trainer.checks import check_pairing, check_pairs, readable_rows, without_a_sole_category
+from wood_trainer.crossfit import Calibration
+from wood_trainer.examples import Examples, encode_examples, with_damaged_copies
+from wood_trainer.recipe import Recipe
+
+# The factors find damage in a quarter of the encoder. Only the paper's classifier needs whole passes.
+DAMAGED_COPIES_WITH_FACTORS = 160
+
+
+@dataclass(frozen=True)
+class Job:
+    """What the user asked `fit` for."""
+
+    rows: Sequence[Row]
+    outlier_rows: Sequence[Row]
+    out: Path
+    preset: str = "fast"
+    recipe: Recipe = field(default_factory=Recipe)
+    seed: int = 0
+    cache: Path | None = None
+    details: Mapping[str, object] = field(default_factory=dict)  # For model.json.
+
+    def checked(self, backbone: Backbone) -> Self:
+        """The same job with its readable rows alone, provided that they are enough."""
+        rows = without_a_sole_category(readable_rows(self.rows, backbone, "pairs"))
+        check_pairs(rows)
+        outlier_rows = readable_rows(self.outlier_rows, backbone, "outliers")
+        if self.outlier_rows and not outlier_rows:
+            raise WoodError("none of the outliers can be read")
+        if len({row.image_identity() for row in outlier_rows}) == 1:
+            warn("the outliers have only one image, which is too few to learn a new domain from")
+        notices.print(f"Fitting on {len(rows):,} pairs with {backbone.name} ({backbone.path})")
+        return replace(self, rows=rows, outlier_rows=outlier_rows)
+
+    def encode(
+        self, rows: Sequence[Row], backbone: Backbone, damaged: bool = True, judges: Judges | None = None
+    ) -> tuple[Examples, Examples | None]:
+        """Encode `rows` and the outliers."""
+        with closing(CachedEncoder(backbone, self.cache)) as encoder:
+            examples = encode_examples(rows, backbone, encoder, "pairs", judges)
+            if damaged:
+                limit = DAMAGED_COPIES_WITH_FACTORS if judges else None
+                examples = with_damaged_copies(examples, rows, backbone, encoder, self.seed, limit)
+            if not self.outlier_rows:
+                return examples, None
+            return examples, encode_examples(self.outlier_rows, backbone, encoder, "outliers", judges)
+
+    def save(
+        self,
+        backbone: Backbone,
+        heads: Heads,
+        factors: Factors | None,
+        calibration: Calibration,
+        details: Mapping[str, object],
+    ) -> Description:
+        check_pairing(calibration.auroc.get("misaligned"))
+        training = {
+            "preset": self.preset,
+            "seed": self.seed,
+            "pairs": len(self.rows),
+            "outliers": len(self.outlier_rows),
+            "hardware": backbone.path,
+            "recipe": asdict(self.recipe),
+            **self.details,
+            **details,
+            "held_out_auroc": calibration.auroc,
+        }
+        return save_model(
+            self.out, backbone, heads, factors, calibration.scoring, calibration.reference_scores, training
+        )
