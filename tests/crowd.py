@@ -16,7 +16,7 @@ from wood_monitor import sketch
 from wood_monitor.core.decide import Subject, Threshold
 from wood_monitor.core.incident import Observation
 from wood_monitor.core.threshold import Reference
-from wood_monitor.daemon.journal import Journal
+from wood_monitor.daemon.diagnoser import Diagnoser
 from wood_monitor.edge.examples import KEPT_NORMAL, Examples, Sketched
 from wood_monitor.edge.incidents import open_incidents
 from wood_monitor.edge.redis_client import connect
@@ -75,7 +75,7 @@ def main(folder):
         fill(client, settings)
         print(f"Redis: {(client.info('memory')['used_memory'] - before) / len(SOURCES) / 1000:.0f} KB a source")
         alert = open_incidents(client, settings)[0].model_copy(update={"model_version": "m"})
-        print("One diagnosis:", seconds_of(lambda: Journal(client, settings).diagnosed([alert])))
+        print("One diagnosis:", seconds_of(lambda: Diagnoser(client, settings).diagnosed([alert])))
         daemon = line.start().wait_until_ready()
         line.read("alerts", TROUBLED)
         for path in ("/", "/incidents", "/source?name=camera-7&hours=24"):

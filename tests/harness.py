@@ -120,6 +120,10 @@ class Line:
     def limit_size(self, role, size):
         self.configure(role, "max.message.bytes", size)
 
+    def expire_frames(self):
+        partitions = (TopicPartition(f"{self.prefix}.frames", number) for number in range(PARTITIONS["frames"]))
+        self.admin.delete_records(dict.fromkeys(partitions, -1))
+
     def record_count(self, role):
         partitions = [TopicPartition(f"{self.prefix}.{role}", number) for number in range(PARTITIONS[role])]
         return sum(self._consumer.end_offsets(partitions).values())

@@ -92,7 +92,9 @@ class Settings(
     def labels(self) -> str:
         """Checked on use, since a daemon whose own topic has this name by chance can run."""
         if (name := self.labels_topic or f"{self.prefix}.labels") in self.topics.values():
-            raise WoodError(f"bad setting: labels_topic is compacted, and must differ from every other topic: {name}")
+            raise WoodError(
+                f"bad setting: labels_topic is compacted, but {name} has another use; name a different topic"
+            )
         return name
 
     @property

@@ -1,6 +1,7 @@
 """The console in a real browser, with `status` and `explain`, on two replicas and a stream with faults."""
 
 import json
+import re
 import threading
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -175,6 +176,17 @@ def test_a_link_names_the_very_frame_where_an_id_is_used_again(line, page):
     eventually(lambda: page.goto("/source?name=reusing") and page.locator(".gallery a").count() == 2)
     page.locator(".gallery a").last.click()
     assert page.locator("blockquote").inner_text() == "first"
+
+
+def test_an_incidents_example_is_its_own_sources_where_another_uses_the_same_id(line, page):
+    example, count = line.read("alerts")[0]["example_ids"][0], len(line.read("verdicts"))
+    page.goto("/incidents")
+    address_at_any_time = re.sub("&before=[^&]*", "", page.locator(".incidents .quiet a").first.get_attribute("href"))
+    line.report(example, "another camera's note")
+    line.frame(example, CALM[0][0], "reusing")
+    line.read("verdicts", count + 1)
+    page.goto(address_at_any_time)
+    assert page.locator("blockquote").inner_text() == ODD_TEXT
 
 
 def test_another_sites_form_changes_nothing(line, page, monitor):

@@ -77,7 +77,8 @@ def test_a_source_that_never_returns_is_resolved_and_forgotten(new_states, silen
         silences.hear(heard, {0: clock})
         silences.sweep([0])
     assert changes(new_states()) == [("retired", "silent", "firing"), ("retired", "silent", "resolved")]
-    assert client.keys(f"{prefix}:*") == [f"{prefix}:v1:clocks".encode()]
+    assert sorted(client.keys(f"{prefix}:*")) == [f"{prefix}:v1:{name}".encode() for name in ("clocks", "past")]
+    assert client.ttl(f"{prefix}:v1:past") > 0
 
 
 def test_incidents_that_an_older_snapshot_lacks_are_taken_up_or_ended(line, new_states, silences, client):

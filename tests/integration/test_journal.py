@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from harness import eventually
-from samples import belt_pairs
+from samples import belt_pairs, yard_pairs
 from scores import NOW, delivered, observed
 from wood_monitor.core.decide import Subject, Threshold
 from wood_monitor.edge.examples import Examples, Sketched
@@ -100,21 +100,14 @@ def test_format_1_trends_and_examples_are_read(client, settings, prefix):
     assert (trail.times[0], trail.images[0, 0], trail.texts[0, 1]) == (5, 1, -1)
 
 
-def test_two_replicas_together_find_a_lag_and_a_swap(line):
-    daemons = [line.start(alert_limit=15) for _ in range(2)]
-    for daemon in daemons:
-        eventually(lambda own=daemon: 0 < len([{"partitions": []}, *own.events("ready")][-1]["partitions"]) < 3)
-    late, left, right = (belt_pairs(90, seed) for seed in (20, 21, 22))
-    for step in range(1, 90):
-        line.pairs(f"late-{step}", [(late[step][0], late[step - 1][1])], "late")
-        line.pairs(f"left-{step}", [(left[step][0], right[step][1])], "left")
-        line.pairs(f"right-{step}", [right[step]], "right")
-    alerts = {alert["source"]: alert for alert in line.read("alerts", 2)}
-    assert alerts["late"]["diagnosis"] == {
-        "cause": "lag",
-        "summary": "notes run one record behind",
-        "lag": 1,
-        "other_source": None,
-    }
-    assert alerts["left"]["diagnosis"]["summary"] == "left's notes fit right"
-    assert "notes run one record behind" in eventually(lambda: daemons[0].get("/")[1])
+def test_pairs_that_pass_during_an_incident_are_no_normal_examples(line, client):
+    line.start(alert_limit=8)
+    line.pairs("foreign", yard_pairs(20, seed=5), "troubled")
+    version = line.read("alerts", 1)[0]["model_version"]
+    pairs = belt_pairs(4, seed=5)
+    passing = line.pairs("meanwhile", pairs, "troubled")
+    assert "ok" in {line.verdicts(24)[key]["status"] for key in passing}
+    line.pairs("calm", pairs, "calm")
+    examples = Examples(client, load_settings(prefix=line.prefix))
+    eventually(lambda: examples.normal("calm", version))
+    assert not {each.id for each, _ in examples.normal("troubled", version)} & set(passing)

@@ -4,10 +4,9 @@ import json
 
 import numpy as np
 import pytest
-from kafka import TopicPartition
 from kafka.admin import ConfigResource
 
-from harness import PARTITIONS, eventually
+from harness import eventually
 from samples import belt_pairs, scores_of, yard_pairs
 from wood_monitor.edge import verdict_log
 from wood_monitor.edge.history import open_history
@@ -39,11 +38,6 @@ FORMAT_1_KEPT_PAIR = (
     "labelled/f7496f8494771c500f57bd77f41fbc0d2da5982f989a386c71d308fc7ab7117a.json",
     json.dumps({"label": FORMAT_1_LABEL, "text": "a red gear", "image": "cGl4ZWxz"}),
 )
-
-
-def expire_frames(line):
-    partitions = (TopicPartition(f"{line.prefix}.frames", number) for number in range(PARTITIONS["frames"]))
-    line.admin.delete_records(dict.fromkeys(partitions, -1))
 
 
 def test_labels_and_calm_traffic_are_collected_and_only_the_labelled_outlive_retention(
@@ -85,7 +79,7 @@ def test_labels_and_calm_traffic_are_collected_and_only_the_labelled_outlive_ret
     assert monitor("label", foreign_ids[1], "ood").status == 0
     labelled["foreign-1"] = ("ood", *foreign[1])
 
-    expire_frames(line)
+    line.expire_frames()
     traffic = collect(settings, tmp_path / "labelled")
     assert {
         row.id: (row.label, row.read_image(), row.text) for _, row in read_labelled(tmp_path / "labelled", 9)

@@ -56,6 +56,12 @@ def test_one_note_for_all_frames_is_a_fault_only_where_notes_used_to_vary():
     assert diagnose("a", own, sketch.pack(images, texts[[1] * 48]), dict) is None
 
 
+def test_a_wrong_pair_that_passed_does_not_hide_a_lag():
+    images, texts = pairs(0)
+    own = trail(images, np.roll(texts, 1, 0))
+    assert diagnose("a", own, sketch.pack(images[:1], -images[:1]), dict).lag == 1
+
+
 @pytest.mark.parametrize("count", [0, 1, 11])
 def test_too_few_records_give_no_diagnosis(count):
     images, texts = pairs(0)

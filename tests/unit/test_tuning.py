@@ -84,10 +84,11 @@ def test_a_retrained_model_keeps_its_tuned_encoders_and_says_where_they_came_fro
     command("wood-trainer", "fit", base, "--out", tuned, "--preset", "light", "--backbone", backbone, "--steps", 1)
     command("wood-trainer", "promote", tuned, "--registry", registry)
     command("wood-trainer", "retrain", "--registry", registry, "--data", more)
-    (challenger,) = {path.parent for path in registry.rglob("model.json") if "held_out_of" in path.read_text()}
+    challenger = registry / "work/challenger"
     before, after = (json.loads((each / "model.json").read_text())["training"] for each in (tuned, challenger))
     assert (after["tuning"], after["pretrained_backbone"]) == (before["tuning"], str(backbone))
-    torch.testing.assert_close(weights_of(challenger), weights_of(tuned), rtol=0, atol=0)
+    old, new = weights_of(tuned), weights_of(challenger)
+    assert all(torch.equal(old[name], new[name]) for name in load_file(backbone / "model.safetensors"))
 
 
 def test_micro_batches_give_the_gradient_of_the_whole_batch(manifest, backbone, monkeypatch):

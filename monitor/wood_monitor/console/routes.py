@@ -34,7 +34,7 @@ from wood_monitor.settings import Settings
 PAGE_SIZE = 100
 REFRESH = {"Refresh": "30"}
 # The search shares the daemon's process, so it may not read through a week of verdicts.
-SEARCH_DEPTH = 64_000
+SEARCHED_OFFSETS = 100_000
 CLOCK_SKEW_S = 5
 
 Why = Annotated[str, Form(max_length=1000)]
@@ -43,11 +43,15 @@ PageNumber = Annotated[int, Query(alias="page", ge=1)]
 
 @dataclass
 class Wanted:
-    """`before` and `frame` tell apart the records of one id."""
+    """The other fields tell apart the records of one id."""
 
     id: str
     before: Annotated[float | None, Query(gt=0, lt=2**34)] = None
     frame: str | None = None
+    source: str | None = None
+
+    def fits(self, verdict: Verdict) -> bool:
+        return self.frame in (None, str(verdict.frame)) and self.source in (None, verdict.source)
 
 
 class Routes:
@@ -143,7 +147,7 @@ class Routes:
     def _verdict(self, history: History, wanted: Wanted) -> Verdict:
         before = wanted.before and wanted.before + CLOCK_SKEW_S
         found = latest_verdicts(
-            history, self._settings, [wanted.id], before=before, frame=wanted.frame, depth=SEARCH_DEPTH
+            history, self._settings, [wanted.id], before=before, is_meant=wanted.fits, max_offsets=SEARCHED_OFFSETS
         )
         if wanted.id not in found:
             raise HTTPException(

@@ -19,7 +19,7 @@ MIN_RECOVERY = 0.5
 MIN_STANDARD_ERRORS = 4
 # Of the lost fit too. Cameras that show the same thing cannot be told apart.
 MIN_LEAD = 0.15
-# Stands in for a source that has never sent a normal pair.
+# Stands in for a source that has sent too few normal pairs. Those may be wrong ones that passed.
 LOW_USUAL_FIT = 0.3
 SAME_NOTE, STUCK_SHARE = 0.995, 0.8
 
@@ -44,7 +44,7 @@ def diagnose(
     images, texts = unpack(normal)
     if _is_one_note(own.texts) and len(texts) >= MIN_RECORDS and not _is_one_note(texts):
         return Diagnosis(cause="stuck", summary="every frame comes with the same note")
-    usual_fit = float(_fits(images, texts).mean()) if normal else LOW_USUAL_FIT
+    usual_fit = float(_fits(images, texts).mean()) if len(normal) >= MIN_RECORDS else LOW_USUAL_FIT
     return _find_lag(own, usual_fit) or _find_other_source(source, own, others(), usual_fit)
 
 

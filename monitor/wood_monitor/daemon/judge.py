@@ -3,7 +3,7 @@
 import math
 import time
 import uuid
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -13,35 +13,40 @@ import structlog
 
 from wood_monitor.core.decide import Subject, Threshold
 from wood_monitor.core.incident import Observation
+from wood_monitor.daemon.diagnoser import Diagnoser
 from wood_monitor.daemon.journal import Journal
 from wood_monitor.daemon.models import Served
 from wood_monitor.daemon.recall import Recall
 from wood_monitor.daemon.worker import Job
 from wood_monitor.edge import metrics
+from wood_monitor.edge.incidents import open_incidents
 from wood_monitor.edge.outbox import Outbox
 from wood_monitor.edge.silent_sources import SilentSources
 from wood_monitor.edge.state import SourceStates
 from wood_monitor.errors import UnreadableError
-from wood_monitor.messages import Alert, AlertReason, Shadow, Verdict
+from wood_monitor.messages import ALERT_REASONS, Alert, AlertReason, Shadow, Verdict
 from wood_monitor.settings import Settings
 
 log = structlog.get_logger(__name__)
 
 REDIS_RETRY_S = 5
+REVIEW_INTERVAL_S = 5
 REMEMBERED_SOURCES = 100_000
 
 
 class Judge:
     def __init__(self, client: redis.Redis, settings: Settings, model: Served) -> None:
+        self._client, self._settings = client, settings
         self._states = SourceStates(client, settings, model.scorer.version, model.reference)
         self._silent = SilentSources(client, settings, model.scorer.version)
         self._recall = Recall(client, settings, self._states, self._silent)
         self._outbox = Outbox(client, settings)
         self._journal = Journal(client, settings)
+        self._diagnoser = Diagnoser(client, settings)
         self._heard: dict[str, float] = {}
         self._model = model
         self._last_known: dict[str, float] = {}
-        self._retry_at = 0.0
+        self._retry_at = self._review_at = 0.0
 
     def use_model(self, model: Served) -> None:
         """Thresholds belong to a model, and start afresh. Incidents belong to their source, and carry on."""
@@ -91,12 +96,21 @@ class Judge:
             with self._tolerating_redis():
                 self._recall.reopen_lost_incidents()
                 self._silent.sweep(partitions)
-                self._journal.count_incidents()
+                self._review_incidents()
 
     def deliver_alerts(self, publish: Callable[[list[Alert]], None]) -> None:
         if self._redis_is_up():
             with self._tolerating_redis():
-                self._outbox.deliver_to_kafka(publish, self._journal.diagnosed)
+                self._outbox.deliver_to_kafka(publish, self._diagnoser.diagnosed)
+
+    def _review_incidents(self) -> None:
+        if time.monotonic() >= self._review_at:
+            self._review_at = time.monotonic() + REVIEW_INTERVAL_S
+            incidents = open_incidents(self._client, self._settings)
+            counts = Counter(alert.reason for alert in incidents)
+            for reason in ALERT_REASONS:
+                metrics.OPEN_INCIDENTS.labels(reason).set(counts[reason])
+            self._diagnoser.retry(incidents, self._model.scorer.version, datetime.now(UTC))
 
     def _thresholds(self, sources: set[str]) -> dict[str, Threshold]:
         if self._redis_is_up():

@@ -6,11 +6,12 @@ from datetime import timedelta
 from typing import Any
 
 import redis
+from redis.client import Pipeline
 from redis.exceptions import LockNotOwnedError
 
 from wood_monitor.edge.redis_client import key
 from wood_monitor.edge.silences import Silences
-from wood_monitor.messages import Alert
+from wood_monitor.messages import Alert, Diagnosis
 from wood_monitor.settings import Settings
 
 LEASE_S = 30
@@ -38,6 +39,18 @@ class Outbox:
         entries: Any = self._client.lrange(self._past, 0, -1)
         return list({alert.incident_id: alert for alert in map(Alert.model_validate_json, entries)}.values())
 
+    def add_diagnosis(self, incident_id: str, diagnosis: Diagnosis) -> None:
+        """To a published alert, unless its incident has ended meanwhile."""
+
+        def amend(writes: Pipeline) -> None:
+            if alert := self.published_firing([incident_id])[0]:
+                writes.multi()
+                writes.hset(
+                    self._firing, incident_id, alert.model_copy(update={"diagnosis": diagnosis}).model_dump_json()
+                )
+
+        self._client.transaction(amend, self._firing)
+
     def deliver_to_kafka(self, publish: Callable[[list[Alert]], None], diagnose: Diagnose) -> None:
         if not self._client.exists(self._for_kafka, self._held):
             return
@@ -64,8 +77,10 @@ class Outbox:
     def _release_held(self) -> None:
         """An incident that has outlasted its silence fires again, ahead of its end if that is waiting."""
         entries: Any = self._client.hvals(self._held)
-        for alert in map(Alert.model_validate_json, entries):
-            if not self._silences.covers(alert.source):
+        held = [Alert.model_validate_json(entry) for entry in entries]
+        silenced = self._silences.among([alert.source for alert in held])
+        for alert in held:
+            if alert.source not in silenced:
                 writes = self._client.pipeline()
                 writes.hdel(self._held, alert.incident_id)
                 writes.lpush(self._for_kafka, alert.model_dump_json())

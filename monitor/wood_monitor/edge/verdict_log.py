@@ -1,7 +1,7 @@
 """Finding a record's verdict in the verdicts topic."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from kafka import TopicPartition
 
@@ -26,20 +26,21 @@ def latest_verdicts(
     ids: Collection[str],
     *,
     before: float | None = None,
-    frame: str | None = None,
-    depth: float = math.inf,
+    is_meant: Callable[[Verdict], bool] = lambda _: True,
+    max_offsets: float = math.inf,
 ) -> dict[str, Verdict]:
     """Searches backwards in growing steps, so that a recent record is found at once in a long topic.
 
-    Ids may be used again, and a time or a `frame` position then says which is meant. `depth` bounds a step.
+    Ids may be used again, and `before` and `is_meant` then tell them apart. No step starts after `max_offsets`.
     """
     unread = verdict_spans(history, settings)
     if before is not None:
         later = verdict_spans(history, settings, before)
         unread = {partition: range(span.start, later[partition].start) for partition, span in unread.items()}
     keys, found = {record_id.encode(errors="replace") for record_id in ids}, dict[str, Verdict]()
-    step = FIRST_SEARCHED_OFFSETS
-    while len(found) < len(keys) and any(unread.values()) and step <= depth:
+    step, searched = FIRST_SEARCHED_OFFSETS, 0
+    while len(found) < len(keys) and any(unread.values()) and searched < max_offsets:
+        searched += sum(len(span[-step:]) for span in unread.values())
         records = [
             record
             for partition, span in unread.items()
@@ -47,6 +48,6 @@ def latest_verdicts(
             if record.key in keys
         ]
         verdicts = (own_verdict(record, settings) for record in sorted(records, key=lambda record: record.time))
-        found = {each.id: each for each in verdicts if each and frame in (None, str(each.frame))} | found
+        found = {each.id: each for each in verdicts if each and is_meant(each)} | found
         unread, step = {partition: span[:-step] for partition, span in unread.items()}, 2 * step
     return found

@@ -124,9 +124,11 @@ class Explainer:
         frame = parse_frame(framed, self._settings) if framed else None
         report = parse_report(reported, self._settings) if reported else None
         # A topic that was made anew has other records at the same positions.
-        if frame is None or frame.id != record_id:
-            return None, None
-        return frame, report.text if report and report.key == frame.key and not report.problem else frame.text
+        if frame and frame.id != record_id:
+            frame = None
+        if report and not report.problem and report.key == (frame.key if frame else record_id.encode()):
+            return frame, report.text
+        return frame, frame.text if frame else None
 
     def _image(self, frame: Frame | None) -> bytes:
         if frame is None:
