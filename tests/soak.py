@@ -12,7 +12,7 @@ from confluent_kafka import Producer
 from PIL import Image
 
 from checker import check
-from harness import Line
+from harness import Line, eventually
 from samples import belt_pairs, saved_as, write_backbone, write_manifest
 from wood_monitor.local.servers import local_stack
 from wood_monitor.manifest import read_manifest
@@ -24,6 +24,7 @@ from wood_trainer.job import Job
 
 WINDOW_S = 3
 OVERLOAD = 10
+BATCH_SIZE = 64
 ALLOWED_GROWTH = 1.05  # From the third reading on, by when the bounded caches are full.
 
 
@@ -40,22 +41,32 @@ def main(folder, frames=500_000, sources=10_000):
     fit_model(Job(read_manifest(write_manifest(folder / "pairs", pairs[:300])), [], folder / "model"), backbone)
 
     with local_stack() as stack, closing(Line(stack, "soak", folder / "model")) as line:
-        daemon = line.start(join_window_s=WINDOW_S, join_disorder_s=2, batch_size=64, precision="float32")
+        daemon = line.start(join_window_s=WINDOW_S, join_disorder_s=2, batch_size=BATCH_SIZE, precision="float32")
         process, producer = (
             psutil.Process(daemon.child.process.pid),
             Producer({"bootstrap.servers": stack.kafka_address}),
         )
         daemon.wait_until_ready()
-        sent, readings, started = 0, [], time.monotonic()
-        print("seconds  sent  verdicts  resident MiB  metric lines")
-        while (done := verdict_count(daemon)) < frames or len(readings) < 10:
-            for number in range(sent, min(frames, 1000 + OVERLOAD * done)):
+        sent = 0
+
+        def send_up_to(count):
+            nonlocal sent
+            for number in range(sent, count):
                 image, text = pairs[number % len(pairs)]
                 producer.produce("soak.frames", image, str(number), headers={"source": f"camera-{number % sources}"})
                 producer.produce("soak.reports", f"{text} {number}", str(number))
                 if (sent := sent + 1) % 1000 == 0:
                     producer.flush()
             producer.flush()
+
+        # oneDNN keeps kernels for each size of batch, and a backlog would meet the odd sizes only by and by.
+        for size in range(1, BATCH_SIZE):
+            send_up_to(sent + size)
+            eventually(lambda: verdict_count(daemon) == sent)
+        readings, started = [], time.monotonic()
+        print("seconds  sent  verdicts  resident MiB  metric lines")
+        while (done := verdict_count(daemon)) < frames or len(readings) < 10:
+            send_up_to(min(frames, OVERLOAD * done))
             if 10 * done >= frames * (len(readings) + 1):
                 resident, lines = process.memory_info().rss // 2**20, daemon.get("/metrics")[1].count("\n")
                 readings.append(resident)
