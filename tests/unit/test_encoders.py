@@ -38,11 +38,20 @@ def pretrained(request, tmp_path_factory):
     return str(folder)
 
 
+@pytest.mark.parametrize(("capability", "kernels"), [("AVX512", "oneDNN on AVX512"), ("AVX2", "plain torch")])
+def test_float32_takes_onednn_only_with_avx512(monkeypatch, capability, kernels):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
+    assert str(choose_hardware("cpu", "float32")) == f"cpu float32, {kernels}"
+
+
 @pytest.mark.parametrize("device", ["cpu", "cpu without oneDNN", CUDA])
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-4), ("bfloat16", 0.05)])
 def test_every_path_gives_the_librarys_own_outputs(pretrained, monkeypatch, device, precision, tolerance):
     if "without" in device:
         monkeypatch.setattr(Hardware, "has_onednn", False)
+    elif torch.backends.cpu.get_cpu_capability() == "AVX2":  # oneDNN works there too, so it can be tested.
+        monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
     backbone = Backbone(pretrained, choose_hardware(device.split()[0], precision))
     images, texts = [backbone.decode(image) for image, _ in PAIRS], ["", "gear", *(text for _, text in PAIRS)]
     (model, tokenizer, processor), _ = load_pretrained(pretrained, None)

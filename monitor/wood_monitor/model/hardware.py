@@ -15,12 +15,13 @@ class Hardware:
 
     @cached_property
     def has_onednn(self) -> bool:
-        """Whether oneDNN can multiply by weights that were laid out for it once. Tried on x86 alone."""
-        if self.device.type != "cpu" or not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+        """Whether oneDNN should multiply, by weights that were laid out for it once. Tried on x86 alone."""
+        capability = torch.backends.cpu.get_cpu_capability()
+        if self.device.type != "cpu" or not capability.startswith("AVX") or not torch.backends.mkldnn.is_available():
             return False
-        return torch.backends.mkldnn.is_available() and (
-            self.dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()
-        )
+        if self.dtype == torch.float32:
+            return capability == "AVX512"  # With AVX2 alone, torch's own product is a fifth faster.
+        return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
     def __str__(self) -> str:
         kernels = "CUDA graphs" if self.device.type == "cuda" else "plain torch"
