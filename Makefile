@@ -13,11 +13,11 @@ test-long: install
 	$(BIN)/pytest -m long
 
 benchmark: .venv/peers/installed  ## OPTIONS=--help lists its options
-	PYTHONPATH=tests .venv/peers/bin/python -m benchmark $(OPTIONS)
+	PYTHONPATH=tests/support:tests/tools .venv/peers/bin/python -m benchmark $(OPTIONS)
 
 docs: install  ## The settings page and the messages' schemas
-	$(BIN)/python tests/settings_page.py
-	$(BIN)/python tests/schemas.py
+	$(BIN)/python tests/tools/settings_page.py
+	$(BIN)/python tests/tools/schemas.py
 
 lint: install
 	$(BIN)/ruff check .

@@ -7,8 +7,8 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
+from wood_monitor.data.manifest import Row
 from wood_monitor.errors import UnreadableError
-from wood_monitor.manifest import Row
 from wood_monitor.messages import Verdict
 from wood_monitor.settings import load_settings
 from wood_monitor.text import as_text
@@ -28,7 +28,7 @@ class Detector:
     def __init__(
         self, model: str | os.PathLike[str], *, device: str | None = None, false_alarm_rate: float | None = None
     ) -> None:
-        from wood_monitor.offline import FileJudge
+        from wood_monitor.commands.score import FileJudge
 
         self._judge = FileJudge(load_settings(model=Path(model), device=device, false_alarm_rate=false_alarm_rate))
 

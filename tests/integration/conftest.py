@@ -6,11 +6,11 @@ import pytest
 
 from harness import Line
 from scores import EXACT_QUANTILES
-from wood_monitor.core.threshold import Reference
-from wood_monitor.edge.redis_client import connect
-from wood_monitor.edge.state import SourceStates
 from wood_monitor.local.servers import local_stack
+from wood_monitor.redis_client import connect
 from wood_monitor.settings import load_settings
+from wood_monitor.sources.store import SourceStates
+from wood_monitor.sources.threshold import Reference
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -10,11 +10,11 @@ from kafka.errors import CommitFailedError, KafkaTimeoutError
 
 from harness import eventually
 from samples import write_manifest
-from wood_monitor.core.ledger import Checkpoint
-from wood_monitor.edge.publisher import Publisher
-from wood_monitor.edge.readers import FrameReader, WholeTopicReader
+from wood_monitor.kafka.consumers import FrameReader, WholeTopicReader
+from wood_monitor.kafka.producer import Publisher
 from wood_monitor.messages import Verdict
 from wood_monitor.settings import load_settings
+from wood_monitor.stream.offsets import Checkpoint
 
 
 def verdict(name):
@@ -75,7 +75,7 @@ def test_the_wait_for_producers_counts_from_the_brokers_answer(line, monkeypatch
     with closing(WholeTopicReader(settings, "reports")) as reader:
 
         def disorder_after_a_look_up(asked, answered):
-            monkeypatch.setattr("wood_monitor.edge.readers.time", Mock(time=lambda: answered))
+            monkeypatch.setattr("wood_monitor.kafka.consumers.time", Mock(time=lambda: answered))
             reader.read_to_end(asked)
             return reader.disordered_from()
 

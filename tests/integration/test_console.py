@@ -13,8 +13,8 @@ from PIL import Image
 from browser import NARROW, WIDE, chromium
 from harness import Line, eventually
 from samples import belt_pairs, yard_pairs
-from wood_monitor.edge.history import open_history
-from wood_monitor.edge.label_log import read_decisions
+from wood_monitor.kafka.history import open_history
+from wood_monitor.kafka.label_log import read_decisions
 from wood_monitor.settings import load_settings
 
 ODD_SOURCE = '<img src=x onerror="alert(1)">&a=b/../#?\x1b[2J'

@@ -18,7 +18,7 @@ from deploy_tools import provide_tools
 from harness import eventually
 from samples import belt_pairs
 from wood_monitor import cli as monitor_cli
-from wood_monitor.edge import metrics  # noqa: F401, it fills the registry.
+from wood_monitor import metrics  # noqa: F401, it fills the registry.
 from wood_monitor.local.children import free_port
 from wood_monitor.settings import load_settings, unknown_variables
 from wood_trainer import cli as trainer_cli

@@ -11,13 +11,13 @@ from harness import eventually
 from samples import belt_pairs
 from scores import NOW, outbox_of
 from wood_monitor import sketch
-from wood_monitor.core.decide import Subject, Threshold
-from wood_monitor.core.incident import Observation
-from wood_monitor.daemon import diagnoser as diagnosing
-from wood_monitor.edge.examples import Examples, Sketched
-from wood_monitor.edge.incidents import open_incidents
+from wood_monitor.alerts import diagnoser as diagnosing
+from wood_monitor.alerts.incidents import open_incidents
+from wood_monitor.alerts.samples import Examples, Sketched
 from wood_monitor.messages import Position, Scores
 from wood_monitor.settings import load_settings
+from wood_monitor.sources.cusum import Observation
+from wood_monitor.sources.verdict import Subject, Threshold
 
 BEHIND = "notes run one record behind"
 

@@ -12,7 +12,7 @@ from harness import eventually
 from samples import belt_pairs
 
 WITHOUT_THE_DONE_SET = """
-from wood_monitor.core.ledger import Ledger
+from wood_monitor.stream.offsets import Ledger
 finish = Ledger.finish
 Ledger.finish = lambda *arguments: finish(*arguments)._replace(metadata="")
 """

@@ -9,11 +9,11 @@ import pytest
 from harness import eventually
 from samples import belt_pairs, yard_pairs
 from scores import NOW, delivered, observed, outbox_of
-from wood_monitor.core.incident import Observation
-from wood_monitor.daemon.recall import Recall
-from wood_monitor.edge.publisher import Publisher
-from wood_monitor.edge.silent_sources import SilentSources
+from wood_monitor.alerts.recovery import Recall
+from wood_monitor.kafka.producer import Publisher
 from wood_monitor.settings import load_settings
+from wood_monitor.sources.cusum import Observation
+from wood_monitor.sources.liveness import SilentSources
 
 DAY_S = 86_400
 

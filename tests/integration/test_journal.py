@@ -10,15 +10,15 @@ import pytest
 from harness import eventually
 from samples import belt_pairs, yard_pairs
 from scores import NOW, delivered, observed
-from wood_monitor.core.decide import Subject, Threshold
-from wood_monitor.edge.examples import Examples, Sketched
-from wood_monitor.edge.incidents import open_incidents
-from wood_monitor.edge.outbox import Outbox
-from wood_monitor.edge.silent_sources import SilentSources
-from wood_monitor.edge.trends import BINS, Trends
+from wood_monitor.alerts.incidents import open_incidents
+from wood_monitor.alerts.outbox import Outbox
+from wood_monitor.alerts.samples import Examples, Sketched
+from wood_monitor.commands.status import read_fleet
 from wood_monitor.messages import Position, Scores
-from wood_monitor.operate.fleet import read_fleet
 from wood_monitor.settings import load_settings
+from wood_monitor.sources.liveness import SilentSources
+from wood_monitor.sources.trends import BINS, Trends
+from wood_monitor.sources.verdict import Subject, Threshold
 
 HOUR = 500_000 * 3600
 

@@ -13,8 +13,8 @@ import pytest
 from harness import Line, eventually
 from samples import belt_pairs, yard_pairs
 from schemas import FOLDER, all_schemas
+from wood_monitor.commands import budget
 from wood_monitor.local.children import free_port
-from wood_monitor.operate import budget
 
 ODD_SOURCE = "[red]\x1b:smile:"
 

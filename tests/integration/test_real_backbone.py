@@ -10,13 +10,13 @@ import transformers
 from PIL import Image, ImageFilter
 
 from samples import belt_pairs, saved_as, scores_of, write_manifest, yard_pairs
+from wood_monitor.data.manifest import read_manifest
 from wood_monitor.local.demo import scenes
-from wood_monitor.manifest import read_manifest
 from wood_monitor.model.artifact import load_model
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.hardware import choose_hardware
+from wood_monitor.model.inputs.texts import normalise_text
 from wood_monitor.model.scorer import load_scorer
-from wood_monitor.model.texts import normalise_text
 from wood_monitor.settings import DEFAULT_BACKBONE, load_settings
 from wood_trainer.fit import fit_model
 from wood_trainer.job import Job

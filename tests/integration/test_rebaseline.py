@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from scores import NOW, delivered, observed
-from wood_monitor.edge.state import request_rebaseline
 from wood_monitor.settings import load_settings
+from wood_monitor.sources.store import request_rebaseline
 
 
 @pytest.fixture

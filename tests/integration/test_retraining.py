@@ -8,9 +8,9 @@ from kafka.admin import ConfigResource
 
 from harness import eventually
 from samples import belt_pairs, scores_of, yard_pairs
-from wood_monitor.edge import verdict_log
-from wood_monitor.edge.history import open_history
-from wood_monitor.edge.label_log import read_decisions
+from wood_monitor.kafka import verdict_log
+from wood_monitor.kafka.history import open_history
+from wood_monitor.kafka.label_log import read_decisions
 from wood_monitor.model.scorer import load_scorer
 from wood_monitor.settings import load_settings
 from wood_trainer.retraining.labelled import read_labelled

@@ -17,14 +17,15 @@ from kafka.admin import (
 
 from harness import Line, eventually
 from samples import belt_pairs
-from wood_monitor.edge import broker, redis_client
-from wood_monitor.edge.history import open_history
-from wood_monitor.edge.label_log import read_decisions
+from wood_monitor import redis_client
+from wood_monitor.commands.kafka_checks import check_kafka
 from wood_monitor.errors import WoodError
+from wood_monitor.kafka import clients
+from wood_monitor.kafka.history import open_history
+from wood_monitor.kafka.label_log import read_decisions
 from wood_monitor.local.children import free_port
 from wood_monitor.local.programs import provide_programs
 from wood_monitor.local.servers import local_stack
-from wood_monitor.operate.kafka_checks import check_kafka
 from wood_monitor.settings import load_settings
 
 PASSWORD = "hunter2/#@: %"
@@ -140,7 +141,7 @@ def secured(line, certificates, addresses):
 )
 def test_each_way_in_reaches_the_broker(line, secured, prefix, protocol, mechanism):
     grant(line, prefix, ["create topic .frames", "read topic .frames"])
-    broker.ensure_topics(load_settings(**secured(protocol, kafka_sasl_mechanism=mechanism), prefix=prefix), ["frames"])
+    clients.ensure_topics(load_settings(**secured(protocol, kafka_sasl_mechanism=mechanism), prefix=prefix), ["frames"])
     assert f"{prefix}.frames" in line.admin.list_topics()
 
 
@@ -198,7 +199,7 @@ def test_a_missing_right_ends_the_daemon_and_is_named(line, secured, prefix, mod
 )
 def test_a_refusal_by_kafka_names_its_cause_and_no_password(secured, protocol, changes, message):
     with pytest.raises(WoodError, match=message) as error:
-        broker.ensure_topics(load_settings(**secured(protocol, **changes), connect_timeout_s=3), [])
+        clients.ensure_topics(load_settings(**secured(protocol, **changes), connect_timeout_s=3), [])
     assert "hunter2" not in str(error.value)
 
 

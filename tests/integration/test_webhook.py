@@ -13,9 +13,9 @@ from structlog.testing import capture_logs
 from harness import eventually
 from samples import belt_pairs, yard_pairs
 from scores import NOW, observed
-from wood_monitor.edge import webhook
-from wood_monitor.edge.outbox import Outbox
-from wood_monitor.edge.silences import Silences
+from wood_monitor.alerts import webhook
+from wood_monitor.alerts.outbox import Outbox
+from wood_monitor.alerts.silences import Silences
 from wood_monitor.settings import load_settings
 
 FAULT, REPAIR = [9.0] * 60, [0.0] * 400

@@ -11,9 +11,9 @@ from PIL import Image
 from samples import belt_pairs, saved_as, write_manifest, yard_pairs
 from wood_monitor.errors import WoodError
 from wood_monitor.model.backbone import Backbone
+from wood_monitor.model.cache import CachedEncoder
 from wood_monitor.model.hardware import choose_hardware
 from wood_trainer import job
-from wood_trainer.cache import CachedEncoder
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-from wood_monitor.core.batcher import Batcher
+from wood_monitor.stream.batcher import Batcher
 
 
 def test_a_full_batch_leaves_at_once_and_the_rest_keep_their_own_deadline():

@@ -5,12 +5,12 @@ import pytest
 import torch
 
 from samples import belt_pairs, write_manifest
-from wood_monitor.manifest import read_manifest
+from wood_monitor.data.manifest import read_manifest
 from wood_monitor.model.backbone import Backbone
+from wood_monitor.model.cache import CachedEncoder
 from wood_monitor.model.factors.damage import Judges, damaged_regions
 from wood_monitor.model.hardware import choose_hardware
-from wood_trainer.cache import CachedEncoder
-from wood_trainer.damage import ALL_FAULTS, Damaged, damage
+from wood_trainer.corruptions.damage import ALL_FAULTS, Damaged, damage
 from wood_trainer.factors.judges import held_out_heat, train_judges
 from wood_trainer.factors.trials import Trials, label_patches, make_trials
 

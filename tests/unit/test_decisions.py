@@ -4,12 +4,12 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pytest
 
-from wood_monitor.core.decide import Subject, Threshold
-from wood_monitor.core.incident import AlertRule, Observation, Suspicion
-from wood_monitor.core.threshold import Drift, Reference
 from wood_monitor.errors import WoodError
+from wood_monitor.kafka.follower import describe
 from wood_monitor.messages import Region, Scores, Verdict
-from wood_monitor.traffic.follower import describe
+from wood_monitor.sources.cusum import AlertRule, Observation, Suspicion
+from wood_monitor.sources.threshold import Drift, Reference
+from wood_monitor.sources.verdict import Subject, Threshold
 
 ZERO_TO_100 = Reference.from_scores(range(101), false_alarm_rate=0.01)
 

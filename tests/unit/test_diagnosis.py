@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from wood_monitor import sketch
-from wood_monitor.core.diagnosis import Trail, diagnose
+from wood_monitor.alerts.diagnosis import Trail, diagnose
 
 
 def pairs(seed, scene=0, count=48):

@@ -8,7 +8,7 @@ from pydicom import Dataset, uid
 
 from samples import saved_as
 from wood_monitor.errors import UnreadableError
-from wood_monitor.model.images import decode
+from wood_monitor.model.inputs.images import decode
 
 SHOWN = np.tile(np.linspace(0, 255, 32).round().astype(np.uint8), (32, 1))
 COLOURED = np.stack([SHOWN, SHOWN.T, 255 - SHOWN], axis=-1)

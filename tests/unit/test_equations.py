@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from wood_monitor.model.heads import Heads, ood_log_odds
-from wood_trainer.losses import classifier_loss, contrastive_loss, id_hinge, joint_loss, ood_hinge, softmax_loss
+from wood_trainer.heads.losses import classifier_loss, contrastive_loss, id_hinge, joint_loss, ood_hinge, softmax_loss
 
 SIMILARITY = torch.tensor(
     [

@@ -9,12 +9,12 @@ from torch.nn.functional import normalize
 from wood_monitor.model.factors.damage import Looks
 from wood_monitor.model.factors.fusion import FOREIGN_HEAD_START, Experts
 from wood_monitor.model.factors.novelty import CUES
-from wood_trainer.crossfit import auroc
-from wood_trainer.examples import Examples
+from wood_trainer.data.examples import Examples
+from wood_trainer.data.links import Links
 from wood_trainer.factors import experts
 from wood_trainer.factors.alignment import fit_alignment
 from wood_trainer.factors.novelty import fit_gaussian, fit_novelty
-from wood_trainer.links import Links
+from wood_trainer.heads.crossfit import auroc
 
 PRETRAINED, CORRELATED, CATEGORY, WORDED, WORDED_CATEGORY = 0, 6, 9, 10, 13
 NO_EXCUSE = torch.tensor(-torch.inf)

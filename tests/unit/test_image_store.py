@@ -7,7 +7,7 @@ import boto3
 import pytest
 from moto.server import ThreadedMotoServer
 
-from wood_monitor.edge.image_store import ImageStore
+from wood_monitor.data.image_store import ImageStore
 from wood_monitor.errors import UnreadableError, WoodError
 from wood_monitor.settings import load_settings
 
@@ -118,7 +118,7 @@ def test_a_store_that_never_answers_times_out(aws):
 def test_time_spent_frozen_is_no_timeout():
     program = """
 import os, subprocess, time
-from wood_monitor.edge.image_store import ImageStore
+from wood_monitor.data.image_store import ImageStore
 from wood_monitor.settings import load_settings
 
 def read_across_a_freeze(self, uri):

@@ -8,7 +8,7 @@ from PIL import Image
 
 from samples import saved_as
 from wood_monitor.errors import UnreadableError
-from wood_monitor.model.images import decode
+from wood_monitor.model.inputs.images import decode
 
 RAMP = np.tile(np.arange(0, 256, 4, dtype=np.uint8), (48, 1))
 GREY = Image.fromarray(RAMP)

@@ -1,9 +1,9 @@
 import pytest
 
-from wood_monitor.core.records import Frame, Report
+from wood_monitor.commands.input_checks import check_pairing, check_timestamps
 from wood_monitor.messages import Position
-from wood_monitor.operate.input_checks import check_pairing, check_timestamps
 from wood_monitor.settings import load_settings
+from wood_monitor.stream.records import Frame, Report
 
 
 def frames(times, partition=0):

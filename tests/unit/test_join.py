@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wood_monitor.core import ledger
-from wood_monitor.core.intake import Intake
-from wood_monitor.core.records import Record
 from wood_monitor.messages import Position
 from wood_monitor.settings import Settings
+from wood_monitor.stream import offsets
+from wood_monitor.stream.intake import Intake
+from wood_monitor.stream.records import Record
 
 WINDOW, DISORDER, NOW = 10, 2, 10_000
 
@@ -190,8 +190,8 @@ def test_any_order_of_reading_with_crashes_matches_an_offline_join(random, budge
     committed, published, replica = dict.fromkeys(range(len(frames))), [], None
     with pytest.MonkeyPatch.context() as patch:
         if tiny_ledger:
-            patch.setattr(ledger, "MAX_SPAN", 4)
-            patch.setattr(ledger, "MAX_LISTED", 2)
+            patch.setattr(offsets, "MAX_SPAN", 4)
+            patch.setattr(offsets, "MAX_LISTED", 2)
         for step in range(1200):
             if replica is None or (step < 200 and random.random() < 0.03):
                 replica = Replica(frames, all_reports, committed, budget)

@@ -6,11 +6,11 @@ import torch
 from samples import belt_pairs, write_backbone, write_manifest
 from wood_monitor.model.artifact import load_model
 from wood_monitor.model.backbone import Backbone
+from wood_monitor.model.cache import CachedEncoder
 from wood_monitor.model.encoders.image import ImageEncoder
 from wood_monitor.model.encoders.merging import KeptTokens, merge
 from wood_monitor.model.hardware import choose_hardware
 from wood_monitor.model.pretrained import load_pretrained
-from wood_trainer.cache import CachedEncoder
 
 CPU = choose_hardware("cpu", "float32")
 

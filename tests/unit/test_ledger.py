@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wood_monitor.core.ledger import MAX_LISTED, MAX_SPAN, Checkpoint, Ledger
 from wood_monitor.errors import WoodError
+from wood_monitor.stream.offsets import MAX_LISTED, MAX_SPAN, Checkpoint, Ledger
 
 BROKER_LIMIT = 4096
 

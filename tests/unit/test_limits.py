@@ -9,17 +9,17 @@ import pytest
 from PIL import Image
 
 from samples import saved_as
-from wood_monitor.model import images
+from wood_monitor.model.inputs import images
 
 CAPPED = """
 import resource, sys
 from pathlib import Path
 import psutil
-from wood_monitor.core.records import Record, parse_report
+from wood_monitor.stream.records import Record, parse_report
 from wood_monitor.errors import UnreadableError
-from wood_monitor.manifest import Row
-from wood_monitor.model.images import decode
-from wood_monitor.model.texts import normalise_text
+from wood_monitor.data.manifest import Row
+from wood_monitor.model.inputs.images import decode
+from wood_monitor.model.inputs.texts import normalise_text
 from wood_monitor.settings import Settings
 
 resource.setrlimit(resource.RLIMIT_AS, [psutil.Process().memory_info().vms + int(sys.argv[2]) * 2**20] * 2)

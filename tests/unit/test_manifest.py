@@ -5,9 +5,9 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
+from wood_monitor.data.groups import related_rows
+from wood_monitor.data.manifest import read_manifest
 from wood_monitor.errors import UnreadableError, WoodError
-from wood_monitor.families import related_rows
-from wood_monitor.manifest import read_manifest
 
 EXPECTED = [("1", b"A", "crack, 3 mm"), ("2", b"B", "Größe ok")]
 SAME_PAIRS = {

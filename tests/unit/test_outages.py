@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from wood_monitor.core.outages import Outages
+from wood_monitor.stream.outages import Outages
 
 
 def keep_contact(outages, start, end, offset):

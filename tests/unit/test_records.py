@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wood_monitor.core.records import Record, parse_frame, parse_report
 from wood_monitor.messages import Position
 from wood_monitor.settings import Settings
+from wood_monitor.stream.records import Record, parse_frame, parse_report
 
 DEFAULTS = Settings.model_construct()
 IMAGE = b"\xff\xd8 pixels"

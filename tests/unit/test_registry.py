@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from wood_monitor.errors import WoodError
-from wood_monitor.registry import REMEMBERED_REPORTS, Registry, serving_folder
+from wood_monitor.model.registry import REMEMBERED_REPORTS, Registry, serving_folder
 
 FORMAT_1 = {
     "format_version": 1,
@@ -18,7 +18,7 @@ FORMAT_1 = {
 KILLED_AT_EVERY_CALL = """
 import itertools, os, shutil, signal, sys
 from pathlib import Path
-from wood_monitor.registry import Registry
+from wood_monitor.model.registry import Registry
 
 top = Path(sys.argv[1])
 for fatal in itertools.count():

@@ -16,7 +16,7 @@ from samples import belt_pairs, write_manifest
 from wood_monitor.errors import WoodError
 from wood_monitor.model.artifact import load_model
 from wood_monitor.model.hardware import choose_hardware
-from wood_monitor.options import parse_duration
+from wood_monitor.terminal.options import parse_duration
 from wood_trainer.retraining.schedule import run_every
 
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from wood_monitor.manifest import Row
+from wood_monitor.data.manifest import Row
 from wood_monitor.messages import Position, Rebaseline
 from wood_monitor.settings import load_settings
 from wood_trainer.retraining.pools import Base, Pools

@@ -9,12 +9,12 @@ from prometheus_client import REGISTRY
 from structlog.testing import capture_logs
 
 from samples import belt_pairs, scores_of
-from wood_monitor.core.join import Pair
-from wood_monitor.core.records import Frame
-from wood_monitor.daemon.models import Models
+from wood_monitor.daemon.model_watcher import Models
 from wood_monitor.daemon.worker import Worker
-from wood_monitor.edge.image_store import ImageStore
+from wood_monitor.data.image_store import ImageStore
 from wood_monitor.settings import load_settings
+from wood_monitor.stream.join import Pair
+from wood_monitor.stream.records import Frame
 
 ((IMAGE, TEXT),) = belt_pairs(1, seed=3)
 

@@ -4,7 +4,7 @@ import torch
 from samples import belt_pairs, scores_of, write_backbone
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.hardware import choose_hardware
-from wood_monitor.model.texts import MAX_CHARACTERS, MAX_CHUNKS
+from wood_monitor.model.inputs.texts import MAX_CHARACTERS, MAX_CHUNKS
 
 ROOM = 15  # The small backbone reads 16 tokens, of which one closes the text.
 

@@ -11,11 +11,11 @@ from safetensors.torch import load_file
 
 from harness import eventually
 from samples import belt_pairs, write_backbone, write_manifest
+from wood_monitor.data.manifest import read_manifest
 from wood_monitor.local.children import free_port
-from wood_monitor.manifest import read_manifest
 from wood_monitor.model.hardware import choose_hardware
+from wood_trainer.heads.training import new_heads
 from wood_trainer.recipe import Recipe, Tuning, learning_rate_factor
-from wood_trainer.training import new_heads
 from wood_trainer.tuning import steps
 from wood_trainer.tuning.encoders import TunableBackbone
 from wood_trainer.tuning.team import Team

@@ -4,12 +4,12 @@ from contextlib import closing
 import pytest
 
 from samples import belt_pairs, scores_of
-from wood_monitor.core.join import Pair
-from wood_monitor.core.records import Frame
-from wood_monitor.daemon.models import Lineup, Served
+from wood_monitor.daemon.model_watcher import Lineup, Served
 from wood_monitor.daemon.worker import Worker
-from wood_monitor.edge.image_store import ImageStore
+from wood_monitor.data.image_store import ImageStore
 from wood_monitor.settings import load_settings
+from wood_monitor.stream.join import Pair
+from wood_monitor.stream.records import Frame
 
 PAIRS = belt_pairs(4, seed=4)
 

@@ -7,7 +7,9 @@ from typing import Annotated, Any
 import typer
 
 from wood_monitor.errors import WoodError
-from wood_monitor.options import (
+from wood_monitor.settings import DEFAULT_BACKBONE, load_settings
+from wood_monitor.terminal import new_app, notices, print_json, print_table, run_app
+from wood_monitor.terminal.options import (
     BackboneOption,
     CacheOption,
     ColumnOption,
@@ -18,8 +20,6 @@ from wood_monitor.options import (
     check_parent,
     read_rows,
 )
-from wood_monitor.settings import DEFAULT_BACKBONE, load_settings
-from wood_monitor.terminal import new_app, notices, print_json, print_table, run_app
 from wood_trainer.evaluation.commands import evaluate
 from wood_trainer.recipe import Recipe, Tuning
 from wood_trainer.retraining import commands
@@ -47,7 +47,7 @@ def check(manifest: ManifestArgument, as_json: JsonOption = False, column: Colum
     """Find unreadable files, duplicates, leaks across groups and uninformative texts. Exits with 1 if there are any."""
     rows = read_rows(manifest, column)
 
-    from wood_trainer.audit import REMEDIES, audit
+    from wood_trainer.data.audit import REMEDIES, audit
 
     problems = audit(rows)
     if as_json:
@@ -146,7 +146,7 @@ def _weigh_heads(classifier: bool, contrastive: bool, weight: float) -> float:
 
 
 def _check_faults(kinds: list[str], factors: bool) -> tuple[str, ...]:
-    from wood_trainer.damage import ALL_FAULTS
+    from wood_trainer.corruptions.damage import ALL_FAULTS
 
     if kinds and not factors:
         raise WoodError("--omit-fault needs the factors, which only the whole `fast` preset has")

@@ -6,13 +6,13 @@ import torch
 
 from wood_monitor.model.artifact import Description
 from wood_monitor.model.backbone import Backbone
+from wood_monitor.model.cache import CachedEncoder
 from wood_monitor.terminal import notices
-from wood_trainer.cache import CachedEncoder
-from wood_trainer.crossfit import calibrate, cross_fit, try_heads
 from wood_trainer.factors.fit import fit_factors, fit_judges
 from wood_trainer.factors.trials import make_trials
+from wood_trainer.heads.crossfit import calibrate, cross_fit, try_heads
+from wood_trainer.heads.training import train_heads
 from wood_trainer.job import Job
-from wood_trainer.training import train_heads
 
 
 def fit_model(job: Job, backbone: Backbone) -> Description:

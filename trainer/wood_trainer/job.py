@@ -6,18 +6,18 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
+from wood_monitor.data.manifest import Row
 from wood_monitor.errors import WoodError
-from wood_monitor.manifest import Row
 from wood_monitor.model.artifact import Description, save_model
 from wood_monitor.model.backbone import Backbone
+from wood_monitor.model.cache import CachedEncoder
 from wood_monitor.model.factors.damage import Judges
 from wood_monitor.model.factors.fusion import Factors
 from wood_monitor.model.heads import Heads
 from wood_monitor.terminal import notices, warn
-from wood_trainer.cache import CachedEncoder
-from wood_trainer.checks import check_pairing, check_pairs, readable_rows, without_a_sole_category
-from wood_trainer.crossfit import Calibration
-from wood_trainer.examples import Examples, encode_examples, with_damaged_copies
+from wood_trainer.data.checks import check_pairing, check_pairs, readable_rows, without_a_sole_category
+from wood_trainer.data.examples import Examples, encode_examples, with_damaged_copies
+from wood_trainer.heads.crossfit import Calibration
 from wood_trainer.recipe import Recipe
 
 # The factors find damage in a quarter of the encoder. Only the paper's classifier needs whole passes.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wood_monitor.edge.trends import BINS, FRAMES, Trend
+from wood_monitor.sources.trends import BINS, FRAMES, Trend
 
 WIDTH = HEIGHT = 1000
 

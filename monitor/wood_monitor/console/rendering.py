@@ -11,9 +11,9 @@ import jinja2
 from fastapi import Response
 from PIL import Image
 
+from wood_monitor.commands.drawing import with_heat
 from wood_monitor.console import charts
 from wood_monitor.console.guard import HEADERS
-from wood_monitor.operate.drawing import with_heat
 from wood_monitor.text import printable
 
 

@@ -14,22 +14,22 @@ import redis
 from fastapi import APIRouter, Depends, Form, HTTPException, Query, Response
 from fastapi.responses import FileResponse, RedirectResponse
 
+from wood_monitor.alerts.outbox import Outbox
+from wood_monitor.alerts.samples import Examples
+from wood_monitor.commands import decisions
+from wood_monitor.commands.explain import Explainer
+from wood_monitor.commands.status import read_fleet
 from wood_monitor.console import rendering
 from wood_monitor.console.rendering import link, page
-from wood_monitor.core.threshold import baseline_size
-from wood_monitor.edge.examples import Examples
-from wood_monitor.edge.history import History, open_history
-from wood_monitor.edge.image_store import ImageStore
-from wood_monitor.edge.outbox import Outbox
-from wood_monitor.edge.trends import KEPT_HOURS, Trends
-from wood_monitor.edge.verdict_log import latest_verdicts
+from wood_monitor.data.image_store import ImageStore
 from wood_monitor.errors import UnreadableError
+from wood_monitor.kafka.history import History, open_history
+from wood_monitor.kafka.verdict_log import latest_verdicts
 from wood_monitor.messages import LabelValue, Position, Verdict
 from wood_monitor.model.scorer import Scorer
-from wood_monitor.operate import decisions
-from wood_monitor.operate.explanation import Explainer
-from wood_monitor.operate.fleet import read_fleet
 from wood_monitor.settings import Settings
+from wood_monitor.sources.threshold import baseline_size
+from wood_monitor.sources.trends import KEPT_HOURS, Trends
 
 PAGE_SIZE = 100
 REFRESH = {"Refresh": "30"}

@@ -11,21 +11,21 @@ from datetime import UTC, datetime
 import redis
 import structlog
 
-from wood_monitor.core.decide import Subject, Threshold
-from wood_monitor.core.incident import Observation
-from wood_monitor.daemon.diagnoser import Diagnoser
-from wood_monitor.daemon.journal import Journal
-from wood_monitor.daemon.models import Served
-from wood_monitor.daemon.recall import Recall
+from wood_monitor import metrics
+from wood_monitor.alerts.diagnoser import Diagnoser
+from wood_monitor.alerts.incidents import open_incidents
+from wood_monitor.alerts.outbox import Outbox
+from wood_monitor.alerts.recovery import Recall
+from wood_monitor.daemon.model_watcher import Served
+from wood_monitor.daemon.recorder import Journal
 from wood_monitor.daemon.worker import Job
-from wood_monitor.edge import metrics
-from wood_monitor.edge.incidents import open_incidents
-from wood_monitor.edge.outbox import Outbox
-from wood_monitor.edge.silent_sources import SilentSources
-from wood_monitor.edge.state import SourceStates
 from wood_monitor.errors import UnreadableError
 from wood_monitor.messages import ALERT_REASONS, Alert, AlertReason, Shadow, Verdict
 from wood_monitor.settings import Settings
+from wood_monitor.sources.cusum import Observation
+from wood_monitor.sources.liveness import SilentSources
+from wood_monitor.sources.store import SourceStates
+from wood_monitor.sources.verdict import Subject, Threshold
 
 log = structlog.get_logger(__name__)
 

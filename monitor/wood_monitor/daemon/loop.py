@@ -7,14 +7,14 @@ from collections.abc import Sequence
 import structlog
 from kafka.errors import AuthorizationError, KafkaError, ProducerFencedError
 
-from wood_monitor.daemon.inflow import Inflow
+from wood_monitor import metrics
 from wood_monitor.daemon.judge import Judge
+from wood_monitor.daemon.reader import Inflow
 from wood_monitor.daemon.watchdog import Watchdog
 from wood_monitor.daemon.worker import Job, Worker
-from wood_monitor.edge import metrics
-from wood_monitor.edge.publisher import Publisher
-from wood_monitor.edge.readers import FrameReader, WholeTopicReader
 from wood_monitor.errors import WoodError
+from wood_monitor.kafka.consumers import FrameReader, WholeTopicReader
+from wood_monitor.kafka.producer import Publisher
 from wood_monitor.messages import Alert, DeadLetter
 from wood_monitor.settings import Settings
 

@@ -9,19 +9,20 @@ from typing import TYPE_CHECKING
 
 import structlog
 
+from wood_monitor import redis_client
+from wood_monitor.alerts.outbox import Outbox
+from wood_monitor.alerts.webhook import Webhook
 from wood_monitor.daemon.watchdog import Watchdog
-from wood_monitor.edge import broker, redis_client
-from wood_monitor.edge.image_store import ImageStore
-from wood_monitor.edge.outbox import Outbox
-from wood_monitor.edge.publisher import Publisher
-from wood_monitor.edge.readers import FrameReader, WholeTopicReader
-from wood_monitor.edge.webhook import Webhook
+from wood_monitor.data.image_store import ImageStore
+from wood_monitor.kafka import clients
+from wood_monitor.kafka.consumers import FrameReader, WholeTopicReader
+from wood_monitor.kafka.producer import Publisher
 from wood_monitor.logs import configure_logs
-from wood_monitor.registry import serving_folder
+from wood_monitor.model.registry import serving_folder
 from wood_monitor.settings import Settings, unknown_variables
 
 if TYPE_CHECKING:
-    from wood_monitor.daemon.models import Served
+    from wood_monitor.daemon.model_watcher import Served
 
 log = structlog.get_logger(__name__)
 
@@ -34,12 +35,12 @@ def run_daemon(settings: Settings) -> None:
     # The cheap checks come before torch's slow import, so that a mistake is reported at once.
     serving_folder(settings.model_folder())
     store = ImageStore(settings)
-    broker.ensure_topics(settings, settings.topics)
+    clients.ensure_topics(settings, settings.topics)
     client = redis_client.connect(settings)
 
     from wood_monitor.daemon.judge import Judge
     from wood_monitor.daemon.loop import Loop
-    from wood_monitor.daemon.models import Models
+    from wood_monitor.daemon.model_watcher import Models
     from wood_monitor.daemon.worker import Worker
 
     models = Models(settings)
@@ -47,7 +48,7 @@ def run_daemon(settings: Settings) -> None:
     gc.freeze()  # Or each full collection would stop every thread to walk all of torch and transformers.
     atexit.register(gc.unfreeze)  # Triton's bindings print a warning for whatever is never collected.
     watchdog = Watchdog(settings.stall_timeout_s)
-    with broker.explained(settings), ExitStack() as parts:
+    with clients.explained(settings), ExitStack() as parts:
         parts.enter_context(closing(models))
         parts.enter_context(client)
         loop = Loop(

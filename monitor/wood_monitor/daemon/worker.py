@@ -12,17 +12,17 @@ import numpy as np
 import structlog
 from crc32c import crc32c
 
-from wood_monitor.core.batcher import Batcher
-from wood_monitor.core.join import Pair
-from wood_monitor.daemon.models import Lineup
-from wood_monitor.edge import metrics
-from wood_monitor.edge.image_store import READERS, ImageStore
+from wood_monitor import metrics
+from wood_monitor.daemon.model_watcher import Lineup
+from wood_monitor.data.image_store import READERS, ImageStore
 from wood_monitor.errors import UnreadableError
 from wood_monitor.messages import Scores
-from wood_monitor.model.decoding import Decoded, decode_each, decode_one
-from wood_monitor.model.images import Pixels
+from wood_monitor.model.inputs.decoding import Decoded, decode_each, decode_one
+from wood_monitor.model.inputs.images import Pixels
 from wood_monitor.model.scorer import BATCHES_AT_ONCE, Scorer
 from wood_monitor.settings import Settings
+from wood_monitor.stream.batcher import Batcher
+from wood_monitor.stream.join import Pair
 
 log = structlog.get_logger(__name__)
 

@@ -11,9 +11,10 @@ from pathlib import Path
 
 from pydantic import SecretStr
 
-from wood_monitor.edge import broker, redis_client
-from wood_monitor.edge.publisher import Publisher
+from wood_monitor import redis_client
 from wood_monitor.errors import WoodError
+from wood_monitor.kafka import clients
+from wood_monitor.kafka.producer import Publisher
 from wood_monitor.local.children import LOOPBACK, Child, Children, free_port
 from wood_monitor.local.programs import Programs, provide_programs
 from wood_monitor.settings import Settings
@@ -57,8 +58,8 @@ class Stack:
         _wait_for_port(self.kafka, self._kafka_port)
         # The port opens before the broker can run transactions, whose topic is made on first use.
         settings = self._client_settings()
-        with broker.explained(settings):
-            broker.close_producer(Publisher(settings).connect())
+        with clients.explained(settings):
+            clients.close_producer(Publisher(settings).connect())
 
     def check_running(self) -> None:
         self.kafka.check_running()

@@ -24,7 +24,7 @@ from wood_monitor.model.factors.migration import from_format_1
 from wood_monitor.model.factors.storage import from_tensors, to_tensors
 from wood_monitor.model.hardware import Hardware
 from wood_monitor.model.heads import Heads, Scoring
-from wood_monitor.registry import serving_folder
+from wood_monitor.model.registry import serving_folder
 
 FORMAT_VERSION: Final = 3
 DESCRIPTION_FILE = "model.json"

@@ -16,9 +16,9 @@ from wood_monitor.model.encoders.lanes import Encode, Runner, lane_count, on_lan
 from wood_monitor.model.encoders.merging import KeptTokens
 from wood_monitor.model.encoders.text import TextEncoder
 from wood_monitor.model.hardware import Hardware
-from wood_monitor.model.images import Pixels, decode
+from wood_monitor.model.inputs.images import Pixels, decode
+from wood_monitor.model.inputs.texts import Chunker, Chunks
 from wood_monitor.model.pretrained import Pretrained, load_pretrained
-from wood_monitor.model.texts import Chunker, Chunks
 
 # The most pixels' or tokens' values that one core takes at once: eight of the default backbone's images.
 PIECE_VALUES = 1_250_000

@@ -17,7 +17,7 @@ from wood_monitor.model.encoders.graphs import SIZES
 from wood_monitor.model.factors.damage import Looks, damaged_regions, look_at
 from wood_monitor.model.hardware import choose_hardware
 from wood_monitor.model.heads import Scoring, ood_log_odds
-from wood_monitor.model.images import Pixels
+from wood_monitor.model.inputs.images import Pixels
 from wood_monitor.model.text_cache import TextCache
 from wood_monitor.settings import Settings
 

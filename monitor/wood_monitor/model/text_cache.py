@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wood_monitor.model.backbone import Backbone
-from wood_monitor.model.texts import normalise_text
+from wood_monitor.model.inputs.texts import normalise_text
 
 SIZE = 4096
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from wood_monitor.data.manifest import Row
 from wood_monitor.errors import WoodError
-from wood_monitor.manifest import Row
 from wood_monitor.model.backbone import Backbone
-from wood_monitor.model.images import Pixels
+from wood_monitor.model.inputs.images import Pixels
 from wood_monitor.terminal import warn
-from wood_trainer.damage import ALL_FAULTS, PAPER_FAULTS, damage
-from wood_trainer.links import Links
+from wood_trainer.corruptions.damage import ALL_FAULTS, PAPER_FAULTS, damage
+from wood_trainer.data.links import Links
 
 NORMAL = "normal"
 NORMAL_LABELS = (NORMAL, "ok", "id")

@@ -7,7 +7,9 @@ import typer
 from rich.console import Console
 
 from wood_monitor.errors import WoodError
-from wood_monitor.options import (
+from wood_monitor.settings import load_settings
+from wood_monitor.terminal import notices
+from wood_monitor.terminal.options import (
     CacheOption,
     ColumnOption,
     ConfigOption,
@@ -18,8 +20,6 @@ from wood_monitor.options import (
     check_parent,
     read_rows,
 )
-from wood_monitor.settings import load_settings
-from wood_monitor.terminal import notices
 
 
 def evaluate(

@@ -13,15 +13,15 @@ from torch.nn import functional
 from wood_monitor.messages import Scores
 from wood_monitor.model.artifact import Model
 from wood_monitor.model.backbone import Backbone
+from wood_monitor.model.cache import CachedEncoder
 from wood_monitor.model.factors.damage import Judges, Looks, look_at
-from wood_monitor.model.images import Pixels
+from wood_monitor.model.inputs.images import Pixels
+from wood_monitor.model.inputs.texts import normalise_text
 from wood_monitor.model.scorer import Scorer
-from wood_monitor.model.texts import normalise_text
 from wood_monitor.terminal import in_batches
-from wood_trainer.cache import CachedEncoder
+from wood_trainer.data.examples import encode_texts
+from wood_trainer.data.links import first_of_each, number
 from wood_trainer.evaluation.cases import Case
-from wood_trainer.examples import encode_texts
-from wood_trainer.links import first_of_each, number
 
 SCORING_BATCH = 1024
 TILES = 7

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from wood_monitor.data.manifest import Row
 from wood_monitor.errors import WoodError
-from wood_monitor.manifest import Row
 from wood_monitor.model.artifact import Model
 from wood_monitor.model.backbone import Backbone
+from wood_monitor.model.cache import CachedEncoder
 from wood_monitor.terminal import notices, warn
-from wood_trainer.cache import CachedEncoder
-from wood_trainer.checks import readable_rows
+from wood_trainer.data.checks import readable_rows
+from wood_trainer.data.examples import encode_examples, encode_texts, with_damaged_copies
+from wood_trainer.data.links import Links, number
 from wood_trainer.evaluation import baselines
 from wood_trainer.evaluation.cases import Case
 from wood_trainer.evaluation.features import Features, encode_cases
-from wood_trainer.examples import encode_examples, encode_texts, with_damaged_copies
-from wood_trainer.links import Links, number
 
 
 def pretrained_backbone(model: Model) -> Backbone | None:

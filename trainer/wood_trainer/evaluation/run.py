@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from wood_monitor.core.threshold import Reference
+from wood_monitor.data.manifest import Row
 from wood_monitor.errors import WoodError
-from wood_monitor.manifest import Row
 from wood_monitor.model.artifact import Model
 from wood_monitor.model.backbone import Backbone
+from wood_monitor.model.cache import CachedEncoder
+from wood_monitor.sources.threshold import Reference
 from wood_monitor.terminal import notices, warn
-from wood_trainer.cache import CachedEncoder
-from wood_trainer.checks import readable_rows, without_a_sole_category
+from wood_trainer.data.checks import readable_rows, without_a_sole_category
 from wood_trainer.evaluation import baselines
 from wood_trainer.evaluation.cases import Case, check_both_classes, generated_cases, labelled_cases
 from wood_trainer.evaluation.features import encode_and_score, encode_cases

@@ -13,10 +13,10 @@ from rich.text import Text
 from wood_monitor.messages import OOD_REASONS, OodReason
 from wood_monitor.terminal import warn
 from wood_monitor.text import printable
-from wood_trainer.checks import FEW_FAMILIES
+from wood_trainer.data.checks import FEW_FAMILIES
+from wood_trainer.data.links import Links
 from wood_trainer.evaluation.cases import NORMAL, Case
 from wood_trainer.evaluation.metrics import Mask, Separation, Values, resample, separation
-from wood_trainer.links import Links
 
 MODEL = "this model"
 

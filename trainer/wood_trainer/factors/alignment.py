@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from wood_monitor.model.factors.alignment import Alignment, Lexicon, Projection, Side, Wording
-from wood_trainer.examples import Examples
+from wood_trainer.data.examples import Examples
 from wood_trainer.factors.novelty import count_terms, fit_gaussian, sample_of
 
 SHRINKAGE = 1.0

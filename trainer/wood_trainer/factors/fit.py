@@ -9,13 +9,13 @@ from wood_monitor.model.factors.damage import Judges
 from wood_monitor.model.factors.fusion import Factors, pairing_cues
 from wood_monitor.model.factors.novelty import CUES
 from wood_monitor.model.heads import Scoring
-from wood_trainer.crossfit import Calibration, Fold, auroc, split_families
-from wood_trainer.examples import Examples
+from wood_trainer.data.examples import Examples
 from wood_trainer.factors import experts
 from wood_trainer.factors.alignment import fit_alignment
 from wood_trainer.factors.judges import held_out_heat, train_judges
 from wood_trainer.factors.novelty import fit_novelty
 from wood_trainer.factors.trials import GROUPS, Trials, half_of
+from wood_trainer.heads.crossfit import Calibration, Fold, auroc, split_families
 
 # Distances shrink as the training set grows, so these folds must each train on nearly all of it.
 NOVELTY_FOLDS = 12

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from wood_monitor.model.factors.novelty import Gaussian, Novelty
-from wood_trainer.examples import Examples
+from wood_trainer.data.examples import Examples
 
 BANK_SIZE = 2048
 SHRINKAGE = 0.1

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from wood_monitor.manifest import Row
+from wood_monitor.data.manifest import Row
 from wood_monitor.model.backbone import Backbone
+from wood_monitor.model.cache import CachedEncoder
 from wood_monitor.terminal import progress
-from wood_trainer.cache import CachedEncoder
-from wood_trainer.damage import Damaged, Mask, damage, relight, transmit
-from wood_trainer.links import Links, first_of_each
+from wood_trainer.corruptions.damage import Damaged, Mask, damage, relight, transmit
+from wood_trainer.data.links import Links, first_of_each
 
 HALVES = 2
 # These are faint, and a judge that knows only one of them finds it better. The last group is all the rest.

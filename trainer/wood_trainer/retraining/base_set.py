@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
+from wood_monitor.data.manifest import Row
 from wood_monitor.errors import WoodError
-from wood_monitor.manifest import Row
-from wood_monitor.options import read_rows
 from wood_monitor.terminal import warn
+from wood_monitor.terminal.options import read_rows
 
 
 class Manifests(BaseModel):

@@ -9,10 +9,17 @@ import typer
 from rich.console import Console
 
 from wood_monitor.errors import WoodError
-from wood_monitor.options import ColumnOption, ConfigOption, KafkaOption, PrefixOption, WhyOption, parse_duration
-from wood_monitor.registry import Outcome, Registry, serving_folder
+from wood_monitor.model.registry import Outcome, Registry, serving_folder
 from wood_monitor.settings import load_settings
 from wood_monitor.terminal import notices, print_json
+from wood_monitor.terminal.options import (
+    ColumnOption,
+    ConfigOption,
+    KafkaOption,
+    PrefixOption,
+    WhyOption,
+    parse_duration,
+)
 from wood_monitor.text import printable
 from wood_trainer.retraining.base_set import Manifests
 from wood_trainer.retraining.report import EXIT_STATUSES, Report
@@ -75,9 +82,9 @@ def promote(
     if root.resolve().is_relative_to(model.resolve()):
         raise WoodError(f"--registry {root} is inside the model; choose a folder beside it")
 
-    from wood_monitor.core.threshold import Reference
     from wood_monitor.model.artifact import load_model
     from wood_monitor.model.hardware import choose_hardware
+    from wood_monitor.sources.threshold import Reference
 
     loaded = load_model(model, choose_hardware("cpu", settings.precision))  # The replicas may be using the GPU.
     Reference.from_scores(loaded.reference_scores, settings.false_alarm_rate)

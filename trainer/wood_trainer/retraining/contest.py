@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from pydantic import TypeAdapter
 
-from wood_monitor.core.threshold import Reference
+from wood_monitor.data.manifest import Row
 from wood_monitor.errors import WoodError
-from wood_monitor.manifest import Row
 from wood_monitor.model.artifact import Model, load_model
+from wood_monitor.sources.threshold import Reference
 from wood_monitor.terminal import notices, warn
 from wood_trainer.evaluation.cases import Case, generated_cases
 from wood_trainer.evaluation.features import encode_and_score

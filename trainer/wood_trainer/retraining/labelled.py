@@ -6,11 +6,11 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
+from wood_monitor.data.manifest import Row
+from wood_monitor.data.spool import Spool
 from wood_monitor.errors import WoodError, list_problems
-from wood_monitor.manifest import Row
 from wood_monitor.messages import Label, Position
-from wood_monitor.registry import write_whole
-from wood_monitor.spool import Spool
+from wood_monitor.model.registry import write_whole
 from wood_trainer.retraining.selection import scrambled
 
 

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from wood_monitor.families import related_rows
-from wood_monitor.manifest import Row
-from wood_monitor.model.texts import normalise_text
+from wood_monitor.data.groups import related_rows
+from wood_monitor.data.manifest import Row
+from wood_monitor.model.inputs.texts import normalise_text
 from wood_trainer.retraining.selection import scrambled
 
 HELD_OUT_SHARE = 0.2

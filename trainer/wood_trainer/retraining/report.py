@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from rich import box
 from rich.table import Table
 
-from wood_monitor.registry import Outcome
+from wood_monitor.model.registry import Outcome
 
 Measure = Literal["false alarms", "AUROC", "caught"]
 Rival = Literal["current", "original"]

@@ -5,17 +5,17 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from wood_monitor.core.threshold import scores_needed
+from wood_monitor.data.manifest import Row
 from wood_monitor.errors import WoodError
-from wood_monitor.manifest import Row
 from wood_monitor.model.artifact import load_model
+from wood_monitor.model.cache import forget_unused
 from wood_monitor.model.hardware import choose_hardware
-from wood_monitor.options import read_rows
-from wood_monitor.registry import Outcome, Registry
+from wood_monitor.model.registry import Outcome, Registry
 from wood_monitor.settings import Settings
+from wood_monitor.sources.threshold import scores_needed
 from wood_monitor.terminal import notices
-from wood_trainer.cache import forget_unused
-from wood_trainer.checks import MIN_PAIRS, readable_rows, without_a_sole_category
+from wood_monitor.terminal.options import read_rows
+from wood_trainer.data.checks import MIN_PAIRS, readable_rows, without_a_sole_category
 from wood_trainer.evaluation.cases import NORMAL_LABELS
 from wood_trainer.retraining.base_set import Manifests, read_base_set
 from wood_trainer.retraining.contest import Contest

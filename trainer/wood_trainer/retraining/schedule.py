@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from filelock import FileLock, Timeout
 
 from wood_monitor.errors import UnreadableError, WoodError
-from wood_monitor.registry import Outcome, Registry
+from wood_monitor.model.registry import Outcome, Registry
 from wood_monitor.terminal import notices
 from wood_trainer.retraining.report import Report
 

@@ -7,17 +7,17 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from wood_monitor.core.join import Pair
-from wood_monitor.core.records import parse_frame, parse_report
-from wood_monitor.edge.alert_log import incidents_in
-from wood_monitor.edge.history import History, open_history, own_verdict
-from wood_monitor.edge.image_store import ImageStore
-from wood_monitor.edge.label_log import read_decisions
+from wood_monitor.data.image_store import ImageStore
+from wood_monitor.data.manifest import Row
+from wood_monitor.data.spool import Spool
 from wood_monitor.errors import UnreadableError, WoodError
-from wood_monitor.manifest import Row
+from wood_monitor.kafka.alert_log import incidents_in
+from wood_monitor.kafka.history import History, open_history, own_verdict
+from wood_monitor.kafka.label_log import read_decisions
 from wood_monitor.messages import Label, Position, Rebaseline
 from wood_monitor.settings import Settings
-from wood_monitor.spool import Spool
+from wood_monitor.stream.join import Pair
+from wood_monitor.stream.records import parse_frame, parse_report
 from wood_monitor.terminal import warn
 from wood_trainer.retraining.labelled import keep_labelled
 from wood_trainer.retraining.selection import Judged, changes_first, select

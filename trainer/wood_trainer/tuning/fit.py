@@ -13,19 +13,19 @@ from pathlib import Path
 import torch
 from sklearn.model_selection import GroupShuffleSplit
 
+from wood_monitor.data.manifest import Row
 from wood_monitor.errors import WoodError
-from wood_monitor.manifest import Row
 from wood_monitor.model.artifact import Description
+from wood_monitor.model.cache import CachedEncoder
 from wood_monitor.model.heads import Heads
 from wood_monitor.terminal import notices, progress, warn
-from wood_trainer.cache import CachedEncoder
-from wood_trainer.checks import FEW_PAIRS, MIN_PAIRS
-from wood_trainer.crossfit import calibrate, try_heads
-from wood_trainer.examples import encode_examples, with_damaged_copies
+from wood_trainer.data.checks import FEW_PAIRS, MIN_PAIRS
+from wood_trainer.data.examples import encode_examples, with_damaged_copies
+from wood_trainer.data.links import Links
+from wood_trainer.heads.crossfit import calibrate, try_heads
+from wood_trainer.heads.training import adapt_to_data, new_heads, train_heads
 from wood_trainer.job import Job
-from wood_trainer.links import Links
 from wood_trainer.recipe import Tuning, learning_rate_factor
-from wood_trainer.training import adapt_to_data, new_heads, train_heads
 from wood_trainer.tuning.checkpoint import Checkpoint
 from wood_trainer.tuning.encoders import TunableBackbone
 from wood_trainer.tuning.steps import Tuner

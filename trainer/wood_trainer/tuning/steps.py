@@ -10,15 +10,15 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from wood_monitor.manifest import Row
+from wood_monitor.data.manifest import Row
 from wood_monitor.model.heads import Heads
-from wood_monitor.model.images import Pixels
-from wood_monitor.model.texts import normalise_text
-from wood_trainer.batches import NOISY, Batch, draw_batch
-from wood_trainer.damage import PAPER_FAULTS, damage
-from wood_trainer.links import Links
+from wood_monitor.model.inputs.images import Pixels
+from wood_monitor.model.inputs.texts import normalise_text
+from wood_trainer.corruptions.damage import PAPER_FAULTS, damage
+from wood_trainer.data.links import Links
+from wood_trainer.heads.batches import NOISY, Batch, draw_batch
+from wood_trainer.heads.training import batch_loss
 from wood_trainer.recipe import Recipe, Tuning
-from wood_trainer.training import batch_loss
 from wood_trainer.tuning.encoders import TunableBackbone
 from wood_trainer.tuning.team import Team
 

@@ -7,9 +7,9 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from wood_monitor.kafka.follower import Published
 from wood_monitor.local.demo.script import CAMERAS, CUT_OFF, FAULTS, NO_NOTE, NORMAL, Shot
 from wood_monitor.messages import Alert, Verdict
-from wood_monitor.traffic.follower import Published
 
 MARKS = {
     "ok": (".", "green"),

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from PIL import Image
 
+from wood_monitor.data.groups import related_rows
+from wood_monitor.data.manifest import Row
 from wood_monitor.errors import UnreadableError, WoodError
-from wood_monitor.families import related_rows
 from wood_monitor.local.demo import scenes
-from wood_monitor.manifest import Row
-from wood_monitor.model.images import decode
+from wood_monitor.model.inputs.images import decode
 from wood_monitor.terminal import warn
 
 TRAINING_PAIRS = 128

@@ -11,17 +11,17 @@ from pathlib import Path
 from rich.console import Console
 from rich.live import Live
 
-from wood_monitor.edge import broker
+from wood_monitor.data.manifest import Row
 from wood_monitor.errors import WoodError
+from wood_monitor.kafka import clients
+from wood_monitor.kafka.follower import OUTPUT_ROLES, Follower, describe
+from wood_monitor.kafka.sender import Sender
 from wood_monitor.local.children import free_port
 from wood_monitor.local.demo.scoreboard import Scoreboard
 from wood_monitor.local.demo.script import Script, Shot, own_script, rendered_script
 from wood_monitor.local.servers import Stack, local_stack
-from wood_monitor.manifest import Row
 from wood_monitor.messages import Verdict
 from wood_monitor.settings import ENVIRONMENT_PREFIX, Settings
-from wood_monitor.traffic.follower import OUTPUT_ROLES, Follower, describe
-from wood_monitor.traffic.sender import Sender
 
 # Short enough for an incident to fire and resolve within 48 frames.
 DEMO_SETTINGS = {
@@ -58,7 +58,7 @@ def run_demo(rows: Sequence[Row] | None, backbone: str, stay: bool) -> None:
         changes = (f"{name} {value} (default {defaults[name]})" for name, value in DEMO_SETTINGS.items())
         console.print(f"With shorter settings than production wants: {', '.join(changes)}.")
         settings = Settings.model_construct(kafka=stack.kafka_address)
-        broker.ensure_topics(settings, settings.topics)
+        clients.ensure_topics(settings, settings.topics)
         flags = [f"--model={model}", f"--kafka={stack.kafka_address}", f"--redis={stack.redis_url}"]
         port = free_port()
         daemon = stack.children.start("The monitor", [*MONITOR, "run", *flags, f"--http-port={port}"], _environment())
@@ -69,7 +69,7 @@ def run_demo(rows: Sequence[Row] | None, backbone: str, stay: bool) -> None:
             daemon.check_running()
 
         _announce("4/4 Streaming four cameras; three of them go wrong for a while")
-        with broker.explained(settings):
+        with clients.explained(settings):
             board = _stream(script.shots, settings, check_running)
         console.print(board.summary())
         if stay:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from wood_monitor.model.texts import TERM_BUCKETS
+from wood_monitor.model.inputs.texts import TERM_BUCKETS
 
 FORMAT_1_PAIRING_CUES, FORMAT_1_NOVELTY_CUES = 12, 6
 FORMAT_1_WORST_PATCHES = 4

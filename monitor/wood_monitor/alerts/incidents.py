@@ -1,0 +1,23 @@
+"""The open incidents, as Redis knows them."""
+
+import redis
+
+from wood_monitor.alerts.outbox import Outbox
+from wood_monitor.messages import Alert
+from wood_monitor.settings import Settings
+from wood_monitor.sources import store
+from wood_monitor.sources.liveness import SilentSources
+
+
+def open_incidents(client: redis.Redis, settings: Settings) -> list[Alert]:
+    """With their counts so far, the latest first. One that Redis had lost has no diagnosis and no model version."""
+    alerts = SilentSources(client, settings, model_version="").incidents()
+    for source, record in store.troubled_sources(client, settings).items():
+        alerts += record.open_incidents(source)
+    published = Outbox(client, settings).published_firing([alert.incident_id for alert in alerts])
+    kept = ("diagnosis", "model_version", "silenced")
+    alerts = [
+        alert.model_copy(update={name: getattr(first, name) for name in kept}) if first else alert
+        for alert, first in zip(alerts, published, strict=True)
+    ]
+    return sorted(alerts, key=lambda alert: alert.fired_at, reverse=True)

@@ -1,0 +1,134 @@
+"""Alerts on their way from Redis to Kafka and the webhook."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from typing import Any
+
+import redis
+from redis.client import Pipeline
+from redis.exceptions import LockNotOwnedError
+
+from wood_monitor.alerts.silences import Silences
+from wood_monitor.messages import Alert, Diagnosis
+from wood_monitor.redis_client import key
+from wood_monitor.settings import Settings
+
+LEASE_S = 30
+MAX_UNSENT = 10_000
+KEPT_PAST = 1000
+
+Diagnose = Callable[[Sequence[Alert]], list[Alert]]
+
+
+class Outbox:
+    """Shared by all replicas. An alert leaves a list only once it is delivered, so a crash repeats it at worst."""
+
+    def __init__(self, client: redis.Redis, settings: Settings) -> None:
+        self._client, self._settings = client, settings
+        self._for_kafka, self._unsent, self._held = (key(settings, name) for name in ("outbox", "webhook", "held"))
+        self._firing, self._past = key(settings, "firing"), key(settings, "past")
+        self._silences = Silences(client, settings)
+
+    def published_firing(self, incident_ids: list[str]) -> list[Alert | None]:
+        entries: Any = self._client.hmget(self._firing, incident_ids) if incident_ids else []
+        return [entry and Alert.model_validate_json(entry) for entry in entries]
+
+    def published_resolved(self) -> list[Alert]:
+        """The latest first."""
+        entries: Any = self._client.lrange(self._past, 0, -1)
+        return list({alert.incident_id: alert for alert in map(Alert.model_validate_json, entries)}.values())
+
+    def add_diagnosis(self, incident_id: str, diagnosis: Diagnosis) -> None:
+        """To a published alert, unless its incident has ended meanwhile."""
+
+        def amend(writes: Pipeline) -> None:
+            if alert := self.published_firing([incident_id])[0]:
+                writes.multi()
+                writes.hset(
+                    self._firing, incident_id, alert.model_copy(update={"diagnosis": diagnosis}).model_dump_json()
+                )
+
+        self._client.transaction(amend, self._firing)
+
+    def deliver_to_kafka(self, publish: Callable[[list[Alert]], None], diagnose: Diagnose) -> None:
+        if not self._client.exists(self._for_kafka, self._held):
+            return
+        with self._turn(self._for_kafka) as is_ours:
+            if not is_ours:
+                return
+            self._release_held()
+            entries: Any = self._client.lrange(self._for_kafka, 0, 99)
+            alerts = self._marked(diagnose([Alert.model_validate_json(entry) for entry in entries]))
+            if alerts := self._with_first_diagnoses(alerts):
+                publish(alerts)
+            for entry, alert in zip(entries, alerts, strict=True):
+                self._hand_on(entry, alert)
+
+    def deliver_to_webhook(self, send: Callable[[Alert], None]) -> bool:
+        """The oldest one. Return whether there was any."""
+        with self._turn(self._unsent) as is_ours:
+            entry: Any = is_ours and self._client.lindex(self._unsent, 0)
+            if entry:
+                send(Alert.model_validate_json(entry))
+                self._client.lrem(self._unsent, 1, entry)
+        return bool(entry)
+
+    def _release_held(self) -> None:
+        """An incident that has outlasted its silence fires again, ahead of its end if that is waiting."""
+        entries: Any = self._client.hvals(self._held)
+        held = [Alert.model_validate_json(entry) for entry in entries]
+        silenced = self._silences.among([alert.source for alert in held])
+        for alert in held:
+            if alert.source not in silenced:
+                writes = self._client.pipeline()
+                writes.hdel(self._held, alert.incident_id)
+                writes.lpush(self._for_kafka, alert.model_dump_json())
+                writes.execute()
+
+    def _marked(self, alerts: Sequence[Alert]) -> list[Alert]:
+        """Whoever heard of an incident hears of its end, and nobody else does."""
+        unheard: dict[str, bool] = {}
+        for alert in alerts:
+            if alert.state == "firing":
+                unheard[alert.incident_id] = self._silences.covers(alert.source)
+            elif alert.incident_id not in unheard:
+                unheard[alert.incident_id] = bool(self._client.hexists(self._held, alert.incident_id))
+        return [alert.model_copy(update={"silenced": unheard[alert.incident_id]}) for alert in alerts]
+
+    def _with_first_diagnoses(self, alerts: Sequence[Alert]) -> list[Alert]:
+        """An incident's end repeats what its start said."""
+        known = [*alerts, *self.published_firing([alert.incident_id for alert in alerts])]
+        diagnoses = {alert.incident_id: alert.diagnosis for alert in known if alert and alert.diagnosis}
+        return [alert.model_copy(update={"diagnosis": diagnoses.get(alert.incident_id)}) for alert in alerts]
+
+    def _hand_on(self, entry: str, alert: Alert) -> None:
+        writes = self._client.pipeline()
+        writes.lrem(self._for_kafka, 1, entry)
+        if alert.state == "firing":
+            writes.hset(self._firing, alert.incident_id, alert.model_dump_json())
+        else:
+            writes.hdel(self._firing, alert.incident_id)
+            writes.lpush(self._past, alert.model_dump_json())
+            writes.ltrim(self._past, 0, KEPT_PAST - 1)
+            writes.expire(self._past, timedelta(days=self._settings.state_ttl_days))
+        if alert.silenced and alert.state == "firing":
+            writes.hset(self._held, alert.incident_id, alert.model_dump_json())
+        else:
+            writes.hdel(self._held, alert.incident_id)
+        if self._settings.webhook_url and not alert.silenced:
+            writes.rpush(self._unsent, alert.model_dump_json())
+            writes.ltrim(self._unsent, -MAX_UNSENT, -1)
+        writes.execute()
+
+    @contextmanager
+    def _turn(self, name: str) -> Iterator[bool]:
+        """False while another replica is delivering that list."""
+        lease = self._client.lock(f"{name}:lease", timeout=LEASE_S)
+        is_ours = lease.acquire(blocking=False)
+        try:
+            yield is_ours
+        finally:
+            if is_ours:
+                with suppress(LockNotOwnedError):
+                    lease.release()

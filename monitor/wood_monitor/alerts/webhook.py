@@ -1,0 +1,95 @@
+"""Sends alerts as Alertmanager's webhooks do, on a thread of its own, so that no verdict waits for the receiver."""
+
+import hashlib
+import threading
+from http import HTTPStatus
+from typing import Any
+
+import redis
+import requests
+import structlog
+
+from wood_monitor import metrics
+from wood_monitor.alerts.outbox import Outbox
+from wood_monitor.messages import Alert
+from wood_monitor.settings import Settings
+
+log = structlog.get_logger(__name__)
+
+TIMEOUT_S = 10
+FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.5, 60
+# The receiver will never take this very alert. Any other failure may pass, or be put right by the operator.
+FINAL_STATUSES = (HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE, HTTPStatus.UNPROCESSABLE_ENTITY)
+
+
+class Webhook:
+    def __init__(self, outbox: Outbox, url: str, settings: Settings) -> None:
+        self._outbox, self._url, self._prefix = outbox, url, settings.prefix
+        token = settings.webhook_token
+        self._headers = {"Authorization": f"Bearer {token.get_secret_value()}"} if token else {}
+        self._closed = threading.Event()
+        threading.Thread(target=self._run, name="webhook", daemon=True).start()
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _run(self) -> None:
+        pause_s = FIRST_PAUSE_S
+        while not self._closed.wait(pause_s):
+            try:
+                while not self._closed.is_set() and self._outbox.deliver_to_webhook(self._send):
+                    pass
+                pause_s = FIRST_PAUSE_S
+            except redis.RedisError:
+                pause_s = min(2 * pause_s, LONGEST_PAUSE_S)  # The loop reports it.
+            except Exception as error:  # Its text would hold the URL, which is often a secret.
+                pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
+                metrics.WEBHOOK_POSTS.labels("failed").inc()
+                status = getattr(getattr(error, "response", None), "status_code", None)
+                log.warning("webhook_failed", error=type(error).__name__, status=status, retry_in_s=pause_s)
+
+    def _send(self, alert: Alert) -> None:
+        body = notification(alert, self._prefix)
+        options: dict[str, Any] = {"timeout": TIMEOUT_S, "allow_redirects": False, "stream": True}
+        with requests.post(self._url, json=body, headers=self._headers, **options) as response:
+            if response.status_code in FINAL_STATUSES:
+                metrics.WEBHOOK_POSTS.labels("refused").inc()
+                log.error("webhook_refused", status=response.status_code, incident_id=alert.incident_id)
+            elif response.status_code >= HTTPStatus.MULTIPLE_CHOICES:
+                raise requests.HTTPError(response=response)
+            else:
+                metrics.WEBHOOK_POSTS.labels("delivered").inc()
+
+
+def notification(alert: Alert, prefix: str) -> dict[str, Any]:
+    """Receivers match an end to its start by the labels, and so the reason, which may change, is an annotation."""
+    labels = {"alertname": "WoodIncident", "monitor": prefix, "source": alert.source, "incident_id": alert.incident_id}
+    evidence = "" if alert.reason == "silent" else f", {alert.flagged} of {alert.frames} frames flagged"
+    cause = f"; {alert.diagnosis.summary}" if alert.diagnosis else ""
+    annotations = {
+        "summary": f"{alert.source}: {alert.reason}{evidence}{cause}",
+        "reason": alert.reason,
+        "example_ids": ", ".join(alert.example_ids),
+        "model_version": alert.model_version,
+    }
+    entry = {
+        "status": alert.state,
+        "labels": labels,
+        "annotations": annotations,
+        "startsAt": alert.fired_at.isoformat(),
+        "endsAt": alert.resolved_at.isoformat() if alert.resolved_at else "0001-01-01T00:00:00Z",
+        "generatorURL": "",
+        "fingerprint": hashlib.blake2b(alert.incident_id.encode(), digest_size=8).hexdigest(),
+    }
+    return {
+        "version": "4",
+        "groupKey": f'{{}}:{{incident_id="{alert.incident_id}"}}',
+        "truncatedAlerts": 0,
+        "status": alert.state,
+        "receiver": "wood-monitor",
+        "groupLabels": {"incident_id": alert.incident_id},
+        "commonLabels": labels,
+        "commonAnnotations": annotations,
+        "externalURL": "",
+        "alerts": [entry],
+    }

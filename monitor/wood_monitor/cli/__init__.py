@@ -1,0 +1,162 @@
+"""The `wood-monitor` command. Each subcommand imports what it needs, so that `--help` does not wait for torch."""
+
+import itertools
+import signal
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from wood_monitor.cli import on_call
+from wood_monitor.errors import WoodError
+from wood_monitor.messages import DEFAULT_SOURCE
+from wood_monitor.settings import DEFAULT_BACKBONE, load_settings
+from wood_monitor.settings.groups import LOCAL_KAFKA_PORT, LOCAL_REDIS_PORT
+from wood_monitor.terminal import new_app, notices, run_app
+from wood_monitor.terminal.options import (
+    BackboneOption,
+    ColumnOption,
+    ConfigOption,
+    KafkaOption,
+    ManifestArgument,
+    ModelOption,
+    PrefixOption,
+    RedisOption,
+    read_rows,
+)
+
+app = new_app("Catch wrong, foreign and damaged inputs in streams of images paired with text.")
+
+
+class Output(StrEnum):
+    VERDICTS = "verdicts"
+    ALERTS = "alerts"
+    DEAD_LETTERS = "dead-letters"
+    LABELS = "labels"
+
+
+@app.command()
+def run(
+    model: ModelOption = None,
+    kafka: KafkaOption = None,
+    redis: RedisOption = None,
+    prefix: PrefixOption = None,
+    http_port: Annotated[int | None, typer.Option(help="Serve the console, probes and metrics here.")] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Pair frames with reports, and publish verdicts and alerts, until SIGTERM or SIGINT."""
+    from wood_monitor.daemon.startup import run_daemon
+
+    run_daemon(load_settings(config, model=model, kafka=kafka, redis=redis, prefix=prefix, http_port=http_port))
+
+
+@app.command()
+def score(
+    manifest: ManifestArgument,
+    out: Annotated[Path, typer.Option(help="The JSON Lines file to write.")],
+    model: ModelOption = None,
+    column: ColumnOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Write a verdict for each pair in a manifest. Needs no server."""
+    settings = load_settings(config, model=model)
+    settings.model_folder()
+    rows = read_rows(manifest, column)
+    if out.exists() and out.samefile(manifest):
+        raise WoodError(f"--out {out} would overwrite the manifest")
+
+    from wood_monitor.commands.score import score_rows
+
+    counts = score_rows(rows, settings, out)
+    notices.print(f"Wrote {out}: " + ", ".join(f"{count} {status}" for status, count in counts.most_common()))
+
+
+@app.command()
+def send(
+    manifest: ManifestArgument,
+    kafka: KafkaOption = None,
+    prefix: PrefixOption = None,
+    source: Annotated[str, typer.Option(help="For rows that name no source.")] = DEFAULT_SOURCE,
+    rate: Annotated[float | None, typer.Option(min=0.001, help="Pairs a second. Default: no limit.")] = None,
+    column: ColumnOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Send a manifest's pairs to Kafka, as separate frames and reports."""
+    from wood_monitor.kafka.sender import send_rows
+
+    settings = load_settings(config, kafka=kafka, prefix=prefix)
+    rows = read_rows(manifest, column)
+    sent = send_rows(rows, settings, source, rate)
+    if sent < len(rows):
+        raise WoodError(f"sent {sent} of {len(rows)} pairs; the warnings above name the others")
+    notices.print(f"Sent {sent} pairs to {settings.topics['frames']} and {settings.topics['reports']}")
+
+
+@app.command()
+def tail(
+    kafka: KafkaOption = None,
+    prefix: PrefixOption = None,
+    only: Annotated[list[Output] | None, typer.Option(help="Show this kind alone. May be repeated.")] = None,
+    from_start: Annotated[
+        bool, typer.Option("--from-start", help="Begin with the oldest, not the latest few.")
+    ] = False,
+    follow: Annotated[bool, typer.Option(help="Wait for new messages.")] = True,
+    count: Annotated[int | None, typer.Option(min=1, help="Stop after this many.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON Lines.")] = False,
+    config: ConfigOption = None,
+) -> None:
+    """Print verdicts, alerts and dead letters, or labels with --only."""
+    from wood_monitor.kafka.follower import OUTPUT_ROLES, describe, read_messages
+
+    settings = load_settings(config, kafka=kafka, prefix=prefix)
+    for message in itertools.islice(read_messages(settings, only or OUTPUT_ROLES, from_start, follow), count):
+        line = message.model_dump_json() if as_json else describe(message)
+        typer.echo(line.encode())  # UTF-8, whatever the locale.
+
+
+for command in on_call.ALL:
+    app.command()(command)
+
+
+@app.command()
+def stack(
+    kafka_port: Annotated[int, typer.Option(min=1, max=65535)] = LOCAL_KAFKA_PORT,
+    redis_port: Annotated[int, typer.Option(min=1, max=65535)] = LOCAL_REDIS_PORT,
+) -> None:
+    """Run Apache Kafka and Redis on this machine until SIGTERM or SIGINT, then delete their data."""
+    from wood_monitor.local.servers import local_stack
+
+    _exit_on_signals(0)
+    with local_stack(kafka_port, redis_port) as servers:
+        print(
+            f"Ready: Kafka at {servers.kafka_address}, Redis at {servers.redis_url}. Ctrl-C stops them.",
+            flush=True,
+        )
+        servers.wait_for_failure()
+
+
+@app.command()
+def demo(
+    data: Annotated[Path | None, typer.Option(metavar="MANIFEST", help="Your own normal pairs.")] = None,
+    column: ColumnOption = None,
+    backbone: BackboneOption = DEFAULT_BACKBONE,
+    stay: Annotated[bool, typer.Option("--stay", help="Keep the console open at the end, until Ctrl-C.")] = False,
+) -> None:
+    """Train a small model, stream pairs with staged faults through local servers, and show what is caught."""
+    from wood_monitor.local.demo.show import run_demo
+
+    _exit_on_signals(1)
+    run_demo(read_rows(data, column) if data else None, backbone, stay)
+
+
+def _exit_on_signals(status: int) -> None:
+    """Unwind, so that child processes and temporary files are cleaned up."""
+    under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
+    for stop_signal in (signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])):
+        signal.signal(stop_signal, lambda *_: sys.exit(status))
+
+
+def main() -> None:
+    run_app(app, "wood-monitor")

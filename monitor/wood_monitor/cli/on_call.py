@@ -1,0 +1,178 @@
+"""The subcommands for whoever is on call. Each imports what it needs."""
+
+import time
+from datetime import timedelta
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from wood_monitor.commands.findings import Finding
+from wood_monitor.errors import WoodError
+from wood_monitor.settings import load_settings
+from wood_monitor.terminal import notices, print_json, print_table
+from wood_monitor.terminal.options import (
+    ConfigOption,
+    JsonOption,
+    KafkaOption,
+    ModelOption,
+    PrefixOption,
+    RedisOption,
+    WhyOption,
+    parse_duration,
+)
+from wood_monitor.text import as_text, printable
+
+SourceArgument = Annotated[str, typer.Argument(metavar="SOURCE", parser=as_text)]
+
+
+class Truth(StrEnum):
+    OK = "ok"
+    OOD = "ood"
+
+
+def doctor(
+    model: ModelOption = None,
+    kafka: KafkaOption = None,
+    redis: RedisOption = None,
+    prefix: PrefixOption = None,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Check Kafka, the latest input, Redis, the model and the device. Exits with 1 if any check fails."""
+    from wood_monitor.commands.doctor import examine
+
+    findings: list[Finding] = list(examine(load_settings(config, model=model, kafka=kafka, redis=redis, prefix=prefix)))
+    if as_json:
+        print_json(findings)
+    else:
+        print_table(["Check", "Result", "Detail", "Remedy"], [each.model_dump().values() for each in findings])
+    raise typer.Exit(any(finding.result == "failed" for finding in findings))
+
+
+def status(
+    redis: RedisOption = None, prefix: PrefixOption = None, as_json: JsonOption = False, config: ConfigOption = None
+) -> None:
+    """Show every source's state, rates and threshold, and the open incidents."""
+    from wood_monitor import redis_client
+    from wood_monitor.commands.printing import print_fleet
+    from wood_monitor.commands.status import read_fleet
+
+    settings = load_settings(config, redis=redis, prefix=prefix)
+    with redis_client.connected(settings) as client:
+        fleet = read_fleet(client, settings, time.time())
+    if as_json:
+        return print_json(fleet)
+    if not fleet.sources:
+        raise WoodError("the monitor knows no source yet; check --prefix and --redis, or run `wood-monitor doctor`")
+    return print_fleet(fleet)
+
+
+def explain(
+    record_id: Annotated[str, typer.Argument(metavar="ID", parser=as_text, help="Its latest verdict is meant.")],
+    out: Annotated[Path, typer.Option(help="The PNG file to write.")] = Path("explanation.png"),
+    model: ModelOption = None,
+    kafka: KafkaOption = None,
+    redis: RedisOption = None,
+    prefix: PrefixOption = None,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Say why a record got its verdict, and draw it with its heat map and the nearest normal examples."""
+    from wood_monitor.commands.drawing import sheet
+    from wood_monitor.commands.explain import explain_record
+    from wood_monitor.commands.printing import explanation_fields, print_explanation
+
+    found = explain_record(load_settings(config, model=model, kafka=kafka, redis=redis, prefix=prefix), record_id)
+    if found.picture:
+        sheet(found.picture, found).save(out, "PNG")
+    if as_json:
+        return print_json(explanation_fields(found) | {"picture": as_text(out) if found.picture else None})
+    print_explanation(found)
+    return notices.print(f"Wrote {printable(str(out))}") if found.picture else None
+
+
+def label(
+    ids: Annotated[list[str], typer.Argument(metavar="ID...", help="Each one's latest verdict is meant.")],
+    truth: Annotated[Truth, typer.Argument(metavar="ok|ood", case_sensitive=False, help="What they really were.")],
+    why: WhyOption = "",
+    kafka: KafkaOption = None,
+    prefix: PrefixOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Record that pairs were normal or faulty, for retraining."""
+    from wood_monitor.commands.decisions import label_records
+
+    labels = label_records(load_settings(config, kafka=kafka, prefix=prefix), ids, truth.value, why)
+    notices.print(f"Labelled {len(labels)} as {truth.value}")
+
+
+def rebaseline(
+    source: SourceArgument,
+    why: WhyOption = "",
+    kafka: KafkaOption = None,
+    redis: RedisOption = None,
+    prefix: PrefixOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Accept what a source sends from now on as normal, after a planned change."""
+    from wood_monitor.commands.decisions import rebaseline_source
+    from wood_monitor.sources.threshold import baseline_size
+
+    settings = load_settings(config, kafka=kafka, redis=redis, prefix=prefix)
+    rebaseline_source(settings, source, why)
+    count = baseline_size(settings.false_alarm_rate)
+    notices.print(f"The next {count:,} pairs from {printable(source)} set its threshold, so they must be normal")
+
+
+def silence(
+    source: SourceArgument,
+    duration: Annotated[str | None, typer.Option("--for", metavar="DURATION", help="As in 2h.")] = None,
+    end: Annotated[bool, typer.Option("--end", help="End its silence now.")] = False,
+    why: WhyOption = "",
+    redis: RedisOption = None,
+    prefix: PrefixOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Mark a source's new incidents as silenced for a while, and keep them from the webhook."""
+    from wood_monitor.commands.decisions import silence_source
+
+    if end == (duration is not None):
+        raise WoodError("give either --for DURATION or --end")
+    length = None if duration is None else timedelta(seconds=parse_duration("--for", duration))
+    silence_source(load_settings(config, redis=redis, prefix=prefix), source, length, why)
+    notices.print(f"{printable(source)} is " + (f"silenced for {duration}" if length else "no longer silenced"))
+
+
+def budget(
+    model: ModelOption = None,
+    since: Annotated[str, typer.Option(metavar="DURATION", help="How long ago the period starts.")] = "1d",
+    until: Annotated[str | None, typer.Option(metavar="DURATION", help="How long ago it ends. Default: now.")] = None,
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--try", metavar="NAME=VALUE", help="As in alert_limit=20,alert_slack=0.1. Repeatable."),
+    ] = None,
+    kafka: KafkaOption = None,
+    prefix: PrefixOption = None,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Replay past verdicts, and count each source's incidents at the current and at other settings."""
+    from wood_monitor.commands.budget import replay_period, trials_of
+    from wood_monitor.commands.printing import print_budget
+
+    settings, now = load_settings(config, model=model, kafka=kafka, prefix=prefix), time.time()
+    start, end = now - parse_duration("--since", since), now - (parse_duration("--until", until) if until else 0)
+    if end <= start:
+        raise WoodError("--until should be shorter than --since")
+    trials = trials_of(settings, changes or [])
+    found = replay_period(settings, start, end, trials)
+    if as_json:
+        return print_json(found)
+    if not found.sources:
+        raise WoodError("there is no verdict to replay in that period")
+    return print_budget(found, list(trials))
+
+
+ALL = (status, explain, doctor, label, rebaseline, silence, budget)

@@ -1,0 +1,62 @@
+"""An operator's decisions: what a record really was, that a change was planned, and whose alerts can wait."""
+
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+
+import redis
+
+from wood_monitor import redis_client
+from wood_monitor.alerts.silences import Silences
+from wood_monitor.errors import WoodError
+from wood_monitor.kafka.history import open_history
+from wood_monitor.kafka.label_log import write_decisions
+from wood_monitor.kafka.verdict_log import latest_verdicts
+from wood_monitor.messages import Label, LabelValue, Rebaseline, Verdict
+from wood_monitor.settings import Settings
+from wood_monitor.sources import store
+
+
+def label_records(settings: Settings, ids: Collection[str], value: LabelValue, why: str) -> list[Label]:
+    """Label all of them or none."""
+    with open_history(settings) as history:
+        verdicts = latest_verdicts(history, settings, ids)
+    for record_id in ids:
+        if record_id not in verdicts:
+            raise WoodError(f"{settings.topics['verdicts']} holds no verdict for {record_id}, so nothing was labelled")
+    return label_verdicts(settings, [verdicts[record_id] for record_id in dict.fromkeys(ids)], value, why)
+
+
+def label_verdicts(settings: Settings, verdicts: Iterable[Verdict], value: LabelValue, why: str) -> list[Label]:
+    now, labels = datetime.now(UTC), []
+    for each in verdicts:
+        if each.score is None or each.frame is None:
+            raise WoodError(f"{each.id} was {each.status}, and has no pair to learn from, so nothing was labelled")
+        positions = {"frame": each.frame, "report": each.report}
+        labels.append(Label(id=each.id, source=each.source, label=value, at=now, why=why, **positions))
+    write_decisions(settings, labels)
+    return labels
+
+
+def rebaseline_source(settings: Settings, source: str, why: str) -> None:
+    """The record comes first, so that nothing is ever accepted without one."""
+    with _redis_knowing(source, settings) as client:
+        write_decisions(settings, [Rebaseline(source=source, at=datetime.now(UTC), why=why)])
+        store.request_rebaseline(client, settings, source)
+
+
+def silence_source(settings: Settings, source: str, duration: timedelta | None, why: str) -> None:
+    """With no `duration`, end its silence."""
+    with _redis_knowing(source, settings) as client:
+        if duration:
+            Silences(client, settings).start(source, duration, why)
+        elif not Silences(client, settings).end(source):
+            raise WoodError(f"{source} is not silenced")
+
+
+@contextmanager
+def _redis_knowing(source: str, settings: Settings) -> Iterator[redis.Redis]:
+    with redis_client.connected(settings) as client:
+        if not store.knows_source(client, settings, source):
+            raise WoodError(f"the monitor knows no source called {source}; check the name, --prefix and --redis")
+        yield client

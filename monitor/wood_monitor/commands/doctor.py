@@ -1,0 +1,68 @@
+"""Checks all that the daemon depends on. One failure does not hide the others."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import redis
+
+from wood_monitor import redis_client
+from wood_monitor.commands.findings import Finding, failure, passed, warning
+from wood_monitor.commands.kafka_checks import check_kafka
+from wood_monitor.data.image_store import ImageStore
+from wood_monitor.errors import WoodError
+from wood_monitor.settings import Settings, unknown_variables
+from wood_monitor.sources.threshold import Reference
+
+AMPLE_REFERENCE_SCORES = 500
+
+
+def examine(settings: Settings) -> Iterator[Finding]:
+    checks = (
+        ("settings", _check_settings, "correct it"),
+        ("broker", check_kafka, "read the broker's log"),
+        ("redis", _check_redis, "read Redis's log"),
+        ("model", _check_model, "restore the model or the device, or set another"),
+    )
+    for name, check, usual_remedy in checks:
+        try:
+            yield from check(settings)
+        except (WoodError, redis.RedisError, OSError, RuntimeError) as error:  # The last is torch's.
+            cause, _, remedy = str(error).partition("; ")
+            yield failure(name, cause, remedy or usual_remedy)
+
+
+def _check_settings(settings: Settings) -> Iterator[Finding]:
+    ImageStore(settings)
+    if unknown := unknown_variables():
+        yield warning("settings", f"{', '.join(unknown)} set nothing", "check their spelling")
+
+
+def _check_redis(settings: Settings) -> Iterator[Finding]:
+    with redis_client.connect(settings) as client:
+        client.eval("redis.call('SET', KEYS[1], '', 'PX', 1)", 1, redis_client.key(settings, "doctor"))
+        yield passed("redis", "it takes writes and scripts")
+        with suppress(redis.ResponseError):  # Some hosts forbid INFO.
+            memory: Any = client.info("memory")
+            if memory.get("maxmemory") and (policy := memory.get("maxmemory_policy")) != "noeviction":
+                detail = f"when full, it drops thresholds and incidents ({policy})"
+                yield warning("redis", detail, "set maxmemory-policy to noeviction")
+
+
+def _check_model(settings: Settings) -> Iterator[Finding]:
+    if settings.model is None:
+        yield warning("model", "none was checked", "pass --model")
+        return
+    settings.model_folder()
+
+    from wood_monitor.model.scorer import load_scorer
+
+    scorer = load_scorer(settings)
+    Reference.from_scores(scorer.reference_scores, settings.false_alarm_rate)
+    detail = f"{scorer.version} loads, and was calibrated on {len(scorer.reference_scores):,} pairs"
+    if len(scorer.reference_scores) < AMPLE_REFERENCE_SCORES:
+        yield warning("model", detail, "its false-alarm rate is rough; fit or retrain on 2,000 or more")
+    else:
+        yield passed("model", detail)
+    scorer.warm()
+    yield passed("device", f"it scores on {scorer.hardware}")

@@ -1,0 +1,70 @@
+"""What a sample of the latest frames and reports shows about their producers."""
+
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from itertools import accumulate, groupby
+
+from wood_monitor.commands.findings import Finding, failure, passed, warning
+from wood_monitor.settings import Settings
+from wood_monitor.stream.records import Frame, Report
+
+HARMLESS_SHARE = 0.05
+
+
+def check_parsing(role: str, records: Sequence[Frame | Report]) -> Finding:
+    causes = Counter(record.problem.detail for record in records if record.problem)
+    if not causes:
+        return passed(role, f"all {len(records):,} in the sample can be parsed")
+    detail = f"{causes.total():,} of {len(records):,} cannot be used, mostly because {causes.most_common(1)[0][0]}"
+    found = failure if causes.total() > HARMLESS_SHARE * len(records) else warning
+    return found(role, detail, "mend the producer, or name its JSON fields with id_field, text_field and the like")
+
+
+def check_pairing(frames: Sequence[Frame], reports: Sequence[Report], settings: Settings, now: float) -> Finding:
+    """A frame whose report may still come is left out."""
+    times, window_s = defaultdict(list), settings.join_window_s
+    for report in reports:
+        times[report.key].append(report.time)
+    gaps = [
+        (
+            frame,
+            0 if frame.text is not None else min((abs(at - frame.time) for at in times[frame.key]), default=math.inf),
+        )
+        for frame in frames
+        if not frame.problem
+    ]
+    judged = [(frame, gap) for frame, gap in gaps if gap <= window_s or frame.time + window_s < now]
+    if not gaps or len(judged) < (1 - HARMLESS_SHARE) * len(gaps):
+        detail = f"{len(gaps) - len(judged):,} of {len(gaps):,} usable frames still wait for a report"
+        return warning("pairing", detail, "try again after join_window_s")
+    missed = [(frame, gap) for frame, gap in judged if gap > window_s]
+    detail = f"{1 - len(missed) / len(judged):.0%} of {len(judged):,} recent frames have their text"
+    if len(missed) <= HARMLESS_SHARE * len(judged):
+        return passed("pairing", detail)
+    if 2 * len(late := [gap for _, gap in missed if gap < math.inf]) > len(missed):
+        detail += f"; the others' reports are about {statistics.median(late):,.0f} s away"
+        return failure("pairing", detail, f"set the producers' clocks, or raise join_window_s above {max(late):.0f}")
+    if not reports:
+        return failure(
+            "pairing", f"{detail}, and no report has come", "start the reports' producer, or set reports_topic"
+        )
+    detail += f"; a frame's key is {missed[0][0].key!r:.60}, and a report's {reports[-1].key!r:.60}"
+    return failure("pairing", detail, "give a frame and its report the same key")
+
+
+def check_timestamps(role: str, records: Sequence[Frame | Report], settings: Settings, now: float) -> Finding:
+    """`records` are in each partition's order."""
+    ahead_s, behind_s = max(record.time for record in records) - now, 0.0
+    for _, own in groupby(records, lambda record: record.position.partition):
+        times = [record.time for record in own]
+        behind_s = max(behind_s, *(latest - time for latest, time in zip(accumulate(times, max), times, strict=True)))
+    if ahead_s > settings.join_disorder_s:
+        return failure(
+            "clocks", f"{role} are stamped up to {ahead_s:,.0f} s ahead of this machine", "set the clocks by NTP"
+        )
+    if behind_s > settings.join_disorder_s:
+        remedy = f"set the producers' clocks by NTP, or raise join_disorder_s above {math.ceil(behind_s)}"
+        return warning("clocks", f"{role} are up to {behind_s:,.1f} s out of order", remedy)
+    return passed("clocks", f"{role} are at most {behind_s:.1f} s out of order")

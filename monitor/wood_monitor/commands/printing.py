@@ -1,0 +1,64 @@
+"""`status`, `explain` and `budget`, for a terminal."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from wood_monitor.commands.budget import Budget
+from wood_monitor.commands.explain import Explanation
+from wood_monitor.commands.status import RECENT_MINUTES, Fleet, SourceStatus
+from wood_monitor.terminal import print_table, warn
+
+
+def print_fleet(fleet: Fleet) -> None:
+    headings = ["Source", "State", "Frames/min", "Flagged", "Threshold"]
+    print_table(headings, map(_row, fleet.sources), f"The last {RECENT_MINUTES} minutes")
+    if fleet.incidents:
+        rows = [
+            [each.source, each.reason, f"{each.fired_at:%m-%d %H:%M}", each.diagnosis and each.diagnosis.summary]
+            + (each.example_ids[-1:] or [""])
+            for each in fleet.incidents
+        ]
+        print_table(["Source", "Reason", "Fired (UTC)", "Diagnosis", "Example"], rows, "Open incidents")
+
+
+def print_budget(found: Budget, trials: Sequence[str]) -> None:
+    rows = [
+        [name, f"{own.frames:,}", *(f"{t.incidents} ({t.flagged / own.frames:.1%})" for t in own.settings.values())]
+        for name, own in found.sources.items()
+    ]
+    totals = [sum(own.settings[trial].incidents for own in found.sources.values()) for trial in trials]
+    rows.append(["All", f"{sum(own.frames for own in found.sources.values()):,}", *map(str, totals)])
+    print_table(["Source", "Frames", *trials], rows, "Incidents, and the share of frames flagged")
+
+
+def print_explanation(found: Explanation) -> None:
+    verdict = found.verdict
+    rows = [("Source", verdict.source), ("Verdict", f"{verdict.status}. {found.summary}"), ("Text", found.text)]
+    if verdict.score is not None:
+        rows.append(("Score", f"{verdict.score:+.2f}, against a threshold of {verdict.threshold:+.2f}"))
+    if found.shares:
+        rows.append(("Factors", ", ".join(f"{name} {share:.0%}" for name, share in found.shares.items())))
+    for number, each in enumerate(found.neighbours, 1):
+        rows.append((f"Normal {number}", f"{each.example.id} (similarity {each.similarity:.2f}): {each.text or ''}"))
+    print_table(["Record", verdict.id], rows)
+    for gap in found.gaps:
+        warn(gap)
+
+
+def explanation_fields(found: Explanation) -> dict[str, Any]:
+    nearest = [
+        {"id": each.example.id, "frame": each.example.frame, "similarity": each.similarity, "text": each.text}
+        for each in found.neighbours
+    ]
+    plain = {name: getattr(found, name) for name in ("verdict", "summary", "text", "shares", "gaps")}
+    return plain | {"nearest": nearest}
+
+
+def _row(each: SourceStatus) -> list[str]:
+    return [
+        each.source,
+        (", ".join(each.reasons) or each.state) + (" (silenced)" if each.silence else ""),
+        f"{each.frames_per_minute:,.1f}",
+        "" if each.flag_rate is None else f"{each.flag_rate:.1%}",
+        "" if each.threshold is None else f"{each.threshold:+.2f}",
+    ]

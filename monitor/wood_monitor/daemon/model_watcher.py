@@ -1,0 +1,135 @@
+"""The models that serve. A registry's new version is loaded and warmed on a thread, while the old one works on."""
+
+import threading
+import time
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple, get_args
+
+import structlog
+
+from wood_monitor import metrics
+from wood_monitor.errors import WoodError
+from wood_monitor.model.artifact import load_model
+from wood_monitor.model.hardware import choose_hardware
+from wood_monitor.model.registry import Outcome, Registry
+from wood_monitor.model.scorer import Scorer
+from wood_monitor.settings import Settings
+from wood_monitor.sources.threshold import Reference
+
+log = structlog.get_logger(__name__)
+
+POLL_S = 0.5
+RETRY_S = 60
+
+
+class Served(NamedTuple):
+    """A model's weights and its calibration, which change together."""
+
+    scorer: Scorer
+    reference: Reference
+
+
+class Lineup(NamedTuple):
+    current: Served
+    shadow: Served | None = None
+
+
+class Models:
+    """`lineup` is replaced whole, so any thread may read it."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._hardware = choose_hardware(settings.device, settings.precision)
+        self._registry = Registry(settings.model_folder())
+        self._retry_at: dict[str | None, float] = {}
+        self._closed = threading.Event()
+        self._watcher = threading.Thread(target=self._watch, name="models", daemon=True)
+        self._is_registry = self._registry.exists()
+        self._first_failures: dict[str, Exception] = {}
+        self.lineup = Lineup(self._first_that_loads() if self._is_registry else self._load(self._registry.root))
+        _show_in_metrics(self.lineup)
+
+    def start_watching(self) -> None:
+        if self._is_registry:
+            for version, error in self._first_failures.items():
+                self._note_failure(version, error)
+            for outcome in get_args(Outcome):
+                metrics.RETRAIN_TIME.labels(outcome).set_function(partial(self._registry.last_report_time, outcome))
+            self._watcher.start()
+
+    def close(self) -> None:
+        self._closed.set()
+        if self._watcher.is_alive():
+            self._watcher.join()  # Python aborts if it exits under a thread that is inside torch.
+
+    def follow_registry(self) -> None:
+        """Serve what the pointer names, as far as it loads."""
+        try:
+            pointer = self._registry.read()
+        except (WoodError, OSError) as error:
+            return self._note_failure(None, error)
+        if current := self._provide(pointer.current):
+            self._serve(Lineup(current, None if current is self.lineup.shadow else self.lineup.shadow))
+        shadow = self._provide(pointer.shadow)
+        self._serve(self.lineup._replace(shadow=None if shadow is self.lineup.current else shadow))
+        metrics.MODEL_BEHIND.set(not current or bool(pointer.shadow and not shadow))
+        return None
+
+    def _watch(self) -> None:
+        while not self._closed.wait(POLL_S):
+            self.follow_registry()
+
+    def _first_that_loads(self) -> Served:
+        """So that a restart does not stop a replica which a bad version had left serving."""
+        for version in (self._registry.current(), *self._registry.read().earlier):
+            try:
+                return self._load(self._registry.folder_of(version))
+            except Exception as error:
+                self._first_failures[version] = error.with_traceback(None)
+        raise next(iter(self._first_failures.values()))
+
+    def _provide(self, version: str | None) -> Served | None:
+        for served in filter(None, self.lineup):
+            if served.scorer.version == version:
+                return served
+        if version is None or time.monotonic() < self._retry_at.get(version, 0):
+            return None
+        try:
+            served = self._load(self._registry.folder_of(version), self.lineup.current)
+            if served.scorer.version != version:
+                raise WoodError(f"its folder holds version {served.scorer.version}")
+        except Exception as error:  # Whatever is wrong with it, the old one must keep serving.
+            self._note_failure(version, error)
+            return None
+        return served
+
+    def _load(self, folder: Path, beside: Served | None = None) -> Served:
+        model = load_model(folder, self._hardware, beside.scorer.backbone if beside else None)
+        reference = Reference.from_scores(model.reference_scores, self._settings.false_alarm_rate)
+        scorer = Scorer(model, beside.scorer.batch_size if beside else self._settings.batch_size)
+        scorer.warm()
+        return Served(scorer, reference)
+
+    def _serve(self, lineup: Lineup) -> None:
+        if _versions(lineup) != _versions(self.lineup):
+            self.lineup = lineup
+            log.info("model_changed", **_versions(lineup))
+            _show_in_metrics(lineup)
+
+    def _note_failure(self, version: str | None, error: Exception) -> None:
+        """`version` is None where the pointer itself cannot be read."""
+        metrics.MODEL_BEHIND.set(1)
+        if (now := time.monotonic()) >= self._retry_at.get(version, 0):
+            self._retry_at[version] = now + RETRY_S
+            log.error("model_load_failed", version=version, error=str(error))
+
+
+def _show_in_metrics(lineup: Lineup) -> None:
+    metrics.MODEL.clear()
+    for role, version in _versions(lineup).items():
+        metrics.MODEL.labels(role, version).set(1)
+
+
+def _versions(lineup: Lineup) -> dict[str, str]:
+    return {role: served.scorer.version for role, served in lineup._asdict().items() if served}

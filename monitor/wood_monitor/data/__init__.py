@@ -1,0 +1,1 @@
+"""Pairs at rest: manifests, images by URI, and which pairs belong together."""

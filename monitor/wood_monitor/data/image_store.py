@@ -1,0 +1,98 @@
+"""The images that frames name by `image_uri`: files and S3 objects under the allowed roots."""
+
+import os
+import posixpath
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import NamedTuple
+from urllib.parse import unquote
+
+import fsspec
+
+from wood_monitor.errors import UnreadableError, WoodError
+from wood_monitor.settings import Settings
+from wood_monitor.stream.records import Frame
+
+READERS = 4
+WAITS = 10
+
+
+class Location(NamedTuple):
+    protocol: str
+    path: str
+
+    def contains(self, other: "Location") -> bool:
+        return self.protocol == other.protocol and other.path.startswith(self.path.rstrip("/") + "/")
+
+
+class ImageStore:
+    """`read` may run on several threads."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._systems = {"file": fsspec.filesystem("file")}
+        for root in map(_locate, settings.image_roots):
+            if root.protocol == "s3":
+                self._systems["s3"] = _s3(settings.image_timeout_s)
+            elif not self._systems["file"].isdir(root.path):
+                raise WoodError(f"bad setting: image_roots: there is no folder at {root.path}")
+        # A read from a hung mount cannot be interrupted, only left behind.
+        self._threads = ThreadPoolExecutor(4 * READERS, "store")
+
+    def image_of(self, frame: Frame) -> bytes:
+        return self.read(frame.image_uri) if frame.image_uri else frame.image
+
+    def read(self, uri: str) -> bytes:
+        """Raises UnreadableError. No message repeats the URI, which may hold a signature or a name."""
+        roots = self._settings.image_roots
+        if not roots:
+            raise UnreadableError("image_not_allowed", "images by URI are off; set image_roots")
+        if "://" not in uri and not uri.startswith("/"):
+            uri = posixpath.join(roots[0], uri)
+        reading = self._threads.submit(self._read, uri)
+        for _ in range(WAITS):  # A process that was frozen has then used up only one of them.
+            wait([reading], self._settings.image_timeout_s / WAITS)
+        try:
+            return reading.result(0)
+        except UnreadableError:
+            raise
+        except TimeoutError:
+            reading.cancel()
+            raise UnreadableError("image_unavailable", "the image did not arrive within image_timeout_s") from None
+        except (FileNotFoundError, NotADirectoryError):
+            raise UnreadableError("missing_image", "there is no file at the image's URI") from None
+        except Exception as error:  # The S3 client has many types of its own.
+            raise UnreadableError("image_unavailable", f"the image cannot be read: {type(error).__name__}") from None
+
+    def _read(self, uri: str) -> bytes:
+        location, limit = _locate(uri), self._settings.max_image_bytes
+        # Roots are resolved each time, since a link such as `current` may have moved.
+        roots = [root for root in self._settings.image_roots if root.startswith("s3:") == (location.protocol == "s3")]
+        if not any(_locate(root).contains(location) for root in roots):
+            raise UnreadableError("image_not_allowed", "the image's URI leads outside image_roots")
+        system = self._systems[location.protocol]
+        found = system.info(location.path)
+        if found["type"] != "file":
+            raise FileNotFoundError
+        if found["size"] > limit:
+            raise UnreadableError("image_too_large", f"the image file has more than {limit:,} bytes")
+        return bytes(system.cat_file(location.path, start=0, end=found["size"])) if found["size"] else b""
+
+
+def _locate(uri: str) -> Location:
+    """Where `uri` really leads, past any link and `..`."""
+    if uri.startswith("/"):
+        return Location("file", os.path.realpath(uri))
+    protocol, _, path = uri.partition("://")
+    if protocol == "file":
+        path = unquote(path.removeprefix("localhost"))
+        return _locate(path) if path.startswith("/") else Location("another host", path)
+    return Location(protocol, posixpath.normpath(path))
+
+
+def _s3(timeout_s: float) -> fsspec.AbstractFileSystem:
+    """Credentials, region and endpoint come from AWS's usual variables and files."""
+    timeouts = {"connect_timeout": timeout_s, "read_timeout": timeout_s, "retries": {"total_max_attempts": 1}}
+    try:
+        return fsspec.filesystem("s3", use_listings_cache=False, skip_instance_cache=True, config_kwargs=timeouts)
+    except ImportError:
+        raise WoodError("bad setting: image_roots: S3 needs the extra `wood-monitor[s3]`") from None

@@ -1,1 +1,0 @@
-"""Kafka, Redis, the webhook, metrics and images by URI."""

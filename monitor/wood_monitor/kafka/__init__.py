@@ -1,0 +1,1 @@
+"""Clients, consumers, the producer, and what the topics hold."""

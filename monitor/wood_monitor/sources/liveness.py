@@ -1,0 +1,132 @@
+"""Sources that have stopped sending, in Redis.
+
+Time here is how far every frame partition has been read, so lag or a dead replica makes no source look silent.
+"""
+
+import hashlib
+import math
+from collections.abc import Collection, Mapping
+from datetime import UTC, datetime, timedelta
+from itertools import chain
+from typing import Any
+
+import redis
+from redis.client import Pipeline
+
+from wood_monitor.messages import Alert
+from wood_monitor.redis_client import key
+from wood_monitor.settings import Settings
+
+# ZADD GT, which Redis 6.0 lacks.
+RAISE_SCORES = """
+for index = 1, #ARGV, 2 do
+    local known = redis.call('ZSCORE', KEYS[1], ARGV[index])
+    if not known or tonumber(known) < tonumber(ARGV[index + 1]) then
+        redis.call('ZADD', KEYS[1], ARGV[index + 1], ARGV[index])
+    end
+end
+"""
+
+
+class SilentSources:
+    """Shared by all replicas. Every method may raise redis.RedisError."""
+
+    def __init__(self, client: redis.Redis, settings: Settings, model_version: str) -> None:
+        self._client = client
+        self.model_version = model_version
+        self._limit_s = settings.silent_after_s
+        self._lifetime = timedelta(days=settings.state_ttl_days)
+        names = ("heard", "silent", "clocks", "outbox")
+        self._heard, self._silent, self._clocks, self._outbox = (key(settings, name) for name in names)
+
+    def hear(self, sources: Mapping[str, float], clocks: Mapping[int, float]) -> None:
+        """`sources` must hold every frame's source up to `clocks` that no earlier call did."""
+        times = {source: round(time, 3) for source, time in sources.items()}  # As an alert's times keep them.
+
+        def update(writes: Pipeline) -> None:
+            silent_from = self._silent_from(times)
+            writes.multi()
+            for (source, time), start in zip(times.items(), silent_from, strict=True):
+                if start is not None and time > start:
+                    self._resolve(writes, source, start, time)
+            if times and self._limit_s:
+                writes.eval(RAISE_SCORES, 1, self._heard, *map(str, chain.from_iterable(times.items())))
+            for partition, time in clocks.items():
+                writes.hset(self._clocks, str(partition), str(time))
+            for name in (self._heard, self._silent, self._clocks):
+                writes.expire(name, self._lifetime)
+
+        self._client.transaction(update, self._silent)
+
+    def sweep(self, partitions: Collection[int]) -> None:
+        """Fire for the sources that have just fallen silent, and give up on those that seem to be gone for good."""
+        clocks: Any = self._client.hmget(self._clocks, list(map(str, partitions)))
+        if not self._limit_s or None in clocks:
+            return
+        now = min(map(float, clocks))
+
+        def update(writes: Pipeline) -> None:
+            quiet = self._up_to(writes, self._heard, now - self._limit_s)
+            known = self._silent_from(quiet)
+            gone = self._up_to(writes, self._silent, now - self._limit_s - self._lifetime.total_seconds())
+            writes.multi()
+            for (source, start), earlier in zip(quiet.items(), known, strict=True):
+                if earlier is None:
+                    writes.rpush(self._outbox, self._firing(source, start).model_dump_json())
+                    writes.zadd(self._silent, {source: start})
+            for source, start in gone.items():
+                self._resolve(writes, source, start, now)
+            writes.zremrangebyscore(self._heard, "-inf", now - self._limit_s)
+
+        self._client.transaction(update, self._silent)
+
+    def reopen(self, firing: Alert, now: datetime) -> None:
+        """Take up an incident that Redis may have lost. Of two for one source, the earlier is over."""
+        source, start = firing.source, round(firing.started_at.timestamp(), 3)
+
+        def update(writes: Pipeline) -> None:
+            (known,) = self._silent_from([source])
+            writes.multi()
+            if known is not None and known != start:
+                self._resolve(writes, source, min(known, start), now.timestamp())
+            writes.zadd(self._silent, {source: max(start, known or start)})
+
+        self._client.transaction(update, self._silent)
+
+    def incidents(self) -> list[Alert]:
+        return [self._firing(*each) for each in self._up_to(self._client, self._silent, math.inf).items()]
+
+    def forget_live_sources(self) -> None:
+        """Times from an older snapshot would make them look silent."""
+        self._client.delete(self._heard, self._clocks)
+
+    def _silent_from(self, sources: Collection[str]) -> list[float | None]:
+        reads = self._client.pipeline(transaction=False)
+        for source in sources:
+            reads.zscore(self._silent, source)
+        return reads.execute()
+
+    def _up_to(self, reads: redis.Redis, name: str, time: float) -> dict[str, float]:
+        entries: Any = reads.zrangebyscore(name, "-inf", time, withscores=True)
+        return {source.decode(): start for source, start in entries}
+
+    def _resolve(self, writes: Pipeline, source: str, start: float, end: float) -> None:
+        resolved = self._firing(source, start).resolved(datetime.fromtimestamp(end, UTC))
+        writes.rpush(self._outbox, resolved.model_dump_json())
+        writes.zrem(self._silent, source)
+
+    def _firing(self, source: str, start: float) -> Alert:
+        """Follows from the last frame's time alone, so that nothing else need be stored."""
+        return Alert(
+            incident_id=hashlib.blake2b(f"{self._silent}:{start:.3f}:{source}".encode(), digest_size=16).hexdigest(),
+            state="firing",
+            source=source,
+            reason="silent",
+            frames=0,
+            flagged=0,
+            reasons={},
+            example_ids=[],
+            started_at=datetime.fromtimestamp(start, UTC),
+            fired_at=datetime.fromtimestamp(start + self._limit_s, UTC),
+            model_version=self.model_version,
+        )

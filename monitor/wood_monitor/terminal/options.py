@@ -1,0 +1,61 @@
+"""The flags and arguments that several commands share, and how their values are read."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from wood_monitor.data.manifest import FIELDS, Row, read_manifest
+from wood_monitor.errors import WoodError
+from wood_monitor.text import as_text
+
+SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+DURATION_PART = re.compile(r"(\d+(?:\.\d+)?) *([smhd]) *")
+
+ManifestArgument = Annotated[
+    Path, typer.Argument(metavar="MANIFEST", help="Pairs: a JSON Lines, CSV or Parquet file, or a folder.")
+]
+ModelOption = Annotated[Path | None, typer.Option(help="A folder that `wood-trainer fit` wrote, or a registry.")]
+KafkaOption = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Brokers. Default: the local stack.")]
+PrefixOption = Annotated[str | None, typer.Option(help="Starts the topics', group's and keys' names. Default: wood.")]
+RedisOption = Annotated[str | None, typer.Option(metavar="URL", help="Default: the local stack.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
+WhyOption = Annotated[str, typer.Option(metavar="TEXT", parser=as_text, help="The reason, for the record.")]
+ConfigOption = Annotated[Path | None, typer.Option(envvar="WOOD_CONFIG", help="A YAML file of settings.")]
+BackboneOption = Annotated[
+    str, typer.Option(metavar="NAME_OR_DIR", help="A CLIP or SigLIP model on Hugging Face, or its folder.")
+]
+SeedOption = Annotated[int, typer.Option(min=0, max=2**32)]
+CacheOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Keep encodings here for the next run.")]
+ColumnOption = Annotated[
+    list[str] | None,
+    typer.Option("--column", metavar="FIELD=NAME", help="Read a field from another column, as in text=caption."),
+]
+
+
+def read_rows(manifest: Path, column_options: list[str] | None, borrowed: bool = False) -> list[Row]:
+    columns = {}
+    for option in column_options or []:
+        field, _, name = option.partition("=")
+        if field not in FIELDS or not name:
+            raise WoodError(f"--column {option}: expected FIELD=NAME, with FIELD one of {', '.join(FIELDS)}")
+        columns[field] = name
+    return read_manifest(manifest, columns, borrowed)
+
+
+def check_parent(flag: str, path: Path) -> None:
+    """Fail now, not after the slow work."""
+    parent = next(folder for folder in path.resolve().parents if folder.exists())
+    if not parent.is_dir() or not os.access(parent, os.W_OK):
+        raise WoodError(f"{flag} {path} cannot be written, because {parent} is not a writable folder")
+
+
+def parse_duration(flag: str, text: str) -> float:
+    """Return seconds."""
+    folded = text.strip().lower()
+    seconds = sum(float(amount) * SECONDS[unit] for amount, unit in DURATION_PART.findall(folded))
+    if DURATION_PART.sub("", folded) or not 0.001 <= seconds <= 366 * SECONDS["d"]:
+        raise WoodError(f"{flag} {text}: expected up to a year in s, m, h or d, such as 90m, 1h30m or 1d")
+    return seconds

@@ -1,1 +1,0 @@
-"""Writing to the input topics and reading the output ones, as a user of the monitor."""

@@ -1,0 +1,88 @@
+"""Times the console with 1,000 sources, each with a full day of history. docs/console.md has the results."""
+
+import statistics
+import tempfile
+import time
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+import requests
+
+from harness import Line
+from samples import belt_pairs, write_backbone, write_manifest
+from wood_monitor import sketch
+from wood_monitor.alerts.diagnoser import Diagnoser
+from wood_monitor.alerts.incidents import open_incidents
+from wood_monitor.alerts.samples import KEPT_NORMAL, Examples, Sketched
+from wood_monitor.data.manifest import read_manifest
+from wood_monitor.local.servers import local_stack
+from wood_monitor.messages import Position, Scores
+from wood_monitor.model.backbone import Backbone
+from wood_monitor.model.hardware import choose_hardware
+from wood_monitor.redis_client import connect
+from wood_monitor.settings import load_settings
+from wood_monitor.sources.cusum import Observation
+from wood_monitor.sources.store import SourceStates
+from wood_monitor.sources.threshold import Reference
+from wood_monitor.sources.trends import KEPT_HOURS, Trends
+from wood_monitor.sources.verdict import Subject, Threshold
+from wood_trainer.fit import fit_model
+from wood_trainer.job import Job
+
+SOURCES, TROUBLED, ROUNDS = [f"camera-{number}" for number in range(1000)], 100, 9
+
+
+def fill(client, settings):
+    rng, now = np.random.default_rng(0), time.time()
+    trends, examples = Trends(client, settings), Examples(client, settings)
+    for source in SOURCES:
+        writes, verdicts = client.pipeline(transaction=False), []
+        for offset, score in enumerate(rng.normal(-2, 3, 2 * KEPT_NORMAL).tolist()):
+            places = (
+                Position(topic=settings.topics[role], partition=0, offset=offset) for role in ("frames", "reports")
+            )
+            subject = Subject(f"{source}-{offset}", source, "m", *places)
+            verdicts.append(subject.scored(Scores("noisy", score, 0, 0, 0), Threshold(1, "rolling")))
+            examples.add(writes, [Sketched(verdicts[-1], now - offset, rng.bytes(sketch.SIZE))], True, now)
+        for minutes in (*range(60), *range(60, 60 * KEPT_HOURS + 1, 60)):
+            trends.add(writes, source, verdicts[minutes % 60 :][:20], now - 60 * minutes)
+        trends.note_sources(writes, [source], now)
+        writes.execute()
+    faults = dict.fromkeys(SOURCES[:TROUBLED], [Observation("id", 9, True, "misaligned")] * 60)
+    SourceStates(client, settings, "m", Reference(1, 1, 0, 0)).record("faults", faults, datetime.now(UTC))
+
+
+def seconds_of(work):
+    times = []
+    for _ in range(ROUNDS):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return f"{statistics.median(times):.2f} s ({min(times):.2f} to {max(times):.2f})"
+
+
+def main(folder):
+    rows = read_manifest(write_manifest(folder / "pairs", belt_pairs(40, seed=1)))
+    fit_model(
+        Job(rows, [], folder / "model"), Backbone(str(write_backbone(folder / "backbone")), choose_hardware("cpu"))
+    )
+    with local_stack() as stack, closing(Line(stack, "crowd", folder / "model")) as line:
+        settings = load_settings(redis=stack.redis_url, prefix="crowd")
+        client = connect(settings)
+        before = client.info("memory")["used_memory"]
+        fill(client, settings)
+        print(f"Redis: {(client.info('memory')['used_memory'] - before) / len(SOURCES) / 1000:.0f} KB a source")
+        alert = open_incidents(client, settings)[0].model_copy(update={"model_version": "m"})
+        print("One diagnosis:", seconds_of(lambda: Diagnoser(client, settings).diagnosed([alert])))
+        daemon = line.start().wait_until_ready()
+        line.read("alerts", TROUBLED)
+        for path in ("/", "/incidents", "/source?name=camera-7&hours=24"):
+            address = f"http://127.0.0.1:{daemon.port}{path}"
+            print(f"{path}:", seconds_of(lambda address=address: requests.get(address).raise_for_status()))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(folder))

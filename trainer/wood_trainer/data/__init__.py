@@ -1,0 +1,1 @@
+"""Training pairs: their checks, their links and their encodings."""

@@ -1,0 +1,74 @@
+"""What `fit` refuses in a set of pairs, and what it warns of."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from wood_monitor.data.manifest import Row
+from wood_monitor.errors import UnreadableError, WoodError
+from wood_monitor.model.backbone import Backbone
+from wood_monitor.terminal import progress, warn
+from wood_trainer.data.links import Links
+from wood_trainer.heads.crossfit import FOLDS
+
+# The fewest from which the default false-alarm rate of 5% can be set.
+MIN_PAIRS = 20
+FEW_PAIRS = 500
+MANY_ROWS = 1000
+FEW_FAMILIES = 12
+MAX_SHARE_OF_ONE_TEXT = 0.7
+MIN_MISALIGNED_AUROC = 0.7
+
+
+def readable_rows(rows: Sequence[Row], backbone: Backbone, label: str) -> list[Row]:
+    """Leave out, and name, each row that cannot be used, before the slow work starts."""
+    usable, sound = [], set()
+    for row in progress(rows, len(rows), f"Checking the {label}") if len(rows) >= MANY_ROWS else rows:
+        try:
+            if row.image not in sound:
+                backbone.decode(row.read_image())
+        except UnreadableError as error:
+            warn(f"skipping {row.place} of the {label}: {error.detail}")
+        else:
+            usable.append(row)
+            sound.add(row.image)
+    return usable
+
+
+def without_a_sole_category(rows: list[Row], more: Sequence[Row] = ()) -> list[Row]:
+    """Every text would fit every image, which leaves no wrong pairing. `more` follow `rows`, and lose it too."""
+    if len({row.category for row in rows}) != 1 or not rows[0].category:
+        return [*rows, *more]
+    warn("every pair has the same category, so it is ignored")
+    return [replace(row, category="") if row.category == rows[0].category else row for row in (*rows, *more)]
+
+
+def check_pairs(rows: Sequence[Row]) -> None:
+    if len(rows) < MIN_PAIRS:
+        raise WoodError(f"fit needs at least {MIN_PAIRS} readable pairs, and the manifest has {len(rows)}")
+    links = Links.of(rows)
+    sizes = links.family_ids.bincount()
+    if (families := len(sizes)) < FOLDS:
+        raise WoodError(f"fit needs at least {FOLDS} different images or groups, and the manifest has {families}")
+    outcome = "the threshold will be unreliable; use smaller groups, or none"
+    if 2 * sizes.max() > len(rows):
+        largest = f"{int(sizes.max())} of the {len(rows)} pairs"
+        warn(f"{largest} share a group or an image, and are held out together, so {outcome}")
+    elif families < FEW_FAMILIES:
+        warn(f"there are only {families} different images or groups, and each is held out whole, so {outcome}")
+    if blank := [row.place for row in rows if not row.text.strip()]:
+        warn(f"{len(blank)} pairs have an empty text (first: {blank[0]}), and the model will learn that as normal")
+    if (commonest := int(links.text_ids.bincount().max()) / len(rows)) > MAX_SHARE_OF_ONE_TEXT:
+        _warn_of_texts(f"{commonest:.0%} of them are the same, and another wording may be flagged")
+    if len(rows) < FEW_PAIRS:
+        warn(f"with only {len(rows)} pairs the false-alarm rate will be rough; 2,000 or more are best")
+
+
+def check_pairing(misaligned_auroc: float | None) -> None:
+    if misaligned_auroc is None:
+        _warn_of_texts("no two pairs that were held out together differ in both text and category")
+    elif misaligned_auroc < MIN_MISALIGNED_AUROC:
+        _warn_of_texts(f"swapped ones were told from right ones with an AUROC of only {100 * misaligned_auroc:.0f}")
+
+
+def _warn_of_texts(cause: str) -> None:
+    warn(f"the texts say too little to check a pairing: {cause}")

@@ -1,0 +1,87 @@
+"""Which rows are alike, so that a text which could be an image's own is never called wrong."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wood_monitor.data.groups import related_rows
+from wood_monitor.data.manifest import Row
+from wood_monitor.model.inputs.texts import normalise_text
+
+
+@dataclass(frozen=True)
+class Links:
+    """Ids of N rows, each (N,), and equal where two rows share that thing. A family shares images or groups."""
+
+    image_ids: Tensor
+    text_ids: Tensor
+    category_ids: Tensor
+    family_ids: Tensor
+
+    @classmethod
+    def of(cls, rows: Sequence[Row]) -> Self:
+        images = [row.image_identity() for row in rows]
+        return cls(
+            image_ids=number(images),
+            text_ids=number([normalise_text(row.text) for row in rows]),
+            # A row with no category is in one of its own.
+            category_ids=number([row.category or index for index, row in enumerate(rows)]),
+            family_ids=number(related_rows(images, [row.group for row in rows])),
+        )
+
+    def __len__(self) -> int:
+        return len(self.text_ids)
+
+    def __getitem__(self, rows: Tensor) -> Self:
+        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    def shuffled_families(self) -> Tensor:
+        """The family ids in a fixed, scrambled order.
+
+        Families are dealt to folds in turn. Where cameras or categories also take turns, each fold would get one.
+        """
+        return torch.from_numpy(np.random.default_rng(0).permutation(int(self.family_ids.max()) + 1))[self.family_ids]
+
+    def fits(self, image_rows: Tensor, text_rows: Tensor) -> Tensor:
+        """Whether each text could be that image's own. The two index tensors broadcast."""
+        return self._describes(image_rows, text_rows) | (self.family_ids[image_rows] == self.family_ids[text_rows])
+
+    def wrong_texts(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Draw a row whose text does not fit each of `rows`, and say for which of them one was found.
+
+        Where no other family offers one, as when a group is a whole camera, it comes from another image of its own.
+        """
+        candidates = torch.randint(len(self), (len(rows), 32))
+        merit = (~self._describes(rows[:, None], candidates)).int() + ~self.fits(rows[:, None], candidates)
+        best, column = merit.max(1)
+        return candidates.gather(1, column[:, None])[:, 0], best > 0
+
+    def _describes(self, image_rows: Tensor, text_rows: Tensor) -> Tensor:
+        """Whether some row pairs that image with that text, or they share a category."""
+        known, asked = self._known_pairs, _pair_ids(self.image_ids[image_rows], self.text_ids[text_rows])
+        is_known = known[torch.searchsorted(known, asked).clamp(max=len(known) - 1)] == asked
+        return is_known | (self.category_ids[image_rows] == self.category_ids[text_rows])
+
+    @cached_property
+    def _known_pairs(self) -> Tensor:
+        return _pair_ids(self.image_ids, self.text_ids).sort().values
+
+
+def _pair_ids(image_ids: Tensor, text_ids: Tensor) -> Tensor:
+    return image_ids * 2**32 + text_ids
+
+
+def first_of_each(ids: Tensor) -> Tensor:
+    """The first row that has each id, in the order of the ids."""
+    return torch.from_numpy(np.unique(ids.numpy(), return_index=True)[1])
+
+
+def number(values: Sequence[object]) -> Tensor:
+    """Replace each value by the order of its first appearance."""
+    numbers: dict[object, int] = {}
+    return torch.tensor([numbers.setdefault(value, len(numbers)) for value in values])
