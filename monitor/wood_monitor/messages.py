@@ -1,9 +1,9 @@
 """The records that the monitor publishes. Fields may be added, but never removed or redefined."""
 
 from datetime import datetime
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict
+from pydantic import AwareDatetime, BaseModel, ConfigDict, field_validator
 
 OodReason = Literal["misaligned", "new_domain", "noisy"]
 OOD_REASONS: tuple[OodReason, ...] = get_args(OodReason)
@@ -12,6 +12,10 @@ ALERT_REASONS: tuple[AlertReason, ...] = (*OOD_REASONS, "frozen", "silent", "unp
 Status = Literal["ok", "ood", "unpaired", "rejected"]
 Calibration = Literal["reference", "rolling", "last_known"]
 LabelValue = Literal["ok", "ood"]
+NoteCause = Literal["lag", "other_source", "stuck"]
+PictureCause = Literal["covered", "too_dark", "too_bright", "moved", "other_view", "defocused", "dirty", "damaged"]
+Direction = Literal["left", "right", "up", "down"]
+ViewState = Literal["undecided", "learning", "ready"]
 DEFAULT_SOURCE = "default"
 
 
@@ -24,18 +28,29 @@ class Region(BaseModel):
     bottom: float
 
 
+class NoteFit(NamedTuple):
+    """How well a note fits its picture, by the trained model and by the pretrained one."""
+
+    misaligned: float  # A log-likelihood ratio.
+    cosine: float
+    is_familiar: bool  # Whether the model was trained on such a picture and such a note, so that its ratio holds.
+
+
 class Scores(NamedTuple):
     """The detector's part of a verdict. `reason` and `region` are the likeliest, supposing that there is a fault."""
 
     reason: OodReason
     score: float
-    p_ood: float
-    p_cl: float
-    p_bc: float
+    p_ood: float | None = None
+    p_cl: float | None = None
+    p_bc: float | None = None
     factors: dict[OodReason, float] | None = None
     region: Region | None = None
     text_truncated: bool = False
-    sketch: bytes = b""  # No field of a verdict.
+    # The rest are no fields of a verdict.
+    sketch: bytes = b""
+    heat: bytes = b""  # In float32, each group of faults' log-odds that each patch is damaged.
+    note_fit: NoteFit | None = None
 
 
 class Position(BaseModel):
@@ -60,7 +75,27 @@ class Shadow(BaseModel):
     threshold: float
 
 
-class Verdict(BaseModel):
+class Diagnosis(BaseModel):
+    """What went wrong with a source's picture or notes. A `lag` is in records, and negative for notes that run ahead."""
+
+    cause: NoteCause | PictureCause
+    summary: str
+    lag: int | None = None
+    other_source: str | None = None
+    direction: Direction | None = None
+    region: Region | None = None
+
+
+class Diagnosed(BaseModel):
+    @field_validator("diagnosis", mode="before", check_fields=False)
+    @classmethod
+    def _skip_an_unknown_cause(cls, value: Any) -> Any:
+        """A later release may have written it, and the rest of its message is still good."""
+        known = (*get_args(NoteCause), *get_args(PictureCause))
+        return None if isinstance(value, dict) and value.get("cause") not in known else value
+
+
+class Verdict(Diagnosed):
     schema_version: Literal[1] = 1
     type: Literal["verdict"] = "verdict"
     id: str
@@ -81,18 +116,12 @@ class Verdict(BaseModel):
     frame: Position | None = None
     report: Position | None = None
     shadow: Shadow | None = None
+    time: datetime | None = None
+    view: ViewState | None = None
+    diagnosis: Diagnosis | None = None
 
 
-class Diagnosis(BaseModel):
-    """Why a source's notes do not fit. A `lag` is in records, and negative for notes that run ahead."""
-
-    cause: Literal["lag", "other_source", "stuck"]
-    summary: str
-    lag: int | None = None
-    other_source: str | None = None
-
-
-class Alert(BaseModel):
+class Alert(Diagnosed):
     schema_version: Literal[1] = 1
     type: Literal["alert"] = "alert"
     incident_id: str

@@ -9,6 +9,8 @@ Vectors = NDArray[np.float32]
 
 WIDTH = 256
 SIZE = 2 * WIDTH
+# Like nothing else, for a frame that had no note.
+NONE = bytes(SIZE)
 
 
 def pack(images: Vectors, texts: Vectors) -> list[bytes]:

@@ -18,6 +18,7 @@ from wood_monitor.terminal import notices, warn
 from wood_trainer.data.checks import check_pairing, check_pairs, readable_rows, without_a_sole_category
 from wood_trainer.data.examples import Examples, encode_examples, with_damaged_copies
 from wood_trainer.heads.crossfit import Calibration
+from wood_trainer.data.footage import find_footage, in_stretches
 from wood_trainer.recipe import Recipe
 
 # The factors find damage in a quarter of the encoder. Only the paper's classifier needs whole passes.
@@ -40,6 +41,7 @@ class Job:
     def checked(self, backbone: Backbone) -> Self:
         """The same job with its readable rows alone, provided that they are enough."""
         rows = without_a_sole_category(readable_rows(self.rows, backbone, "pairs"))
+        rows = in_stretches(rows, find_footage(rows))
         check_pairs(rows)
         outlier_rows = readable_rows(self.outlier_rows, backbone, "outliers")
         if self.outlier_rows and not outlier_rows:

@@ -12,8 +12,7 @@ from wood_monitor.sources.liveness import SilentSources
 def open_incidents(client: redis.Redis, settings: Settings) -> list[Alert]:
     """With their counts so far, the latest first. One that Redis had lost has no diagnosis and no model version."""
     alerts = SilentSources(client, settings, model_version="").incidents()
-    for source, record in store.troubled_sources(client, settings).items():
-        alerts += record.open_incidents(source)
+    alerts += store.frame_incidents(client, settings)
     published = Outbox(client, settings).published_firing([alert.incident_id for alert in alerts])
     kept = ("diagnosis", "model_version", "silenced")
     alerts = [

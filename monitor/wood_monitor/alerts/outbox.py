@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from itertools import count
 from typing import Any
 
 import redis
@@ -13,10 +14,12 @@ from wood_monitor.alerts.silences import Silences
 from wood_monitor.messages import Alert, Diagnosis
 from wood_monitor.redis_client import key
 from wood_monitor.settings import Settings
+from wood_monitor.stored_alerts import known, restored, stored
 
 LEASE_S = 30
 MAX_UNSENT = 10_000
 KEPT_PAST = 1000
+AT_ONCE = 100
 
 Diagnose = Callable[[Sequence[Alert]], list[Alert]]
 
@@ -32,12 +35,12 @@ class Outbox:
 
     def published_firing(self, incident_ids: list[str]) -> list[Alert | None]:
         entries: Any = self._client.hmget(self._firing, incident_ids) if incident_ids else []
-        return [entry and Alert.model_validate_json(entry) for entry in entries]
+        return [restored(entry) for entry in entries]
 
     def published_resolved(self) -> list[Alert]:
         """The latest first."""
         entries: Any = self._client.lrange(self._past, 0, -1)
-        return list({alert.incident_id: alert for alert in map(Alert.model_validate_json, entries)}.values())
+        return list({alert.incident_id: alert for _, alert in known(entries)}.values())
 
     def add_diagnosis(self, incident_id: str, diagnosis: Diagnosis) -> None:
         """To a published alert, unless its incident has ended meanwhile."""
@@ -45,9 +48,7 @@ class Outbox:
         def amend(writes: Pipeline) -> None:
             if alert := self.published_firing([incident_id])[0]:
                 writes.multi()
-                writes.hset(
-                    self._firing, incident_id, alert.model_copy(update={"diagnosis": diagnosis}).model_dump_json()
-                )
+                writes.hset(self._firing, incident_id, stored(alert.model_copy(update={"diagnosis": diagnosis})))
 
         self._client.transaction(amend, self._firing)
 
@@ -58,32 +59,40 @@ class Outbox:
             if not is_ours:
                 return
             self._release_held()
-            entries: Any = self._client.lrange(self._for_kafka, 0, 99)
-            alerts = self._marked(diagnose([Alert.model_validate_json(entry) for entry in entries]))
+            waiting = self._oldest(self._for_kafka)
+            alerts = self._marked(diagnose([alert for _, alert in waiting]))
             if alerts := self._with_first_diagnoses(alerts):
                 publish(alerts)
-            for entry, alert in zip(entries, alerts, strict=True):
+            for (entry, _), alert in zip(waiting, alerts, strict=True):
                 self._hand_on(entry, alert)
 
     def deliver_to_webhook(self, send: Callable[[Alert], None]) -> bool:
         """The oldest one. Return whether there was any."""
         with self._turn(self._unsent) as is_ours:
-            entry: Any = is_ours and self._client.lindex(self._unsent, 0)
-            if entry:
-                send(Alert.model_validate_json(entry))
+            waiting = self._oldest(self._unsent) if is_ours else []
+            for entry, alert in waiting[:1]:
+                send(alert)
                 self._client.lrem(self._unsent, 1, entry)
-        return bool(entry)
+        return bool(waiting)
+
+    def _oldest(self, name: str) -> list[tuple[Any, Alert]]:
+        """A list's first alerts that this release can read, each after its entry."""
+        for start in count(step=AT_ONCE):
+            entries: Any = self._client.lrange(name, start, start + AT_ONCE - 1)
+            if (found := known(entries)) or len(entries) < AT_ONCE:
+                break
+        return found
 
     def _release_held(self) -> None:
         """An incident that has outlasted its silence fires again, ahead of its end if that is waiting."""
         entries: Any = self._client.hvals(self._held)
-        held = [Alert.model_validate_json(entry) for entry in entries]
+        held = [alert for _, alert in known(entries)]
         silenced = self._silences.among([alert.source for alert in held])
         for alert in held:
             if alert.source not in silenced:
                 writes = self._client.pipeline()
                 writes.hdel(self._held, alert.incident_id)
-                writes.lpush(self._for_kafka, alert.model_dump_json())
+                writes.lpush(self._for_kafka, stored(alert))
                 writes.execute()
 
     def _marked(self, alerts: Sequence[Alert]) -> list[Alert]:
@@ -102,22 +111,22 @@ class Outbox:
         diagnoses = {alert.incident_id: alert.diagnosis for alert in known if alert and alert.diagnosis}
         return [alert.model_copy(update={"diagnosis": diagnoses.get(alert.incident_id)}) for alert in alerts]
 
-    def _hand_on(self, entry: str, alert: Alert) -> None:
+    def _hand_on(self, entry: Any, alert: Alert) -> None:
         writes = self._client.pipeline()
         writes.lrem(self._for_kafka, 1, entry)
         if alert.state == "firing":
-            writes.hset(self._firing, alert.incident_id, alert.model_dump_json())
+            writes.hset(self._firing, alert.incident_id, stored(alert))
         else:
             writes.hdel(self._firing, alert.incident_id)
-            writes.lpush(self._past, alert.model_dump_json())
+            writes.lpush(self._past, stored(alert))
             writes.ltrim(self._past, 0, KEPT_PAST - 1)
             writes.expire(self._past, timedelta(days=self._settings.state_ttl_days))
         if alert.silenced and alert.state == "firing":
-            writes.hset(self._held, alert.incident_id, alert.model_dump_json())
+            writes.hset(self._held, alert.incident_id, stored(alert))
         else:
             writes.hdel(self._held, alert.incident_id)
         if self._settings.webhook_url and not alert.silenced:
-            writes.rpush(self._unsent, alert.model_dump_json())
+            writes.rpush(self._unsent, stored(alert))
             writes.ltrim(self._unsent, -MAX_UNSENT, -1)
         writes.execute()
 

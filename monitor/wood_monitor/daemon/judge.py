@@ -6,6 +6,7 @@ import uuid
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import redis
@@ -20,24 +21,24 @@ from wood_monitor.daemon.model_watcher import Served
 from wood_monitor.daemon.recorder import Journal
 from wood_monitor.daemon.worker import Job
 from wood_monitor.errors import UnreadableError
-from wood_monitor.messages import ALERT_REASONS, Alert, AlertReason, Shadow, Verdict
+from wood_monitor.messages import ALERT_REASONS, Alert, Shadow, Verdict
 from wood_monitor.settings import Settings
-from wood_monitor.sources.cusum import Observation
 from wood_monitor.sources.liveness import SilentSources
-from wood_monitor.sources.store import SourceStates
-from wood_monitor.sources.verdict import Subject, Threshold
+from wood_monitor.sources.store import REMEMBERED_SOURCES, Batch, SourceStates
+from wood_monitor.sources.rules import ModelFacts
+from wood_monitor.sources.verdict import Subject, Threshold, as_datetime
+from wood_monitor.views.memory import Finding
 
 log = structlog.get_logger(__name__)
 
 REDIS_RETRY_S = 5
 REVIEW_INTERVAL_S = 5
-REMEMBERED_SOURCES = 100_000
 
 
 class Judge:
     def __init__(self, client: redis.Redis, settings: Settings, model: Served) -> None:
         self._client, self._settings = client, settings
-        self._states = SourceStates(client, settings, model.scorer.version, model.reference)
+        self._states = SourceStates(client, settings, self._facts(model))
         self._silent = SilentSources(client, settings, model.scorer.version)
         self._recall = Recall(client, settings, self._states, self._silent)
         self._outbox = Outbox(client, settings)
@@ -52,29 +53,30 @@ class Judge:
         """Thresholds belong to a model, and start afresh. Incidents belong to their source, and carry on."""
         if model is not self._model:
             self._model, self._last_known = model, {}
-            self._states.use_model(model.scorer.version, model.reference)
+            self._states.model = self._facts(model)
             self._silent.model_version = model.scorer.version
+
+    def may_have_view(self, source: str) -> bool:
+        """Any thread may ask."""
+        return source not in self._states.moving
 
     def decide(self, jobs: Sequence[Job]) -> list[Verdict]:
         """The jobs are one batch's."""
         self.use_model(jobs[0].lineup.current)
         thresholds = self._thresholds({job.pair.frame.source for job in jobs})
-        return [self._verdict(job, thresholds[job.pair.frame.source]) for job in jobs]
+        findings = {source: iter(own) for source, own in self._findings(self._observations(jobs)).items()}
+        verdicts = []
+        for job in jobs:
+            frame = job.pair.frame
+            finding = next(findings[frame.source]) if frame.has_known_source and frame.source in findings else None
+            verdicts.append(self._subject(job).judged(_with_report(job), thresholds[frame.source], finding, _shadow_of(job)))
+        return verdicts
 
     def learn(self, jobs: Sequence[Job], verdicts: Sequence[Verdict]) -> None:
         """Call after the commit: Redis may then miss a batch, but never counts an aborted one."""
-        by_source = defaultdict(list)
-        for job, verdict in zip(jobs, verdicts, strict=True):
-            if not job.pair.frame.has_known_source:
-                continue  # No good frame would ever resolve an incident of a source that does not exist.
-            reason: AlertReason = "unpaired" if verdict.status == "unpaired" else "rejected"
-            if job.scores and verdict.score is not None:
-                reason = job.scores.reason
-            observation = Observation(verdict.id, verdict.score, verdict.status == "ood", reason, job.picture_digest)
-            by_source[verdict.source].append(observation)
-        if by_source and self._redis_is_up():
+        if (batch := self._observations(jobs)) and self._redis_is_up():
             with self._tolerating_redis():
-                suspicious = self._states.record(uuid.uuid4().hex[:12], by_source, datetime.now(UTC))
+                suspicious = self._states.record(uuid.uuid4().hex[:12], batch, datetime.now(UTC))
                 self._journal.note(jobs, verdicts, suspicious)
 
     def hear(self, heard: Mapping[str, float], clocks: Mapping[int, float]) -> None:
@@ -123,19 +125,32 @@ class Judge:
                 while len(self._last_known) > REMEMBERED_SOURCES:
                     del self._last_known[next(iter(self._last_known))]
                 return thresholds
-        fallback = self._model.reference.threshold
-        return {source: Threshold(self._last_known.get(source, fallback), "last_known") for source in sources}
+        return {
+            source: Threshold(self._last_known.get(source, self._states.reference_threshold(source)), "last_known")
+            for source in sources
+        }
 
-    def _verdict(self, job: Job, threshold: Threshold) -> Verdict:
+    def _findings(self, batch: Batch) -> dict[str, list[Finding | None]]:
+        if self._redis_is_up():
+            with self._tolerating_redis():
+                return self._states.preview(batch, datetime.now(UTC))
+        return self._states.preview(batch, datetime.now(UTC), from_copies=True)
+
+    def _observations(self, jobs: Sequence[Job]) -> Batch:
+        by_source = defaultdict(list)
+        for job in jobs:
+            # No good frame would ever resolve an incident of a source that does not exist.
+            if job.pair.frame.has_known_source:
+                by_source[job.pair.frame.source].append(self._subject(job).observed(_with_report(job)))
+        return by_source
+
+    def _subject(self, job: Job) -> Subject:
         frame, report = job.pair.frame, job.pair.report
-        subject = Subject(
-            frame.id, frame.source, self._model.scorer.version, frame.position, report.position if report else None
-        )
-        if job.problem:
-            return subject.rejected(job.problem)
-        if report and report.problem:
-            return subject.rejected(UnreadableError("unreadable_report", report.problem.detail))
-        return subject.scored(job.scores, threshold, _shadow_of(job)) if job.scores else subject.unpaired()
+        positions = frame.position, report.position if report else None
+        return Subject(frame.id, frame.source, self._model.scorer.version, *positions, as_datetime(frame.time))
+
+    def _facts(self, model: Served) -> ModelFacts:
+        return ModelFacts.of(model.scorer.version, model.scorer.reference_scores, model.scorer.seeds, self._settings)
 
     def _redis_is_up(self) -> bool:
         return time.monotonic() >= self._retry_at
@@ -149,6 +164,13 @@ class Judge:
             self._retry_at = time.monotonic() + REDIS_RETRY_S
             metrics.REDIS_FAILURES.inc()
             log.warning("redis_failed", error=str(error))
+
+
+def _with_report(job: Job) -> Job:
+    """An unreadable report rejects its frame, though only the report gets a dead letter."""
+    if not job.problem and (report := job.pair.report) and report.problem:
+        return replace(job, problem=UnreadableError("unreadable_report", report.problem.detail))
+    return job
 
 
 def _shadow_of(job: Job) -> Shadow | None:

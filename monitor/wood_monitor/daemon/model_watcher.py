@@ -15,6 +15,7 @@ from wood_monitor.model.hardware import choose_hardware
 from wood_monitor.model.registry import Outcome, Registry
 from wood_monitor.model.scorer import Scorer
 from wood_monitor.settings import Settings
+from wood_monitor.sources.rules import ModelFacts
 from wood_monitor.sources.threshold import Reference
 
 log = structlog.get_logger(__name__)
@@ -106,10 +107,10 @@ class Models:
 
     def _load(self, folder: Path, beside: Served | None = None) -> Served:
         model = load_model(folder, self._hardware, beside.scorer.backbone if beside else None)
-        reference = Reference.from_scores(model.reference_scores, self._settings.false_alarm_rate)
+        facts = ModelFacts.of(model.description.version, model.reference_scores, None, self._settings)
         scorer = Scorer(model, beside.scorer.batch_size if beside else self._settings.batch_size)
         scorer.warm()
-        return Served(scorer, reference)
+        return Served(scorer, facts.references[self._settings.false_alarm_rate])
 
     def _serve(self, lineup: Lineup) -> None:
         if _versions(lineup) != _versions(self.lineup):

@@ -51,12 +51,13 @@ def run_daemon(settings: Settings) -> None:
     with clients.explained(settings), ExitStack() as parts:
         parts.enter_context(closing(models))
         parts.enter_context(client)
+        judge = Judge(client, settings, models.lineup.current)
         loop = Loop(
             settings,
             frames=parts.enter_context(closing(FrameReader(settings))),
             reports=parts.enter_context(closing(WholeTopicReader(settings, "reports"))),
-            worker=parts.enter_context(closing(Worker(lambda: models.lineup, store, settings))),
-            judge=Judge(client, settings, models.lineup.current),
+            worker=parts.enter_context(closing(Worker(lambda: models.lineup, store, settings, judge.may_have_view))),
+            judge=judge,
             publisher=parts.enter_context(closing(Publisher(settings))),
         )
         configure_logs(settings.log_level)

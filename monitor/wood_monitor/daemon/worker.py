@@ -8,19 +8,18 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 import structlog
-from crc32c import crc32c
 
 from wood_monitor import metrics
 from wood_monitor.daemon.model_watcher import Lineup
 from wood_monitor.data.image_store import READERS, ImageStore
-from wood_monitor.errors import UnreadableError
 from wood_monitor.messages import Scores
 from wood_monitor.model.inputs.decoding import Decoded, decode_each, decode_one
 from wood_monitor.model.inputs.images import Pixels
 from wood_monitor.model.scorer import BATCHES_AT_ONCE, Scorer
 from wood_monitor.settings import Settings
+from wood_monitor.sources.inspection import Shot, inspect
+from wood_monitor.sources.verdict import Inspection
 from wood_monitor.stream.batcher import Batcher
 from wood_monitor.stream.join import Pair
 
@@ -28,15 +27,10 @@ log = structlog.get_logger(__name__)
 
 
 @dataclass
-class Job:
-    """Ends with `scores`, with a `problem`, or with neither if the frame is unpaired."""
-
+class Job(Inspection):
     pair: Pair
     lineup: Lineup
-    problem: UnreadableError | None = None
-    scores: Scores | None = None
     shadow_scores: Scores | None = None
-    picture_digest: str | None = None  # Equal for equal pixels, whatever the files' own timestamps say.
 
 
 class _Queued(NamedTuple):
@@ -50,7 +44,15 @@ class _Queued(NamedTuple):
 class Worker:
     """Batches come back in the order in which they started, each scored by the models of that moment."""
 
-    def __init__(self, lineup: Callable[[], Lineup], store: ImageStore, settings: Settings) -> None:
+    def __init__(
+        self,
+        lineup: Callable[[], Lineup],
+        store: ImageStore,
+        settings: Settings,
+        may_have_view: Callable[[str], bool] = lambda _: False,
+    ) -> None:
+        """`may_have_view` only moves work off the loop's thread, so it may be out of date."""
+        self._settings, self._may_have_view = settings, may_have_view
         self.batch_size = lineup().current.scorer.batch_size
         self.lineup = lineup
         self._store = store
@@ -139,37 +141,28 @@ class Worker:
         """An unpaired frame is decoded too, so that an unreadable one is `rejected` either way."""
         with metrics.DECODING_SECONDS.time():
             batch = self._decoded_for(lineup.current.scorer, batch)
-        jobs = [Job(queued.pair, lineup) for queued in batch]
-        for job, (_, picture, _) in zip(jobs, batch, strict=True):
-            if isinstance(picture, UnreadableError):
-                job.problem = picture
-            elif picture is not None:
-                # Getting the interpreter's lock back would take longer than the sum does.
-                job.picture_digest = f"{crc32c(picture.data, gil_release_mode=0):08x}"
         with metrics.SCORING_SECONDS.time():
-            for index, scores in _scores(lineup.current.scorer, batch).items():
-                jobs[index].scores = scores
+            found = self._inspect(lineup.current.scorer, batch)
+            jobs = [Job(queued.pair, lineup, **vars(each)) for queued, each in zip(batch, found, strict=True)]
             if lineup.shadow:
-                for index, scores in self._shadow_scores(lineup.shadow.scorer, batch).items():
-                    jobs[index].shadow_scores = scores
+                for job, shadowed in zip(jobs, self._shadow_inspections(lineup.shadow.scorer, batch), strict=False):
+                    job.shadow_scores = shadowed.scores
+            for job in jobs:
+                if job.sight and self._may_have_view(job.pair.frame.source):
+                    job.sight.prepare()
         return jobs
 
-    def _shadow_scores(self, scorer: Scorer, batch: Sequence[_Queued]) -> dict[int, Scores]:
+    def _shadow_inspections(self, scorer: Scorer, batch: Sequence[_Queued]) -> list[Inspection]:
         try:
-            return _scores(scorer, self._decoded_for(scorer, batch))
+            return self._inspect(scorer, self._decoded_for(scorer, batch))
         except Exception as error:  # A candidate must not stop the stream.
             log.error("shadow_failed", version=scorer.version, error=str(error))
-            return {}
+            return []
 
-
-def _scores(scorer: Scorer, batch: Sequence[_Queued]) -> dict[int, Scores]:
-    """By place in the batch, for the pairs that have a picture and a text."""
-    scorable = [
-        (index, picture, pair.text)
-        for index, (pair, picture, _) in enumerate(batch)
-        if isinstance(picture, np.ndarray) and pair.text is not None
-    ]
-    if not scorable:
-        return {}
-    places, images, texts = zip(*scorable, strict=True)
-    return dict(zip(places, scorer.score(images, texts), strict=True))
+    def _inspect(self, scorer: Scorer, batch: Sequence[_Queued]) -> list[Inspection]:
+        shots = [
+            Shot(decoded, pair.text, self._settings.of(pair.frame.source))
+            for pair, decoded, _ in batch
+            if decoded is not None
+        ]
+        return inspect(scorer, shots)

@@ -3,6 +3,8 @@
 import csv
 import hashlib
 import json
+import re
+from datetime import UTC, datetime
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,12 +15,15 @@ from wood_monitor.errors import UnreadableError, WoodError
 from wood_monitor.settings.groups import MAX_IMAGE_BYTES
 from wood_monitor.text import as_text
 
-FIELDS = ("image", "text", "id", "source", "category", "group", "label")
+FIELDS = ("image", "text", "id", "source", "category", "group", "label", "time")
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp", ".dcm")
 FOLDER_INDEXES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
 CSV_DELIMITERS = ",;\t|"
 CSV_TITLE_ROWS = 20
 PARQUET_BATCH, PARQUET_BUFFER_BYTES = 16, 2**20
+NUMBER = re.compile(r"\d+([.,]\d*)?")
+# As seconds this is the year 5138, and as milliseconds 1973.
+FIRST_MILLISECOND = 1e11
 
 Record = dict[str, Any]
 Columns = Mapping[str, str]
@@ -26,7 +31,10 @@ Columns = Mapping[str, str]
 
 @dataclass(frozen=True)
 class Row:
-    """One pair. `image` is a file, its bytes, or why the row cannot be used. Absent values are empty."""
+    """One pair. `image` is a file, its bytes, or why the row cannot be used. Absent values are empty.
+
+    `time` is in seconds since 1970. `camera` numbers the fixed cameras from 1, once the trainer has found them.
+    """
 
     place: str
     id: str
@@ -36,6 +44,10 @@ class Row:
     category: str = ""
     group: str = ""
     label: str = ""
+    time: float | None = None
+    time_problem: str = ""
+    has_text: bool = True
+    camera: int = 0
 
     def read_image(self) -> bytes:
         if isinstance(self.image, UnreadableError):
@@ -54,16 +66,17 @@ class Row:
         return hashlib.sha256(self.read_image()).hexdigest()
 
 
-def read_manifest(path: Path, columns: Columns | None = None, borrowed: bool = False) -> list[Row]:
+def read_manifest(path: Path, columns: Columns | None = None, borrowed: bool = False, needs_text: bool = True) -> list[Row]:
     """Return every row, bad ones too. `columns` maps our field names to the file's.
 
-    `borrowed` ones were given for another manifest, and apply only where this one has them.
+    `borrowed` ones were given for another manifest, and apply only where this one has them. Unless it
+    `needs_text`, a row may lack one, and then has `has_text` false.
     """
     if path.is_dir():
         path = next((path / name for name in FOLDER_INDEXES if (path / name).is_file()), path)
     columns = {field: name.strip().lower() for field, name in (columns or {}).items()}
     try:
-        records = list(_read_records(path, {"text", columns.get("text", "text")}))
+        records = list(_read_records(path, {"text", columns.get("text", "text")}, needs_text))
     except UnicodeDecodeError as error:
         raise WoodError(f"cannot read the manifest {path}: it is not UTF-8; save it as UTF-8") from error
     except (OSError, ValueError, csv.Error) as error:
@@ -76,21 +89,21 @@ def read_manifest(path: Path, columns: Columns | None = None, borrowed: bool = F
     wanted = {field: columns.get(field, field) for field in FIELDS}
     if wanted["image"] == "image" and "image" not in present and "file_name" in present:
         wanted["image"] = "file_name"  # Hugging Face's name for it.
-    for field in ("image", "text", *columns):
+    for field in ("image", *(["text"] if needs_text else []), *columns):
         if wanted[field] not in present:
             raise WoodError(
                 f"the manifest {path} has no column '{wanted[field]}', only {', '.join(sorted(present))}; "
                 f"name the right one with --column {field}=NAME"
             )
     folder = path if path.is_dir() else path.parent
-    return [_to_row(place, record, wanted, folder) for place, record in records]
+    return [_to_row(place, record, wanted, folder, needs_text) for place, record in records]
 
 
-def _read_records(path: Path, text_columns: Collection[str]) -> Iterator[tuple[str, Record | str]]:
+def _read_records(path: Path, text_columns: Collection[str], needs_text: bool) -> Iterator[tuple[str, Record | str]]:
     """Yield each row's place, with its values or with what is wrong with it."""
     suffix = path.suffix.lower()
     if path.is_dir():
-        return _read_folder(path)
+        return _read_folder(path, needs_text)
     path.stat()
     if suffix in (".jsonl", ".ndjson", ".json"):
         return _read_json_lines(path)
@@ -163,10 +176,13 @@ def _read_parquet(path: Path) -> Iterator[tuple[str, Record | str]]:
             yield f"row {number}", _fold_names(set_aside(record))
 
 
-def _read_folder(folder: Path) -> Iterator[tuple[str, Record | str]]:
+def _read_folder(folder: Path, needs_text: bool) -> Iterator[tuple[str, Record | str]]:
     for image in sorted(folder.rglob("*")):
         relative = image.relative_to(folder)
         if image.suffix.lower() not in IMAGE_SUFFIXES or any(part.startswith(".") for part in relative.parts):
+            continue
+        if not needs_text and not image.with_suffix(".txt").exists():
+            yield as_text(relative.as_posix()), {"image": relative.as_posix()}
             continue
         try:
             text = image.with_suffix(".txt").read_text(encoding="utf-8-sig")
@@ -180,7 +196,7 @@ def _fold_names(record: Record) -> Record:
     return {name.strip().lower(): value for name, value in record.items()}
 
 
-def _to_row(place: str, record: Record | str, wanted: Columns, folder: Path) -> Row:
+def _to_row(place: str, record: Record | str, wanted: Columns, folder: Path, needs_text: bool) -> Row:
     if isinstance(record, str):
         return Row(place, place, UnreadableError("bad_row", record))
     cells = {field: record.get(name) for field, name in wanted.items()}
@@ -198,7 +214,7 @@ def _to_row(place: str, record: Record | str, wanted: Columns, folder: Path) -> 
     name = image.strip().replace("\\", "/") if isinstance(image, str) else ""
     row_id = as_text(cells["id"]).strip() or as_text(name) or place
     content: Path | Spooled | UnreadableError
-    if text is None or isinstance(text, list | dict):
+    if (text is None and needs_text) or isinstance(text, list | dict):
         content = UnreadableError("bad_row", f"'{wanted['text']}' is missing or is not one text")
     elif isinstance(image, Spooled):
         content = image
@@ -206,4 +222,25 @@ def _to_row(place: str, record: Record | str, wanted: Columns, folder: Path) -> 
         content = folder / name
     else:
         content = UnreadableError("bad_row", f"'{wanted['image']}' is missing or is not a file name")
-    return Row(place, row_id, content, as_text(text), **tags)
+    try:
+        time, problem = parse_time(cells["time"]), ""
+    except ValueError as error:
+        time, problem = None, str(error)
+    return Row(place, row_id, content, as_text(text), **tags, time=time, time_problem=problem, has_text=text is not None)
+
+
+def parse_time(cell: object) -> float | None:
+    """Seconds since 1970, from ISO 8601 or from seconds or milliseconds. A time that names no zone is in UTC."""
+    if not (text := as_text(cell).strip()):
+        return None
+    try:
+        if not NUMBER.fullmatch(text):
+            moment = datetime.fromisoformat(text)
+            seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        elif (seconds := float(text.replace(",", "."))) >= FIRST_MILLISECOND:
+            seconds /= 1000
+    except ValueError:
+        seconds = -1
+    if not 0 <= seconds < FIRST_MILLISECOND:
+        raise ValueError(f"its time, {text[:40]}, is neither ISO 8601 nor seconds or milliseconds since 1970")
+    return seconds

@@ -5,7 +5,8 @@ import json
 import os
 import shutil
 import uuid
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Final, Literal
@@ -25,19 +26,22 @@ from wood_monitor.model.factors.storage import from_tensors, to_tensors
 from wood_monitor.model.hardware import Hardware
 from wood_monitor.model.heads import Heads, Scoring
 from wood_monitor.model.registry import serving_folder
+from wood_monitor.notes import without_codes
+from wood_monitor.views.memory import Stored
 
-FORMAT_VERSION: Final = 3
+FORMAT_VERSION: Final = 4
 DESCRIPTION_FILE = "model.json"
 HEADS_FILE = "heads.safetensors"
 REFERENCE_FILE = "reference.safetensors"
 FACTORS_FILE = "factors.safetensors"
+VIEWS_FILE = "views.safetensors"
 BACKBONE_FOLDER = "backbone"
 # bfloat16 stays well above this, and a change in pooling, padding or scaling falls well below.
 MIN_PROBE_COSINE = 0.995
 
 
 class Description(BaseModel):
-    format_version: Literal[1, 2, 3]
+    format_version: Literal[1, 2, 3, 4]
     version: str
     created_at: datetime
     backbone: str
@@ -45,8 +49,23 @@ class Description(BaseModel):
     kept_tokens: KeptTokens | None = None
     temperature: float = Field(gt=0)
     without: Literal["classifier", "contrastive"] | None = None
+    drops_codes: bool = False
+    notes_repeat: bool = False
     sha256: dict[str, str]
     training: dict[str, Any]
+
+    def reading_of(self, note: str) -> str:
+        """The note as this model was trained to read it."""
+        return without_codes(note) if self.drops_codes else note
+
+
+@dataclass(frozen=True)
+class Cameras:
+    """What `fit` found out about the fixed cameras and the notes. `seeds` are their views, by source."""
+
+    seeds: Mapping[str, Stored] = field(default_factory=dict)
+    drops_codes: bool = False
+    notes_repeat: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,6 +75,7 @@ class Model:
     heads: Heads
     factors: Factors | None
     reference_scores: list[float]
+    seeds: Mapping[str, Stored] | None = None  # None before format 4.
 
     @property
     def judges(self) -> Judges | None:
@@ -70,6 +90,7 @@ def save_model(
     scoring: Scoring,
     reference_scores: Tensor,
     training: dict[str, Any],
+    cameras: Cameras,
 ) -> Description:
     """Write `folder` whole or not at all. It must be absent or empty."""
     probe_image, probe_text = backbone.probe()
@@ -80,10 +101,12 @@ def save_model(
     }
     if factors:
         files[FACTORS_FILE] = safetensors.torch.save(to_tensors(factors))
+    if cameras.seeds:
+        files[VIEWS_FILE] = safetensors.torch.save(_as_tensors(cameras.seeds))
     digests = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
     now = datetime.now(UTC)
     description = Description(
-        format_version=FORMAT_VERSION if backbone.kept_tokens else 2,  # So that older releases read all that they can.
+        format_version=FORMAT_VERSION,
         version=f"{now:%Y%m%d-%H%M%S}-{digests[HEADS_FILE][:8]}",
         created_at=now,
         backbone=backbone.name,
@@ -91,6 +114,8 @@ def save_model(
         kept_tokens=backbone.kept_tokens,
         temperature=scoring.temperature,
         without=scoring.without,
+        drops_codes=cameras.drops_codes,
+        notes_repeat=cameras.notes_repeat,
         sha256=digests,
         training=training,
     )
@@ -135,7 +160,8 @@ def load_model(folder: Path, hardware: Hardware, loaded: Backbone | None = None)
     with torch.device("meta"):
         heads = Heads(reference["probe_image"].shape[1])
     heads.load_state_dict(weights, assign=True)
-    return Model(description, backbone, heads.eval().requires_grad_(False), factors, reference["scores"].tolist())
+    heads.eval().requires_grad_(False)
+    return Model(description, backbone, heads, factors, reference["scores"].tolist(), _read_seeds(folder, description))
 
 
 def read_reference_scores(folder: Path, version: str) -> list[float] | None:
@@ -170,6 +196,25 @@ def _read_factors(folder: Path, description: Description) -> Factors:
         return from_tensors(Factors, from_format_1(tensors) if description.format_version == 1 else tensors)
     except KeyError as missing:
         raise WoodError(f"the model {folder} is damaged: {FACTORS_FILE} lacks {missing}") from None
+
+
+def _as_tensors(seeds: Mapping[str, Stored]) -> dict[str, Tensor]:
+    return {
+        f"{source}/{name}": torch.frombuffer(bytearray(content), dtype=torch.uint8)
+        for source, stored in seeds.items()
+        for name, content in stored.items()
+    }
+
+
+def _read_seeds(folder: Path, description: Description) -> dict[str, dict[str, bytes]] | None:
+    if description.format_version < 4:
+        return None
+    seeds: dict[str, dict[str, bytes]] = {}
+    if VIEWS_FILE in description.sha256:
+        for path, content in _read_tensors(folder, VIEWS_FILE, description).items():
+            source, _, name = path.rpartition("/")
+            seeds.setdefault(source, {})[name] = content.numpy().tobytes()
+    return seeds
 
 
 def _read_tensors(folder: Path, name: str, description: Description) -> dict[str, Tensor]:

@@ -1,7 +1,7 @@
 """The one path from decoded pairs to scores, for files and streams alike."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import structlog
@@ -11,8 +11,9 @@ from torch import Tensor
 
 from wood_monitor import sketch
 from wood_monitor.errors import WoodError
-from wood_monitor.messages import OOD_REASONS, OodReason, Scores
+from wood_monitor.messages import OOD_REASONS, NoteFit, OodReason, Scores
 from wood_monitor.model.artifact import Model, load_model
+from wood_monitor.model.cache import CachedEncoder
 from wood_monitor.model.encoders.graphs import SIZES
 from wood_monitor.model.factors.damage import Looks, damaged_regions, look_at
 from wood_monitor.model.hardware import choose_hardware
@@ -28,9 +29,9 @@ BATCHES_AT_ONCE = 2
 
 
 class Scorer:
-    """Several threads may use it at once."""
+    """Several threads may use it at once, unless it has a `cache`."""
 
-    def __init__(self, model: Model, batch_size: int | None = None) -> None:
+    def __init__(self, model: Model, batch_size: int | None = None, cache: CachedEncoder | None = None) -> None:
         self._model = model
         self._scoring = Scoring(model.description.temperature, model.description.without)
         self._texts = TextCache(model.backbone)
@@ -40,6 +41,8 @@ class Scorer:
         self.hardware = model.backbone.hardware
         self.batch_size = batch_size or model.backbone.batch_size
         self.reference_scores = model.reference_scores
+        self.seeds = model.seeds
+        self._cache = cache
         judges = model.judges.to(self.hardware.device) if model.judges else None
         self._look = model.backbone.image_runner(lambda seen: list(vars(look_at(seen, judges)).values()))
 
@@ -60,18 +63,20 @@ class Scorer:
         return self.backbone.decode(image)
 
     def score(self, images: Sequence[Pixels], texts: Sequence[str]) -> list[Scores]:
-        """A batch that the GPU has no memory for is halved, and later ones stay that small."""
-        scores: list[Scores] = []
-        while len(scores) < len(images):
-            part = slice(len(scores), len(scores) + (self._largest_batch or len(images)))
-            try:
-                scores += self._score_at_once(images[part], texts[part])
-            except torch.OutOfMemoryError as error:
-                if len(images[part]) == 1:
-                    raise WoodError(f"{self.hardware.device} has too little free memory to score one pair") from error
-                self._largest_batch = len(images[part]) // 2
-                log.warning("batch_halved", batch_size=self._largest_batch)
-        return scores
+        return self._in_parts(len(images), lambda part: self._score_at_once(images[part], texts[part]))
+
+    def score_pictures(self, images: Sequence[Pixels]) -> Sequence[Scores | None]:
+        """For damage alone, in a quarter of the work. A model with no factors cannot tell."""
+        if (factors := self._model.factors) is None:
+            return [None] * len(images)
+        find_patches = self._cache.patches if self._cache else self.backbone.encode_patches
+
+        def at_once(part: slice) -> list[Scores]:
+            heat = factors.judges.heat(find_patches(images[part]))
+            found = zip(factors.damage_ratio(heat).tolist(), damaged_regions(_worst_heat(heat)), _packed(heat), strict=True)
+            return [Scores("noisy", score, region=region, sketch=sketch.NONE, heat=own) for score, region, own in found]
+
+        return self._in_parts(len(images), at_once)
 
     def score_encoded(self, looks: Looks, texts: Tensor, terms: Tensor) -> list[Scores]:
         """For outputs of this model's backbone."""
@@ -83,17 +88,23 @@ class Scorer:
         if self._model.factors:
             views += self._model.factors.alignment.learned_views(looks.vectors, texts, terms)
         sketches = sketch.pack(*(torch.cat(side, 1).detach().numpy() for side in zip(*views, strict=True)))
+        cosines = (looks.vectors * texts).sum(1).tolist()
         if self._model.factors is None:
-            papers = zip(_reasons(outputs.reason_logits), log_odds.tolist(), chances, sketches, strict=True)
-            return [Scores(reason, score, *three)._replace(sketch=packed) for reason, score, three, packed in papers]
+            papers = zip(_reasons(outputs.reason_logits), log_odds.tolist(), chances, sketches, cosines, strict=True)
+            return [
+                Scores(reason, score, p_ood, p_cl, p_bc, sketch=packed, note_fit=NoteFit(0, cosine, False))
+                for reason, score, (p_ood, p_cl, p_bc), packed, cosine in papers
+            ]
         ratios = self._model.factors.ratios(looks, texts, terms, outputs)
         reasons, scores = _reasons(ratios), ratios.logsumexp(1).tolist()
         factors = [dict(zip(OOD_REASONS, row, strict=True)) for row in ratios.tolist()]
         noisy = [index for index, reason in enumerate(reasons) if reason == "noisy"]
         regions = dict(zip(noisy, damaged_regions(_worst_heat(looks.heat[noisy])), strict=True))
+        familiar = self._model.factors.alignment.knows(looks.vectors, texts, self._model.description.notes_repeat)
+        fits = list(map(NoteFit, (each["misaligned"] for each in factors), cosines, familiar.tolist()))
         return [
-            Scores(reasons[index], scores[index], p_ood, p_cl, p_bc, factors[index], regions.get(index), sketch=packed)
-            for index, ((p_ood, p_cl, p_bc), packed) in enumerate(zip(chances, sketches, strict=True))
+            Scores(reasons[n], scores[n], p_ood, p_cl, p_bc, factors[n], regions.get(n), False, sketches[n], heat, fits[n])
+            for n, ((p_ood, p_cl, p_bc), heat) in enumerate(zip(chances, _packed(looks.heat), strict=True))
         ]
 
     def find_damage(self, image: Pixels) -> NDArray[np.float32] | None:
@@ -103,11 +114,31 @@ class Scorer:
         (heat,) = _worst_heat(Looks(*self._look([image])()).heat)
         return np.asarray(heat.detach(), np.float32).reshape(math.isqrt(len(heat)), -1)
 
-    def _score_at_once(self, images: Sequence[Pixels], texts: Sequence[str]) -> list[Scores]:
+    def _in_parts(self, count: int, score: Callable[[slice], list[Scores]]) -> list[Scores]:
+        """A batch that the GPU has no memory for is halved, and later ones stay that small."""
+        scores: list[Scores] = []
+        while len(scores) < count:
+            size = min(self._largest_batch or count, count - len(scores))
+            try:
+                scores += score(slice(len(scores), len(scores) + size))
+            except torch.OutOfMemoryError as error:
+                if size == 1:
+                    raise WoodError(f"{self.hardware.device} has too little free memory to score one pair") from error
+                self._largest_batch = size // 2
+                log.warning("batch_halved", batch_size=self._largest_batch)
+        return scores
+
+    def _start_looking(self, images: Sequence[Pixels]) -> Callable[[], Looks]:
+        if cache := self._cache:
+            return lambda: look_at(cache.images(images), self._model.judges)
         looking = self._look(images)
-        encoded = self._texts.encode(texts)
+        return lambda: Looks(*looking())
+
+    def _score_at_once(self, images: Sequence[Pixels], texts: Sequence[str]) -> list[Scores]:
+        looking = self._start_looking(images)
+        encoded = self._texts.encode([self._model.description.reading_of(text) for text in texts])
         vectors, terms = np.stack([text.vector for text in encoded]), np.stack([text.terms for text in encoded])
-        found = self.score_encoded(Looks(*looking()), torch.from_numpy(vectors), torch.from_numpy(terms))
+        found = self.score_encoded(looking(), torch.from_numpy(vectors), torch.from_numpy(terms))
         return [
             scores._replace(text_truncated=True) if text.truncated else scores
             for scores, text in zip(found, encoded, strict=True)
@@ -117,6 +148,11 @@ class Scorer:
 def _worst_heat(heat: Tensor) -> Tensor:
     """(N, G, J, P) to (N, P): the judges' mean, for each patch's likeliest group of faults."""
     return heat.mean(2).amax(1)
+
+
+def _packed(heat: Tensor) -> list[bytes]:
+    """From (N, G, J, P): the judges' mean."""
+    return [groups.tobytes() for groups in heat.mean(2).detach().float().numpy()]
 
 
 def _reasons(evidence: Tensor) -> list[OodReason]:

@@ -2,12 +2,13 @@
 
 import os
 import re
+from fnmatch import fnmatchcase
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
 import yaml
-from pydantic import SecretStr, ValidationError, field_validator, model_validator
+from pydantic import PrivateAttr, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
 from wood_monitor.errors import WoodError, list_problems
@@ -15,6 +16,16 @@ from wood_monitor.settings import groups
 
 ENVIRONMENT_PREFIX = "WOOD_"
 DEFAULT_BACKBONE = "google/siglip2-base-patch16-224"
+SOURCE_SETTINGS = (
+    "notes",
+    "ignore_patterns",
+    *groups.CameraSettings.model_fields,
+    "false_alarm_rate",
+    "alert_slack",
+    "alert_limit",
+    "frozen_after_frames",
+    "silent_after_s",
+)
 
 
 class Settings(
@@ -23,7 +34,10 @@ class Settings(
     groups.ServerSettings,
     groups.SecuritySettings,
     groups.InputSettings,
+    groups.NoteSettings,
+    groups.CameraSettings,
     groups.AlertSettings,
+    groups.SourceSettings,
     groups.RetrainingSettings,
     groups.ObservationSettings,
 ):
@@ -35,6 +49,8 @@ class Settings(
         allow_inf_nan=False,
         coerce_numbers_to_str=True,
     )
+
+    _variants: dict[tuple[str, ...], "Settings"] = PrivateAttr(default_factory=dict)
 
     @field_validator("log_level", "kafka_security_protocol", "kafka_sasl_mechanism", mode="before")
     @classmethod
@@ -48,10 +64,28 @@ class Settings(
             raise ValueError("should be an http:// or https:// address")
         return value
 
-    @field_validator("image_roots", mode="before")
+    @field_validator("image_roots", "view_ignore", mode="before")
     @classmethod
     def _separated_by_commas(cls, value: object) -> object:
         return [root.strip() for root in value.split(",")] if isinstance(value, str) else value
+
+    @field_validator("ignore_patterns", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: object) -> object:
+        return [value] if isinstance(value, str) else value
+
+    @field_validator("sources")
+    @classmethod
+    def _check_each_source(cls, sources: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+        checked = {}
+        for pattern, values in sources.items():
+            if unknown := [name for name in values if name not in SOURCE_SETTINGS]:
+                raise ValueError(f"{pattern}: {unknown[0]}: should be one of {', '.join(SOURCE_SETTINGS)}")
+            try:
+                checked[pattern] = cls(**values, sources={}, _env_prefix="\0").model_dump(include=set(values))
+            except ValidationError as error:
+                raise ValueError(f"{pattern}: {list_problems(error)}") from None
+        return checked
 
     @model_validator(mode="after")
     def _credentials_are_used(self) -> Self:
@@ -106,6 +140,24 @@ class Settings(
         """The names of a JSON report's id and text."""
         return self.report_id_field or self.id_field, self.report_text_field or self.text_field
 
+    def patterns_for(self, source: str) -> tuple[str, ...]:
+        """The entries of `sources` that apply: the globs in the file's order, and then the source's own name."""
+        globs = (pattern for pattern in self.sources if pattern != source and fnmatchcase(source, pattern))
+        return (*globs, *([source] if source in self.sources else []))
+
+    def of(self, source: str) -> "Settings":
+        """The settings for one source. Of two entries that set the same thing, the later wins."""
+        if not self.sources or not (patterns := self.patterns_for(source)):
+            return self
+        if patterns not in self._variants:
+            values = {name: value for pattern in patterns for name, value in self.sources[pattern].items()}
+            self._variants[patterns] = self.model_copy(update=values)
+        return self._variants[patterns]
+
+    def every(self, name: str) -> set[Any]:
+        """The values that a setting has for any source."""
+        return {getattr(self, name), *(values[name] for values in self.sources.values() if name in values)}
+
     def model_folder(self) -> Path:
         if self.model is None:
             raise WoodError("no model is set: pass --model with a folder that `wood-trainer fit` wrote")
@@ -137,9 +189,18 @@ def unknown_variables() -> list[str]:
     return sorted(name for name in os.environ if name.startswith(ENVIRONMENT_PREFIX) and name.upper() not in known)
 
 
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        """Names stay as they were typed, so that a source called 007 or `no` is not read as 7 or false."""
+        self.flatten_mapping(node)
+        for name, _ in node.value:
+            name.tag = self.DEFAULT_SCALAR_TAG
+        return super().construct_mapping(node, deep)
+
+
 def _read_file(file: Path) -> dict[str, Any]:
     try:
-        values = yaml.safe_load(file.read_bytes()) or {}
+        values = yaml.load(file.read_bytes(), _Loader) or {}
     except OSError as error:
         raise WoodError(f"cannot read the settings file {file}: {error.strerror}") from error
     except yaml.MarkedYAMLError as error:

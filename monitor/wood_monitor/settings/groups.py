@@ -2,10 +2,12 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, Field, SecretStr
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, SecretStr
 from pydantic_settings import NoDecode
+
+from wood_monitor.messages import PictureCause
 
 LOCAL_KAFKA_PORT = 19092
 LOCAL_REDIS_PORT = 16379
@@ -29,6 +31,22 @@ def _check_brokers(value: str) -> str:
     return value
 
 
+def _check_pattern(value: str) -> str:
+    try:
+        re.compile(value)
+    except re.error as error:
+        raise ValueError(f"should be a regular expression ({error})") from None
+    if re.fullmatch(value, ""):
+        raise ValueError("should not match an empty text, which would cut every word apart")
+    return value
+
+
+def _auto_or_bool(value: object) -> object:
+    return "auto" if isinstance(value, str) and value.lower() == "auto" else value
+
+
+Switch = Annotated[bool | Literal["auto"], BeforeValidator(_auto_or_bool)]
+Pattern = Annotated[str, AfterValidator(_check_pattern)]
 Name = Annotated[str, _matching(r"[A-Za-z0-9._-]{1,200}", "letters, digits, '.', '_' and '-'")]
 Brokers = Annotated[str, AfterValidator(_check_brokers)]
 Device = Annotated[str, _matching(r"auto|cpu|cuda(:\d+)?", "auto, cpu, cuda or cuda:N")]
@@ -140,6 +158,43 @@ class InputSettings(Group, title="Input"):
     waits this long."""
     max_waiting_bytes: int = Field(default=256 * 2**20, ge=1)
     """Reading frames pauses when this much is waiting for reports, or for the worker."""
+
+
+class NoteSettings(Group, title="Notes"):
+    """[cameras.md](cameras.md#notes) explains these."""
+
+    notes: bool = True
+    """False for sources that have no notes. Their frames wait for no report, and only their pictures are checked."""
+    ignore_patterns: Annotated[tuple[Pattern, ...], NoDecode] = ()
+    """Regular expressions for the parts of a note to leave out, in any case: a list, or a single one. Give `fit` the
+    same."""
+    ignore_codes: Switch = "auto"
+    """Whether `fit` makes a model that leaves out lot numbers and other codes. `auto` does where the notes repeat or
+    come from fixed cameras."""
+
+
+class CameraSettings(Group, title="Fixed cameras"):
+    """[cameras.md](cameras.md) explains these."""
+
+    fixed_view: Switch = "auto"
+    """Whether a source is checked against a memory of its own view. `auto` decides from each source's frames, unless
+    the model is from before format 4."""
+    view_alert_frames: int = Field(default=7, ge=1)
+    """How many faulty frames in a row fire an alert for such a source."""
+    view_alert_s: float = Field(default=5, ge=0)
+    """How long the fault must also have lasted, and how long it must be gone to resolve. Dirt, other damage and wrong
+    notes take three times as long to fire."""
+    view_tolerance: float = Field(default=1, ge=0.5, le=10)
+    """Multiplies the limits for blur, dirt, other damage and notes. Above 1, fewer frames are flagged."""
+    view_ignore: Annotated[tuple[PictureCause, ...], NoDecode] = ()
+    """Causes that are no fault, such as `too_dark` in a room whose lights go off: a list, or one text with commas."""
+    frozen_after_s: float = Field(default=10, ge=0)
+    """How long such a source's picture must stand still, as well as for `frozen_after_frames`."""
+
+
+class SourceSettings(Group, title="Single sources"):
+    sources: dict[str, dict[str, Any]] = {}
+    """A source's name, or a glob, leads to [the settings that differ for it](cameras.md#settings-for-one-source)."""
 
 
 class AlertSettings(Group, title="Threshold and alerts"):

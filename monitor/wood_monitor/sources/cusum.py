@@ -1,34 +1,45 @@
 """When a run of suspect frames becomes an incident, and when it is over."""
 
-from collections import Counter
-from collections.abc import Sequence
+import uuid
 from dataclasses import dataclass
-from datetime import datetime
-from typing import NamedTuple
+from datetime import datetime, timedelta
+from typing import NamedTuple, Self
 
 from pydantic import BaseModel
 
 from wood_monitor.messages import Alert, AlertReason
+from wood_monitor.views.memory import SHORTEST_STEP_S
 
 MAX_EXAMPLES = 5
+# A frame that seems later than this has a clock that was set back.
+MAX_LATENESS = timedelta(days=1)
 
 
-class Observation(NamedTuple):
-    """One frame with a verdict. `picture` is a digest of its pixels."""
+class Vote(NamedTuple):
+    """One frame's part in one kind of evidence."""
 
     id: str
-    score: float | None
-    flagged: bool
+    at: datetime
     reason: AlertReason
-    picture: str | None = None
+    is_suspect: bool
+    is_flagged: bool
 
 
 @dataclass(frozen=True)
 class AlertRule:
-    """A cumulative sum: each suspect frame adds 1, and every frame takes `slack` away."""
+    """A cumulative sum: each suspect frame adds 1, and every frame takes `slack` away.
+
+    An incident fires at `limit` once the suspect frames span `fire_s`, and resolves at 0 once none came for `resolve_s`.
+    """
 
     slack: float
     limit: float
+    fire_s: float = 0
+    resolve_s: float = 0
+
+    @classmethod
+    def in_a_row(cls, frames: int, slack: float, fire_s: float = 0, resolve_s: float = 0) -> Self:
+        return cls(slack, frames * (1 - slack), fire_s, resolve_s)
 
 
 class Suspicion(BaseModel):
@@ -42,38 +53,66 @@ class Suspicion(BaseModel):
     flagged: int = 0
     reasons: dict[AlertReason, int] = {}
     example_ids: list[str] = []
+    suspect_at: datetime | None = None
+    calm_frames: int = 0
 
-    def after(
-        self, batch: Sequence[Observation], suspect: Sequence[Observation], rule: AlertRule, now: datetime
-    ) -> "Suspicion":
-        """Count `batch`, of which `suspect` is a part."""
-        excess = min(max(self.excess + len(suspect) - rule.slack * len(batch), 0.0), rule.limit)
-        examples = self.example_ids
-        if self.fired_at is None:  # The latest ones, since the first may be chance.
-            examples = [*examples, *(observation.id for observation in suspect)][-MAX_EXAMPLES:]
-        return Suspicion(
-            incident_id=self.incident_id,
-            started_at=self.started_at,
-            fired_at=self.fired_at or (now if excess >= rule.limit else None),
-            excess=excess,
-            frames=self.frames + len(batch),
-            flagged=self.flagged + sum(observation.flagged for observation in batch),
-            reasons=Counter(self.reasons) + Counter(observation.reason for observation in suspect),
-            example_ids=examples,
-        )
+    @classmethod
+    def starting(cls, at: datetime) -> Self:
+        return cls(incident_id=uuid.uuid4().hex, started_at=at)
 
-    def alert_since(self, before: "Suspicion", source: str, model_version: str, now: datetime) -> Alert | None:
-        """The alert to send, if the incident fired or resolved in the step from `before`."""
-        if self.fired_at is None or (before.fired_at is not None and self.excess > 0):
-            return None
-        return self.alert(source, model_version, now)
+    def add(self, vote: Vote, rule: AlertRule) -> bool:
+        """Return whether the incident fired with this frame."""
+        if rule.fire_s and not vote.is_suspect and timedelta() < (self.suspect_at or vote.at) - vote.at < MAX_LATENESS:
+            return False  # Partitions are read out of step, and a good frame from earlier mends nothing.
+        # Rounded, so that the limit is reached with the frame that should reach it.
+        self.excess = round(min(max(self.excess + vote.is_suspect - rule.slack, 0.0), rule.limit), 9)
+        self.frames += 1
+        self.flagged += vote.is_flagged
+        if not vote.is_suspect:
+            self.calm_frames += 1
+            return False
+        self.suspect_at, self.calm_frames = vote.at, 0
+        self.reasons[vote.reason] = self.reasons.get(vote.reason, 0) + 1
+        if self.fired_at:
+            return False
+        self.example_ids = [*self.example_ids, vote.id][-MAX_EXAMPLES:]  # The latest, since the first may be chance.
+        if self.excess >= round(rule.limit, 9) and _seconds(self.started_at, vote.at, self.frames) >= rule.fire_s:
+            self.fired_at = vote.at
+        return self.fired_at is not None
 
-    def alert(self, source: str, model_version: str, now: datetime) -> Alert:
+    def is_over(self, rule: AlertRule, now: datetime) -> bool:
+        if self.excess > 0:
+            return False
+        return not self.fired_at or _seconds(self.suspect_at or now, now, self.calm_frames) >= rule.resolve_s
+
+    def alert(self, source: str, model_version: str, resolved_at: datetime | None = None) -> Alert:
         return Alert(
-            **self.model_dump(exclude={"excess"}),
-            state="firing" if self.excess > 0 else "resolved",
+            **self.model_dump(include=set(Alert.model_fields)),
+            state="resolved" if resolved_at else "firing",
             source=source,
-            reason=max(self.reasons, key=self.reasons.__getitem__),
-            resolved_at=None if self.excess > 0 else now,
+            reason=self.reason(),
+            resolved_at=resolved_at,
             model_version=model_version,
         )
+
+    def reason(self) -> AlertReason:
+        return max(self.reasons, key=self.reasons.__getitem__)
+
+
+class Change(NamedTuple):
+    """An incident has fired, or has resolved. It holds the evidence as it was then."""
+
+    evidence: Suspicion
+    resolved_at: datetime | None = None
+
+    @classmethod
+    def fired(cls, evidence: Suspicion) -> Self:
+        return cls(evidence.model_copy(deep=True))
+
+    def alert(self, source: str, model_version: str) -> Alert:
+        return self.evidence.alert(source, model_version, self.resolved_at)
+
+
+def _seconds(start: datetime, end: datetime, frames: int) -> float:
+    """Frames with one timestamp still take time."""
+    return max(abs((end - start).total_seconds()), frames * SHORTEST_STEP_S)

@@ -1,40 +1,49 @@
-"""What one batch teaches about its source: evidence for incidents, and where its threshold lies."""
+"""Where one source's threshold lies under one model, and how its scores move that."""
 
-from collections.abc import Sequence
-from datetime import datetime
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
-from wood_monitor.settings import Settings
-from wood_monitor.sources.cusum import Observation, Suspicion
-from wood_monitor.sources.record import SourceRecord, rules_of
-from wood_monitor.sources.threshold import Baseline, Drift, Reference
+from wood_monitor.sources.threshold import MIN_WINDOW_SIZE, Baseline, Drift, Reference
+from wood_monitor.sources.verdict import Threshold
+
+# The threshold moves after this many scores, however they were batched.
+STEP_SCORES = 25
 
 
-class Memory(NamedTuple):
-    """One source's scores under one model."""
-
-    drift: Drift = Drift()
+@dataclass
+class ScoreMemory:
+    model_reference: Reference
+    false_alarm_rate: float
+    drift: Drift = field(default_factory=Drift)
     baseline: Baseline | None = None
+    pending: list[float] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        self._find_reference()
 
-class Learner:
-    def __init__(self, reference: Reference, settings: Settings) -> None:
-        self._reference, self._rate, self._rules = reference, settings.false_alarm_rate, rules_of(settings)
+    @property
+    def threshold(self) -> Threshold:
+        is_own = self.baseline is not None or len(self.drift.window) >= MIN_WINDOW_SIZE
+        return Threshold(self.reference.threshold + self.drift.offset, "rolling" if is_own else "reference")
 
-    def reference(self, memory: Memory) -> Reference:
-        return (memory.baseline.reference(self._rate) if memory.baseline else None) or self._reference
+    def is_high(self, score: float) -> bool:
+        return not self._is_taking_baseline() and self.drift.is_high(score, self.reference)
 
-    def learn(
-        self, record: SourceRecord, memory: Memory, batch: Sequence[Observation], now: datetime
-    ) -> tuple[Memory, list[tuple[Suspicion, Suspicion]]]:
-        """Update `record`. Also return each kind of evidence as it was before the batch and as it is after."""
-        scores, steps = [observation.score for observation in batch if observation.score is not None], []
-        if record.rebaseline_due and scores:
-            steps, memory = record.accept_change(), Memory(baseline=Baseline())
-        drift, baseline = memory
-        if baseline and not baseline.is_complete(self._rate):
-            return Memory(drift, baseline.after(scores)), steps + record.count(batch, lambda _: False, self._rules, now)
-        reference = self.reference(memory)
-        steps += record.count(batch, lambda score: drift.is_high(score, reference), self._rules, now)
-        moved = drift.after(scores, reference, record.suspicion is not None) if scores else drift
-        return Memory(moved, baseline), steps
+    def start_baseline(self) -> None:
+        self.drift, self.baseline, self.pending = Drift(), Baseline(), []
+        self._find_reference()
+
+    def learn(self, score: float, suspicious: bool) -> None:
+        if self.baseline and self._is_taking_baseline():
+            self.baseline = self.baseline.after([score])
+            self._find_reference()
+            return
+        self.pending.append(score)
+        if len(self.pending) >= STEP_SCORES:
+            self.drift, self.pending = self.drift.after(self.pending, self.reference, suspicious), []
+
+    def _is_taking_baseline(self) -> bool:
+        return self.baseline is not None and not self.baseline.is_complete(self.false_alarm_rate)
+
+    def _find_reference(self) -> None:
+        own = self.baseline.reference(self.false_alarm_rate) if self.baseline else None
+        self.reference = own or self.model_reference

@@ -26,6 +26,14 @@ for index = 1, #ARGV, 2 do
     end
 end
 """
+# Another replica may have heard from the source since it was read.
+REMOVE_UNCHANGED = """
+for index = 1, #ARGV, 2 do
+    if tonumber(redis.call('ZSCORE', KEYS[1], ARGV[index])) == tonumber(ARGV[index + 1]) then
+        redis.call('ZREM', KEYS[1], ARGV[index])
+    end
+end
+"""
 
 
 class SilentSources:
@@ -34,7 +42,8 @@ class SilentSources:
     def __init__(self, client: redis.Redis, settings: Settings, model_version: str) -> None:
         self._client = client
         self.model_version = model_version
-        self._limit_s = settings.silent_after_s
+        self._settings = settings
+        self._shortest_s = min(filter(None, settings.every("silent_after_s")), default=0)
         self._lifetime = timedelta(days=settings.state_ttl_days)
         names = ("heard", "silent", "clocks", "outbox")
         self._heard, self._silent, self._clocks, self._outbox = (key(settings, name) for name in names)
@@ -49,8 +58,8 @@ class SilentSources:
             for (source, time), start in zip(times.items(), silent_from, strict=True):
                 if start is not None and time > start:
                     self._resolve(writes, source, start, time)
-            if times and self._limit_s:
-                writes.eval(RAISE_SCORES, 1, self._heard, *map(str, chain.from_iterable(times.items())))
+            if watched := [(source, time) for source, time in times.items() if self._limit_s(source)]:
+                writes.eval(RAISE_SCORES, 1, self._heard, *map(str, chain.from_iterable(watched)))
             for partition, time in clocks.items():
                 writes.hset(self._clocks, str(partition), str(time))
             for name in (self._heard, self._silent, self._clocks):
@@ -61,22 +70,23 @@ class SilentSources:
     def sweep(self, partitions: Collection[int]) -> None:
         """Fire for the sources that have just fallen silent, and give up on those that seem to be gone for good."""
         clocks: Any = self._client.hmget(self._clocks, list(map(str, partitions)))
-        if not self._limit_s or None in clocks:
+        if not self._shortest_s or None in clocks:
             return
         now = min(map(float, clocks))
 
         def update(writes: Pipeline) -> None:
-            quiet = self._up_to(writes, self._heard, now - self._limit_s)
+            quiet = self._overdue(writes, self._heard, now)
             known = self._silent_from(quiet)
-            gone = self._up_to(writes, self._silent, now - self._limit_s - self._lifetime.total_seconds())
+            gone = self._overdue(writes, self._silent, now - self._lifetime.total_seconds())
             writes.multi()
             for (source, start), earlier in zip(quiet.items(), known, strict=True):
-                if earlier is None:
+                if earlier is None and self._limit_s(source):
                     writes.rpush(self._outbox, self._firing(source, start).model_dump_json())
                     writes.zadd(self._silent, {source: start})
             for source, start in gone.items():
                 self._resolve(writes, source, start, now)
-            writes.zremrangebyscore(self._heard, "-inf", now - self._limit_s)
+            if quiet:
+                writes.eval(REMOVE_UNCHANGED, 1, self._heard, *map(str, chain.from_iterable(quiet.items())))
 
         self._client.transaction(update, self._silent)
 
@@ -99,6 +109,13 @@ class SilentSources:
     def forget_live_sources(self) -> None:
         """Times from an older snapshot would make them look silent."""
         self._client.delete(self._heard, self._clocks)
+
+    def _limit_s(self, source: str) -> float:
+        return self._settings.of(source).silent_after_s
+
+    def _overdue(self, reads: redis.Redis, name: str, now: float) -> dict[str, float]:
+        times = self._up_to(reads, name, now - self._shortest_s)
+        return {source: time for source, time in times.items() if time <= now - self._limit_s(source)}
 
     def _silent_from(self, sources: Collection[str]) -> list[float | None]:
         reads = self._client.pipeline(transaction=False)
@@ -127,6 +144,6 @@ class SilentSources:
             reasons={},
             example_ids=[],
             started_at=datetime.fromtimestamp(start, UTC),
-            fired_at=datetime.fromtimestamp(start + self._limit_s, UTC),
+            fired_at=datetime.fromtimestamp(start + self._limit_s(source), UTC),
             model_version=self.model_version,
         )

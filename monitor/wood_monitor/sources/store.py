@@ -1,6 +1,7 @@
 """Each source's rolling threshold and incidents, in Redis. docs/calibration.md lists the keys."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -13,29 +14,39 @@ from redis.client import Pipeline
 from wood_monitor.messages import Alert
 from wood_monitor.redis_client import key
 from wood_monitor.settings import Settings
-from wood_monitor.sources.cusum import Observation
-from wood_monitor.sources.learning import Learner, Memory
-from wood_monitor.sources.record import SourceRecord, rules_of
-from wood_monitor.sources.threshold import MIN_WINDOW_SIZE, Baseline, Drift, Reference
-from wood_monitor.sources.verdict import Threshold
+from wood_monitor.sources.learning import ScoreMemory
+from wood_monitor.sources.picture_incidents import PictureIncidents, is_about_a_picture
+from wood_monitor.sources.record import SourceRecord, alert_rules
+from wood_monitor.sources.rules import ModelFacts, SourceRules, SourceState
+from wood_monitor.sources.threshold import MIN_WINDOW_SIZE, Baseline, Drift
+from wood_monitor.sources.verdict import Observation, Threshold
+from wood_monitor.sources.view_store import Loaded, ViewStore, read_incidents, view_key
+from wood_monitor.stored_alerts import stored
+from wood_monitor.views.memory import Finding
+from wood_monitor.views.picture import Map
 
 log = structlog.get_logger(__name__)
 
 SCORE_TYPE = np.dtype("<f4")
+REMEMBERED_SOURCES = 100_000
+
+Batch = Mapping[str, Sequence[Observation]]
 
 
 def knows_source(client: redis.Redis, settings: Settings, source: str) -> bool:
     return bool(client.exists(_source_key(settings, source)))
 
 
-def troubled_sources(client: redis.Redis, settings: Settings) -> dict[str, SourceRecord]:
-    """Those with an open incident about their frames."""
+def frame_incidents(client: redis.Redis, settings: Settings) -> list[Alert]:
+    """The open incidents about frames. Which model saw them fire is not kept."""
     members: Any = client.smembers(key(settings, "troubled"))
     sources = [member.decode() for member in members]
-    stored: Any = client.mget([_source_key(settings, source) for source in sources]) if sources else []
-    return {
-        source: SourceRecord.model_validate_json(text or "{}") for source, text in zip(sources, stored, strict=True)
-    }
+    texts: Any = client.mget([_source_key(settings, source) for source in sources]) if sources else []
+    return [
+        incident.alert(source, "")
+        for source, text, pictures in zip(sources, texts, read_incidents(client, settings, sources), strict=True)
+        for incident in (*SourceRecord.model_validate_json(text or "{}").open_incidents(), *pictures.open)
+    ]
 
 
 def request_rebaseline(client: redis.Redis, settings: Settings, source: str) -> None:
@@ -59,17 +70,13 @@ def _source_key(settings: Settings, source: str) -> str:
 class SourceStates:
     """Shared by all replicas. Every method may raise redis.RedisError."""
 
-    def __init__(self, client: redis.Redis, settings: Settings, model_version: str, reference: Reference) -> None:
-        self._client = client
-        self._rules = rules_of(settings)
+    def __init__(self, client: redis.Redis, settings: Settings, model: ModelFacts) -> None:
+        self.model = model
+        self.moving: set[str] = set()  # Sources that lately had no fixed view. Any thread may look into it.
+        self._client, self._settings = client, settings
+        self._views = ViewStore(client, settings)
         self._lifetime = timedelta(days=settings.state_ttl_days)
-        self._settings = settings
         self._outbox, self._troubled = key(settings, "outbox"), key(settings, "troubled")
-        self.use_model(model_version, reference)
-
-    def use_model(self, version: str, reference: Reference) -> None:
-        self._model_version, self._reference = version, reference
-        self._learner = Learner(reference, self._settings)
 
     def thresholds(self, sources: Collection[str]) -> dict[str, Threshold]:
         reads = self._client.pipeline(transaction=False)
@@ -77,87 +84,134 @@ class SourceStates:
             reads.hmget(self._drift_key(source), ["offset", "size", "threshold"])
         return {
             source: Threshold(
-                float(own or self._reference.threshold) + float(offset or 0),
+                float(own or self.reference_threshold(source)) + float(offset or 0),
                 "rolling" if own or int(size or 0) >= MIN_WINDOW_SIZE else "reference",
             )
             for source, (offset, size, own) in zip(sources, reads.execute(), strict=True)
         }
 
-    def record(self, batch_id: str, batch: Mapping[str, Sequence[Observation]], now: datetime) -> set[str]:
+    def reference_threshold(self, source: str) -> float:
+        return self.model.references[self._settings.of(source).false_alarm_rate].threshold
+
+    def preview(self, batch: Batch, now: datetime, from_copies: bool = False) -> dict[str, list[Finding | None]]:
+        """What each view makes of its frames. Nothing is stored, and `from_copies` needs no Redis."""
+        sources = [source for source in batch if self.model.learns_view(self._settings.of(source))]
+        if from_copies:
+            views = [Loaded(self._views.copy_of(source), PictureIncidents()) for source in sources]
+            states = [self._state(source, None, loaded) for source, loaded in zip(sources, views, strict=True)]
+        else:
+            states = [state for state, _ in self._read(sources, with_scores=False)]
+        return {
+            source: [rules.step(state, frame, now).finding for frame in batch[source]]
+            for source, state in zip(sources, states, strict=True)
+            for rules in [SourceRules(source, self.model.version, self._settings)]
+        }
+
+    def record(self, batch_id: str, batch: Batch, now: datetime) -> set[str]:
         """Count a batch, by source, in one atomic update. Repeating a `batch_id` changes nothing.
 
-        Return the sources that have an excess of high scores.
+        Return the sources that have an excess of suspect frames.
         """
-        records: dict[str, SourceRecord] = {}
+        states: dict[str, SourceState] = {}
 
         def update(writes: Pipeline) -> None:
-            reads = self._client.pipeline(transaction=False)
-            for source in batch:
-                reads.hmget(self._drift_key(source), ["offset", "window", "baseline"])
-                reads.get(self._source_key(source))
-            stored = reads.execute()
+            found = self._read(list(batch), with_scores=True)
             writes.multi()
-            for source, (offset, window, scores), text in zip(batch, stored[::2], stored[1::2], strict=True):
-                record = records[source] = SourceRecord.model_validate_json(text or "{}")
-                if record.admit(batch_id):
-                    drift = Drift(float(offset or 0), np.frombuffer(window or b"", SCORE_TYPE))
-                    baseline = None if scores is None else Baseline(np.frombuffer(scores, SCORE_TYPE))
-                    self._advance(writes, source, record, Memory(drift, baseline), batch[source], now)
+            for source, (state, loaded) in zip(batch, found, strict=True):
+                states[source], drift = state, state.scores.drift
+                if state.record.admit(batch_id):
+                    rules = SourceRules(source, self.model.version, self._settings, self._templates)
+                    alerts = [alert for frame in batch[source] for alert in rules.step(state, frame, now).alerts]
+                    self._store(writes, source, state, loaded, alerts)
+                    self._store_scores(writes, source, state.scores, drift)
 
         # Runs again if another replica changes one of the keys meanwhile.
-        self._client.transaction(update, *map(self._drift_key, batch), *map(self._source_key, batch))
-        return {source for source, record in records.items() if record.suspicion}
+        self._client.transaction(update, *(name for source in batch for name in self._keys(source)))
+        if len(self.moving) > REMEMBERED_SOURCES:
+            self.moving.clear()
+        for source, state in states.items():
+            (self.moving.discard if state.view and state.view.stage != "moving" else self.moving.add)(source)
+        return {source for source, state in states.items() if state.is_suspicious}
 
     def reopen(self, firing: Alert, now: datetime) -> None:
         """Take up an incident that Redis may have lost."""
+        source, settings = firing.source, self._settings.of(firing.source)
 
         def update(writes: Pipeline) -> None:
-            text: Any = writes.get(self._source_key(firing.source))
-            record = SourceRecord.model_validate_json(text or "{}")
-            ended = record.reopen(firing, self._rules, now)
+            ((state, loaded),) = self._read([source], with_scores=False)
+            if not is_about_a_picture(firing):
+                ended = state.record.reopen(firing, alert_rules(settings), now)
+            elif firing.incident_id in state.record.resolved_ids:
+                return
+            elif ended := state.pictures.reopen(firing, settings, now):
+                state.record.note_resolved(ended.incident_id)
             writes.multi()
-            self._store(writes, firing.source, record, [ended])
+            self._store(writes, source, state, loaded, [ended] if ended else [])
 
-        self._client.transaction(update, self._source_key(firing.source))
+        self._client.transaction(update, *self._keys(source))
 
-    def _advance(
-        self,
-        writes: Pipeline,
-        source: str,
-        record: SourceRecord,
-        known: Memory,
-        observations: Sequence[Observation],
-        now: datetime,
-    ) -> None:
-        memory, steps = self._learner.learn(record, known, observations, now)
-        alerts = [after.alert_since(before, source, self._model_version, now) for before, after in steps]
-        self._store(writes, source, record, alerts)
+    def _read(self, sources: Sequence[str], with_scores: bool) -> list[tuple[SourceState, Loaded]]:
+        reads = self._client.pipeline(transaction=False)
+        for source in sources:
+            reads.get(self._source_key(source))
+            self._views.ask(reads, source)
+            if with_scores:
+                reads.hmget(self._drift_key(source), ["offset", "window", "baseline", "pending"])
+        answers, found = iter(reads.execute()), []
+        for source in sources:
+            text = next(answers)
+            loaded = self._views.load(source, next(answers), self.model.learns_view(self._settings.of(source)))
+            state = self._state(source, text, loaded)
+            if with_scores:
+                offset, window, baseline, pending = next(answers)
+                state.scores = replace(
+                    state.scores,
+                    drift=Drift(float(offset or 0), _unpacked(window)),
+                    baseline=None if baseline is None else Baseline(_unpacked(baseline)),
+                    pending=np.frombuffer(pending or b"", "<f8").tolist(),
+                )
+            found.append((state, loaded))
+        return found
 
-        (drift, baseline), reference = memory, self._learner.reference(memory)
-        fields: Any = {}
-        if drift is not known.drift:
-            fields = {"offset": drift.offset, "size": len(drift.window), "window": _packed(drift.window)}
-        if baseline:
-            fields |= {"baseline": _packed(baseline.scores), "threshold": reference.threshold}
-        if fields:
-            writes.hset(self._drift_key(source), mapping=fields)
+    def _state(self, source: str, record: bytes | None, loaded: Loaded) -> SourceState:
+        settings = self._settings.of(source)
+        view = (loaded.view or self.model.first_view(source)) if self.model.learns_view(settings) else None
+        return SourceState(
+            self.model.no_scores(settings), view, SourceRecord.model_validate_json(record or "{}"), loaded.incidents
+        )
+
+    def _templates(self) -> Mapping[str, Map]:
+        return {**self.model.seed_templates(), **self._views.templates()}
+
+    def _store_scores(self, writes: Pipeline, source: str, scores: ScoreMemory, before: Drift) -> None:
+        drift, reference = scores.drift, scores.reference
+        fields: Any = {"pending": np.array(scores.pending, "<f8").tobytes()}
+        if drift is not before:
+            fields |= {"offset": drift.offset, "size": len(drift.window), "window": _packed(drift.window)}
+        if scores.baseline:
+            fields |= {"baseline": _packed(scores.baseline.scores), "threshold": reference.threshold}
+        writes.hset(self._drift_key(source), mapping=fields)
         writes.expire(self._drift_key(source), self._lifetime)
-        if drift.is_at_limit(reference) and not known.drift.is_at_limit(reference):
+        if drift.is_at_limit(reference) and not before.is_at_limit(reference):
             log.warning("calibration_at_limit", source=source, offset=drift.offset)
 
-    def _store(self, writes: Pipeline, source: str, record: SourceRecord, alerts: Sequence[Alert | None]) -> None:
-        for alert in filter(None, alerts):
-            writes.rpush(self._outbox, alert.model_dump_json())
+    def _store(self, writes: Pipeline, source: str, state: SourceState, loaded: Loaded, alerts: Sequence[Alert]) -> None:
+        for alert in alerts:
+            writes.rpush(self._outbox, stored(alert))
+        is_troubled = bool(state.record.open_incidents() or state.pictures.open)
         # An open incident never expires, or its `resolved` alert could not follow.
-        lifetime = None if record.has_open_incident() else self._lifetime
-        writes.set(self._source_key(source), record.model_dump_json(), ex=lifetime)
-        if record.has_open_incident():
+        writes.set(self._source_key(source), state.record.model_dump_json(), ex=None if is_troubled else self._lifetime)
+        self._views.save(writes, source, loaded, state.view, state.pictures)
+        if is_troubled:
             writes.sadd(self._troubled, source)
-        elif any(alerts):
+        elif alerts:
             writes.srem(self._troubled, source)
 
+    def _keys(self, source: str) -> tuple[str, ...]:
+        return self._source_key(source), self._drift_key(source), view_key(self._settings, source)
+
     def _drift_key(self, source: str) -> str:
-        return key(self._settings, f"drift:{self._model_version}:{source}")
+        return key(self._settings, f"drift:{self.model.version}:{source}")
 
     def _source_key(self, source: str) -> str:
         return _source_key(self._settings, source)
@@ -165,3 +219,7 @@ class SourceStates:
 
 def _packed(scores: NDArray[np.float32]) -> bytes:
     return scores.astype(SCORE_TYPE).tobytes()
+
+
+def _unpacked(data: bytes | None) -> NDArray[np.float32]:
+    return np.frombuffer(data or b"", SCORE_TYPE)

@@ -2,15 +2,46 @@
 
 import math
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from wood_monitor.errors import UnreadableError
-from wood_monitor.messages import Calibration, Position, Scores, Shadow, Verdict
+from wood_monitor.messages import AlertReason, Calibration, Position, Scores, Shadow, Verdict
+from wood_monitor.views.memory import Finding
+from wood_monitor.views.sight import Sight
+
+LAST_TIME = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
 
 
 class Threshold(NamedTuple):
     value: float
     calibration: Calibration
+
+
+class Observation(NamedTuple):
+    """One frame, as the rules get it. `reason` is the model's likeliest, or why there is no score.
+
+    `picture` is a digest of its pixels. `finding` stands in for `sight` where only a verdict is left.
+    """
+
+    id: str
+    score: float | None
+    reason: AlertReason
+    picture: str | None = None
+    time: datetime | None = None
+    sight: Sight | None = None
+    finding: Finding | None = None
+
+
+@dataclass(kw_only=True)
+class Inspection:
+    """What the model made of a frame. An unpaired one has no `scores`, and a rejected one may still have a `sight`."""
+
+    problem: UnreadableError | None = None
+    scores: Scores | None = None
+    sight: Sight | None = None
+    picture_digest: str | None = None  # Equal for equal pixels, whatever the files' own timestamps say.
+    needs_note: bool = True
 
 
 @dataclass(frozen=True)
@@ -22,6 +53,32 @@ class Subject:
     model_version: str
     frame: Position | None = None
     report: Position | None = None
+    time: datetime | None = None
+
+    def observed(self, found: Inspection) -> Observation:
+        score: float | None = None
+        reason: AlertReason = "rejected"
+        if not found.problem and not found.scores:
+            reason = "unpaired"
+        elif not found.problem and found.scores and math.isfinite(found.scores.score):
+            score, reason = found.scores.score, found.scores.reason
+        return Observation(self.id, score, reason, found.picture_digest, self.time, found.sight)
+
+    def judged(
+        self, found: Inspection, threshold: Threshold, finding: Finding | None = None, shadow: Shadow | None = None
+    ) -> Verdict:
+        """A fixed view's finding takes the place of the model's score."""
+        scores = found.scores
+        if finding and finding.margins and (math.isfinite(scores.score) if scores else not found.needs_note):
+            scores = _view_scores(finding, scores)
+            threshold = Threshold(0, "last_known" if threshold.calibration == "last_known" else "rolling")
+        if found.problem:
+            verdict = self.rejected(found.problem)
+        else:
+            verdict = self.scored(scores, threshold, shadow) if scores else self.unpaired()
+        if finding:
+            verdict.view, verdict.diagnosis = finding.state, next(iter(finding.faults), None)
+        return verdict
 
     def scored(self, scores: Scores, threshold: Threshold, shadow: Shadow | None = None) -> Verdict:
         if not math.isfinite(scores.score):
@@ -43,3 +100,18 @@ class Subject:
 
     def _verdict(self, **outcome: Any) -> Verdict:
         return Verdict(**vars(self), **outcome)
+
+
+def as_datetime(time: float) -> datetime:
+    """A producer may stamp a record with any number."""
+    return datetime.fromtimestamp(min(max(time, 0), LAST_TIME), UTC)
+
+
+def _view_scores(finding: Finding, scores: Scores | None) -> Scores:
+    """The score is the largest margin. The factors are lowered alike, so that it is also their logsumexp."""
+    assert finding.margins
+    reason, score = max(finding.margins.items(), key=lambda margin: margin[1])
+    surplus = math.log(sum(math.exp(margin - score) for margin in finding.margins.values()))
+    factors = {name: margin - surplus for name, margin in finding.margins.items()}
+    region = next((fault.region for fault in finding.faults), None)
+    return (scores or Scores(reason, score))._replace(reason=reason, score=score, factors=factors, region=region)

@@ -44,7 +44,7 @@ class Intake:
                 # Never before the partition's time, or a camera with a slow clock would count as silent.
                 heard = max(min(record.time, now), self.join.frame_clocks[partition].time)
                 self._heard[frame.source] = max(heard, self._heard.get(frame.source, heard))
-            if frame and frame.text is None and not frame.problem:
+            if frame and frame.text is None and not frame.problem and self._settings.of(frame.source).notes:
                 self.join.add_frame(frame, now)
                 continue
             self.join.pass_frame(partition, record.time, now)

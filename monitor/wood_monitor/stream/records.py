@@ -80,7 +80,7 @@ def parse_frame(record: Record, settings: Settings) -> Frame:
             raise UnreadableError("bad_field", f"the id or source is over {MAX_NAME_CHARACTERS} characters")
         if not image and not uri:
             raise UnreadableError("empty_image", "the image has no bytes")
-        if text is None and not key:
+        if text is None and not key and settings.of(source).notes:
             raise UnreadableError("missing_key", "the frame has neither text nor a key to find its report by")
     except UnreadableError as error:
         image, uri, problem = b"", None, error.bare()

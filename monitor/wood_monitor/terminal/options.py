@@ -35,14 +35,14 @@ ColumnOption = Annotated[
 ]
 
 
-def read_rows(manifest: Path, column_options: list[str] | None, borrowed: bool = False) -> list[Row]:
+def read_rows(manifest: Path, column_options: list[str] | None, borrowed: bool = False, needs_text: bool = True) -> list[Row]:
     columns = {}
     for option in column_options or []:
         field, _, name = option.partition("=")
         if field not in FIELDS or not name:
             raise WoodError(f"--column {option}: expected FIELD=NAME, with FIELD one of {', '.join(FIELDS)}")
         columns[field] = name
-    return read_manifest(manifest, columns, borrowed)
+    return read_manifest(manifest, columns, borrowed, needs_text)
 
 
 def check_parent(flag: str, path: Path) -> None:

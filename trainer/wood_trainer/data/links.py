@@ -22,6 +22,7 @@ class Links:
     text_ids: Tensor
     category_ids: Tensor
     family_ids: Tensor
+    camera_ids: Tensor  # 0 for a row that is no fixed camera's
 
     @classmethod
     def of(cls, rows: Sequence[Row]) -> Self:
@@ -32,6 +33,7 @@ class Links:
             # A row with no category is in one of its own.
             category_ids=number([row.category or index for index, row in enumerate(rows)]),
             family_ids=number(related_rows(images, [row.group for row in rows])),
+            camera_ids=torch.tensor([row.camera for row in rows]),
         )
 
     def __len__(self) -> int:
@@ -55,9 +57,12 @@ class Links:
         """Draw a row whose text does not fit each of `rows`, and say for which of them one was found.
 
         Where no other family offers one, as when a group is a whole camera, it comes from another image of its own.
+        A fixed camera's frames take turns to get another of its own notes, which is the harder and likelier mistake.
         """
         candidates = torch.randint(len(self), (len(rows), 32))
         merit = (~self._describes(rows[:, None], candidates)).int() + ~self.fits(rows[:, None], candidates)
+        cameras = self.camera_ids[rows, None] * (rows[:, None] % 2)
+        merit += 2 * ((cameras > 0) & (cameras == self.camera_ids[candidates]) & ~self._describes(rows[:, None], candidates))
         best, column = merit.max(1)
         return candidates.gather(1, column[:, None])[:, 0], best > 0
 

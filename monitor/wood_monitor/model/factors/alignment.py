@@ -11,6 +11,8 @@ from torch.nn import functional
 # For the pretrained, centred and correlated views: about the reciprocal of each one's spread of cosines.
 SHARPNESS = (100, 20, 10)
 MIN_CATEGORY_AGREEMENT = 1e-3
+# Cosines. The second allows for rounding alone.
+LIKE_IMAGE, SAME_TEXT = 0.85, 0.998
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,11 @@ class Alignment:
         cues += _closeness(*pair, self._worded_image_bank, wording.text_bank, SHARPNESS[-1])
         cues.append(self._agreement(pictured, wording.category_chances(weighed)))
         return torch.stack(cues, 1)
+
+    def knows(self, image_vectors: Tensor, text_vectors: Tensor, notes_repeat: bool) -> Tensor:
+        """(N,) whether the training pairs had a picture like each, and its very note if they had only a few."""
+        known = (image_vectors @ self.image.bank.T).amax(1) > LIKE_IMAGE
+        return known & ((text_vectors @ self.text.bank.T).amax(1) > SAME_TEXT) if notes_repeat else known
 
     def learned_views(self, image_vectors: Tensor, text_vectors: Tensor, terms: Tensor) -> list[tuple[Tensor, Tensor]]:
         """The images' and the texts' unit vectors, in each space that was fitted to bring a pair together."""

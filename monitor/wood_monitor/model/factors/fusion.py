@@ -30,8 +30,7 @@ class Experts:
 
     def ratios(self, cues: Tensor) -> Tensor:
         """(N, K) to (N, 3), in the order of OOD_REASONS. Their logsumexp is the score."""
-        linear = cues.double() @ self.weights + self.bias
-        bent = linear.minimum(self.knees) + (linear - self.knees).relu().log1p()
+        bent = self._bent(cues.double() @ self.weights + self.bias)
 
         def total(reason: OodReason, specific: bool) -> Tensor:
             return bent[:, (self.reasons == OOD_REASONS.index(reason)) & (self.specific == specific)].logsumexp(1)
@@ -51,6 +50,14 @@ class Experts:
         }
         return torch.stack([ratios[reason] for reason in OOD_REASONS], 1)
 
+    def damage_ratio(self, cues: Tensor) -> Tensor:
+        """(N,) from the patch judges' cues alone, which are the last ones."""
+        linear = cues.double() @ self.weights[-cues.shape[1] :] + self.bias
+        return self._bent(linear)[:, (self.reasons == OOD_REASONS.index("noisy")) & self.specific].logsumexp(1)
+
+    def _bent(self, linear: Tensor) -> Tensor:
+        return linear.minimum(self.knees) + (linear - self.knees).relu().log1p()
+
 
 @dataclass(frozen=True)
 class Factors:
@@ -66,6 +73,9 @@ class Factors:
             self.judges.cues(looks.heat.mean(2)).flatten(1),
         ]
         return self.experts.ratios(torch.cat(cues, 1))
+
+    def damage_ratio(self, heat: Tensor) -> Tensor:
+        return self.experts.damage_ratio(self.judges.cues(heat.mean(2)).flatten(1))
 
 
 def pairing_cues(alignment: Alignment, images: Tensor, texts: Tensor, terms: Tensor, outputs: Outputs) -> Tensor:

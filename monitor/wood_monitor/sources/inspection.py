@@ -1,0 +1,44 @@
+"""From decoded frames and their notes to what the model makes of them, for streams and files alike."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from crc32c import crc32c
+
+from wood_monitor.errors import UnreadableError
+from wood_monitor.model.inputs.decoding import Decoded
+from wood_monitor.model.scorer import Scorer
+from wood_monitor.notes import without_patterns
+from wood_monitor.settings import Settings
+from wood_monitor.sources.verdict import Inspection
+from wood_monitor.views.sight import Sight
+
+
+class Shot(NamedTuple):
+    """`text` is None for an unpaired frame, and `settings` are its source's."""
+
+    decoded: Decoded
+    text: str | None
+    settings: Settings
+
+
+def inspect(scorer: Scorer, shots: Sequence[Shot]) -> list[Inspection]:
+    found = [Inspection(needs_note=shot.settings.notes) for shot in shots]
+    images, texts, alone = {}, {}, []
+    for index, (decoded, text, settings) in enumerate(shots):
+        if isinstance(decoded, UnreadableError):
+            found[index].problem = decoded
+            continue
+        images[index] = decoded
+        # Getting the interpreter's lock back would take longer than the sum does.
+        found[index].picture_digest = f"{crc32c(decoded.data, gil_release_mode=0):08x}"
+        if text is not None and settings.notes:
+            texts[index] = without_patterns(text, settings.ignore_patterns)
+        elif not settings.notes or scorer.seeds is not None or settings.fixed_view is True:
+            alone.append(index)
+    for index, scores in zip(texts, scorer.score([images[index] for index in texts], list(texts.values())), strict=True):
+        found[index].scores, found[index].sight = scores, Sight.of(images[index], scores)
+    for index, damage in zip(alone, scorer.score_pictures([images[index] for index in alone]), strict=True):
+        found[index].sight = Sight.of(images[index], damage)
+        found[index].scores = None if found[index].needs_note else damage
+    return found

@@ -1,0 +1,132 @@
+"""A fixed view's incidents about its picture: one for each fault, however that fault shows from frame to frame."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import Literal, get_args
+
+from pydantic import BaseModel
+
+from wood_monitor.messages import Alert, AlertReason, Diagnosis, PictureCause
+from wood_monitor.settings import Settings
+from wood_monitor.sources.cusum import AlertRule, Change, Suspicion, Vote
+from wood_monitor.views.faults import reason_for
+from wood_monitor.views.memory import Trouble
+
+# Each kind hides those after it.
+Kind = Literal["blocked", "view", "focus", "dirt"]
+ORDER: tuple[Kind, ...] = get_args(Kind)
+KINDS: dict[str, Kind] = {
+    "covered": "blocked",
+    "too_dark": "blocked",
+    "too_bright": "blocked",
+    "moved": "view",
+    "other_view": "view",
+    "defocused": "focus",
+    "dirty": "dirt",
+    "damaged": "dirt",
+}
+SLACK = 0.4
+# A passer-by or a late note can look like dirt or a wrong note for a while, and neither is as urgent.
+SLOW_TO_FIRE = 3
+RECENT_FAULTS = 5
+
+
+def view_rule(settings: Settings, slowness: float = 1) -> AlertRule:
+    seconds = settings.view_alert_s
+    return AlertRule.in_a_row(settings.view_alert_frames, SLACK, slowness * seconds, seconds)
+
+
+class PictureIncident(Suspicion):
+    """It stands for each kind of fault that it met twice before it fired."""
+
+    kinds: dict[Kind, int] = {}
+    recent: list[Diagnosis] = []
+    diagnosis: Diagnosis | None = None
+
+    def reason(self) -> AlertReason:
+        assert self.diagnosis
+        return reason_for(self.diagnosis.cause)
+
+    @property
+    def kind(self) -> Kind:
+        assert self.diagnosis
+        return KINDS[self.diagnosis.cause]
+
+    def explains(self, fault: Diagnosis) -> bool:
+        kind = KINDS[fault.cause]
+        is_vague = fault.cause == "damaged" or (fault.cause == "moved" and not fault.direction and self.kind == "blocked")
+        return is_vague or kind == self.kind or self.kinds.get(kind, 0) > 1
+
+    def meet(self, fault: Diagnosis) -> None:
+        """Its diagnosis is the commonest of the latest, since a fault that creeps in is clearest at the end."""
+        self.kinds[KINDS[fault.cause]] = self.kinds.get(KINDS[fault.cause], 0) + 1
+        self.recent = [*self.recent, fault][-RECENT_FAULTS:]
+        counts = Counter((each.cause, each.direction) for each in self.recent)
+        self.diagnosis = max(reversed(self.recent), key=lambda each: counts[each.cause, each.direction])
+
+
+class PictureIncidents(BaseModel):
+    """Stored in Redis. `rising` is the evidence of whatever no open incident explains."""
+
+    rising: PictureIncident | None = None
+    open: list[PictureIncident] = []
+
+    @property
+    def trouble(self) -> Trouble:
+        return "open" if self.open else "rising" if self.rising else "none"
+
+    def count(
+        self,
+        frame_id: str,
+        at: datetime,
+        faults: Sequence[Diagnosis],
+        settings: Settings,
+        refine: Callable[[Diagnosis], Diagnosis],
+    ) -> list[Change]:
+        """`faults` are one frame's, the gravest first. `refine` has the last word on the diagnosis as it fires."""
+
+        def vote(fault: Diagnosis | None) -> Vote:
+            return Vote(frame_id, at, reason_for(fault.cause) if fault else "noisy", bool(fault), bool(faults))
+
+        changes, rule = [], view_rule(settings)
+        unexplained = next((fault for fault in faults if not any(each.explains(fault) for each in self.open)), None)
+        for incident in list(self.open):
+            own = next(filter(incident.explains, faults), None)
+            if own or not faults or ORDER.index(KINDS[faults[0].cause]) > ORDER.index(incident.kind):
+                incident.add(vote(own), rule)
+                if incident.is_over(rule, at):
+                    self.open.remove(incident)
+                    changes.append(Change(incident, at))
+        if unexplained:
+            self.rising = self.rising or PictureIncident.starting(at)
+            self.rising.meet(unexplained)
+        if rising := self.rising:
+            if rising.add(vote(unexplained), view_rule(settings, SLOW_TO_FIRE if rising.kind == "dirt" else 1)):
+                assert rising.diagnosis
+                rising.diagnosis, rising.recent, self.rising = refine(rising.diagnosis), [], None
+                self.open.append(rising)
+                changes.append(Change.fired(rising))
+            elif rising.is_over(rule, at):
+                self.rising = None
+        return changes
+
+    def close_all(self, now: datetime) -> list[Change]:
+        ended, self.open, self.rising = self.open, [], None
+        return [Change(incident, now) for incident in ended]
+
+    def reopen(self, firing: Alert, settings: Settings, now: datetime) -> Alert | None:
+        """Take up a published incident. Of two of one kind, the earlier is over: return the alert that says so."""
+        evidence = firing.model_dump(include=set(PictureIncident.model_fields))
+        lost = PictureIncident(**evidence, excess=view_rule(settings).limit)
+        current = next((each for each in self.open if each.kind == lost.kind), None)
+        if current and current.incident_id == lost.incident_id:
+            return None
+        if current and current.fired_at and current.fired_at >= firing.fired_at:
+            return firing.resolved(now)
+        self.open = [*(each for each in self.open if each is not current), lost]
+        return current.alert(firing.source, firing.model_version, now) if current else None
+
+
+def is_about_a_picture(alert: Alert) -> bool:
+    return alert.diagnosis is not None and alert.diagnosis.cause in get_args(PictureCause)

@@ -1,0 +1,135 @@
+"""Each source's view in Redis, and this replica's copy of it. docs/calibration.md lists the keys."""
+
+from collections import OrderedDict
+from collections.abc import Collection, Mapping, Sequence
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+import numpy as np
+import redis
+import structlog
+from redis.client import Pipeline
+
+from wood_monitor.redis_client import key
+from wood_monitor.settings import Settings
+from wood_monitor.sources.picture_incidents import PictureIncidents
+from wood_monitor.sources.trends import Trends
+from wood_monitor.views.memory import KEY_FIELD, STATE_FIELD, View
+from wood_monitor.views.picture import THUMBNAIL, Map, Picture, unit
+
+log = structlog.get_logger(__name__)
+
+FORMAT_VERSION = 1
+INCIDENTS_FIELD, TEMPLATE_FIELD = "incidents", "template"
+# A fixed view's copy takes about 0.8 MB, and any other's almost nothing.
+COPIED_SOURCES = 1024
+MAX_COMPARED_SOURCES = 1000
+
+
+class Loaded(NamedTuple):
+    """`names` are the key frames that Redis holds. `view` is None if neither it nor this replica has one."""
+
+    view: View | None
+    incidents: PictureIncidents
+    names: Collection[str] = ()
+    trusted: Sequence[str] = ()
+
+
+def view_key(settings: Settings, source: str) -> str:
+    return key(settings, f"view:{FORMAT_VERSION}:{source}")
+
+
+def read_incidents(client: redis.Redis, settings: Settings, sources: Sequence[str]) -> list[PictureIncidents]:
+    return [PictureIncidents.model_validate_json(text or "{}") for text in _read(client, settings, sources, INCIDENTS_FIELD)]
+
+
+def read_views(client: redis.Redis, settings: Settings, sources: Sequence[str]) -> list[View | None]:
+    """Without their pictures."""
+    return [text and View.model_validate_json(text) for text in _read(client, settings, sources, STATE_FIELD)]
+
+
+def _read(client: redis.Redis, settings: Settings, sources: Sequence[str], field: str) -> list[Any]:
+    reads = client.pipeline(transaction=False)
+    for source in sources:
+        reads.hget(view_key(settings, source), field)
+    return reads.execute()
+
+
+class ViewStore:
+    """The copy saves reading the pictures for every batch, serves while Redis is down, and refills an emptied one."""
+
+    def __init__(self, client: redis.Redis, settings: Settings) -> None:
+        self._client, self._settings = client, settings
+        self._copies: OrderedDict[str, tuple[bytes, dict[str, Picture]]] = OrderedDict()
+
+    def ask(self, reads: Pipeline, source: str) -> None:
+        reads.hmget(view_key(self._settings, source), [STATE_FIELD, INCIDENTS_FIELD])
+
+    def load(self, source: str, answer: Sequence[bytes | None], with_view: bool) -> Loaded:
+        """`answer` is Redis's to `ask`. It may raise redis.RedisError."""
+        state, incidents = answer[0], PictureIncidents.model_validate_json(answer[1] or "{}")
+        if not with_view:
+            return Loaded(None, incidents)
+        if state:
+            try:
+                view = self._with_pictures(source, state)
+                self._keep(source, state, view)
+                return Loaded(view, incidents, view.keys.names(), [each.id for each in view.keys.trusted])
+            except ValueError as error:  # Also when another replica has just replaced a key frame.
+                log.warning("view_unreadable", source=source, error=str(error))
+        return Loaded(self.copy_of(source), incidents)
+
+    def copy_of(self, source: str) -> View | None:
+        return self._with_pictures(source, self._copies[source][0]) if source in self._copies else None
+
+    def save(self, writes: Pipeline, source: str, before: Loaded, view: View | None, incidents: PictureIncidents) -> None:
+        """Write only the pictures that have changed."""
+        name, fields = view_key(self._settings, source), dict[str, Any]()
+        if view:
+            if not before.names:
+                writes.delete(name)  # Of whatever an unreadable state had left.
+            pictures, trusted = view.keys.pictures, [each.id for each in view.keys.trusted]
+            fields = {KEY_FIELD + new: pictures[new].pack() for new in pictures.keys() - before.names}
+            fields[STATE_FIELD] = view.model_dump_json().encode()
+            gone = [KEY_FIELD + old for old in before.names if old not in pictures]
+            if not view.is_fixed or not trusted:
+                gone.append(TEMPLATE_FIELD)
+            elif trusted != before.trusted:
+                fields[TEMPLATE_FIELD] = view.keys.template().astype("<f2").tobytes()
+            if gone:
+                writes.hdel(name, *gone)
+            self._keep(source, fields[STATE_FIELD], view)
+        if incidents.trouble == "none":
+            writes.hdel(name, INCIDENTS_FIELD)
+        else:
+            fields[INCIDENTS_FIELD] = incidents.model_dump_json()
+        if fields:
+            writes.hset(name, mapping=fields)
+        if incidents.open:
+            writes.persist(name)
+        else:
+            writes.expire(name, timedelta(days=self._settings.state_ttl_days))
+
+    def templates(self) -> Mapping[str, Map]:
+        """Of the sources that were last heard."""
+        sources = list(Trends(self._client, self._settings).last_verdicts())[:MAX_COMPARED_SOURCES]
+        sources = list(dict.fromkeys([*sources, *self._copies]))
+        return {
+            source: unit(np.frombuffer(packed, "<f2").astype(np.float32).reshape(THUMBNAIL, THUMBNAIL))
+            for source, packed in zip(sources, _read(self._client, self._settings, sources, TEMPLATE_FIELD), strict=True)
+            if packed
+        }
+
+    def _with_pictures(self, source: str, state: bytes) -> View:
+        view, known = View.model_validate_json(state), self._copies.get(source, (b"", {}))[1]
+        if missing := [name for name in view.keys.names() if name not in known]:
+            found: Any = self._client.hmget(view_key(self._settings, source), [KEY_FIELD + name for name in missing])
+            known = known | {name: Picture.unpack(data or b"") for name, data in zip(missing, found, strict=True)}
+        view.keys.pictures = {name: known[name] for name in view.keys.names()}
+        return view
+
+    def _keep(self, source: str, state: bytes, view: View) -> None:
+        self._copies[source] = state, dict(view.keys.pictures)
+        self._copies.move_to_end(source)
+        if len(self._copies) > COPIED_SOURCES:
+            self._copies.popitem(last=False)

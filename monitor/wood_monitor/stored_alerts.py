@@ -1,0 +1,38 @@
+"""Alerts as Redis holds them, where replicas of other releases read them too."""
+
+import json
+from collections.abc import Iterable
+from typing import get_args
+
+import structlog
+
+from wood_monitor.messages import Alert, NoteCause
+
+log = structlog.get_logger(__name__)
+
+# The first release crashes on a cause that it does not know, but passes over a field that it does not know.
+LATER_DIAGNOSIS = "later_diagnosis"
+
+
+def stored(alert: Alert) -> str:
+    fields = alert.model_dump(mode="json")
+    if alert.diagnosis and alert.diagnosis.cause not in get_args(NoteCause):
+        fields |= {"diagnosis": None, LATER_DIAGNOSIS: fields["diagnosis"]}
+    return json.dumps(fields, separators=(",", ":"))
+
+
+def restored(entry: bytes | None) -> Alert | None:
+    """None for no entry, and for one that only a later release can read."""
+    if not entry:
+        return None
+    try:
+        fields = json.loads(entry)
+        return Alert.model_validate(fields | {"diagnosis": fields.get(LATER_DIAGNOSIS) or fields.get("diagnosis")})
+    except (ValueError, TypeError, AttributeError):
+        log.debug("unknown_alert_skipped")
+        return None
+
+
+def known(entries: Iterable[bytes]) -> list[tuple[bytes, Alert]]:
+    """The entries that this release can read. The others are left for one that can."""
+    return [(entry, alert) for entry in entries if (alert := restored(entry))]

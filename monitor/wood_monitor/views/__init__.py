@@ -1,0 +1,1 @@
+"""What a fixed camera usually shows, and how a frame differs from that. No I/O and no clock."""

@@ -1,0 +1,131 @@
+"""How a picture differs from the key frames of its source. docs/cameras.md describes each measure."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import label, uniform_filter
+
+from wood_monitor.messages import Region
+from wood_monitor.views.picture import Map, Picture
+from wood_monitor.views.registration import Registration, register, similarities, template_of
+
+NEAREST = 6
+# Keys within this difference in the logarithm of brightness are lit alike.
+SAME_LIGHT = 0.25
+# Contrasts, in grey levels: where a cell is flat, has clear detail, and counts in full.
+FLAT, TEXTURED, STRONG = 1.0, 2.0, 6.0
+LOST_SHARE = 0.35
+FEATURELESS_SHARE = 0.97
+BLACK = 12
+NOISE = 0.3
+# Log-odds below this all mean "clean".
+COLDEST = -4.0
+BLUR_GROUP = 0
+
+
+class Wear(NamedTuple):
+    """What can creep in slowly. Each is about 0 for a picture like the keys."""
+
+    blur: float  # The fall in the logarithm of fine detail, relative to coarse detail.
+    dirt: float  # The rise in the log-odds of blur, in the worst spot.
+    damage: float  # The rise in the log-odds of any damage, over the whole picture.
+    spot: Region | None
+
+
+class Comparison(NamedTuple):
+    similarity: float  # Of its structure with the likeliest key's.
+    light_gap: float  # To the key that is lit most alike.
+    anchor_light_gap: float
+    place: Registration
+    anchored_place: Registration
+    hidden: float  # The share of the picture that has lost its detail, or has become a blank of another brightness.
+    blankness: float  # How much more of it is flat than in the keys, wherever that is.
+    softness: float  # Like `blur`, but wherever the detail is.
+    darker: float  # The logarithm of how much, against the darkest key.
+    glare: float  # How much more of it is white than in any key.
+    is_black: bool
+    is_featureless: bool
+    wear: Wear
+    anchored_wear: Wear | None  # None unless an anchor is lit alike.
+
+
+def compare(picture: Picture, keys: Sequence[Picture], is_anchor: Sequence[bool]) -> Comparison:
+    """At least one of the keys must be an anchor."""
+    cosines, gaps = similarities(picture, keys), light_gaps(picture, keys)
+    order = np.argsort(gaps - cosines, kind="stable").tolist()
+    near = [keys[index] for index in order[:NEAREST]]
+    anchors = [key for key, anchored in zip(keys, is_anchor, strict=True) if anchored]
+    near_anchors = [keys[index] for index in order if is_anchor[index] and gaps[index] < SAME_LIGHT][:NEAREST]
+    return Comparison(
+        similarity=float(cosines.max()),
+        light_gap=float(gaps.min()),
+        anchor_light_gap=float(gaps[np.array(is_anchor)].min()),
+        place=register(picture, template_of(keys)),
+        anchored_place=register(picture, template_of(anchors)),
+        hidden=_hidden_share(picture, near),
+        blankness=flat_share(picture) - max(map(flat_share, near)),
+        softness=min(map(_sharpness, near)) - _sharpness(picture),
+        darker=min(key.level for key in keys) - picture.level,
+        glare=picture.white_share - max(key.white_share for key in keys),
+        is_black=bool(picture.thumbnail.mean() < BLACK) and is_featureless(picture),
+        is_featureless=is_featureless(picture),
+        wear=_wear(picture, near),
+        anchored_wear=_wear(picture, near_anchors) if near_anchors else None,
+    )
+
+
+def light_gaps(picture: Picture, others: Sequence[Picture]) -> Map:
+    """The median over the places, so that a passer-by does not count as other light."""
+    differences = np.abs(np.stack([other.light for other in others]) - picture.light).reshape(len(others), -1)
+    gaps: Map = np.sort(differences)[:, differences.shape[1] // 2]
+    return gaps
+
+
+def is_featureless(picture: Picture) -> bool:
+    return flat_share(picture) > FEATURELESS_SHARE
+
+
+def flat_share(picture: Picture) -> float:
+    return float(np.mean(picture.contrast < FLAT))
+
+
+def _hidden_share(picture: Picture, near: Sequence[Picture]) -> float:
+    usual = np.min([key.contrast for key in near], 0)
+    lost = (usual > TEXTURED) & (picture.contrast < LOST_SHARE * usual)
+    shades = np.stack([picture.shade - key.shade for key in near])
+    # A change of exposure moves the whole picture, and is told by what still has detail.
+    if (shown := (picture.contrast > FLAT) & (usual > FLAT)).any():
+        shades -= np.median(shades[:, shown], 1)[:, None, None]
+    return float(np.mean(lost | (picture.contrast < FLAT) & (np.abs(shades).min(0) > SAME_LIGHT)))
+
+
+def _fineness(picture: Picture) -> Map:
+    fineness: Map = np.log((np.exp(picture.detail) + NOISE) / (picture.contrast + NOISE))
+    return fineness
+
+
+def _sharpness(picture: Picture) -> float:
+    return float(np.average(_fineness(picture), weights=picture.contrast.clip(1e-3, STRONG) ** 2))
+
+
+def _wear(picture: Picture, near: Sequence[Picture]) -> Wear:
+    weights = np.minimum([key.contrast for key in near], picture.contrast).clip(1e-3, STRONG) ** 2
+    falls = np.stack([_fineness(key) for key in near]) - _fineness(picture)
+    blur = float(np.median(np.average(falls, (1, 2), weights)))
+    heat, usual = picture.heat, [key.heat for key in near if key.heat is not None]
+    if heat is None or not usual:
+        return Wear(blur, 0, 0, None)
+    rise = heat.clip(min=COLDEST) - np.max(usual, 0).clip(min=COLDEST)
+    spots = uniform_filter(rise[BLUR_GROUP], 3)
+    return Wear(blur, float(spots[1:-1, 1:-1].max()), float(rise.mean((1, 2)).max()), _around_peak(spots))
+
+
+def _around_peak(values: Map) -> Region | None:
+    if values.max() <= 0:
+        return None
+    parts: NDArray[np.int32] = label(values > values.max() / 2)[0]
+    rows, columns = np.nonzero(parts == parts.flat[values.argmax()])
+    edges = (np.array([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]) / len(values)).round(3).tolist()
+    return Region(**dict(zip(("left", "top", "right", "bottom"), edges, strict=True)))

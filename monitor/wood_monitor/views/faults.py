@@ -1,0 +1,159 @@
+"""From a frame's measures to what is wrong with it. docs/cameras.md lists the limits."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import BaseModel
+
+from wood_monitor.messages import Diagnosis, Direction, NoteFit, OodReason, PictureCause, Region
+from wood_monitor.views.comparison import SAME_LIGHT, Comparison, Wear
+from wood_monitor.views.registration import Registration
+
+USUAL_COUNT = 64
+# A source's own limit lies between these floors and twice as much.
+WEAR_FLOORS = {"blur": 0.35, "dirt": 3.0, "damage": 1.0}
+# How much more wear is allowed against the anchors, and in a light that no key has.
+LENIENCY = 1.5
+DARKER, DARKER_AND_BLACK, GLARE = 0.8, 0.15, 0.4
+HIDDEN, BLANK = 0.22, 0.15
+LEAST_SIMILARITY = 0.13
+SHIFT_LEAD, SHIFTED, SHIFTED_FROM_ANCHORS = 0.03, 0.13, 0.2
+MISALIGNED_MARGIN = 1.5
+UNRELATED_COSINE, COSINE_MARGIN = 0.03, 0.04
+# A measure's margin is this much for each multiple of its limit, so that it reads like the model's own factors.
+MARGIN_SCALE = 10
+
+REASONS: dict[str, OodReason] = {"moved": "new_domain", "other_view": "new_domain"}
+SUMMARIES: dict[PictureCause, str] = {
+    "covered": "Something covers the lens.",
+    "too_dark": "The picture is far darker than usual. The light has failed, or the lens is wholly covered.",
+    "too_bright": "The picture is far brighter than usual.",
+    "moved": "The camera no longer shows its own view.",
+    "defocused": "The picture is out of focus.",
+    "dirty": "The lens is dirty.",
+    "damaged": "The whole picture looks degraded, as by haze or noise.",
+}
+
+
+class Usual(BaseModel):
+    """The latest values of each measure, from frames with no fault."""
+
+    values: dict[str, list[float]] = {}
+    noted_s: float | None = None
+
+    def note(self, measures: dict[str, float]) -> None:
+        for name, value in measures.items():
+            self.values[name] = [*self.values.get(name, []), round(value, 3)][-USUAL_COUNT:]
+
+    def quantile(self, name: str, share: float, default: float) -> float:
+        values = sorted(self.values.get(name, []))
+        return values[int(share * len(values))] if values else default
+
+    def wear_limit(self, name: str) -> float:
+        floor = WEAR_FLOORS[name]
+        return min(max(self.quantile(name, 0.9, 0) + floor / 2, floor), 2 * floor)
+
+
+class Check(NamedTuple):
+    """One thing that may be wrong. `ratio` is above 1 if it is."""
+
+    cause: PictureCause
+    ratio: float
+    direction: Direction | None = None
+    region: Region | None = None
+
+    @property
+    def margin(self) -> float:
+        return MARGIN_SCALE * (min(max(self.ratio, 0), 3) - 1)
+
+    def diagnosis(self) -> Diagnosis:
+        summary = SUMMARIES[self.cause]
+        if self.direction:
+            summary = f"The camera has been turned {self.direction}."
+        elif self.region:
+            summary = f"The lens is dirty {_place_of(self.region)} of the picture."
+        return Diagnosis(cause=self.cause, summary=summary, direction=self.direction, region=self.region)
+
+
+def reason_for(cause: str) -> OodReason:
+    return REASONS.get(cause, "noisy")
+
+
+def picture_measures(seen: Comparison) -> dict[str, float]:
+    wear = {name: getattr(seen.wear, name) for name in WEAR_FLOORS}
+    return wear | {"in_place": seen.place.in_place, "shifted": seen.place.shifted}
+
+
+def note_measures(note: NoteFit) -> dict[str, float]:
+    return {"cosine": note.cosine} | ({"misaligned": note.misaligned} if note.is_familiar else {})
+
+
+def gross_checks(seen: Comparison, usual: Usual) -> Iterator[Check]:
+    """Each explains those after it, so only the first that fails counts."""
+    yield Check("too_dark", seen.darker / (DARKER_AND_BLACK if seen.is_black else DARKER))
+    yield Check("too_bright", seen.glare / GLARE)
+    moved = _moved(seen, usual)
+    # Another view also lacks the old detail, but has its own.
+    is_elsewhere = moved.ratio > 1 or seen.similarity < LEAST_SIMILARITY
+    yield Check("covered", min(seen.hidden / HIDDEN, seen.blankness / BLANK if is_elsewhere else np.inf))
+    yield moved
+    if not seen.is_featureless:
+        yield Check("moved", 2 - seen.similarity / LEAST_SIMILARITY)
+
+
+def wear_checks(seen: Comparison, usual: Usual, tolerance: float, is_first_day: bool) -> Iterator[Check]:
+    """In the same order. The patch classifiers say little about a light that they meet for the first time."""
+    is_new_light = seen.light_gap > SAME_LIGHT
+    wears: list[tuple[Wear, float]] = [(seen.wear, LENIENCY if is_new_light else 1)]
+    if seen.anchored_wear:
+        wears.append((seen.anchored_wear, LENIENCY))
+
+    def worst(name: str) -> tuple[float, Region | None]:
+        ratios = [(getattr(wear, name) / (usual.wear_limit(name) * tolerance * more), wear.spot) for wear, more in wears]
+        return max(ratios, key=lambda each: each[0])
+
+    yield Check("defocused", worst("blur")[0])
+    if not (is_new_light and is_first_day):
+        dirt, spot = worst("dirt")
+        yield Check("dirty", dirt, region=spot)
+        yield Check("damaged", worst("damage")[0])
+
+
+def blur_in_another_view(seen: Comparison, usual: Usual, tolerance: float) -> Check:
+    return Check("defocused", seen.softness / (usual.wear_limit("blur") * tolerance * LENIENCY))
+
+
+def note_margin(note: NoteFit, usual: Usual, tolerance: float) -> float:
+    """Above 0 for a note that does not fit.
+
+    The trained model takes any new wording for a wrong one. So such a note need only be about the picture at all.
+    """
+    if note.is_familiar:
+        limit = max(0, usual.quantile("misaligned", 0.75, -np.inf) + MISALIGNED_MARGIN)
+        return note.misaligned - limit - MISALIGNED_MARGIN * (tolerance - 1)
+    limit = min(UNRELATED_COSINE, usual.quantile("cosine", 0.1, np.inf) - COSINE_MARGIN)
+    return max(100 * (limit - COSINE_MARGIN * (tolerance - 1) - note.cosine), -MARGIN_SCALE)
+
+
+def _moved(seen: Comparison, usual: Usual) -> Check:
+    def lead(place: Registration, least: float) -> float:
+        return min(1 + 5 * (place.shifted - place.in_place - SHIFT_LEAD), place.shifted / least)
+
+    # A caption in the picture stays where it is, and can go on fitting better than the scene that has moved.
+    rise = seen.place.shifted - usual.quantile("shifted", 0.9, 1)
+    fall = 1 - seen.place.in_place / max(usual.quantile("in_place", 0.5, 1), LEAST_SIMILARITY)
+    ratio, place = max(
+        (lead(seen.place, SHIFTED), seen.place),
+        (lead(seen.anchored_place, SHIFTED_FROM_ANCHORS), seen.anchored_place),
+        (min(rise / SHIFTED, fall / 0.3), seen.place),
+    )
+    if abs(place.right) >= abs(place.down):
+        return Check("moved", ratio, "right" if place.right > 0 else "left")
+    return Check("moved", ratio, "down" if place.down > 0 else "up")
+
+
+def _place_of(region: Region) -> str:
+    row = ("top", "", "bottom")[int(1.5 * (region.top + region.bottom))]
+    column = ("left", "", "right")[int(1.5 * (region.left + region.right))]
+    return f"at the {row} {column}".replace("  ", " ").strip() if row or column else "in the middle"

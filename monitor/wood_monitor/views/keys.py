@@ -1,0 +1,127 @@
+"""The key frames that stand for a source's view, and which frames become one."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from crc32c import crc32c
+from pydantic import BaseModel, Field
+
+from wood_monitor.views.comparison import SAME_LIGHT, Comparison, compare, light_gaps
+from wood_monitor.views.picture import Map, Picture
+from wood_monitor.views.registration import template_of
+from wood_monitor.views.sight import Sight
+
+# Each takes 4.5 KB of Redis.
+MAX_KEYS, MAX_ANCHORS, MAX_WAITING = 28, 14, 4
+FIRST_ANCHORS = 4
+# A frame is worth keeping if it is less like any key than this, or further from the light of any.
+SAME_STRUCTURE, SAME_EXPOSURE = 0.85, 0.08
+QUARANTINE_FRAMES = 8
+CANDIDATE_INTERVAL_S = 1
+ANCHOR_LIFE_S = 14 * 86_400
+
+
+class Key(BaseModel):
+    """An anchor outlasts the other keys, so that a slow change is still measured against the old view."""
+
+    id: str
+    born_s: float  # In the time for which its source has been watched.
+    is_anchor: bool = False
+    waited: int = 0
+    renews: bool = False  # Whether it is near enough to an old anchor to take its place.
+
+
+class KeyFrames(BaseModel):
+    """A frame waits before it is `trusted`, so that the start of a fault is not learned."""
+
+    trusted: list[Key] = []
+    waiting: list[Key] = []
+    offered_s: float | None = None
+    pictures: dict[str, Picture] = Field(default_factory=dict, exclude=True)
+
+    model_config = {"arbitrary_types_allowed": True}
+
+    def compare(self, sight: Sight) -> Comparison:
+        """There must be a trusted key."""
+        state = tuple(f"{key.id}{key.is_anchor:d}" for key in self.trusted)
+        if state not in sight.comparisons:
+            anchors = [key.is_anchor for key in self.trusted]
+            sight.comparisons[state] = compare(sight.picture, self._pictures_of(self.trusted), anchors)
+        comparison: Comparison = sight.comparisons[state]
+        return comparison
+
+    def names(self) -> list[str]:
+        return [key.id for key in (*self.trusted, *self.waiting)]
+
+    def template(self) -> Map:
+        return template_of(self._pictures_of(self.trusted))
+
+    def trust(self, picture: Picture, now_s: float) -> None:
+        """At once."""
+        if key := self._new_key(picture, now_s):
+            self._admit(key)
+
+    def offer(self, picture: Picture, comparison: Comparison, now_s: float, is_like_anchors: bool) -> None:
+        """Put it in quarantine, if it adds to what is known and there is room."""
+        is_due = self.offered_s is None or now_s - self.offered_s >= CANDIDATE_INTERVAL_S
+        if not is_due or len(self.waiting) == MAX_WAITING:
+            return
+        renews = is_like_anchors and self._expired_anchor(picture, now_s) is not None
+        if (renews or is_novel(comparison)) and (key := self._new_key(picture, now_s)):
+            key.renews, self.offered_s = renews, now_s
+            self.waiting.append(key)
+
+    def pass_a_frame(self, is_calm: bool) -> None:
+        """Trust those that have waited long enough, unless a fault may be under way."""
+        for key in self.waiting:
+            key.waited += 1
+        while is_calm and self.waiting and self.waiting[0].waited >= QUARANTINE_FRAMES:
+            self._admit(self.waiting.pop(0))
+
+    def drop_waiting(self) -> None:
+        while self.waiting:
+            del self.pictures[self.waiting.pop().id]
+
+    def _new_key(self, picture: Picture, now_s: float) -> Key | None:
+        if (name := f"{crc32c(picture.pack()):08x}") in self.pictures:
+            return None
+        self.pictures[name] = picture
+        return Key(id=name, born_s=now_s)
+
+    def _admit(self, key: Key) -> None:
+        picture, anchors = self.pictures[key.id], [each for each in self.trusted if each.is_anchor]
+        if key.renews and (expired := self._expired_anchor(picture, key.born_s)):
+            expired.is_anchor, key.is_anchor = False, True
+        elif len(anchors) < FIRST_ANCHORS or light_gaps(picture, self._pictures_of(anchors)).min() > SAME_LIGHT / 2:
+            key.is_anchor = True
+            if len(anchors) == MAX_ANCHORS:
+                # The newer one, or a run of ever newer lights could replace them all.
+                max(self._most_alike([*anchors, key]), key=lambda each: each.born_s).is_anchor = False
+        self.trusted.append(key)
+        if len(self.trusted) > MAX_KEYS:
+            spare = self._most_alike([each for each in self.trusted if not each.is_anchor])[0]
+            self.trusted.remove(spare)
+            del self.pictures[spare.id]
+
+    def _expired_anchor(self, picture: Picture, now_s: float) -> Key | None:
+        """One that is lit as the picture is."""
+        old = [key for key in self.trusted if key.is_anchor and now_s - key.born_s > ANCHOR_LIFE_S]
+        if old and (gaps := light_gaps(picture, self._pictures_of(old))).min() < SAME_LIGHT:
+            return old[gaps.argmin()]
+        return None
+
+    def _most_alike(self, keys: Sequence[Key]) -> tuple[Key, Key]:
+        """In the order of `keys`."""
+        pictures = self._pictures_of(keys)
+        structures = np.stack([picture.structure.ravel() for picture in pictures])
+        likeness = structures @ structures.T - np.stack([light_gaps(picture, pictures) for picture in pictures])
+        likeness[np.tril_indices(len(keys))] = -np.inf
+        first, second = divmod(int(likeness.argmax()), len(keys))
+        return keys[first], keys[second]
+
+    def _pictures_of(self, keys: Sequence[Key]) -> list[Picture]:
+        return [self.pictures[key.id] for key in keys]
+
+
+def is_novel(comparison: Comparison) -> bool:
+    return comparison.similarity < SAME_STRUCTURE or comparison.light_gap > SAME_EXPOSURE

@@ -1,0 +1,251 @@
+"""One source's memory of its view: whether it has one, what it has learned, and what it makes of a frame."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from pydantic import BaseModel
+
+from wood_monitor.messages import Diagnosis, OodReason, ViewState
+from wood_monitor.settings import Settings
+from wood_monitor.views import faults
+from wood_monitor.views.comparison import SAME_LIGHT, Comparison, is_featureless
+from wood_monitor.views.faults import Check, Usual
+from wood_monitor.views.keys import KeyFrames, is_novel
+from wood_monitor.views.picture import Picture
+from wood_monitor.views.registration import FIXED_SHARE, register
+from wood_monitor.views.sight import Sight
+
+Stage = ViewState | Literal["moving"]
+Trouble = Literal["none", "rising", "open"]
+Stored = Mapping[str, bytes]
+
+STATE_FIELD, KEY_FIELD = "state", "key:"
+# A trial ends with this many frames of one view, this many with none, or this many in all.
+TRIAL_MATCHES, TRIAL_MISSES, TRIAL_FRAMES, TRIAL_KEYS = 3, 6, 24, 8
+# A camera may have been in an installer's hands, so a moving source is tried again after 50, 100 and 200 frames.
+MAX_TRIALS, RETRIAL_FRAMES = 4, 25
+LEARNING_FRAMES, LEARNING_S = 40, 30
+# While learning: how many frames it takes to know a covered lens, and how many of another view start it afresh.
+ROUGH_FRAMES, RESTART_FRAMES = 10, 7
+DAY_S = 86_400
+# The most that one gap between frames adds to the time watched, and the least, for a clock that stands still.
+LONGEST_STEP_S, SHORTEST_STEP_S = 3 * 3600, 0.01
+# With frames this far apart, night can fall between two.
+TIME_LAPSE_S = 60
+# The share of tiles that stay exactly the same in a frozen picture. The rest may hold a clock.
+STILL_SHARE = 0.75
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What a view made of one frame. Margins are above 0 for a fault, and an undecided view has none."""
+
+    state: ViewState
+    margins: dict[OodReason, float] | None = None
+    faults: tuple[Diagnosis, ...] = ()
+    has_wrong_note: bool | None = None  # None if its note was not checked.
+    is_repeat: bool | None = None
+
+
+class View(BaseModel):
+    """Stored in Redis and in model folders, with each key frame's picture beside it."""
+
+    stage: Stage = "undecided"
+    side: int = 0  # Of the decoded frames. Those of another size have other detail.
+    trials: int = 0
+    frames: int = 0  # In this stage, as are the next three.
+    matches: int = 0
+    strays: int = 0
+    began_s: float = 0.0
+    watched_s: float = 0.0
+    latest_time: float | None = None
+    step_s: float = 0.0
+    still_tiles: list[int] = []
+    keys: KeyFrames = KeyFrames()
+    usual: Usual = Usual()
+
+    @classmethod
+    def unpack(cls, stored: Stored) -> Self:
+        """Raises ValueError or KeyError unless `stored` came from `pack`."""
+        view = cls.model_validate_json(stored[STATE_FIELD])
+        view.keys.pictures = {name: Picture.unpack(stored[KEY_FIELD + name]) for name in view.keys.names()}
+        return view
+
+    def pack(self) -> dict[str, bytes]:
+        pictures = {KEY_FIELD + name: picture.pack() for name, picture in self.keys.pictures.items()}
+        return {STATE_FIELD: self.model_dump_json().encode(), **pictures}
+
+    @property
+    def is_fixed(self) -> bool:
+        return self.stage in ("learning", "ready")
+
+    @property
+    def may_be_fixed(self) -> bool:
+        return self.stage == "undecided" and self.matches > 0
+
+    @property
+    def progress(self) -> float:
+        """How far its learning has come, from 0 to 1."""
+        return min(self.frames / LEARNING_FRAMES, (self.watched_s - self.began_s) / LEARNING_S, 1)
+
+    def relearn(self) -> None:
+        """Forget the view, and keep only that there is one."""
+        self.trials, self.watched_s = 0, 0.0
+        self._start("learning" if self.is_fixed else "undecided")
+
+    def see(self, sight: Sight, time: float, settings: Settings, trouble: Trouble, may_retry: bool) -> Finding | None:
+        """Check a frame, and learn from it. `trouble` is with the source's picture. None if it has no fixed view."""
+        self._pass_time(time)
+        if self.side != len(sight.pixels):
+            self.side = len(sight.pixels)
+            self.relearn()
+        if settings.fixed_view is True and not self.is_fixed:
+            self._start("learning")
+        if self.stage == "moving":
+            self.frames += 1
+            if may_retry and self.trials < MAX_TRIALS and self.frames >= RETRIAL_FRAMES * 2**self.trials:
+                self._start("undecided")
+            return None
+        is_repeat = self._is_repeat(sight.tiles)
+        if self.stage == "undecided":
+            is_first_trial = not self.trials
+            if not is_repeat:
+                self._try(sight.picture)
+            if self.stage == "undecided" or self.stage == "moving":
+                return Finding("undecided") if is_first_trial else None
+        if self.stage == "learning":
+            return self._learn(sight, is_repeat, settings)
+        return self._check(sight, is_repeat, settings, trouble)
+
+    def study(self, sight: Sight, time: float) -> None:
+        """Learn from a frame that the user has called normal."""
+        self._pass_time(time)
+        self.stage, self.side = "ready", len(sight.pixels)
+        self._take_in(sight, self.keys.compare(sight) if self.keys.trusted else None)
+
+    def _try(self, picture: Picture) -> None:
+        if is_featureless(picture):
+            return
+        if self.keys.trusted:
+            self.frames += 1
+            self.matches += register(picture, self.keys.template()).is_same_view
+        if len(self.keys.trusted) < TRIAL_KEYS:
+            self.keys.trust(picture, self.watched_s)
+        if self.matches >= max(TRIAL_MATCHES, FIXED_SHARE * self.frames):
+            self._start("learning")
+        elif self.frames >= (TRIAL_FRAMES if self.matches else TRIAL_MISSES):
+            self._give_up()
+
+    def _learn(self, sight: Sight, is_repeat: bool, settings: Settings) -> Finding:
+        seen = self.keys.compare(sight) if self.keys.trusted else None
+        fault = self._gross_fault(seen) if seen else None
+        if fault and fault.cause != "moved" and self.frames >= ROUGH_FRAMES:
+            return _finding("learning", [fault], [fault], None, None, settings)
+        self.strays = self.strays + 1 if fault else 0
+        if self.strays >= RESTART_FRAMES:
+            self.trials += 1
+            is_hopeless = self.trials >= MAX_TRIALS and settings.fixed_view is not True
+            self._start("moving" if is_hopeless else "learning")
+        elif not is_repeat and (seen or not is_featureless(sight.picture)):
+            self.frames += 1
+            self.matches += bool(seen and seen.place.is_same_view)
+            if not fault:
+                self._take_in(sight, seen)
+            if self.progress == 1 and (settings.fixed_view is True or 2 * self.matches >= self.frames):
+                self.stage = "ready"
+            elif self.progress == 1:
+                self._give_up()
+        return _finding("learning", [], [], None, is_repeat, settings)
+
+    def _check(self, sight: Sight, is_repeat: bool, settings: Settings, trouble: Trouble) -> Finding:
+        seen, tolerance = self.keys.compare(sight), settings.view_tolerance
+        if trouble == "open":
+            self.keys.drop_waiting()
+        if gross := self._gross_fault(seen):
+            self.keys.pass_a_frame(is_calm=False)
+            checks = [gross, faults.blur_in_another_view(seen, self.usual, tolerance)] if gross.direction else [gross]
+            failed = [check for check in checks if check.ratio > 1]
+            # A black or white picture stands still too, and is one fault.
+            return _finding("ready", checks, failed, None, is_repeat if gross.cause == "moved" else None, settings)
+
+        wear = list(faults.wear_checks(seen, self.usual, tolerance, self._is_first_day))
+        failed = [check for check in wear if check.ratio > 1 and check.cause not in settings.view_ignore][:1]
+        note = None if is_repeat else sight.note
+        margin = faults.note_margin(note, self.usual, tolerance) if note else None
+        if trouble != "open" and not is_repeat and not seen.is_black:
+            if not failed and trouble == "none":
+                self._note_usual(seen, faults.note_measures(note) if note and margin is not None and margin <= 0 else {})
+            if not failed and self._is_first_day and seen.light_gap > SAME_LIGHT:
+                self.keys.trust(sight.picture, self.watched_s)
+            else:
+                self.keys.offer(sight.picture, seen, self.watched_s, max(check.ratio for check in wear) < 0.5)
+        self.keys.pass_a_frame(is_calm=trouble == "none" and not failed)
+        passed = [check for check in (*faults.gross_checks(seen, self.usual), *wear) if check.ratio <= 1]
+        return _finding("ready", [*passed, *failed], failed, margin, is_repeat, settings)
+
+    def _gross_fault(self, seen: Comparison) -> Check | None:
+        fault = next((check for check in faults.gross_checks(seen, self.usual) if check.ratio > 1), None)
+        is_first_night = self._is_first_day and self.step_s >= TIME_LAPSE_S and not seen.is_black
+        if fault and is_first_night and seen.light_gap > SAME_LIGHT and seen.darker > SAME_LIGHT:
+            return fault if fault.direction or seen.is_featureless else None
+        return fault
+
+    @property
+    def _is_first_day(self) -> bool:
+        return self.watched_s < DAY_S
+
+    def _take_in(self, sight: Sight, seen: Comparison | None) -> None:
+        if seen:
+            self._note_usual(seen, faults.note_measures(sight.note) if sight.note else {})
+        if not seen or is_novel(seen):
+            self.keys.trust(sight.picture, self.watched_s)
+
+    def _note_usual(self, seen: Comparison, of_note: dict[str, float]) -> None:
+        """Once a second at most, so that they span more than a moment."""
+        if self.usual.noted_s is None or self.watched_s - self.usual.noted_s >= 1:
+            self.usual.noted_s = self.watched_s
+            self.usual.note(faults.picture_measures(seen) | of_note)
+
+    def _is_repeat(self, tiles: list[int]) -> bool:
+        """Against the first frame of the run, since a video codec renews a still scene only bit by bit."""
+        pairs = [(now, then) for now, then in zip(tiles, self.still_tiles, strict=False) if now or then]
+        is_same = bool(self.still_tiles) and sum(now == then for now, then in pairs) >= STILL_SHARE * len(pairs)
+        if not is_same:
+            self.still_tiles = tiles
+        return is_same
+
+    def _pass_time(self, time: float) -> None:
+        """A late frame adds nothing, unless it is so late that the clock must have been set back."""
+        step_s = 0 if self.latest_time is None else time - self.latest_time
+        if step_s >= 0 or step_s < -DAY_S:
+            self.latest_time, self.step_s = time, max(step_s, 0)
+        self.watched_s += min(max(step_s, SHORTEST_STEP_S), LONGEST_STEP_S)
+
+    def _give_up(self) -> None:
+        self.trials += 1
+        self._start("moving")
+
+    def _start(self, stage: Stage) -> None:
+        self.stage, self.began_s, self.keys, self.usual = stage, self.watched_s, KeyFrames(), Usual()
+        self.frames = self.matches = self.strays = 0
+        self.still_tiles = []
+
+
+def _finding(
+    state: ViewState,
+    checks: list[Check],
+    failed: list[Check],
+    note_margin: float | None,
+    is_repeat: bool | None,
+    settings: Settings,
+) -> Finding:
+    margins: dict[OodReason, float] = dict.fromkeys(("misaligned", "new_domain", "noisy"), -faults.MARGIN_SCALE)
+    for check in checks:
+        if check.cause not in settings.view_ignore:
+            reason = faults.reason_for(check.cause)
+            margins[reason] = max(margins[reason], check.margin)
+    if note_margin is not None:
+        margins["misaligned"] = note_margin
+    diagnoses = tuple(check.diagnosis() for check in failed if check.cause not in settings.view_ignore)
+    return Finding(state, margins, diagnoses, None if note_margin is None else note_margin > 0, is_repeat)

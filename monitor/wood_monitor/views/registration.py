@@ -1,0 +1,63 @@
+"""Whether two pictures show the same view, and how far one is shifted against the other."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import fft
+
+from wood_monitor.views.picture import THUMBNAIL, Map, Picture, unit
+
+# In pixels of the thumbnail. Wind shakes a camera this far, and a shift counts from the second distance on.
+SHAKE, LEAST_SHIFT = 1, 3
+# The padding allows for shifts of up to half the picture.
+_PADDED = (THUMBNAIL * 3 // 2,) * 2
+_SHIFTS = np.rint(np.fft.fftfreq(_PADDED[0]) * _PADDED[0]).astype(int)
+_DISTANCES = np.maximum.outer(np.abs(_SHIFTS), np.abs(_SHIFTS))
+# Pictures that are merely of one kind, such as chest X-rays, fit about as well when shifted a little.
+SAME_VIEW_LEAD = 0.2
+# A source has a fixed view if this share of its frames show the view of its others.
+FIXED_SHARE = 0.6
+
+
+class Registration(NamedTuple):
+    """Cosines of a picture's structure with a template's. The shift is the camera's, in shares of the picture."""
+
+    in_place: float
+    shifted: float
+    right: float
+    down: float
+
+    @property
+    def is_same_view(self) -> bool:
+        return self.in_place - self.shifted > SAME_VIEW_LEAD
+
+
+def template_of(pictures: Sequence[Picture]) -> Map:
+    """Their mean structure, in which whatever comes and goes has faded."""
+    return unit(np.sum([picture.structure for picture in pictures], 0))
+
+
+def register(picture: Picture, template: Map) -> Registration:
+    cosines = fft.irfft2(fft.rfft2(template, _PADDED) * fft.rfft2(picture.structure, _PADDED).conj(), _PADDED)
+    far = np.where(_DISTANCES >= LEAST_SHIFT, cosines, -1)
+    row, column = np.unravel_index(far.argmax(), far.shape)
+    right, down = (float(_SHIFTS[index] / THUMBNAIL) for index in (column, row))
+    return Registration(float(cosines[_DISTANCES <= SHAKE].max()), float(far[row, column]), right, down)
+
+
+def whose_view(picture: Picture, templates: Mapping[str, Map]) -> str | None:
+    """The source whose template it shows, if there is one."""
+    best = max(templates, key=lambda source: float(np.vdot(picture.structure, templates[source])), default=None)
+    if best is None:
+        return None
+    place = register(picture, templates[best])
+    return best if place.in_place - place.shifted > SAME_VIEW_LEAD / 2 else None
+
+
+def similarities(picture: Picture, others: Sequence[Picture]) -> Map:
+    """The cosine of its structure with each of the others', allowing for shake."""
+    shaken = np.lib.stride_tricks.sliding_window_view(np.pad(picture.structure, SHAKE), picture.structure.shape)
+    structures = np.stack([other.structure.ravel() for other in others])
+    cosines: Map = (structures @ shaken.reshape(-1, THUMBNAIL**2).T).max(1)
+    return cosines

@@ -1,0 +1,121 @@
+"""Finds fixed cameras' footage among the pairs, and cuts it into stretches of time that a split keeps whole."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from PIL import Image
+
+from wood_monitor.data.groups import related_rows
+from wood_monitor.data.manifest import Row
+from wood_monitor.model.inputs.images import decode
+from wood_monitor.views.picture import CELLS, SIDE, Map, Picture, pooled, unit
+from wood_monitor.views.registration import FIXED_SHARE, register, template_of
+
+SAMPLE_SIZE = 256
+MIN_FRAMES = 12
+# The cosine of two frames' structures above which they may show one view.
+ALIKE = 0.3
+# Stretches for each camera, and in all. Fewer are longer, and so less like one another.
+MIN_STRETCHES, MIN_TOTAL_STRETCHES = 4, 12
+MIN_STRETCH_FRAMES = 5
+# The share of a stretch that is left out at its start, so that its frames do not touch the stretch before.
+GAP_SHARE = 0.1
+
+Footage = list[list[int]]
+
+
+def find_footage(rows: Sequence[Row]) -> Footage:
+    """The indexes of each fixed camera's rows, in the order of time. The rows must be readable."""
+    by_source = defaultdict(list)
+    for index, row in enumerate(rows):
+        by_source[row.source].append(index)
+    cameras = [camera for indexes in by_source.values() for camera in _cameras_among(rows, indexes)]
+    return [_in_order(rows, camera) for camera in cameras]
+
+
+def in_stretches(rows: Sequence[Row], footage: Footage) -> list[Row]:
+    """The rows with a `group` for each stretch of footage, less those in the gaps between stretches."""
+    if not footage:
+        return list(rows)
+    stretches, cameras, gaps = {}, {}, set[int]()
+    wanted = max(MIN_STRETCHES, math.ceil(MIN_TOTAL_STRETCHES / len(footage)))
+    for camera, indexes in enumerate(footage, 1):
+        parts = np.array_split(indexes, max(1, min(wanted, len(indexes) // MIN_STRETCH_FRAMES)))
+        for number, part in enumerate(parts):
+            stretches |= dict.fromkeys(part.tolist(), f"camera {camera} from {rows[part[0]].image_identity()[:12]}")
+            gaps.update(part[: math.ceil(GAP_SHARE * len(part))].tolist() if number else ())
+        cameras |= dict.fromkeys(indexes, camera)
+    # Rows that share an image or a group stay together, in the stretch of the earliest.
+    families = related_rows([row.image_identity() for row in rows], [row.group for row in rows])
+    groups: dict[int, str] = {}
+    for index, stretch in stretches.items():
+        groups.setdefault(families[index], stretch)
+    return [
+        replace(row, group=groups.get(families[index], row.group), camera=cameras.get(index, 0))
+        for index, row in enumerate(rows)
+        if index not in gaps
+    ]
+
+
+def _cameras_among(rows: Sequence[Row], indexes: list[int]) -> Footage:
+    """A named source is one camera or none. Rows that name none may hold several."""
+    distinct = list({rows[index].image_identity(): index for index in indexes}.values())
+    if len(distinct) < MIN_FRAMES:
+        return []
+    sample = [_picture(rows[index]) for index in distinct[:: math.ceil(len(distinct) / SAMPLE_SIZE)]]
+    templates, share = _views_in(sample)
+    if rows[indexes[0]].source or (len(templates) == 1 and share >= FIXED_SHARE):
+        return [indexes] if share >= FIXED_SHARE else []
+    cameras = defaultdict(list)
+    for index in indexes if templates else ():
+        structure = _picture(rows[index]).structure
+        cosines = [float(np.vdot(structure, template)) for template in templates]
+        if max(cosines) > ALIKE:
+            cameras[np.argmax(cosines)].append(index)
+    return [camera for camera in cameras.values() if len(camera) >= MIN_FRAMES]
+
+
+def _views_in(sample: Sequence[Picture]) -> tuple[list[Map], float]:
+    """A template of each view that many of the pictures show, and the share that show one."""
+    structures = np.stack([picture.structure.ravel() for picture in sample])
+    alike, untried, templates = structures @ structures.T > ALIKE, np.ones(len(sample), bool), []
+    shown = np.zeros(len(sample), bool)
+    while (candidates := alike[(alike[:, untried].sum(1) * untried).argmax()] & untried).sum() >= MIN_FRAMES // 2:
+        untried &= ~candidates
+        total = structures[candidates].sum(0)
+        members = [
+            index
+            for index in np.flatnonzero(~shown & (structures @ unit(total) > ALIKE / 2))
+            # A picture must not be its own witness.
+            for others in [total - candidates[index] * structures[index]]
+            if register(sample[index], unit(others).reshape(sample[index].structure.shape)).is_same_view
+        ]
+        if len(members) >= MIN_FRAMES // 2:
+            templates.append(template_of([sample[index] for index in members]))
+            shown[members], untried[members] = True, False
+        if not untried.any():
+            break
+    return templates, float(shown.mean())
+
+
+def _in_order(rows: Sequence[Row], indexes: list[int]) -> list[int]:
+    """By `time`, or else as they stand. If they were shuffled, each is followed by the one most like it."""
+    if all(rows[index].time is not None for index in indexes):
+        return sorted(indexes, key=lambda index: rows[index].time or 0)
+    looks = np.stack([pooled(_picture(rows[index]).thumbnail.astype(np.float32), CELLS).ravel() for index in indexes])
+    steps = np.linalg.norm(np.diff(looks, axis=0), axis=1)
+    jumps = np.linalg.norm(looks - np.random.default_rng(0).permutation(looks), axis=1)
+    if steps.mean() < 0.8 * jumps.mean():
+        return indexes
+    order, costs = [0], np.square(looks).sum(1)
+    while len(order) < len(indexes):
+        costs[order[-1]] = np.inf
+        order.append(int((costs - 2 * looks @ looks[order[-1]]).argmin()))
+    return [indexes[place] for place in order]
+
+
+def _picture(row: Row) -> Picture:
+    return Picture.of(decode(row.read_image(), SIDE, Image.Resampling.BILINEAR))
