@@ -5,6 +5,7 @@ from typing import NamedTuple
 import pytest
 from hypothesis import settings
 
+from filming import station_pairs
 from samples import belt_pairs, write_backbone, write_manifest, yard_pairs
 from wood_monitor import cli as monitor_cli
 from wood_monitor.data.manifest import read_manifest
@@ -79,6 +80,18 @@ def other_model_folder(tmp_path_factory):
     rows = read_manifest(write_manifest(folder / "pairs", belt_pairs(64, seed=2)))
     backbone = Backbone(str(write_backbone(folder / "backbone", image_size=48)), choose_hardware("cpu", "float32"))
     fit_model(Job(rows, [], folder / "model", recipe=Recipe(factors=False)), backbone)
+    return folder / "model"
+
+
+@pytest.fixture(scope="session")
+def camera_model(tmp_path_factory):
+    """Of the fixed cameras a and b. Its backbone takes pictures of the real size, which the view checks need."""
+    folder = tmp_path_factory.mktemp("cameras")
+    columns = {"source": "a" * 40 + "b" * 40, "time": [*range(40)] * 2}
+    rows = read_manifest(write_manifest(folder / "pairs", station_pairs(40, 0) + station_pairs(40, 1), **columns))
+    small = write_backbone(folder / "backbone", image_size=224, patch_size=56)
+    backbone = Backbone(str(small), choose_hardware("cpu", "float32"))
+    fit_model(Job(rows, [], folder / "model").checked(backbone), backbone)
     return folder / "model"
 
 

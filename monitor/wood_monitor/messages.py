@@ -76,7 +76,7 @@ class Shadow(BaseModel):
 
 
 class Diagnosis(BaseModel):
-    """What went wrong with a source's picture or notes. A `lag` is in records, and negative for notes that run ahead."""
+    """What is wrong with a picture or its notes. A `lag` is in records, and negative for notes that run ahead."""
 
     cause: NoteCause | PictureCause
     summary: str

@@ -9,8 +9,8 @@ from scores import EXACT_QUANTILES
 from wood_monitor.local.servers import local_stack
 from wood_monitor.redis_client import connect
 from wood_monitor.settings import load_settings
+from wood_monitor.sources.rules import ModelFacts
 from wood_monitor.sources.store import SourceStates
-from wood_monitor.sources.threshold import Reference
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -46,7 +46,8 @@ def client(stack):
 
 @pytest.fixture
 def new_states(client, prefix):
-    def build(rate=0.05, model="m"):
-        return SourceStates(client, load_settings(prefix=prefix), model, Reference.from_scores(EXACT_QUANTILES, rate))
+    def build(rate=0.05, model="m", seeds=None):
+        settings = load_settings(prefix=prefix, false_alarm_rate=rate)
+        return SourceStates(client, settings, ModelFacts.of(model, EXACT_QUANTILES, seeds, settings))
 
     return build

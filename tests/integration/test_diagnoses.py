@@ -16,8 +16,7 @@ from wood_monitor.alerts.incidents import open_incidents
 from wood_monitor.alerts.samples import Examples, Sketched
 from wood_monitor.messages import Position, Scores
 from wood_monitor.settings import load_settings
-from wood_monitor.sources.cusum import Observation
-from wood_monitor.sources.verdict import Subject, Threshold
+from wood_monitor.sources.verdict import Observation, Subject, Threshold
 
 BEHIND = "notes run one record behind"
 
@@ -28,7 +27,7 @@ class Cameras:
     def __init__(self, client, settings, states, sources):
         self.client, self.settings, self.states, self.sources = client, settings, states, sources
         self.diagnoser = diagnosing.Diagnoser(client, settings)
-        states.record("a", {source: [Observation("id", 9.0, True, "misaligned")] * 60 for source in sources}, NOW)
+        states.record("a", {source: [Observation("id", 9.0, "misaligned")] * 60 for source in sources}, NOW)
 
     def score(self, offsets):
         images = np.random.default_rng(0).standard_normal((49, 768), np.float32)
@@ -67,7 +66,7 @@ def test_a_cause_that_a_backlog_hid_is_found_later_and_pages_nobody_twice(camera
     assert (line.published(), line.shown_at(20)) == ([None], [None])
     line.score(range(48))
     assert (line.shown_at(50), line.shown_at(70), line.published()) == ([None], [BEHIND], [])
-    line.states.record("b", {"cam": [Observation("id", 0.0, False, "noisy")] * 400}, NOW)
+    line.states.record("b", {"cam": [Observation("id", 0.0, "noisy")] * 400}, NOW)
     assert line.published() == [BEHIND]
 
 
@@ -94,7 +93,8 @@ def test_two_replicas_together_find_a_lag_and_a_swap(line):
         if len(line.read("alerts")) == 2:
             break
     alerts = {alert["source"]: alert for alert in line.read("alerts", 2)}
-    assert alerts["late"]["diagnosis"] == {"cause": "lag", "summary": BEHIND, "lag": 1, "other_source": None}
+    unused = dict.fromkeys(["other_source", "direction", "region"])
+    assert alerts["late"]["diagnosis"] == {"cause": "lag", "summary": BEHIND, "lag": 1, **unused}
     assert alerts["left"]["diagnosis"]["summary"] == "left's notes fit right"
     assert eventually(lambda: BEHIND in daemons[0].get("/")[1])
 

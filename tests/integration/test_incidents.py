@@ -12,14 +12,14 @@ from scores import NOW, delivered, observed, outbox_of
 from wood_monitor.alerts.recovery import Recall
 from wood_monitor.kafka.producer import Publisher
 from wood_monitor.settings import load_settings
-from wood_monitor.sources.cusum import Observation
 from wood_monitor.sources.liveness import SilentSources
+from wood_monitor.sources.verdict import Observation
 
 DAY_S = 86_400
 
 
 def pictures(digests):
-    return [Observation(str(digest), 0.0, False, "noisy", f"picture {digest}") for digest in digests]
+    return [Observation(str(digest), 0.0, "noisy", f"picture {digest}") for digest in digests]
 
 
 def changes(states):
@@ -46,12 +46,12 @@ def test_a_frozen_camera_fires_at_its_fiftieth_repeat_and_five_notes_a_picture_n
 
 @pytest.mark.parametrize("status", ["unpaired", "rejected"])
 def test_a_run_of_unscored_frames_is_an_incident_of_its_own(new_states, status):
-    states, unscored = new_states(), [Observation("lost", None, False, status)]
+    states, unscored = new_states(), [Observation("lost", None, status)]
     states.record("rare", {"cam": (unscored + observed([0.0] * 9)) * 100}, NOW)
     states.record("high", {"cam": observed([9.0] * 60)}, NOW)
     states.record("run", {"cam": unscored * 60}, NOW)
     high, run = delivered(states)
-    assert (high.reason, run.reason, run.flagged, run.example_ids[0]) == ("noisy", status, 60, "lost")
+    assert (high.reason, run.reason, run.flagged, run.example_ids[0]) == ("noisy", status, 59, "lost")
     states.record("clean", {"cam": observed([0.0] * 400)}, NOW)
     assert changes(states) == [("cam", "noisy", "resolved"), ("cam", status, "resolved")]
 

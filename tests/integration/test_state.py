@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from scores import EXACT_QUANTILES, NOW, delivered, normal, observed, outbox_of
+from wood_monitor.sources.learning import STEP_SCORES
 
 REFERENCE_THRESHOLD = pytest.approx(np.quantile(EXACT_QUANTILES, 0.95))
 
@@ -31,7 +32,7 @@ def test_racing_writers_lose_no_batch_and_count_a_repeated_one_once(new_states):
         for start in range(0, 200, 20):  # So that no writer falls further behind than batches are remembered.
             list(pool.map(write, range(start, start + 20)))
     states.record("clean", {"cam": observed([0.0] * 400)}, NOW)
-    assert [(alert.state, alert.flagged) for alert in delivered(states)] == [("firing", 60), ("resolved", 1000)]
+    assert [(alert.state, alert.flagged) for alert in delivered(states)] == [("firing", 59), ("resolved", 1000)]
 
 
 def test_an_alert_stays_in_the_outbox_until_it_is_published(new_states):
@@ -68,7 +69,7 @@ def test_format_1_state_carries_on_even_under_another_model(new_states, client, 
     client.set(f"{prefix}:v1:source:cam", json.dumps({"suspicion": suspicion, "counted_batches": ["old"]}))
     states = new_states(model="next")
     assert states.thresholds(["cam"])["cam"] == (pytest.approx(1.643 + 0.25, abs=0.01), "rolling")
-    states.record("new", {"cam": observed([0.5])}, NOW)
+    states.record("new", {"cam": observed([0.5] * STEP_SCORES)}, NOW)
     (alert,) = delivered(states)
     assert (alert.incident_id, alert.state, alert.reason, alert.frames) == ("kept", "resolved", "misaligned", 901)
     # The window's median of 0.5, less the reference's accepted median of -0.063.

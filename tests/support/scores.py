@@ -6,7 +6,7 @@ from statistics import NormalDist
 import numpy as np
 
 from wood_monitor.alerts.outbox import Outbox
-from wood_monitor.sources.cusum import Observation
+from wood_monitor.sources.verdict import Observation
 
 EXACT_QUANTILES = [NormalDist().inv_cdf((rank + 0.5) / 2000) for rank in range(2000)]
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
@@ -17,7 +17,7 @@ def normal(count):
 
 
 def observed(scores):
-    return [Observation("id", score, score > 1.645, "noisy") for score in scores]
+    return [Observation("id", score, "noisy") for score in scores]
 
 
 def outbox_of(states):

@@ -23,11 +23,11 @@ from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.hardware import choose_hardware
 from wood_monitor.redis_client import connect
 from wood_monitor.settings import load_settings
-from wood_monitor.sources.cusum import Observation
+from wood_monitor.sources.rules import ModelFacts
 from wood_monitor.sources.store import SourceStates
 from wood_monitor.sources.threshold import Reference
 from wood_monitor.sources.trends import KEPT_HOURS, Trends
-from wood_monitor.sources.verdict import Subject, Threshold
+from wood_monitor.sources.verdict import Observation, Subject, Threshold
 from wood_trainer.fit import fit_model
 from wood_trainer.job import Job
 
@@ -50,8 +50,10 @@ def fill(client, settings):
             trends.add(writes, source, verdicts[minutes % 60 :][:20], now - 60 * minutes)
         trends.note_sources(writes, [source], now)
         writes.execute()
-    faults = dict.fromkeys(SOURCES[:TROUBLED], [Observation("id", 9, True, "misaligned")] * 60)
-    SourceStates(client, settings, "m", Reference(1, 1, 0, 0)).record("faults", faults, datetime.now(UTC))
+    faults = dict.fromkeys(SOURCES[:TROUBLED], [Observation("id", 9, "misaligned")] * 60)
+    SourceStates(client, settings, ModelFacts("m", {settings.false_alarm_rate: Reference(1, 1, 0, 0)})).record(
+        "faults", faults, datetime.now(UTC)
+    )
 
 
 def seconds_of(work):

@@ -7,7 +7,8 @@ import pytest
 from wood_monitor.errors import WoodError
 from wood_monitor.kafka.follower import describe
 from wood_monitor.messages import Region, Scores, Verdict
-from wood_monitor.sources.cusum import AlertRule, Observation, Suspicion
+from wood_monitor.sources.cusum import AlertRule, Vote
+from wood_monitor.sources.record import SourceRecord
 from wood_monitor.sources.threshold import Drift, Reference
 from wood_monitor.sources.verdict import Subject, Threshold
 
@@ -72,18 +73,18 @@ def test_the_offset_follows_the_median_of_accepted_scores(offset, scores, suspic
 
 def test_an_incident_fires_once_at_the_limit_and_resolves_once_at_zero():
     start = datetime(2026, 1, 1, tzinfo=UTC)
-    state, alerts = Suspicion(incident_id="i", started_at=start), {}
-    # Each batch of four takes 1 away, so the excess goes 2, 4, 4, 3, 2, 1, 0.
-    for second, high_count in enumerate([3, 3, 4, 0, 0, 0, 0]):
-        batch = [Observation(f"{second}.{n}", 0, n < high_count, "noisy" if n else "misaligned") for n in range(4)]
-        now = start + timedelta(seconds=second)
-        before, state = state, state.after(batch, batch[:high_count], AlertRule(slack=0.25, limit=4), now)
-        if alert := state.alert_since(before, "cam", "v", now):
-            alerts[second] = alert
-    assert {second: alert.state for second, alert in alerts.items()} == {1: "firing", 6: "resolved"}
+    record, alerts = SourceRecord(), {}
+    # Each frame takes 0.25 away, so the excess goes 0.75, 1.5, 1.25, 2, 2, 1.75 and so down.
+    for second, is_high in enumerate([True, True, False, True, True, *[False] * 10]):
+        vote = Vote(
+            str(second), start + timedelta(seconds=second), "noisy" if second else "misaligned", is_high, is_high
+        )
+        for change in record.count("suspicion", vote, AlertRule(slack=0.25, limit=2)):
+            alerts[second] = change.alert("cam", "v")
+    assert {second: alert.state for second, alert in alerts.items()} == {3: "firing", 12: "resolved"}
     assert [(alert.frames, alert.flagged, alert.reason) for alert in alerts.values()] == [
-        (8, 6, "noisy"),
-        (28, 10, "noisy"),
+        (4, 3, "noisy"),
+        (13, 4, "noisy"),
     ]
-    assert alerts[6].example_ids == ["0.1", "0.2", "1.0", "1.1", "1.2"]
-    assert (alerts[6].fired_at.second, alerts[6].resolved_at.second) == (1, 6)
+    assert alerts[12].example_ids == ["0", "1", "3"]
+    assert (alerts[12].fired_at.second, alerts[12].resolved_at.second) == (3, 12)

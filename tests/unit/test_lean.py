@@ -58,10 +58,10 @@ def test_a_lean_model_is_served_with_the_counts_that_it_stores(command, tmp_path
     assert "--lean needs --preset fast" in command("wood-trainer", *fit, "--preset", "light").err
     assert command("wood-trainer", *fit, "--no-factors").status == 0
     stored = json.loads((out / "model.json").read_text())
-    assert (stored["format_version"], len(stored["kept_tokens"]["image"])) == (3, 1)
+    assert (stored["format_version"], len(stored["kept_tokens"]["image"])) == (4, 1)
     (out / "model.json").write_text(json.dumps(stored | {"kept_tokens": {"image": [2], "text": [9, 5, 3]}}))
     assert load_model(out, CPU).backbone.kept_tokens == KeptTokens(image=(2,), text=(9, 5, 3))
 
 
 def test_a_model_that_merges_nothing_stays_readable_by_older_releases(model_folder):
-    assert json.loads((model_folder / "model.json").read_text())["format_version"] == 2
+    assert json.loads((model_folder / "model.json").read_text())["kept_tokens"] is None

@@ -116,7 +116,7 @@ def fit(
     from wood_trainer.tuning.team import joined, own_device
 
     origin = Manifests(pairs=manifest, outliers=outliers, columns=column or []).stored()
-    job = Job(rows, outlier_rows, out, preset.value, recipe, seed, cache, origin)
+    job = Job(rows, outlier_rows, out, preset.value, recipe, seed, cache, origin, settings)
     hardware = choose_hardware(own_device(settings.device), settings.precision)
     with joined(hardware.device) as team:
         if preset is not Preset.FAST:
@@ -131,11 +131,21 @@ def fit(
     if model:
         figures = ", ".join(f"{kind} {100 * auroc:.1f}" for kind, auroc in model.training["held_out_auroc"].items())
         notices.print(f"Held-out AUROC{' of each factor alone' if factors else ''} on generated faults: {figures}")
+        _print_forecast(model.training["latest_frames_flagged"])
         notices.print(f"Wrote model {model.version} to {out}")
 
 
 for command in (evaluate, commands.retrain, commands.promote, commands.rollback):
     app.command()(command)
+
+
+def _print_forecast(flagged: dict[str, float]) -> None:
+    if flagged:
+        worst = max(flagged, key=flagged.__getitem__)
+        notices.print(
+            f"Expect about {sum(flagged.values()) / len(flagged):.1%} of the cameras' normal frames to be flagged: "
+            f"that many of their latest were, by a memory of the earlier ones (most for {worst}, {flagged[worst]:.1%})"
+        )
 
 
 def _weigh_heads(classifier: bool, contrastive: bool, weight: float) -> float:

@@ -29,4 +29,4 @@ def fit_model(job: Job, backbone: Backbone) -> Description:
         notices.print("Calibrating the factors")
         factors, calibration = fit_factors(examples, outliers, folds, tried, calibration.scoring)
     notices.print("Training on all pairs")
-    return job.save(backbone, train_heads(examples, outliers, job.recipe), factors, calibration, {})
+    return job.save(backbone, train_heads(examples, outliers, job.recipe), factors, calibration, {}, examples)

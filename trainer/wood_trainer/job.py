@@ -8,18 +8,21 @@ from typing import Self
 
 from wood_monitor.data.manifest import Row
 from wood_monitor.errors import WoodError
-from wood_monitor.model.artifact import Description, save_model
+from wood_monitor.model.artifact import Cameras, Description, Model, describe, save_model
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.cache import CachedEncoder
 from wood_monitor.model.factors.damage import Judges
 from wood_monitor.model.factors.fusion import Factors
 from wood_monitor.model.heads import Heads
+from wood_monitor.settings import Settings
 from wood_monitor.terminal import notices, warn
 from wood_trainer.data.checks import check_pairing, check_pairs, readable_rows, without_a_sole_category
 from wood_trainer.data.examples import Examples, encode_examples, with_damaged_copies
-from wood_trainer.heads.crossfit import Calibration
 from wood_trainer.data.footage import find_footage, in_stretches
+from wood_trainer.data.notes import as_read, note_habits
+from wood_trainer.heads.crossfit import Calibration
 from wood_trainer.recipe import Recipe
+from wood_trainer.seeds import seed_views
 
 # The factors find damage in a quarter of the encoder. Only the paper's classifier needs whole passes.
 DAMAGED_COPIES_WITH_FACTORS = 160
@@ -37,19 +40,28 @@ class Job:
     seed: int = 0
     cache: Path | None = None
     details: Mapping[str, object] = field(default_factory=dict)  # For model.json.
+    settings: Settings = field(default_factory=Settings)
+    cameras: Cameras = field(default_factory=Cameras)  # Found by `checked`.
 
     def checked(self, backbone: Backbone) -> Self:
         """The same job with its readable rows alone, provided that they are enough."""
         rows = without_a_sole_category(readable_rows(self.rows, backbone, "pairs"))
-        rows = in_stretches(rows, find_footage(rows))
+        if wrong := [row for row in rows if row.time_problem]:
+            warn(f"ignoring the `time` of {len(wrong):,} pairs (first: {wrong[0].place}: {wrong[0].time_problem})")
+        if footage := find_footage(rows):
+            notices.print(f"Fixed cameras found: {len(footage)}. Their footage is held out in stretches of time.")
+        cameras = note_habits(rows, self.settings, bool(footage))
+        rows = as_read(in_stretches(rows, footage), self.settings, cameras.drops_codes)
         check_pairs(rows)
-        outlier_rows = readable_rows(self.outlier_rows, backbone, "outliers")
+        outlier_rows = as_read(
+            readable_rows(self.outlier_rows, backbone, "outliers"), self.settings, cameras.drops_codes
+        )
         if self.outlier_rows and not outlier_rows:
             raise WoodError("none of the outliers can be read")
         if len({row.image_identity() for row in outlier_rows}) == 1:
             warn("the outliers have only one image, which is too few to learn a new domain from")
         notices.print(f"Fitting on {len(rows):,} pairs with {backbone.name} ({backbone.path})")
-        return replace(self, rows=rows, outlier_rows=outlier_rows)
+        return replace(self, rows=rows, outlier_rows=outlier_rows, cameras=cameras)
 
     def encode(
         self, rows: Sequence[Row], backbone: Backbone, damaged: bool = True, judges: Judges | None = None
@@ -71,8 +83,12 @@ class Job:
         factors: Factors | None,
         calibration: Calibration,
         details: Mapping[str, object],
+        examples: Examples | None = None,
     ) -> Description:
+        """`examples` are those of all the rows."""
         check_pairing(calibration.auroc.get("misaligned"))
+        unsaved = Model(describe(backbone, calibration.scoring, self.cameras, {}, {}), backbone, heads, factors, [])
+        seeds = seed_views(self.rows, examples, unsaved, self.settings)
         training = {
             "preset": self.preset,
             "seed": self.seed,
@@ -83,7 +99,9 @@ class Job:
             **self.details,
             **details,
             "held_out_auroc": calibration.auroc,
+            "latest_frames_flagged": seeds.flagged,
         }
+        cameras = replace(self.cameras, seeds=seeds.views)
         return save_model(
-            self.out, backbone, heads, factors, calibration.scoring, calibration.reference_scores, training
+            self.out, backbone, heads, factors, calibration.scoring, calibration.reference_scores, training, cameras
         )

@@ -11,12 +11,13 @@ import typer
 
 from wood_monitor.cli import on_call
 from wood_monitor.errors import WoodError
-from wood_monitor.messages import DEFAULT_SOURCE
+from wood_monitor.messages import DEFAULT_SOURCE, Alert
 from wood_monitor.settings import DEFAULT_BACKBONE, load_settings
 from wood_monitor.settings.groups import LOCAL_KAFKA_PORT, LOCAL_REDIS_PORT
-from wood_monitor.terminal import new_app, notices, run_app
+from wood_monitor.terminal import new_app, notices, print_table, run_app
 from wood_monitor.terminal.options import (
     BackboneOption,
+    CacheOption,
     ColumnOption,
     ConfigOption,
     KafkaOption,
@@ -63,14 +64,39 @@ def score(
     """Write a verdict for each pair in a manifest. Needs no server."""
     settings = load_settings(config, model=model)
     settings.model_folder()
-    rows = read_rows(manifest, column)
-    if out.exists() and out.samefile(manifest):
-        raise WoodError(f"--out {out} would overwrite the manifest")
+    rows = read_rows(manifest, column, needs_text=False not in settings.every("notes"))
+    _check_out(out, manifest)
 
     from wood_monitor.commands.score import score_rows
 
     counts = score_rows(rows, settings, out)
     notices.print(f"Wrote {out}: " + ", ".join(f"{count} {status}" for status, count in counts.most_common()))
+
+
+@app.command()
+def replay(
+    manifest: ManifestArgument,
+    out: Annotated[Path, typer.Option(help="The JSON Lines file to write.")],
+    model: ModelOption = None,
+    cache: CacheOption = None,
+    column: ColumnOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Write the verdicts and alerts that the daemon would give recorded pairs, in their own time. Needs no server."""
+    settings = load_settings(config, model=model)
+    settings.model_folder()
+    rows = read_rows(manifest, column, needs_text=False)
+    if not any(row.has_text for row in rows) and settings.every("notes") == {True}:
+        raise WoodError(f"the manifest {manifest} has no text: name it with --column text=NAME, or set `notes: false`")
+    _check_out(out, manifest)
+
+    from wood_monitor.commands.replay import replay_rows
+
+    counts, incidents = replay_rows(rows, settings, out, cache)
+    if incidents:
+        print_table(["Source", "Fired", "Resolved", "What"], [_incident_row(each) for each in incidents])
+    statuses = ", ".join(f"{count} {status}" for status, count in counts.most_common())
+    notices.print(f"Wrote {out}: {statuses}; incidents: {len(incidents)}")
 
 
 @app.command()
@@ -149,6 +175,16 @@ def demo(
 
     _exit_on_signals(1)
     run_demo(read_rows(data, column) if data else None, backbone, stay)
+
+
+def _check_out(out: Path, manifest: Path) -> None:
+    if out.exists() and out.samefile(manifest):
+        raise WoodError(f"--out {out} would overwrite the manifest")
+
+
+def _incident_row(alert: Alert) -> list[str]:
+    fired, resolved = (f"{at:%Y-%m-%d %H:%M:%S}" if at else "" for at in (alert.fired_at, alert.resolved_at))
+    return [alert.source, fired, resolved, alert.diagnosis.summary if alert.diagnosis else alert.reason]
 
 
 def _exit_on_signals(status: int) -> None:

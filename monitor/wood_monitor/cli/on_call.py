@@ -118,12 +118,9 @@ def rebaseline(
 ) -> None:
     """Accept what a source sends from now on as normal, after a planned change."""
     from wood_monitor.commands.decisions import rebaseline_source
-    from wood_monitor.sources.threshold import baseline_size
 
     settings = load_settings(config, kafka=kafka, redis=redis, prefix=prefix)
-    rebaseline_source(settings, source, why)
-    count = baseline_size(settings.false_alarm_rate)
-    notices.print(f"The next {count:,} pairs from {printable(source)} set its threshold, so they must be normal")
+    notices.print(f"Rebaselined {printable(source)}. {rebaseline_source(settings, source, why)}")
 
 
 def silence(

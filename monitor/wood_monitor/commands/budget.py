@@ -1,8 +1,8 @@
 """How many incidents a past period would have raised under other settings. Nothing is scored again, or published."""
 
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import cache
 
 from pydantic import BaseModel
@@ -11,20 +11,18 @@ from wood_monitor.errors import WoodError
 from wood_monitor.kafka.history import History, open_history, own_verdict
 from wood_monitor.kafka.label_log import read_decisions
 from wood_monitor.kafka.verdict_log import verdict_spans
-from wood_monitor.messages import Rebaseline, Verdict
+from wood_monitor.messages import AlertReason, Rebaseline, Verdict
 from wood_monitor.model.registry import folder_of_version
 from wood_monitor.settings import Settings, changed
-from wood_monitor.sources.cusum import Observation
-from wood_monitor.sources.learning import Learner, Memory
-from wood_monitor.sources.record import SourceRecord
-from wood_monitor.sources.threshold import Reference
+from wood_monitor.sources.offline import OfflineStates
+from wood_monitor.sources.rules import ModelFacts
+from wood_monitor.sources.verdict import Observation, as_datetime
 from wood_monitor.stream.records import is_known_source
 from wood_monitor.terminal import progress, warn
+from wood_monitor.views.memory import Finding
 
-TRIABLE = ("alert_limit", "alert_slack", "false_alarm_rate")
+TRIABLE = ("alert_limit", "alert_slack", "false_alarm_rate", "view_alert_frames", "view_alert_s")
 CURRENT = "current"
-# A source's verdicts are counted this many at a time, which moves an alert by at most as many frames.
-BATCH = 16
 OFFSETS_AT_ONCE = 50_000
 
 
@@ -101,17 +99,20 @@ def replay(
 ) -> Budget:
     """`rebaselines` are the period's, the oldest first. Every source starts with no history."""
     runs = {name: _Run(settings) for name, settings in trials.items()}
-    frames, skipped = Counter[str](), Counter[str]()
-    for batch in _batches(verdicts, rebaselines):
-        if isinstance(batch, Rebaseline):
+    due, frames, skipped = deque(rebaselines), Counter[str](), Counter[str]()
+    for time, verdict in verdicts:
+        while due and due[0].at.timestamp() <= time:
+            source = due.popleft().source
             for run in runs.values():
-                run.records[batch.source].rebaseline_due = True
-        elif (scores := reference_scores(batch[0].model_version)) is None:
-            skipped[batch[0].model_version] += len(batch)
-        else:
-            frames[batch[0].source] += len(batch)
-            for run in runs.values():
-                run.count(batch, scores)
+                run.states.records[source].rebaseline_due = True
+        if not is_known_source(verdict.source, verdict.reason):
+            continue
+        if (scores := reference_scores(verdict.model_version)) is None:
+            skipped[verdict.model_version] += 1
+            continue
+        frames[verdict.source] += 1
+        for run in runs.values():
+            run.count(verdict, scores, as_datetime(time))
     sources = {
         source: SourceBudget(frames=frames[source], settings={name: run.tallies[source] for name, run in runs.items()})
         for source in sorted(frames)
@@ -120,44 +121,28 @@ def replay(
 
 
 class _Run:
-    """The daemon's own rules, with their state in memory."""
-
     def __init__(self, settings: Settings) -> None:
-        self.records = defaultdict[str, SourceRecord](SourceRecord)
+        self.states = OfflineStates(settings)
         self.tallies = defaultdict[str, Tally](Tally)
         self._settings = settings
-        self._learners: dict[str, Learner] = {}
-        self._memories = defaultdict[tuple[str, str], Memory](Memory)
+        self._models: dict[str, ModelFacts] = {}
 
-    def count(self, verdicts: Sequence[Verdict], scores: Sequence[float]) -> None:
-        """`scores` are the reference's."""
-        source, version, now = verdicts[0].source, verdicts[0].model_version, datetime.now(UTC)
-        if version not in self._learners:
-            reference = Reference.from_scores(scores, self._settings.false_alarm_rate)
-            self._learners[version] = Learner(reference, self._settings)
-        learner, memory = self._learners[version], self._memories[version, source]
-        threshold = learner.reference(memory).threshold + memory.drift.offset
-        # Only incidents are counted, so their reasons need not be right.
-        batch = [
-            Observation("", each.score, each.score is not None and each.score > threshold, "noisy") for each in verdicts
-        ]
-        self._memories[version, source], steps = learner.learn(self.records[source], memory, batch, now)
-        self.tallies[source].flagged += sum(observation.flagged for observation in batch)
-        self.tallies[source].incidents += sum(bool(after.fired_at and not before.fired_at) for before, after in steps)
+    def count(self, verdict: Verdict, reference_scores: Sequence[float], now: datetime) -> None:
+        if (version := verdict.model_version) not in self._models:
+            self._models[version] = ModelFacts.of(version, reference_scores, None, self._settings)
+        # Only incidents are counted, so a score's reason need not be right.
+        reason: AlertReason = "unpaired" if verdict.status == "unpaired" else "noisy"
+        frame = Observation("", verdict.score, reason, time=verdict.time, finding=_finding_of(verdict))
+        step = self.states.step(self._models[version], verdict.source, frame, now)
+        self.tallies[verdict.source].flagged += step.is_flagged
+        self.tallies[verdict.source].incidents += sum(alert.state == "firing" for alert in step.alerts)
 
 
-def _batches(
-    verdicts: Iterable[tuple[float, Verdict]], rebaselines: Sequence[Rebaseline]
-) -> Iterator[list[Verdict] | Rebaseline]:
-    """Each is of one source and one model. A rebaseline comes in its place among its source's."""
-    due, batches = list(rebaselines), defaultdict[str, list[Verdict]](list)
-    for time, verdict in verdicts:
-        while due and due[0].at.timestamp() <= time:
-            yield from filter(None, [batches.pop(due[0].source, []), due.pop(0)])
-        if not is_known_source(verdict.source, verdict.reason):
-            continue
-        batch = batches[verdict.source]
-        if batch and (len(batch) == BATCH or batch[0].model_version != verdict.model_version):
-            yield batches.pop(verdict.source)
-        batches[verdict.source].append(verdict)
-    yield from batches.values()
+def _finding_of(verdict: Verdict) -> Finding | None:
+    """What a fixed view made of the frame. No setting that can be tried would have changed it."""
+    if verdict.view is None or verdict.view == "undecided":
+        return None
+    faults = (verdict.diagnosis,) if verdict.diagnosis else ()
+    is_note_checked = verdict.view == "ready" and verdict.score is not None and not faults
+    has_wrong_note = verdict.status == "ood" if is_note_checked else None
+    return Finding(verdict.view, verdict.factors or {"noisy": 0}, faults, has_wrong_note)

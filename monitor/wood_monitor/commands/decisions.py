@@ -15,6 +15,9 @@ from wood_monitor.kafka.verdict_log import latest_verdicts
 from wood_monitor.messages import Label, LabelValue, Rebaseline, Verdict
 from wood_monitor.settings import Settings
 from wood_monitor.sources import store
+from wood_monitor.sources.threshold import baseline_size
+from wood_monitor.sources.view_store import read_views
+from wood_monitor.views.memory import LEARNING_FRAMES, LEARNING_S, Stage
 
 
 def label_records(settings: Settings, ids: Collection[str], value: LabelValue, why: str) -> list[Label]:
@@ -38,11 +41,23 @@ def label_verdicts(settings: Settings, verdicts: Iterable[Verdict], value: Label
     return labels
 
 
-def rebaseline_source(settings: Settings, source: str, why: str) -> None:
-    """The record comes first, so that nothing is ever accepted without one."""
+def rebaseline_source(settings: Settings, source: str, why: str) -> str:
+    """Return what follows. The record comes first, so that nothing is ever accepted without one."""
     with _redis_knowing(source, settings) as client:
         write_decisions(settings, [Rebaseline(source=source, at=datetime.now(UTC), why=why)])
         store.request_rebaseline(client, settings, source)
+        (view,) = read_views(client, settings, [source])
+    return after_a_rebaseline(settings.of(source), view.stage if view else None)
+
+
+def after_a_rebaseline(settings: Settings, view: Stage | None) -> str:
+    """What the operator must know. `settings` are the source's."""
+    if view in ("learning", "ready"):
+        return (
+            f"Its view is learned anew from its next {LEARNING_FRAMES} frames, over at least {LEARNING_S} seconds, "
+            "so they must be normal."
+        )
+    return f"Its next {baseline_size(settings.false_alarm_rate):,} pairs set its threshold, so they must be normal."
 
 
 def silence_source(settings: Settings, source: str, duration: timedelta | None, why: str) -> None:

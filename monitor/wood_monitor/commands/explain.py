@@ -56,11 +56,14 @@ class Explanation:
 
     @property
     def summary(self) -> str:
+        fault = self.verdict.diagnosis.summary if self.verdict.diagnosis else ""
         if self.verdict.status == "unpaired":
-            return "No report came for this frame within the join window."
+            return f"No report came for this frame within the join window. {fault}".strip()
         if self.verdict.status == "rejected":
             return f"It was not scored: {self.verdict.detail}."
-        return MEANINGS[self.verdict.reason]
+        if self.verdict.view == "learning" and not fault:
+            return "The camera's view was still being learned, so only a covered lens or a failed light would show."
+        return fault or MEANINGS[self.verdict.reason]
 
     @property
     def shares(self) -> dict[OodReason, float]:
@@ -83,7 +86,7 @@ class Explainer:
         except UnreadableError as error:
             found.gaps.append(f"There is no picture: {error.detail}.")
             return found
-        if found.text is None and verdict.score is not None:
+        if found.text is None and verdict.score is not None and self._settings.of(verdict.source).notes:
             found.gaps.append("Kafka no longer holds the report.")
         if scorer.version != verdict.model_version:
             found.gaps.append(f"The heat map and examples are those of the model {scorer.version}.")

@@ -55,9 +55,10 @@ def explanation_fields(found: Explanation) -> dict[str, Any]:
 
 
 def _row(each: SourceStatus) -> list[str]:
+    learning = "" if each.learned is None else f" (learning its view, {each.learned:.0%})"
     return [
         each.source,
-        (", ".join(each.reasons) or each.state) + (" (silenced)" if each.silence else ""),
+        (", ".join(each.reasons) or each.state) + learning + (" (silenced)" if each.silence else ""),
         f"{each.frames_per_minute:,.1f}",
         "" if each.flag_rate is None else f"{each.flag_rate:.1%}",
         "" if each.threshold is None else f"{each.threshold:+.2f}",

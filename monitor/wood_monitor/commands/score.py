@@ -11,8 +11,9 @@ from wood_monitor.messages import DEFAULT_SOURCE, Status, Verdict
 from wood_monitor.model.inputs.decoding import decode_each
 from wood_monitor.model.scorer import BATCHES_AT_ONCE, Scorer, load_scorer
 from wood_monitor.settings import Settings
-from wood_monitor.sources.threshold import Reference
-from wood_monitor.sources.verdict import Subject, Threshold
+from wood_monitor.sources.inspection import Shot, inspect
+from wood_monitor.sources.rules import ModelFacts
+from wood_monitor.sources.verdict import Inspection, Subject
 from wood_monitor.terminal import in_batches
 
 
@@ -21,19 +22,26 @@ class FileJudge:
 
     def __init__(self, settings: Settings) -> None:
         self._scorer = load_scorer(settings)
-        reference = Reference.from_scores(self._scorer.reference_scores, settings.false_alarm_rate)
-        self._threshold = Threshold(reference.threshold, "reference")
+        self._settings = settings
+        self._model = ModelFacts.of(self._scorer.version, self._scorer.reference_scores, None, settings)
         self.batch_size = self._scorer.batch_size
 
     def verdicts(self, batches: Iterable[Sequence[Row]]) -> Iterator[Verdict]:
         running: deque[Future[list[Verdict]]] = deque()
         with ThreadPoolExecutor(BATCHES_AT_ONCE) as threads:
             for batch in batches:
-                running.append(threads.submit(_judge, batch, self._scorer, self._threshold))
+                running.append(threads.submit(self._judge, batch))
                 if len(running) == BATCHES_AT_ONCE:
                     yield from running.popleft().result()
             for last in running:
                 yield from last.result()
+
+    def _judge(self, rows: Sequence[Row]) -> list[Verdict]:
+        verdicts = []
+        for row, found in zip(rows, inspect_rows(rows, self._scorer, self._settings), strict=True):
+            subject = Subject(row.id, row.source or DEFAULT_SOURCE, self._scorer.version)
+            verdicts.append(subject.judged(found, self._model.no_scores(self._settings.of(subject.source)).threshold))
+        return verdicts
 
 
 def score_rows(rows: Sequence[Row], settings: Settings, out: Path) -> Counter[Status]:
@@ -47,16 +55,10 @@ def score_rows(rows: Sequence[Row], settings: Settings, out: Path) -> Counter[St
     return counts
 
 
-def _judge(rows: Sequence[Row], scorer: Scorer, threshold: Threshold) -> list[Verdict]:
-    subjects = [Subject(row.id, row.source or DEFAULT_SOURCE, scorer.version) for row in rows]
-    images, verdicts = {}, {}
-    for index, decoded in enumerate(decode_each(lambda row: scorer.decode(row.read_image()), rows)):
+def inspect_rows(rows: Sequence[Row], scorer: Scorer, settings: Settings) -> list[Inspection]:
+    shots = []
+    for row, decoded in zip(rows, decode_each(lambda row: scorer.decode(row.read_image()), rows), strict=True):
         if isinstance(decoded, UnreadableError):
-            detail = f"{rows[index].place}: {decoded.detail}"
-            verdicts[index] = subjects[index].rejected(UnreadableError(decoded.cause, detail))
-        else:
-            images[index] = decoded
-    all_scores = scorer.score(list(images.values()), [rows[index].text for index in images])
-    for index, scores in zip(images, all_scores, strict=True):
-        verdicts[index] = subjects[index].scored(scores, threshold)
-    return [verdicts[index] for index in range(len(rows))]
+            decoded = UnreadableError(decoded.cause, f"{row.place}: {decoded.detail}")
+        shots.append(Shot(decoded, row.text if row.has_text else None, settings.of(row.source or DEFAULT_SOURCE)))
+    return inspect(scorer, shots)

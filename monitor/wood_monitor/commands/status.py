@@ -14,6 +14,8 @@ from wood_monitor.alerts.silences import Silences
 from wood_monitor.messages import Alert, AlertReason
 from wood_monitor.settings import Settings
 from wood_monitor.sources.trends import FLAGGED, FRAMES, SCORED, Trend, Trends
+from wood_monitor.sources.view_store import read_views
+from wood_monitor.views.memory import Stage
 
 RECENT_MINUTES = 10
 State = Literal["incident", "ok", "idle"]
@@ -25,7 +27,7 @@ class Silence(BaseModel):
 
 
 class SourceStatus(BaseModel):
-    """The rates are of the last RECENT_MINUTES."""
+    """The rates are of the last RECENT_MINUTES. `learned` goes from 0 to 1 while its `view` is being learned."""
 
     source: str
     state: State
@@ -35,6 +37,8 @@ class SourceStatus(BaseModel):
     threshold: float | None
     last_verdict_at: datetime | None
     silence: Silence | None
+    view: Stage | None = None
+    learned: float | None = None
 
 
 class Fleet(BaseModel):
@@ -59,6 +63,9 @@ def read_fleet(client: redis.Redis, settings: Settings, now: float, only: str | 
         _status(name, trend, reasons[name], last_verdicts.get(name), silences.get(name), now)
         for name, trend in zip(names, trends.read(names, 1, now), strict=True)
     ]
+    for status, view in zip(sources, read_views(client, settings, names), strict=True):
+        if view:
+            status.view, status.learned = view.stage, view.progress if view.stage == "learning" else None
     return Fleet(sources=sorted(sources, key=lambda each: get_args(State).index(each.state)), incidents=incidents)
 
 

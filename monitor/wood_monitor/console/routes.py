@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 from typing import Annotated, Literal
@@ -28,7 +29,6 @@ from wood_monitor.kafka.verdict_log import latest_verdicts
 from wood_monitor.messages import LabelValue, Position, Verdict
 from wood_monitor.model.scorer import Scorer
 from wood_monitor.settings import Settings
-from wood_monitor.sources.threshold import baseline_size
 from wood_monitor.sources.trends import KEPT_HOURS, Trends
 
 PAGE_SIZE = 100
@@ -103,7 +103,7 @@ class Routes:
             flagged=self._examples.flagged(name),
             hours=hours,
             done=done,
-            baseline_size=baseline_size(self._settings.false_alarm_rate),
+            what_follows=decisions.after_a_rebaseline(self._settings.of(name), fleet.sources[0].view),
         )
 
     def record(self, wanted: Annotated[Wanted, Depends()], done: LabelValue | None = None) -> Response:
@@ -145,10 +145,13 @@ class Routes:
         return Explainer(history, self._store, self._examples, self._settings)
 
     def _verdict(self, history: History, wanted: Wanted) -> Verdict:
+        search = partial(latest_verdicts, history, self._settings, [wanted.id], max_offsets=SEARCHED_OFFSETS)
         before = wanted.before and wanted.before + CLOCK_SKEW_S
-        found = latest_verdicts(
-            history, self._settings, [wanted.id], before=before, is_meant=wanted.fits, max_offsets=SEARCHED_OFFSETS
-        )
+        found = search(before=before, is_meant=wanted.fits)
+        if before and not found:  # A fixed view's incident goes by its frames' time, and their verdicts come later.
+            found = search(
+                is_meant=lambda each: wanted.fits(each) and bool(each.time and each.time.timestamp() <= before)
+            )
         if wanted.id not in found:
             raise HTTPException(
                 HTTPStatus.NOT_FOUND, f"no recent verdict has the id {wanted.id}; `wood-monitor explain` searches all"

@@ -24,8 +24,8 @@ from wood_monitor.errors import UnreadableError
 from wood_monitor.messages import ALERT_REASONS, Alert, Shadow, Verdict
 from wood_monitor.settings import Settings
 from wood_monitor.sources.liveness import SilentSources
-from wood_monitor.sources.store import REMEMBERED_SOURCES, Batch, SourceStates
 from wood_monitor.sources.rules import ModelFacts
+from wood_monitor.sources.store import REMEMBERED_SOURCES, Batch, SourceStates
 from wood_monitor.sources.verdict import Subject, Threshold, as_datetime
 from wood_monitor.views.memory import Finding
 
@@ -69,7 +69,9 @@ class Judge:
         for job in jobs:
             frame = job.pair.frame
             finding = next(findings[frame.source]) if frame.has_known_source and frame.source in findings else None
-            verdicts.append(self._subject(job).judged(_with_report(job), thresholds[frame.source], finding, _shadow_of(job)))
+            verdicts.append(
+                self._subject(job).judged(_with_report(job), thresholds[frame.source], finding, _shadow_of(job))
+            )
         return verdicts
 
     def learn(self, jobs: Sequence[Job], verdicts: Sequence[Verdict]) -> None:

@@ -4,9 +4,9 @@ import csv
 import hashlib
 import json
 import re
-from datetime import UTC, datetime
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +66,9 @@ class Row:
         return hashlib.sha256(self.read_image()).hexdigest()
 
 
-def read_manifest(path: Path, columns: Columns | None = None, borrowed: bool = False, needs_text: bool = True) -> list[Row]:
+def read_manifest(
+    path: Path, columns: Columns | None = None, borrowed: bool = False, needs_text: bool = True
+) -> list[Row]:
     """Return every row, bad ones too. `columns` maps our field names to the file's.
 
     `borrowed` ones were given for another manifest, and apply only where this one has them. Unless it
@@ -210,7 +212,7 @@ def _to_row(place: str, record: Record | str, wanted: Columns, folder: Path, nee
     text = cells["text"]
     if isinstance(image, dict):  # Hugging Face's Parquet files hold the image itself.
         image = image.get("bytes") or image.get("path")
-    tags = {field: as_text(cells[field]).strip() for field in ("source", "category", "group", "label")}
+    tags: dict[str, Any] = {field: as_text(cells[field]).strip() for field in ("source", "category", "group", "label")}
     name = image.strip().replace("\\", "/") if isinstance(image, str) else ""
     row_id = as_text(cells["id"]).strip() or as_text(name) or place
     content: Path | Spooled | UnreadableError
@@ -226,7 +228,9 @@ def _to_row(place: str, record: Record | str, wanted: Columns, folder: Path, nee
         time, problem = parse_time(cells["time"]), ""
     except ValueError as error:
         time, problem = None, str(error)
-    return Row(place, row_id, content, as_text(text), **tags, time=time, time_problem=problem, has_text=text is not None)
+    return Row(
+        place, row_id, content, as_text(text), **tags, time=time, time_problem=problem, has_text=text is not None
+    )
 
 
 def parse_time(cell: object) -> float | None:

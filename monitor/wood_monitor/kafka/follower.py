@@ -93,4 +93,6 @@ def describe(message: Published) -> str:
         outcome = " ".join(filter(None, [message.status, message.reason]))
         numbers = f"score {message.score:+.2f}, threshold {message.threshold:+.2f}" if message.score is not None else ""
         line = f"{outcome:<14} {message.source} {message.id}  {message.detail or numbers}".rstrip()
+        line += f"; {message.diagnosis.summary}" if message.diagnosis else ""
+        line += " (learning its view)" * (message.view == "learning")
     return printable(line)

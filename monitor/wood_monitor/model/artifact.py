@@ -82,6 +82,27 @@ class Model:
         return self.factors.judges if self.factors else None
 
 
+def describe(
+    backbone: Backbone, scoring: Scoring, cameras: Cameras, training: dict[str, Any], digests: dict[str, str]
+) -> Description:
+    """A model that is not saved yet has no `digests`."""
+    now = datetime.now(UTC)
+    return Description(
+        format_version=FORMAT_VERSION,
+        version=f"{now:%Y%m%d-%H%M%S}-{digests.get(HEADS_FILE, '')[:8]}",
+        created_at=now,
+        backbone=backbone.name,
+        backbone_revision=backbone.revision,
+        kept_tokens=backbone.kept_tokens,
+        temperature=scoring.temperature,
+        without=scoring.without,
+        drops_codes=cameras.drops_codes,
+        notes_repeat=cameras.notes_repeat,
+        sha256=digests,
+        training=training,
+    )
+
+
 def save_model(
     folder: Path,
     backbone: Backbone,
@@ -104,21 +125,7 @@ def save_model(
     if cameras.seeds:
         files[VIEWS_FILE] = safetensors.torch.save(_as_tensors(cameras.seeds))
     digests = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
-    now = datetime.now(UTC)
-    description = Description(
-        format_version=FORMAT_VERSION,
-        version=f"{now:%Y%m%d-%H%M%S}-{digests[HEADS_FILE][:8]}",
-        created_at=now,
-        backbone=backbone.name,
-        backbone_revision=backbone.revision,
-        kept_tokens=backbone.kept_tokens,
-        temperature=scoring.temperature,
-        without=scoring.without,
-        drops_codes=cameras.drops_codes,
-        notes_repeat=cameras.notes_repeat,
-        sha256=digests,
-        training=training,
-    )
+    description = describe(backbone, scoring, cameras, training, digests)
     files[DESCRIPTION_FILE] = description.model_dump_json(indent=2).encode() + b"\n"
     folder = folder.resolve()
     staging = folder.with_name(f".{folder.name}.{uuid.uuid4().hex}")

@@ -73,7 +73,9 @@ class Scorer:
 
         def at_once(part: slice) -> list[Scores]:
             heat = factors.judges.heat(find_patches(images[part]))
-            found = zip(factors.damage_ratio(heat).tolist(), damaged_regions(_worst_heat(heat)), _packed(heat), strict=True)
+            found = zip(
+                factors.damage_ratio(heat).tolist(), damaged_regions(_worst_heat(heat)), _packed(heat), strict=True
+            )
             return [Scores("noisy", score, region=region, sketch=sketch.NONE, heat=own) for score, region, own in found]
 
         return self._in_parts(len(images), at_once)
@@ -103,7 +105,9 @@ class Scorer:
         familiar = self._model.factors.alignment.knows(looks.vectors, texts, self._model.description.notes_repeat)
         fits = list(map(NoteFit, (each["misaligned"] for each in factors), cosines, familiar.tolist()))
         return [
-            Scores(reasons[n], scores[n], p_ood, p_cl, p_bc, factors[n], regions.get(n), False, sketches[n], heat, fits[n])
+            Scores(
+                reasons[n], scores[n], p_ood, p_cl, p_bc, factors[n], regions.get(n), False, sketches[n], heat, fits[n]
+            )
             for n, ((p_ood, p_cl, p_bc), heat) in enumerate(zip(chances, _packed(looks.heat), strict=True))
         ]
 

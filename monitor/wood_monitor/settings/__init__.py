@@ -2,8 +2,8 @@
 
 import os
 import re
-from fnmatch import fnmatchcase
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Self
 

@@ -29,7 +29,7 @@ class Vote(NamedTuple):
 class AlertRule:
     """A cumulative sum: each suspect frame adds 1, and every frame takes `slack` away.
 
-    An incident fires at `limit` once the suspect frames span `fire_s`, and resolves at 0 once none came for `resolve_s`.
+    It fires at `limit` once the suspect frames span `fire_s`, and resolves at 0 once none came for `resolve_s`.
     """
 
     slack: float

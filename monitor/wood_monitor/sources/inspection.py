@@ -36,7 +36,9 @@ def inspect(scorer: Scorer, shots: Sequence[Shot]) -> list[Inspection]:
             texts[index] = without_patterns(text, settings.ignore_patterns)
         elif not settings.notes or scorer.seeds is not None or settings.fixed_view is True:
             alone.append(index)
-    for index, scores in zip(texts, scorer.score([images[index] for index in texts], list(texts.values())), strict=True):
+    for index, scores in zip(
+        texts, scorer.score([images[index] for index in texts], list(texts.values())), strict=True
+    ):
         found[index].scores, found[index].sight = scores, Sight.of(images[index], scores)
     for index, damage in zip(alone, scorer.score_pictures([images[index] for index in alone]), strict=True):
         found[index].sight = Sight.of(images[index], damage)

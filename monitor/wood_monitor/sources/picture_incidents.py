@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Literal, get_args
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from wood_monitor.messages import Alert, AlertReason, Diagnosis, PictureCause
 from wood_monitor.settings import Settings
@@ -40,8 +40,8 @@ def view_rule(settings: Settings, slowness: float = 1) -> AlertRule:
 class PictureIncident(Suspicion):
     """It stands for each kind of fault that it met twice before it fired."""
 
-    kinds: dict[Kind, int] = {}
-    recent: list[Diagnosis] = []
+    kinds: dict[Kind, int] = Field(default_factory=dict)
+    recent: list[Diagnosis] = Field(default_factory=list)
     diagnosis: Diagnosis | None = None
 
     def reason(self) -> AlertReason:
@@ -55,7 +55,9 @@ class PictureIncident(Suspicion):
 
     def explains(self, fault: Diagnosis) -> bool:
         kind = KINDS[fault.cause]
-        is_vague = fault.cause == "damaged" or (fault.cause == "moved" and not fault.direction and self.kind == "blocked")
+        is_vague = fault.cause == "damaged" or (
+            fault.cause == "moved" and not fault.direction and self.kind == "blocked"
+        )
         return is_vague or kind == self.kind or self.kinds.get(kind, 0) > 1
 
     def meet(self, fault: Diagnosis) -> None:

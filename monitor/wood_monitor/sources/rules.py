@@ -108,7 +108,9 @@ class SourceRules:
             return frame.finding
         was_fixed, suspicion = state.view.is_fixed, state.record.suspicion
         is_open = bool(suspicion and suspicion.fired_at)
-        finding = state.view.see(frame.sight, frame.time.timestamp(), self._settings, state.pictures.trouble, not is_open)
+        finding = state.view.see(
+            frame.sight, frame.time.timestamp(), self._settings, state.pictures.trouble, not is_open
+        )
         if state.view.is_fixed and not was_fixed and not is_open:
             state.record.suspicion = None  # It was only new to the model.
         return finding

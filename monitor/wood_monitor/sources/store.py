@@ -195,7 +195,9 @@ class SourceStates:
         if drift.is_at_limit(reference) and not before.is_at_limit(reference):
             log.warning("calibration_at_limit", source=source, offset=drift.offset)
 
-    def _store(self, writes: Pipeline, source: str, state: SourceState, loaded: Loaded, alerts: Sequence[Alert]) -> None:
+    def _store(
+        self, writes: Pipeline, source: str, state: SourceState, loaded: Loaded, alerts: Sequence[Alert]
+    ) -> None:
         for alert in alerts:
             writes.rpush(self._outbox, stored(alert))
         is_troubled = bool(state.record.open_incidents() or state.pictures.open)

@@ -40,7 +40,9 @@ def view_key(settings: Settings, source: str) -> str:
 
 
 def read_incidents(client: redis.Redis, settings: Settings, sources: Sequence[str]) -> list[PictureIncidents]:
-    return [PictureIncidents.model_validate_json(text or "{}") for text in _read(client, settings, sources, INCIDENTS_FIELD)]
+    return [
+        PictureIncidents.model_validate_json(text or "{}") for text in _read(client, settings, sources, INCIDENTS_FIELD)
+    ]
 
 
 def read_views(client: redis.Redis, settings: Settings, sources: Sequence[str]) -> list[View | None]:
@@ -82,9 +84,11 @@ class ViewStore:
     def copy_of(self, source: str) -> View | None:
         return self._with_pictures(source, self._copies[source][0]) if source in self._copies else None
 
-    def save(self, writes: Pipeline, source: str, before: Loaded, view: View | None, incidents: PictureIncidents) -> None:
+    def save(
+        self, writes: Pipeline, source: str, before: Loaded, view: View | None, incidents: PictureIncidents
+    ) -> None:
         """Write only the pictures that have changed."""
-        name, fields = view_key(self._settings, source), dict[str, Any]()
+        name, fields = view_key(self._settings, source), dict[Any, Any]()
         if view:
             if not before.names:
                 writes.delete(name)  # Of whatever an unreadable state had left.
@@ -116,7 +120,9 @@ class ViewStore:
         sources = list(dict.fromkeys([*sources, *self._copies]))
         return {
             source: unit(np.frombuffer(packed, "<f2").astype(np.float32).reshape(THUMBNAIL, THUMBNAIL))
-            for source, packed in zip(sources, _read(self._client, self._settings, sources, TEMPLATE_FIELD), strict=True)
+            for source, packed in zip(
+                sources, _read(self._client, self._settings, sources, TEMPLATE_FIELD), strict=True
+            )
             if packed
         }
 

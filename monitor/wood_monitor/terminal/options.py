@@ -35,7 +35,9 @@ ColumnOption = Annotated[
 ]
 
 
-def read_rows(manifest: Path, column_options: list[str] | None, borrowed: bool = False, needs_text: bool = True) -> list[Row]:
+def read_rows(
+    manifest: Path, column_options: list[str] | None, borrowed: bool = False, needs_text: bool = True
+) -> list[Row]:
     columns = {}
     for option in column_options or []:
         field, _, name = option.partition("=")

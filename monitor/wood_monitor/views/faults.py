@@ -110,7 +110,9 @@ def wear_checks(seen: Comparison, usual: Usual, tolerance: float, is_first_day: 
         wears.append((seen.anchored_wear, LENIENCY))
 
     def worst(name: str) -> tuple[float, Region | None]:
-        ratios = [(getattr(wear, name) / (usual.wear_limit(name) * tolerance * more), wear.spot) for wear, more in wears]
+        ratios = [
+            (getattr(wear, name) / (usual.wear_limit(name) * tolerance * more), wear.spot) for wear, more in wears
+        ]
         return max(ratios, key=lambda each: each[0])
 
     yield Check("defocused", worst("blur")[0])

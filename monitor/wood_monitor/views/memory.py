@@ -175,7 +175,9 @@ class View(BaseModel):
         margin = faults.note_margin(note, self.usual, tolerance) if note else None
         if trouble != "open" and not is_repeat and not seen.is_black:
             if not failed and trouble == "none":
-                self._note_usual(seen, faults.note_measures(note) if note and margin is not None and margin <= 0 else {})
+                self._note_usual(
+                    seen, faults.note_measures(note) if note and margin is not None and margin <= 0 else {}
+                )
             if not failed and self._is_first_day and seen.light_gap > SAME_LIGHT:
                 self.keys.trust(sight.picture, self.watched_s)
             else:

@@ -42,7 +42,7 @@ class Picture:
         thumbnail = np.asarray(grey.reduce(SIDE // THUMBNAIL))
         if heat is None or len(heat) != HEAT_GROUPS or not np.isfinite(heat).all():
             return cls(thumbnail, detail)
-        resized = np.stack([Image.fromarray(group).resize((PATCHES, PATCHES), Image.Resampling.BOX) for group in heat])
+        resized = np.array([Image.fromarray(group).resize((PATCHES, PATCHES), Image.Resampling.BOX) for group in heat])
         return cls(thumbnail, detail, np.rint(HEAT_STEPS * resized).clip(-128, 127).astype(np.int8))
 
     @classmethod
@@ -59,11 +59,11 @@ class Picture:
     @property
     def detail(self) -> Map:
         """(CELLS, CELLS) the logarithm of the contrast between neighbouring pixels."""
-        return self.packed_detail / np.float32(DETAIL_STEPS) + np.float32(np.log(DETAIL_FLOOR))
+        return self.packed_detail.astype(np.float32) / DETAIL_STEPS + np.float32(np.log(DETAIL_FLOOR))
 
     @property
     def heat(self) -> Map | None:
-        return None if self.packed_heat is None else self.packed_heat / np.float32(HEAT_STEPS)
+        return None if self.packed_heat is None else self.packed_heat.astype(np.float32) / HEAT_STEPS
 
     @cached_property
     def contrast(self) -> Map:
@@ -104,7 +104,9 @@ class Picture:
 
 def tile_digests(pixels: Bytes) -> list[int]:
     """A digest of each tile's pixels, row by row. A tile of one flat colour never changes anyway, and gets 0."""
-    tiles = [np.ascontiguousarray(tile) for row in np.array_split(pixels, TILES) for tile in np.array_split(row, TILES, 1)]
+    tiles = [
+        np.ascontiguousarray(tile) for row in np.array_split(pixels, TILES) for tile in np.array_split(row, TILES, 1)
+    ]
     return [0 if (tile == tile[0, 0]).all() else 1 + crc32c(tile.data) % 65_535 for tile in tiles]
 
 

@@ -14,13 +14,14 @@ from wood_monitor.errors import UnreadableError
 from wood_monitor.model.inputs.images import Pixels, decode
 from wood_monitor.model.inputs.texts import normalise_text
 from wood_monitor.terminal import progress
+from wood_trainer.data.footage import find_footage
 
 THUMBNAIL_SIDE = 24
 # In grey levels of a thumbnail. Saving again or resizing stays below both, and a small moved part exceeds the second.
 TYPICAL_DIFFERENCE, LARGEST_DIFFERENCE = 2, 12
 COMMON_TEXT_SHARE, COMMON_TEXT_IMAGES = 0.3, 10
 
-Kind = Literal["unreadable", "duplicate", "near_duplicate", "leak", "uninformative_text"]
+Kind = Literal["unreadable", "duplicate", "near_duplicate", "leak", "uninformative_text", "bad_time"]
 
 REMEDIES: dict[Kind, str] = {
     "unreadable": "Mend or remove them. `fit` skips them.",
@@ -28,6 +29,7 @@ REMEDIES: dict[Kind, str] = {
     "near_duplicate": "Give each set one `group`, or the threshold will be too low.",
     "leak": "Merge those groups. `fit` does so for equal files, but not for pictures that only look the same.",
     "uninformative_text": "Such a text cannot show a wrong pairing. Use a fuller column if there is one.",
+    "bad_time": "Mend them. `fit` ignores them, and `replay` refuses them.",
 }
 
 
@@ -48,7 +50,12 @@ def audit(rows: Sequence[Row]) -> list[Problem]:
             readable.append((row, image))
         except UnreadableError as error:
             problems.append(Problem(kind="unreadable", place=row.place, detail=error.detail))
-    return [*problems, *_duplicates(readable), *_lookalikes(readable, thumbnails), *_uninformative_texts(readable)]
+    problems += [Problem(kind="bad_time", place=row.place, detail=row.time_problem) for row in rows if row.time_problem]
+    # A fixed camera's frames are alike and share their notes by nature, and `fit` splits them by time.
+    filmed = {index for camera in find_footage([row for row, _ in readable]) for index in camera}
+    photos = [each for index, each in enumerate(readable) if index not in filmed]
+    thumbnails = {image: thumbnails[image] for _, image in photos}
+    return [*problems, *_duplicates(readable), *_lookalikes(photos, thumbnails), *_uninformative_texts(photos)]
 
 
 def _duplicates(rows: Sequence[tuple[Row, str]]) -> Iterator[Problem]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 from PIL import Image
+from sklearn.neighbors import NearestNeighbors
 
 from wood_monitor.data.groups import related_rows
 from wood_monitor.data.manifest import Row
@@ -36,28 +37,39 @@ def find_footage(rows: Sequence[Row]) -> Footage:
     return [_in_order(rows, camera) for camera in cameras]
 
 
-def in_stretches(rows: Sequence[Row], footage: Footage) -> list[Row]:
-    """The rows with a `group` for each stretch of footage, less those in the gaps between stretches."""
+def in_stretches(rows: Sequence[Row], footage: Footage, gap_share: float = GAP_SHARE) -> list[Row]:
+    """The rows with a `group` for each stretch of footage, less those in the gaps between stretches.
+
+    Each camera's rows follow the others, in the order of time.
+    """
     if not footage:
         return list(rows)
-    stretches, cameras, gaps = {}, {}, set[int]()
+    stretches, cameras, gaps = dict[int, str](), dict[int, int](), set[int]()
     wanted = max(MIN_STRETCHES, math.ceil(MIN_TOTAL_STRETCHES / len(footage)))
     for camera, indexes in enumerate(footage, 1):
         parts = np.array_split(indexes, max(1, min(wanted, len(indexes) // MIN_STRETCH_FRAMES)))
         for number, part in enumerate(parts):
             stretches |= dict.fromkeys(part.tolist(), f"camera {camera} from {rows[part[0]].image_identity()[:12]}")
-            gaps.update(part[: math.ceil(GAP_SHARE * len(part))].tolist() if number else ())
+            gaps.update(part[: math.ceil(gap_share * len(part))].tolist() if number else ())
         cameras |= dict.fromkeys(indexes, camera)
     # Rows that share an image or a group stay together, in the stretch of the earliest.
     families = related_rows([row.image_identity() for row in rows], [row.group for row in rows])
     groups: dict[int, str] = {}
     for index, stretch in stretches.items():
         groups.setdefault(families[index], stretch)
+    order = [*(index for index in range(len(rows)) if index not in cameras), *cameras]
     return [
-        replace(row, group=groups.get(families[index], row.group), camera=cameras.get(index, 0))
-        for index, row in enumerate(rows)
+        replace(rows[index], group=groups.get(families[index], rows[index].group), camera=cameras.get(index, 0))
+        for index in order
         if index not in gaps
     ]
+
+
+def share_next_to(frames: Sequence[Row], others: Sequence[Row]) -> float:
+    """The share of `frames` that are more like one of `others` than like any of their own."""
+    looks = _looks([*frames, *others])
+    nearest = NearestNeighbors(n_neighbors=1).fit(looks).kneighbors(return_distance=False)[: len(frames)]
+    return float(np.mean(nearest >= len(frames)))
 
 
 def _cameras_among(rows: Sequence[Row], indexes: list[int]) -> Footage:
@@ -88,7 +100,7 @@ def _views_in(sample: Sequence[Picture]) -> tuple[list[Map], float]:
         total = structures[candidates].sum(0)
         members = [
             index
-            for index in np.flatnonzero(~shown & (structures @ unit(total) > ALIKE / 2))
+            for index in np.flatnonzero(~shown & (structures @ unit(total) > ALIKE / 2)).tolist()
             # A picture must not be its own witness.
             for others in [total - candidates[index] * structures[index]]
             if register(sample[index], unit(others).reshape(sample[index].structure.shape)).is_same_view
@@ -105,7 +117,7 @@ def _in_order(rows: Sequence[Row], indexes: list[int]) -> list[int]:
     """By `time`, or else as they stand. If they were shuffled, each is followed by the one most like it."""
     if all(rows[index].time is not None for index in indexes):
         return sorted(indexes, key=lambda index: rows[index].time or 0)
-    looks = np.stack([pooled(_picture(rows[index]).thumbnail.astype(np.float32), CELLS).ravel() for index in indexes])
+    looks = _looks([rows[index] for index in indexes])
     steps = np.linalg.norm(np.diff(looks, axis=0), axis=1)
     jumps = np.linalg.norm(looks - np.random.default_rng(0).permutation(looks), axis=1)
     if steps.mean() < 0.8 * jumps.mean():
@@ -115,6 +127,10 @@ def _in_order(rows: Sequence[Row], indexes: list[int]) -> list[int]:
         costs[order[-1]] = np.inf
         order.append(int((costs - 2 * looks @ looks[order[-1]]).argmin()))
     return [indexes[place] for place in order]
+
+
+def _looks(rows: Sequence[Row]) -> Map:
+    return np.stack([pooled(_picture(row).thumbnail.astype(np.float32), CELLS).ravel() for row in rows])
 
 
 def _picture(row: Row) -> Picture:

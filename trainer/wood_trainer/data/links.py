@@ -62,7 +62,9 @@ class Links:
         candidates = torch.randint(len(self), (len(rows), 32))
         merit = (~self._describes(rows[:, None], candidates)).int() + ~self.fits(rows[:, None], candidates)
         cameras = self.camera_ids[rows, None] * (rows[:, None] % 2)
-        merit += 2 * ((cameras > 0) & (cameras == self.camera_ids[candidates]) & ~self._describes(rows[:, None], candidates))
+        merit += 2 * (
+            (cameras > 0) & (cameras == self.camera_ids[candidates]) & ~self._describes(rows[:, None], candidates)
+        )
         best, column = merit.max(1)
         return candidates.gather(1, column[:, None])[:, 0], best > 0
 

@@ -30,6 +30,9 @@ class Case:
     scenario: str = NORMAL
     damage_seed: int | None = None
 
+    def reading(self, text: str) -> "Case":
+        return replace(self, row=replace(self.row, text=text))
+
     def pixels(self, backbone: Backbone) -> Pixels:
         pixels = backbone.decode(self.row.read_image())
         if self.damage_seed is None:

@@ -54,8 +54,12 @@ def evaluate(
 
     from wood_monitor.model.artifact import load_model
     from wood_monitor.model.hardware import choose_hardware
+    from wood_trainer.data.notes import without_ignored
     from wood_trainer.evaluation import run
 
+    rows, foreign_rows, training_rows, outlier_rows = (
+        [without_ignored(row, settings) for row in own] for own in (rows, foreign_rows, training_rows, outlier_rows)
+    )
     loaded = load_model(settings.model_folder(), choose_hardware(settings.device, settings.precision))
     request = run.Request(
         rows, foreign_rows, training_rows, outlier_rows, generate, settings.false_alarm_rate, seed, cache

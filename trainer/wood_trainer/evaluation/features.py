@@ -63,6 +63,7 @@ def _score(model: Model, cases: Sequence[Case], features: Features) -> list[Scor
 def encode_and_score(
     model: Model, cases: Sequence[Case], cache: Path | None, label: str
 ) -> tuple[Features, list[Scores]]:
+    cases = [case.reading(model.description.reading_of(case.row.text)) for case in cases]
     with closing(CachedEncoder(model.backbone, cache)) as encoder:
         features = encode_cases(cases, model.backbone, encoder, label, model.judges)
     return features, _score(model, cases, features)

@@ -17,12 +17,16 @@ from wood_monitor.model.cache import CachedEncoder
 from wood_monitor.sources.threshold import Reference
 from wood_monitor.terminal import notices, warn
 from wood_trainer.data.checks import readable_rows, without_a_sole_category
+from wood_trainer.data.footage import find_footage, in_stretches, share_next_to
 from wood_trainer.evaluation import baselines
 from wood_trainer.evaluation.cases import Case, check_both_classes, generated_cases, labelled_cases
 from wood_trainer.evaluation.features import encode_and_score, encode_cases
 from wood_trainer.evaluation.metrics import Values
 from wood_trainer.evaluation.rivals import pretrained_backbone, score_baselines
 from wood_trainer.evaluation.summary import MODEL, Summary, measure
+
+# Of later footage, only the first frames follow on from the training frames.
+MAX_NEIGHBOURING_SHARE = 0.4
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,9 @@ def _choose_cases(request: Request, backbone: Backbone, generate: bool) -> tuple
     if not rows:
         raise WoodError("none of the pairs can be read")
     foreign = [Case(row, "new_domain") for row in readable_rows(request.foreign_rows, backbone, "foreign pairs")]
+    if footage := find_footage(rows):
+        notices.print("The daemon checks fixed cameras against their own views; `wood-monitor replay` measures that")
+        rows = in_stretches(rows, footage, gap_share=0)
     if generate:
         notices.print(f"Taking all {len(rows):,} pairs as normal, and generating faults from them")
         return generated_cases(without_a_sole_category(rows)) + foreign, len(rows) + len(foreign)
@@ -99,3 +106,9 @@ def _check_training_rows(rows: Sequence[Row], cases: Sequence[Case]) -> None:
         raise WoodError(f"--train needs more than {baselines.NEIGHBOURS} readable images, and has {len(images)}")
     if shared := images & {case.row.image_identity() for case in cases}:
         warn(f"{len(shared)} of the images are also in --train, which makes the figures look better than they are")
+    frames = list({case.row.image_identity(): case.row for case in cases if case.row.camera}.values())
+    if frames and not shared and (share := share_next_to(frames, rows)) > MAX_NEIGHBOURING_SHARE:
+        warn(
+            f"{share:.0%} of the cameras' frames have their nearest neighbour in --train, which makes the figures "
+            "look better than they are; test on later footage"
+        )

@@ -12,8 +12,10 @@ from pydantic import TypeAdapter
 from wood_monitor.data.manifest import Row
 from wood_monitor.errors import WoodError
 from wood_monitor.model.artifact import Model, load_model
+from wood_monitor.settings import Settings
 from wood_monitor.sources.threshold import Reference
 from wood_monitor.terminal import notices, warn
+from wood_trainer.data.notes import without_ignored
 from wood_trainer.evaluation.cases import Case, generated_cases
 from wood_trainer.evaluation.features import encode_and_score
 from wood_trainer.fit import fit_model
@@ -28,10 +30,11 @@ from wood_trainer.retraining.selection import scrambled
 class Contest:
     """Every model in it has the current one's backbone and recipe."""
 
-    def __init__(self, current: Model, base: Base, outliers: Sequence[Row], folder: Path, rate: float) -> None:
+    def __init__(self, current: Model, base: Base, outliers: Sequence[Row], folder: Path, settings: Settings) -> None:
         self.cache = folder / "cache.db"
         self.challenger_folder = folder / "challenger"
-        self._current, self._base, self._outliers, self._folder, self._rate = current, base, outliers, folder, rate
+        self._current, self._base, self._outliers, self._folder = current, base, outliers, folder
+        self._settings, self._rate = settings, settings.false_alarm_rate
         recipe = TypeAdapter(Recipe).validate_python(current.description.training.get("recipe", {}))
         self._recipe = replace(recipe, factors=current.factors is not None)
 
@@ -58,7 +61,8 @@ class Contest:
         backbone, folder = self._current.backbone, self._folder / "original"
         probe = [vectors.flatten().tolist() for vectors in backbone.probe()] if backbone.revision is None else None
         parts = self._base.digest, digest_of(self._outliers), self._recipe, backbone.kept_tokens, backbone.revision
-        identity = scrambled((*parts, probe)).hex()
+        notes = self._settings.ignore_codes, sorted(self._settings.every("ignore_patterns"))
+        identity = scrambled((*parts, probe, notes)).hex()
         if folder.exists():
             try:
                 model = load_model(folder, backbone.hardware, backbone)
@@ -73,13 +77,14 @@ class Contest:
         for stale in (folder, *self._folder.glob(f".{folder.name}.*")):
             shutil.rmtree(stale, ignore_errors=True)
         backbone, seed = self._current.backbone, self._current.description.training.get("seed", 0)
-        job = Job(rows, self._outliers, folder, recipe=self._recipe, seed=seed, cache=self.cache, details=details)
+        job = Job(rows, self._outliers, folder, "fast", self._recipe, seed, self.cache, details, self._settings)
         fit_model(job.checked(backbone), backbone)
         return load_model(folder, backbone.hardware, backbone)  # As a replica would, so that it is known to load.
 
     def _test(
         self, name: str, cases: Sequence[Case], challenger: Model, rivals: Mapping[Rival, Model], catches: bool = True
     ) -> Iterator[Comparison]:
+        cases = [replace(case, row=without_ignored(case.row, self._settings)) for case in cases]
         ours, scenarios = self._scored(challenger, cases, name), [case.scenario for case in cases]
         if not np.isfinite(ours.scores).all():
             raise WoodError(f"the challenger's score is not a finite number for some of the {name} pairs")

@@ -16,6 +16,7 @@ from wood_monitor.sources.threshold import scores_needed
 from wood_monitor.terminal import notices
 from wood_monitor.terminal.options import read_rows
 from wood_trainer.data.checks import MIN_PAIRS, readable_rows, without_a_sole_category
+from wood_trainer.data.footage import find_footage, in_stretches
 from wood_trainer.evaluation.cases import NORMAL_LABELS
 from wood_trainer.retraining.base_set import Manifests, read_base_set
 from wood_trainer.retraining.contest import Contest
@@ -65,19 +66,19 @@ def retrain(request: Request, report: Report) -> tuple[Outcome, str]:
 
     base_rows = readable_rows(base_set.rows, backbone, "base pairs")
     rows = without_a_sole_category(base_rows, data)
-    base, data = Base.of(rows[: len(base_rows)]), rows[len(base_rows) :]
+    base, data = Base.of(_split_by_time(rows[: len(base_rows)])), rows[len(base_rows) :]
     needed = max(MIN_PAIRS, scores_needed(settings.false_alarm_rate))
     if len(base.frozen) < MIN_FROZEN_PAIRS or len(base.rows) < needed:
         raise WoodError(f"the base set is too small: it must spare {MIN_FROZEN_PAIRS} images, and keep {needed} pairs")
     pools = Pools.of(
         base,
         [row for _, row in labelled] + [row for row in data if row.label],
-        [row for row in data if not row.label] + [row for _, row in sample],
+        _split_by_time([row for row in data if not row.label] + [row for _, row in sample]),
     )
     report.pairs |= {"trained on": len(pools.training), "frozen": len(pools.frozen), "recent": len(pools.recent)}
 
     outliers = readable_rows(base_set.outlier_rows, backbone, "outliers")
-    contest = Contest(current, base, outliers, registry.root / "work", settings.false_alarm_rate)
+    contest = Contest(current, base, outliers, registry.root / "work", settings)
     details = base_set.manifests.stored() | {
         "retrained_from": report.current,
         "collected_at": started if reads_kafka else since,
@@ -96,6 +97,11 @@ def retrain(request: Request, report: Report) -> tuple[Outcome, str]:
     why = f"retrain: {reason}"
     registry.promote(contest.challenger_folder, version, why, settings.kept_versions, request.as_shadow, report.current)
     return "shadowed" if request.as_shadow else "promoted", reason
+
+
+def _split_by_time(rows: list[Row]) -> list[Row]:
+    """So that no held-out frame of a fixed camera has its neighbours among those trained on."""
+    return in_stretches(rows, find_footage(rows))
 
 
 def _read_data(request: Request) -> list[Row]:

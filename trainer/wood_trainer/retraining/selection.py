@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from datetime import datetime
 from itertools import chain, zip_longest
 from typing import NamedTuple
 
@@ -19,7 +20,10 @@ PAIRS_OF_A_CHANGE = 200
 
 
 class Judged(NamedTuple):
-    """A scored pair. `time` is its verdict's, and `excess` its score less its threshold."""
+    """A scored pair. `time` is its verdict's, and `excess` its score less its threshold.
+
+    A fixed view's incidents go by the time at which its frame was `taken`.
+    """
 
     id: str
     source: str
@@ -27,6 +31,7 @@ class Judged(NamedTuple):
     excess: float
     frame: Position
     report: Position | None
+    taken: datetime | None = None
 
 
 def select(
@@ -66,7 +71,12 @@ def _outside(incidents: Iterable[Alert], verdicts: Sequence[Judged]) -> list[Jud
         if alert.reason != "silent":
             end = alert.resolved_at.timestamp() if alert.resolved_at else math.inf
             periods[alert.source].append((alert.started_at.timestamp() - INCIDENT_LEAD_S, end))
-    return [each for each in verdicts if not any(start <= each.time <= end for start, end in periods[each.source])]
+
+    def is_calm(verdict: Judged) -> bool:
+        times = [verdict.time, *([verdict.taken.timestamp()] if verdict.taken else [])]
+        return not any(start <= time <= end for start, end in periods[verdict.source] for time in times)
+
+    return list(filter(is_calm, verdicts))
 
 
 def _of_sound_sources(verdicts: Sequence[Judged], highest_share: float) -> list[Judged]:

@@ -44,7 +44,9 @@ def collect(settings: Settings, labelled_folder: Path) -> Traffic:
         verdicts = list(_recent_verdicts(history, settings, since))
         # After the verdicts, so that no incident which began meanwhile is missed.
         incidents = incidents_in(history.read_all(settings.topics["alerts"]), settings)
-        usable, left_out = select(verdicts, incidents, {label.frame for label in labels}, settings)
+        noted = [verdict for verdict in verdicts if settings.of(verdict.source).notes]
+        usable, left_out = select(noted, incidents, {label.frame for label in labels}, settings)
+        left_out += Counter({"from a source with no notes": len(verdicts) - len(noted)})
 
         fetcher = _Fetcher(history, settings, left_out)
         changes = [each for each in decisions if isinstance(each, Rebaseline) and each.at.timestamp() > since]
@@ -67,8 +69,8 @@ def _recent_verdicts(history: History, settings: Settings, since: float) -> Iter
             for record in history.read(partition, range(start, min(start + SCANNED_AT_ONCE, span.stop))):
                 verdict = own_verdict(record, settings)
                 if verdict and verdict.frame and verdict.score is not None and verdict.threshold is not None:
-                    excess = verdict.score - verdict.threshold
-                    yield Judged(verdict.id, verdict.source, record.time, excess, verdict.frame, verdict.report)
+                    excess, taken = verdict.score - verdict.threshold, verdict.time if verdict.view else None
+                    yield Judged(verdict.id, verdict.source, record.time, excess, verdict.frame, verdict.report, taken)
 
 
 class _Fetcher:
@@ -120,4 +122,4 @@ class _Fetcher:
         if frame.id != expected_id or pair.text is None or (report and report.key != frame.key):
             raise UnreadableError("other_record", "the record is not the one that was scored")
         image = self._spool.add(self._store.image_of(frame))
-        return Row(str(frame.position), frame.id, image, pair.text, frame.source)
+        return Row(str(frame.position), frame.id, image, pair.text, frame.source, time=frame.time)

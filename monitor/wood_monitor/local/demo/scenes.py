@@ -1,7 +1,8 @@
-"""Synthetic pictures for the demo: parts on a belt, a yard, and a smeared lens."""
+"""Synthetic pictures for the demo: parts on a belt or a workbench, a yard, and a smeared lens."""
 
 import io
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
@@ -21,8 +22,7 @@ Colour = tuple[int, int, int]
 
 def belt_pair(rng: np.random.Generator, unlike: str = "") -> tuple[bytes, str]:
     """A JPEG of one part, and a note about it. The part shares neither colour nor kind with the note `unlike`."""
-    colour = str(rng.choice([name for name in COLOURS if name not in unlike]))
-    part = str(rng.choice([name for name in PARTS if name not in unlike]))
+    colour, part = _choose_part(rng, unlike)
     image = Image.new("RGB", (SIDE, SIDE), (68, 70, 74))
     draw = ImageDraw.Draw(image)
     for left in range(-int(rng.integers(16)), SIDE, 16):
@@ -31,15 +31,18 @@ def belt_pair(rng: np.random.Generator, unlike: str = "") -> tuple[bytes, str]:
         draw.rectangle([0, top, SIDE, top + 26], fill=(165, 168, 172), outline=(20, 20, 20), width=2)
         for left in range(20, SIDE, 40):
             draw.circle((left, top + 13), 5, fill=(70, 70, 70))
-
-    shape = Image.new("L", (200, 200))
-    PARTS[part](ImageDraw.Draw(shape))
-    size = int(rng.integers(170, 215))
-    shape = shape.rotate(rng.uniform(-40, 40), Image.Resampling.BICUBIC).resize((size, size))
-    left, top = ((SIDE - size) // 2 + int(shift) for shift in rng.integers(-24, 25, 2))
-    image.paste((12, 12, 14), (left + 5, top + 6), shape.filter(ImageFilter.GaussianBlur(3)))
-    image.paste(COLOURS[colour], (left, top), shape)
+    _lay_part(image, colour, part, int(rng.integers(170, 215)), rng)
     return _photograph(image, rng), str(rng.choice(NOTES)).format(colour=colour, part=part)
+
+
+def station_pair(rng: np.random.Generator, station: int, pan: float = 0) -> tuple[bytes, str]:
+    """The same from a fixed camera above a workbench. `pan` turns it right, by up to half of its picture."""
+    colour, part = _choose_part(rng, "")
+    image = _workbench(station).copy()
+    _lay_part(image, colour, part, int(rng.integers(150, 175)), rng)
+    left = round(SIDE * (0.5 + pan))
+    view = image.crop((left, 0, left + SIDE, SIDE))
+    return _photograph(view, rng), str(rng.choice(NOTES)).format(colour=colour, part=part)
 
 
 def yard_pair(rng: np.random.Generator) -> tuple[bytes, str]:
@@ -66,6 +69,35 @@ def smeared(image: Image.Image) -> bytes:
     haze = image.filter(ImageFilter.GaussianBlur(0.02 * max(image.size)))
     spot = Image.radial_gradient("L").point(lambda distance: min(255, 3 * (255 - distance))).resize(image.size)
     return as_jpeg(Image.composite(haze, image, spot))
+
+
+def _choose_part(rng: np.random.Generator, unlike: str) -> tuple[str, str]:
+    colour = str(rng.choice([name for name in COLOURS if name not in unlike]))
+    return colour, str(rng.choice([name for name in PARTS if name not in unlike]))
+
+
+def _lay_part(image: Image.Image, colour: str, part: str, size: int, rng: np.random.Generator) -> None:
+    shape = Image.new("L", (200, 200))
+    PARTS[part](ImageDraw.Draw(shape))
+    shape = shape.rotate(rng.uniform(-40, 40), Image.Resampling.BICUBIC).resize((size, size))
+    left, top = (
+        (side - size) // 2 + int(shift) for side, shift in zip(image.size, rng.integers(-24, 25, 2), strict=True)
+    )
+    image.paste((12, 12, 14), (left + 5, top + 6), shape.filter(ImageFilter.GaussianBlur(3)))
+    image.paste(COLOURS[colour], (left, top), shape)
+
+
+@cache
+def _workbench(station: int) -> Image.Image:
+    """Twice as wide as a picture, with fittings that are this station's own."""
+    rng = np.random.default_rng(station)
+    image = Image.new("RGB", (2 * SIDE, SIDE), (92, 94, 98))
+    draw = ImageDraw.Draw(image)
+    for left, top, width, height, grey in rng.integers(
+        (-20, -20, 10, 10, 50), (2 * SIDE, SIDE, 60, 60, 170), (160, 5)
+    ).tolist():
+        draw.rectangle([left, top, left + width, top + height], fill=(grey,) * 3, outline=(30, 31, 34), width=2)
+    return image
 
 
 def _gear(draw: ImageDraw.ImageDraw) -> None:

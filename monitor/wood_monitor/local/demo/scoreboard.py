@@ -8,16 +8,17 @@ from rich.table import Table
 from rich.text import Text
 
 from wood_monitor.kafka.follower import Published
-from wood_monitor.local.demo.script import CAMERAS, CUT_OFF, FAULTS, NO_NOTE, NORMAL, Shot
+from wood_monitor.local.demo.script import CAMERAS, CUT_OFF, FAULTS, NEW, NEW_CAMERA, NO_NOTE, NORMAL, Shot
 from wood_monitor.messages import Alert, Verdict
 
 MARKS = {
     "ok": (".", "green"),
+    "learning": ("-", "cyan"),
     "ood": ("X", "bold red"),
     "unpaired": ("?", "yellow"),
     "rejected": ("!", "magenta"),
 }
-RIGHT_STATUS = {NORMAL: "ok", CUT_OFF: "rejected", NO_NOTE: "unpaired"}
+RIGHT_STATUS = {NORMAL: "ok", NEW: "ok", CUT_OFF: "rejected", NO_NOTE: "unpaired"}
 
 
 class Scoreboard:
@@ -42,7 +43,7 @@ class Scoreboard:
         table = Table("Source", "Verdicts", "Incident", caption=legend, box=None, pad_edge=False)
         for camera in CAMERAS:
             ids = [shot.id for shot in self._shots if shot.source == camera]
-            marks = [MARKS[self.verdicts[id].status] if id in self.verdicts else " " for id in ids]
+            marks = [_mark(self.verdicts[id]) if id in self.verdicts else " " for id in ids]
             table.add_row(camera, Text.assemble(*marks), "\n".join(self._incidents(camera)))
         return table
 
@@ -50,7 +51,7 @@ class Scoreboard:
         columns = ("Staged", "Right", "Wrong", "Reasons given", "Alert")
         table = Table(*columns, title="Caught and missed", box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
         alerts = {fault: "; ".join(self._incidents(camera)) or "missed" for camera, (fault, _) in FAULTS.items()}
-        for staged in (*alerts, CUT_OFF, NO_NOTE, NORMAL):
+        for staged in (*alerts, NEW, CUT_OFF, NO_NOTE, NORMAL):
             verdicts = [self.verdicts[shot.id] for shot in self._shots if shot.staged == staged]
             expected = RIGHT_STATUS.get(staged, "ood")
             right = sum(verdict.status == expected for verdict in verdicts)
@@ -58,12 +59,20 @@ class Scoreboard:
             table.add_row(
                 staged,
                 f"{right} {'caught' if expected == 'ood' else expected}",
-                f"{len(verdicts) - right} {'flagged' if staged == NORMAL else 'missed'}",
+                f"{len(verdicts) - right} {'flagged' if expected == 'ok' else 'missed'}",
                 "\n".join(f"{count} {reason}" for reason, count in reasons.most_common()),
-                alerts.get(staged, ""),
+                "; ".join(self._incidents(NEW_CAMERA)) or "none" if staged == NEW else alerts.get(staged, ""),
             )
         return table
 
     def _incidents(self, camera: str) -> list[str]:
         states = {"firing": "FIRING", "resolved": "resolved"}
-        return [f"{alert.reason} {states[alert.state]}" for alert in self._alerts.values() if alert.source == camera]
+        return [
+            f"{alert.diagnosis.cause if alert.diagnosis else alert.reason} {states[alert.state]}"
+            for alert in self._alerts.values()
+            if alert.source == camera
+        ]
+
+
+def _mark(verdict: Verdict) -> tuple[str, str]:
+    return MARKS["learning" if verdict.status == "ok" and verdict.view == "learning" else verdict.status]

@@ -19,22 +19,27 @@ TRAINING_PAIRS = 128
 OUTLIER_PAIRS = 8
 MIN_OWN_PAIRS = 40
 MAX_FRAME_BYTES = 8 * 2**20
-ROUNDS = 48
-FAULTY_ROUNDS = 10
+ROUNDS, ROUND_S = 52, 2
+FAULTY_ROUNDS = 14
+PAN = 0.2
 
-NORMAL, SWAPPED, SMEARED, FOREIGN = "normal pairs", "swapped notes", "smeared lens", "foreign scene"
-CUT_OFF, NO_NOTE = "cut-off file", "missing note"
+NORMAL, SWAPPED, SMEARED, TURNED = "normal pairs", "swapped notes", "smeared lens", "turned camera"
+CUT_OFF, NO_NOTE, NEW = "cut-off file", "missing note", "new camera"
 # Each camera's fault, and the round in which it starts.
-FAULTS = {"camera-1": (SWAPPED, 6), "camera-2": (SMEARED, 9), "camera-3": (FOREIGN, 12)}
-HEALTHY_CAMERA = "camera-4"
+FAULTS = {"camera-1": (SWAPPED, 6), "camera-2": (SMEARED, 9), "camera-3": (TURNED, 12)}
+HEALTHY_CAMERA, NEW_CAMERA = "camera-4", "camera-5"
 MISHAPS = {20: CUT_OFF, 24: NO_NOTE}
-CAMERAS = (*FAULTS, HEALTHY_CAMERA)
+KNOWN_CAMERAS = (*FAULTS, HEALTHY_CAMERA)
+CAMERAS = (*KNOWN_CAMERAS, NEW_CAMERA)
 
 
 @dataclass(frozen=True)
 class Shot:
+    """`second` counts from the script's start."""
+
     id: str
     source: str
+    second: int
     staged: str
     image: bytes
     text: str | None
@@ -49,9 +54,16 @@ class Script:
 
 def rendered_script() -> Script:
     rng = np.random.default_rng(0)
-    training = [_row(*scenes.belt_pair(rng)) for _ in range(TRAINING_PAIRS)]
-    traffic = (_row(*scenes.belt_pair(rng)) for _ in itertools.count())
-    return _script(training, traffic, lambda row: scenes.belt_pair(rng, unlike=row.text)[1], rng)
+
+    def film(camera: str, is_turned: bool = False) -> Row:
+        return replace(_row(*scenes.station_pair(rng, CAMERAS.index(camera), PAN * is_turned)), source=camera)
+
+    training = [
+        replace(film(camera), time=ROUND_S * number)
+        for number in range(TRAINING_PAIRS // len(KNOWN_CAMERAS))
+        for camera in KNOWN_CAMERAS
+    ]
+    return _script(training, film, lambda row: scenes.belt_pair(rng, unlike=row.text)[1], rng)
 
 
 def own_script(rows: Sequence[Row]) -> Script:
@@ -76,24 +88,29 @@ def own_script(rows: Sequence[Row]) -> Script:
         others = [other for other in others if not row.category or other.category != row.category] or others
         return others[rng.integers(len(others))].text if others else row.text
 
-    return _script(training[:TRAINING_PAIRS], itertools.cycle(held_out), wrong_text, rng)
+    traffic = itertools.cycle(held_out)
+
+    def film(_: str, is_turned: bool) -> Row:
+        return replace(next(traffic), image=scenes.yard_pair(rng)[0]) if is_turned else next(traffic)
+
+    return _script([replace(row, source="") for row in training[:TRAINING_PAIRS]], film, wrong_text, rng)
 
 
 def _script(
-    training: list[Row], traffic: Iterator[Row], wrong_text: Callable[[Row], str], rng: np.random.Generator
+    training: list[Row], film: Callable[[str, bool], Row], wrong_text: Callable[[Row], str], rng: np.random.Generator
 ) -> Script:
+    """`film` gives a camera's next pair, as it would be if the camera were turned or not."""
     shots = []
     for number, camera in itertools.product(range(ROUNDS), CAMERAS):
-        row, staged = next(traffic), _staged(camera, number)
-        shot = Shot(f"{camera}-{number:02}", camera, staged, row.read_image(), row.text)
+        staged = _staged(camera, number)
+        row = film(camera, staged == TURNED)
+        shot = Shot(f"{camera}-{number:02}", camera, ROUND_S * number, staged, row.read_image(), row.text)
         if len(shot.image) > MAX_FRAME_BYTES:
             shot = replace(shot, image=scenes.as_jpeg(_picture(row)))
         if staged == SWAPPED:
             shot = replace(shot, text=wrong_text(row))
         elif staged == SMEARED:
             shot = replace(shot, image=scenes.smeared(_picture(row)))
-        elif staged == FOREIGN:
-            shot = replace(shot, image=scenes.yard_pair(rng)[0])
         elif staged == CUT_OFF:
             shot = replace(shot, image=shot.image[: len(shot.image) // 2])
         elif staged == NO_NOTE:
@@ -103,6 +120,8 @@ def _script(
 
 
 def _staged(camera: str, number: int) -> str:
+    if camera == NEW_CAMERA:
+        return NEW
     if camera == HEALTHY_CAMERA:
         return MISHAPS.get(number, NORMAL)
     fault, start = FAULTS[camera]

@@ -4,7 +4,7 @@ import json
 import os
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -23,14 +23,9 @@ from wood_monitor.local.servers import Stack, local_stack
 from wood_monitor.messages import Verdict
 from wood_monitor.settings import ENVIRONMENT_PREFIX, Settings
 
-# Short enough for an incident to fire and resolve within 48 frames.
-DEMO_SETTINGS = {
-    "alert_limit": 4,
-    "alert_slack": 0.3,
-    "join_window_s": 5,
-    "join_disorder_s": 0.5,
-    "batch_size": 8,
-}
+PACE = {"join_window_s": 5, "join_disorder_s": 0.5, "batch_size": 8}
+# Photographs take hundreds of frames to fire and resolve, where a fixed camera takes a few.
+SHORT_INCIDENTS = {"alert_limit": 4, "alert_slack": 0.3}
 MAX_FRAMES_PER_S = 8
 MAX_IN_FLIGHT = 24
 SILENCE_TIMEOUT_S = 180
@@ -46,7 +41,7 @@ def run_demo(rows: Sequence[Row] | None, backbone: str, stay: bool) -> None:
     if rows:
         console.print(f"A sample of your pairs: {len(script.training)} to train on, and others to stream.")
     else:
-        console.print("SYNTHETIC DATA: rendered parts on a belt. It shows the workings, and says nothing of accuracy.")
+        console.print("SYNTHETIC DATA: rendered workbenches. It shows the workings, and says nothing of accuracy.")
     _announce("1/4 Starting Apache Kafka and Redis")
     with local_stack() as stack:
         console.print(f"Kafka at {stack.kafka_address}, Redis at {stack.redis_url}")
@@ -54,21 +49,24 @@ def run_demo(rows: Sequence[Row] | None, backbone: str, stay: bool) -> None:
         model = _fit(stack, script, backbone)
 
         _announce("3/4 Starting the monitor")
-        defaults = {name: Settings.model_fields[name].default or "by hardware" for name in DEMO_SETTINGS}
-        changes = (f"{name} {value} (default {defaults[name]})" for name, value in DEMO_SETTINGS.items())
-        console.print(f"With shorter settings than production wants: {', '.join(changes)}.")
+        changes = PACE | (SHORT_INCIDENTS if rows else {})
+        defaults = {name: Settings.model_fields[name].default or "by hardware" for name in changes}
+        listed = ", ".join(f"{name} {value} (default {defaults[name]})" for name, value in changes.items())
+        console.print(f"To be quick, it has {listed}. All else is at its default.")
         settings = Settings.model_construct(kafka=stack.kafka_address)
         clients.ensure_topics(settings, settings.topics)
         flags = [f"--model={model}", f"--kafka={stack.kafka_address}", f"--redis={stack.redis_url}"]
         port = free_port()
-        daemon = stack.children.start("The monitor", [*MONITOR, "run", *flags, f"--http-port={port}"], _environment())
+        daemon = stack.children.start(
+            "The monitor", [*MONITOR, "run", *flags, f"--http-port={port}"], _environment(changes)
+        )
         console.print(f"Its console will be at http://127.0.0.1:{port}/ until the demo ends.")
 
         def check_running() -> None:
             stack.check_running()
             daemon.check_running()
 
-        _announce("4/4 Streaming four cameras; three of them go wrong for a while")
+        _announce("4/4 Streaming five cameras: three go wrong for a while, and one is new to the model")
         with clients.explained(settings):
             board = _stream(script.shots, settings, check_running)
         console.print(board.summary())
@@ -96,7 +94,7 @@ def _announce(step: str) -> None:
     console.print(f"\n{step}", style="bold")
 
 
-def _environment() -> dict[str, str]:
+def _environment(changes: Mapping[str, float]) -> dict[str, str]:
     """Leave out the user's own settings, which could name their real topics, except those for hardware."""
     kept = {f"{ENVIRONMENT_PREFIX}DEVICE", f"{ENVIRONMENT_PREFIX}PRECISION"}
     inherited = {
@@ -104,7 +102,7 @@ def _environment() -> dict[str, str]:
         for name, value in os.environ.items()
         if name in kept or not name.upper().startswith(ENVIRONMENT_PREFIX)
     }
-    return inherited | {f"{ENVIRONMENT_PREFIX}{name.upper()}": str(value) for name, value in DEMO_SETTINGS.items()}
+    return inherited | {f"{ENVIRONMENT_PREFIX}{name.upper()}": str(value) for name, value in changes.items()}
 
 
 def _fit(stack: Stack, script: Script, backbone: str) -> Path:
@@ -112,7 +110,7 @@ def _fit(stack: Stack, script: Script, backbone: str) -> Path:
     training = _write_manifest(script.training, folder / "training")
     outliers = _write_manifest(script.outliers, folder / "outliers")
     flags = [f"--outliers={outliers}", f"--backbone={backbone}", f"--out={folder / 'model'}"]
-    trainer = stack.children.start("The trainer", [*TRAINER, "fit", training, *flags], _environment(), quiet=False)
+    trainer = stack.children.start("The trainer", [*TRAINER, "fit", training, *flags], _environment({}), quiet=False)
     if status := stack.children.wait(trainer):
         raise trainer.failure(f"failed with status {status}")
     return folder / "model"
@@ -124,6 +122,7 @@ def _write_manifest(rows: Sequence[Row], folder: Path) -> Path:
         for number, row in enumerate(rows):
             (folder / str(number)).write_bytes(row.read_image())
             fields = {"image": str(number), "text": row.text, "category": row.category, "group": row.group}
+            fields |= {"source": row.source, "time": "" if row.time is None else str(row.time)}
             manifest.write(json.dumps(fields) + "\n")
     return folder / "pairs.jsonl"
 
@@ -131,6 +130,7 @@ def _write_manifest(rows: Sequence[Row], folder: Path) -> Path:
 def _stream(shots: Sequence[Shot], settings: Settings, check_running: Callable[[], None]) -> Scoreboard:
     """Send no faster than the monitor answers, so that the table shows the present."""
     board = Scoreboard(shots)
+    start = time.time() - shots[-1].second  # The footage is played faster than it was filmed.
     sent, next_send, last_heard = 0, 0.0, time.monotonic()
     with (
         closing(Sender(settings)) as sender,
@@ -142,7 +142,8 @@ def _stream(shots: Sequence[Shot], settings: Settings, check_running: Callable[[
             if time.monotonic() - last_heard > SILENCE_TIMEOUT_S:
                 raise WoodError(f"no verdict came for {SILENCE_TIMEOUT_S} s, with {sent - len(board.verdicts)} due")
             if sent < min(len(shots), len(board.verdicts) + MAX_IN_FLIGHT) and time.monotonic() >= next_send:
-                sender.send(shots[sent].id, shots[sent].source, shots[sent].image, shots[sent].text)
+                shot = shots[sent]
+                sender.send(shot.id, shot.source, shot.image, shot.text, start + shot.second)
                 sender.confirm()
                 sent, next_send = sent + 1, time.monotonic() + 1 / MAX_FRAMES_PER_S
             if messages := follower.poll(1 / MAX_FRAMES_PER_S):

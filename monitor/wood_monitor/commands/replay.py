@@ -1,0 +1,75 @@
+"""Recorded pairs through the daemon's rules, in the order of their time, with no server."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from wood_monitor.commands.score import inspect_rows
+from wood_monitor.data.manifest import Row
+from wood_monitor.errors import UnreadableError, WoodError
+from wood_monitor.messages import DEFAULT_SOURCE, Alert, Verdict
+from wood_monitor.model.artifact import load_model
+from wood_monitor.model.cache import CachedEncoder
+from wood_monitor.model.hardware import choose_hardware
+from wood_monitor.model.scorer import Scorer
+from wood_monitor.settings import Settings
+from wood_monitor.sources.offline import OfflineStates
+from wood_monitor.sources.rules import ModelFacts
+from wood_monitor.sources.verdict import Subject, as_datetime
+from wood_monitor.terminal import in_batches, warn
+
+Timed = tuple[float, Row]
+
+
+def replay_rows(
+    rows: Sequence[Row], settings: Settings, out: Path, cache: Path | None
+) -> tuple[Counter[str], list[Alert]]:
+    """Write each verdict, and the alerts that its frame raised. Return the statuses, and the incidents."""
+    timed = in_order_of_time(rows)
+    model = load_model(settings.model_folder(), choose_hardware(settings.device, settings.precision))
+    statuses, incidents = Counter[str](), {}
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with closing(CachedEncoder(model.backbone, cache)) as encoder, out.open("w", encoding="utf-8") as file:
+        for message in _messages(timed, Scorer(model, settings.batch_size, encoder if cache else None), settings):
+            file.write(message.model_dump_json() + "\n")
+            if isinstance(message, Alert):
+                incidents[message.incident_id] = message
+            else:
+                statuses[message.status] += 1
+    return statuses, list(incidents.values())
+
+
+def in_order_of_time(rows: Sequence[Row]) -> list[Timed]:
+    """A row that cannot be read at all follows the one before it."""
+    if wrong := next((row for row in rows if row.time_problem), None):
+        raise WoodError(f"{wrong.place} of the manifest: {wrong.time_problem}")
+    times = [row.time for row in rows if row.time is not None]
+    if not times:
+        warn("the manifest has no `time`, so each source's rows are taken to be one second apart")
+        return sorted(_a_second_apart(rows), key=lambda each: each[0])
+    timed, time = [], times[0]
+    for row in rows:
+        if row.time is None and not isinstance(row.image, UnreadableError):
+            raise WoodError(f"{row.place} of the manifest has no `time`, though other rows have one")
+        timed.append((time := time if row.time is None else row.time, row))
+    return sorted(timed, key=lambda each: each[0])
+
+
+def _a_second_apart(rows: Sequence[Row]) -> Iterator[Timed]:
+    counts = defaultdict[str, int](int)
+    for row in rows:
+        yield counts[row.source], row
+        counts[row.source] += 1
+
+
+def _messages(timed: Sequence[Timed], scorer: Scorer, settings: Settings) -> Iterator[Verdict | Alert]:
+    model = ModelFacts.of(scorer.version, scorer.reference_scores, scorer.seeds, settings)
+    states = OfflineStates(settings)
+    for batch in in_batches(timed, scorer.batch_size, "Replaying"):
+        for (time, row), found in zip(batch, inspect_rows([row for _, row in batch], scorer, settings), strict=True):
+            at = as_datetime(time)
+            subject = Subject(row.id, row.source or DEFAULT_SOURCE, scorer.version, time=at)
+            step = states.step(model, subject.source, subject.observed(found), at)
+            yield subject.judged(found, step.threshold, step.finding)
+            yield from step.alerts

@@ -1,0 +1,111 @@
+"""The trainer and `replay` on fixed cameras' footage."""
+
+import json
+import random
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from filming import station_pairs
+from samples import belt_pairs, write_manifest, yard_pairs
+from wood_monitor.data.manifest import Row, parse_time
+from wood_monitor.model.artifact import load_model
+from wood_monitor.model.hardware import choose_hardware
+from wood_trainer.data.audit import audit
+from wood_trainer.data.footage import find_footage, in_stretches, share_next_to
+
+START = 1_767_225_600
+
+
+def rows_of(pairs, source=""):
+    return [Row(str(n), f"{source}{n}", image, text, source, time=START + n) for n, (image, text) in enumerate(pairs)]
+
+
+@pytest.fixture(scope="module")
+def footage():
+    return rows_of(station_pairs(60, 0), "a") + rows_of(station_pairs(60, 1), "b")
+
+
+@pytest.mark.parametrize("cell", ["2026-01-01T01:00:00+01:00", "2026-01-01 00:00", START, f"{START}000", f"{START},0"])
+def test_a_time_is_read_as_people_save_it(cell):
+    assert parse_time(cell) == START
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_cameras_are_found_among_photographs_with_or_without_their_names(footage, named):
+    rows = [row if named else replace(row, source="") for row in footage + rows_of(yard_pairs(30, seed=1), "photos")]
+    assert sorted(find_footage(rows)) == [list(range(60)), list(range(60, 120))]
+
+
+def test_photographs_of_one_kind_are_no_footage():
+    assert find_footage(rows_of(belt_pairs(100, seed=1))) == []
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_neighbouring_frames_never_fall_into_different_groups(footage, grouped):
+    rows = [replace(row, group=f"{row.source}{row.time // 3}" if grouped else "") for row in footage]
+    random.Random(0).shuffle(rows)
+    groups = {(row.source, row.time): row.group for row in in_stretches(rows, find_footage(rows))}
+    assert len(set(groups.values())) == 12
+    assert all(groups.get((source, time + 1), group) == group for (source, time), group in groups.items())
+
+
+def test_check_takes_footage_for_what_it_is_and_names_a_bad_time(footage):
+    rows = [replace(row, text="belt running") for row in footage]
+    rows[3] = replace(rows[3], time=None, time_problem="noon")
+    assert [(problem.kind, problem.place) for problem in audit(rows)] == [("bad_time", "3")]
+
+
+def test_a_test_set_that_was_drawn_from_the_training_footage_is_noticed(footage):
+    assert share_next_to(footage[:60:10], [row for n, row in enumerate(footage[:60]) if n % 10]) > 0.6
+    assert share_next_to(footage[:60], footage[60:]) == 0
+
+
+def test_fit_seeds_each_camera_and_foretells_its_false_alarms(camera_model):
+    model = load_model(camera_model, choose_hardware("cpu", "float32"))
+    assert (sorted(model.seeds), model.description.drops_codes) == (["a", "b"], True)
+    flagged = model.description.training["latest_frames_flagged"]
+    assert sorted(flagged) == ["a", "b"]
+    assert max(flagged.values()) < 0.3
+
+
+@pytest.fixture
+def replay(command, camera_model, tmp_path):
+    def run(pairs, *flags, **columns):
+        manifest, out = write_manifest(tmp_path, pairs, **columns), tmp_path / "out.jsonl"
+        result = command("wood-monitor", "replay", manifest, "--model", camera_model, "--out", out, *flags)
+        return result, [json.loads(line) for line in out.read_text().splitlines()] if out.exists() else []
+
+    return run
+
+
+def test_replay_goes_by_the_records_time_whatever_their_order_and_the_batch_size(replay, monkeypatch, tmp_path):
+    pairs = station_pairs(5, 0, seed=5) + station_pairs(10, 1, seed=5) + station_pairs(15, 0, seed=6)
+    pairs = [(image, f"{text}, lot {4700 + n}") for n, (image, text) in enumerate(pairs)]
+    times = list(range(START, START + 30))
+    for batch_size, order, flags in (("1", 1, []), ("16", -1, ["--cache", tmp_path / "cache.db"])):
+        monkeypatch.setenv("WOOD_BATCH_SIZE", batch_size)
+        result, messages = replay(pairs[::order], *flags, source="a" * 30, time=times[::order])
+        firing, resolved = (message for message in messages if message["type"] == "alert")
+        assert (firing["diagnosis"]["other_source"], firing["fired_at"]) == ("b", "2026-01-01T00:00:11Z")
+        assert resolved["resolved_at"] == "2026-01-01T00:00:25Z"
+        assert Counter(each.get("reason") for each in messages if each["type"] == "verdict")["new_domain"] == 10
+        assert "It shows the view of b." in result.out
+
+
+def test_replay_checks_a_camera_that_has_no_notes(replay, monkeypatch):
+    pairs = [(image, None) for image, _ in station_pairs(3, 0, seed=5) + station_pairs(7, 0, seed=5, pan=0.2)]
+    assert "set `notes: false`" in replay(pairs, source="a" * 10)[0].err
+    monkeypatch.setenv("WOOD_NOTES", "false")
+    result, messages = replay(pairs, source="a" * 10)
+    assert [each.get("status") for each in messages] == ["ok"] * 3 + ["ood"] * 7 + [None]
+    assert (messages[-1]["diagnosis"]["direction"], "one second apart" in result.err) == ("right", True)
+
+
+@pytest.mark.parametrize(
+    ("time", "message"), [("noon", "line 2 of the manifest: its time, noon"), ("", "has no `time`")]
+)
+def test_replay_refuses_a_wrong_time_before_it_writes(replay, time, message):
+    result, messages = replay(station_pairs(2, 0), time=[START, time])
+    assert (result.status, message in result.err, messages) == (1, True, [])

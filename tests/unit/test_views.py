@@ -1,0 +1,182 @@
+"""What a fixed camera's memory makes of its frames, and which incidents follow."""
+
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from filming import SIDE, Rig, blurred, covered, film, grainy, lit, with_a_clock
+from samples import yard_pairs
+from wood_monitor.messages import NoteFit
+from wood_monitor.views.keys import MAX_KEYS, MAX_WAITING
+from wood_monitor.views.memory import View
+
+CLEAN_HEAT = np.full((3, 14, 14), -6, np.float32)
+RIGHT_NOTE, WRONG_NOTE = NoteFit(-4, 0.12, True), NoteFit(4, 0.1, True)
+REWORDED_NOTE, UNRELATED_NOTE = NoteFit(9, 0.1, False), NoteFit(9, -0.03, False)
+
+
+def one_incident(cause):
+    return [("firing", cause), ("resolved", cause)]
+
+
+def test_a_new_camera_says_that_it_is_learning_and_never_pages_whatever_the_model_thinks():
+    rig = Rig()
+    steps = rig.play(film(120), score=99.0)
+    assert [step.finding.state for step in steps] == ["undecided"] * 3 + ["learning"] * 39 + ["ready"] * 78
+    assert (any(step.is_flagged for step in steps[3:]), rig.alerts) == (False, [])
+
+
+def test_a_source_with_no_fixed_view_keeps_the_models_score():
+    frames = [np.asarray(Image.open(io.BytesIO(image)).resize((SIDE, SIDE))) for image, _ in yard_pairs(80, seed=3)]
+    rig = Rig()
+    steps = rig.play(frames, score=99.0)
+    assert all(step.is_flagged for step in steps)
+    assert (steps[-1].finding, rig.story()) == (None, [("firing", "noisy")])
+
+
+def test_a_setting_overrules_the_decision():
+    assert Rig(fixed_view=False).play(film(10))[-1].finding is None
+    assert Rig(fixed_view=True).play(film(1))[-1].finding.state == "learning"
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause", "reason"),
+    [
+        (covered, "covered", "noisy"),
+        (blurred, "defocused", "noisy"),
+        (lambda frames: lit(frames, 0.02), "too_dark", "noisy"),
+        (lambda frames: lit(frames, 4), "too_bright", "noisy"),
+        (lambda frames: film(len(frames), pan=0.2), "moved", "new_domain"),
+        (lambda frames: film(len(frames), station=7), "moved", "new_domain"),
+    ],
+)
+def test_a_fault_is_one_incident_with_its_cause_however_long_it_lasts(fault, cause, reason):
+    rig = Rig().learn()
+    rig.play(fault(film(100)))
+    rig.play(film(11))
+    assert rig.story() == one_incident(cause)
+    assert (rig.alerts[0].reason, rig.alerts[0].frames, rig.alerts[0].fired_at.second) == (reason, 7, 56)
+
+
+@pytest.mark.parametrize(("pan", "direction"), [(0.15, "right"), (-0.15, "left")])
+def test_a_turn_has_its_direction(pan, direction):
+    rig = Rig().learn()
+    rig.play(film(7, pan=pan))
+    assert rig.alerts[0].diagnosis.summary == f"The camera has been turned {direction}."
+
+
+def test_crossed_cables_name_the_other_source():
+    rig = Rig().learn("left", 0).learn("right", 1)
+    rig.play(film(7, station=1), "left")
+    assert (rig.story(), rig.alerts[0].diagnosis.other_source) == ([("firing", "other_view")], "right")
+
+
+def test_dirt_has_its_place():
+    rig, heat = Rig().learn(heat=CLEAN_HEAT), CLEAN_HEAT.copy()
+    heat[0, 1:4, 9:13] = 6
+    rig.play(film(16), heat=heat)
+    diagnosis = rig.alerts[0].diagnosis
+    assert diagnosis.summary == "The lens is dirty at the top right of the picture."
+    assert (diagnosis.region.left, diagnosis.region.right) == pytest.approx((9 / 14, 13 / 14), abs=0.01)
+
+
+def test_an_open_incident_hides_no_other_kind():
+    rig = Rig().learn(note=RIGHT_NOTE)
+    rig.play(blurred(film(20)), note=RIGHT_NOTE)
+    rig.play(blurred(film(20)), note=WRONG_NOTE)
+    rig.play(lit(film(20), 0.02))
+    assert rig.story() == [("firing", "defocused"), ("firing", "misaligned"), ("firing", "too_dark")]
+    rig.play(film(15), note=RIGHT_NOTE)
+    assert [alert.state for alert in rig.alerts[3:]] == ["resolved"] * 3
+
+
+@pytest.mark.parametrize(("seconds", "story"), [(2, []), (6, one_incident("covered"))])
+def test_at_thirty_frames_a_second_it_is_the_seconds_that_count(seconds, story):
+    rig = Rig().learn()
+    rig.play(covered(film(30 * seconds)), step_s=1 / 30)
+    rig.play(film(160), step_s=1 / 30)
+    assert rig.story() == story
+
+
+def test_at_one_frame_an_hour_it_is_the_frames_that_count():
+    rig = Rig().learn()
+    rig.play(covered(film(6)), step_s=3600)
+    assert rig.alerts == []
+    rig.play(covered(film(1)))
+    assert rig.story() == [("firing", "covered")]
+
+
+def test_dusk_is_followed():
+    rig = Rig().learn()
+    steps = [rig.play(lit(film(1), factor), step_s=30)[0] for factor in np.geomspace(1, 0.25, 120)]
+    assert not any(step.is_flagged for step in steps)
+
+
+@pytest.mark.parametrize(
+    ("creep", "cause"),
+    [(lambda share: blurred(film(4), 3 * share), "defocused"), (lambda share: film(4, pan=0.2 * share), "moved")],
+)
+def test_a_creeping_fault_is_not_learned(creep, cause):
+    rig = Rig().learn()
+    for share in np.linspace(0, 1, 17):
+        rig.play(creep(share), step_s=60)
+    rig.play(creep(1) * 10, step_s=60)
+    assert rig.story() == [("firing", cause)]
+
+
+def test_a_feed_is_frozen_although_its_clock_runs_and_an_empty_room_is_not():
+    rig, (still,) = Rig().learn(), film(1)
+    rig.play([grainy(still) for _ in range(100)])
+    assert rig.alerts == []
+    rig.play(with_a_clock(still, 60))
+    rig.play(film(10))
+    assert rig.story() == one_incident("frozen")
+
+
+@pytest.mark.parametrize("notes", [True, False])
+def test_frames_with_no_note_are_checked_too(notes):
+    rig = Rig(notes=notes).learn()
+    rig.play(covered(film(70)), score=None)
+    assert rig.story() == [("firing", "covered"), *[("firing", "unpaired")] * notes]
+
+
+@pytest.mark.parametrize(("note", "fires"), [(WRONG_NOTE, True), (UNRELATED_NOTE, True), (REWORDED_NOTE, False)])
+def test_a_new_wording_is_no_fault_and_a_contradiction_is(note, fires):
+    rig = Rig().learn(note=RIGHT_NOTE)
+    rig.play(film(20), note=note)
+    assert rig.story() == [("firing", "misaligned")] * fires
+
+
+def test_a_rebaseline_learns_the_new_view_and_then_checks_it():
+    rig = Rig().learn()
+    rig.play(film(10, pan=0.2))
+    rig.states.records["cam"].rebaseline_due = True
+    assert [step.finding.state for step in rig.play(film(41, pan=0.2))] == ["learning"] * 39 + ["ready"] * 2
+    rig.play(film(7))
+    assert rig.story() == [*one_incident("moved"), ("firing", "moved")]
+    assert rig.alerts[-1].diagnosis.direction == "left"
+
+
+def test_a_lens_that_is_covered_while_learning_pages_and_is_not_learned():
+    rig = Rig()
+    rig.play(film(20) + covered(film(60)) + film(60) + covered(film(7)))
+    assert rig.story() == [*one_incident("covered"), ("firing", "covered")]
+
+
+def test_a_cause_can_be_ignored_for_one_source():
+    rig = Rig(sources={"store-*": {"view_ignore": ["too_dark"]}}).learn("store-1").learn("hall")
+    for source in ("store-1", "hall"):
+        rig.play(lit(film(10), 0.02), source)
+    assert [alert.source for alert in rig.alerts] == ["hall"]
+
+
+def test_the_memory_is_bounded_and_survives_being_stored():
+    rig = Rig().learn(heat=CLEAN_HEAT)
+    for factor in np.exp(0.4 * np.sin(np.arange(300) / 9)):
+        rig.play(lit(film(1), factor), step_s=600, heat=CLEAN_HEAT)
+    view = rig.states.views["cam"]
+    assert MAX_KEYS <= len(view.keys.pictures) <= MAX_KEYS + MAX_WAITING
+    assert sum(map(len, view.pack().values())) < 150_000
+    assert View.unpack(view.pack()).pack() == view.pack()
