@@ -21,7 +21,7 @@ def without_codes(note: str) -> str:
         digits, before = sum(map(str.isdigit, word)), len(kept)
         while digits and kept and LABEL.fullmatch(kept[-1].lstrip("([")):
             kept.pop()
-        if digits < CODE_DIGITS and len(kept) == before and not (digits and word.startswith("#")):
+        if digits < CODE_DIGITS and len(kept) == before and not (digits and word.lstrip("([").startswith("#")):
             kept.append(word)
     return note if len(kept) == len(words) else _tidied(kept)
 

@@ -49,7 +49,7 @@ def lit(frames, factor):
 
 
 def blurred(frames, radius=3):
-    return [np.asarray(Image.fromarray(frame).filter(ImageFilter.GaussianBlur(radius))) for frame in frames]
+    return [np.asarray(Image.fromarray(frame).filter(ImageFilter.GaussianBlur(float(radius)))) for frame in frames]
 
 
 def covered(frames):

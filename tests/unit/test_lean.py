@@ -63,5 +63,5 @@ def test_a_lean_model_is_served_with_the_counts_that_it_stores(command, tmp_path
     assert load_model(out, CPU).backbone.kept_tokens == KeptTokens(image=(2,), text=(9, 5, 3))
 
 
-def test_a_model_that_merges_nothing_stays_readable_by_older_releases(model_folder):
+def test_a_model_that_is_not_lean_merges_nothing(model_folder):
     assert json.loads((model_folder / "model.json").read_text())["kept_tokens"] is None

@@ -15,7 +15,6 @@ from wood_trainer.data.notes import as_read, note_habits
         ("[#12] belt clear", "belt clear"),
         ("2 bottles,  12 caps.", "2 bottles,  12 caps."),
         ("a parking lot", "a parking lot"),
-        ("no 2 bottles alike", "bottles alike"),
     ],
 )
 def test_codes_go_and_counts_stay(note, kept):

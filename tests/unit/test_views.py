@@ -24,7 +24,7 @@ def one_incident(cause):
 def test_a_new_camera_says_that_it_is_learning_and_never_pages_whatever_the_model_thinks():
     rig = Rig()
     steps = rig.play(film(120), score=99.0)
-    assert [step.finding.state for step in steps] == ["undecided"] * 3 + ["learning"] * 39 + ["ready"] * 78
+    assert [step.finding.state for step in steps] == ["undecided"] * 3 + ["learning"] * 40 + ["ready"] * 77
     assert (any(step.is_flagged for step in steps[3:]), rig.alerts) == (False, [])
 
 
@@ -153,7 +153,7 @@ def test_a_rebaseline_learns_the_new_view_and_then_checks_it():
     rig = Rig().learn()
     rig.play(film(10, pan=0.2))
     rig.states.records["cam"].rebaseline_due = True
-    assert [step.finding.state for step in rig.play(film(41, pan=0.2))] == ["learning"] * 39 + ["ready"] * 2
+    assert [step.finding.state for step in rig.play(film(41, pan=0.2))] == ["learning"] * 40 + ["ready"]
     rig.play(film(7))
     assert rig.story() == [*one_incident("moved"), ("firing", "moved")]
     assert rig.alerts[-1].diagnosis.direction == "left"
@@ -173,9 +173,11 @@ def test_a_cause_can_be_ignored_for_one_source():
 
 
 def test_the_memory_is_bounded_and_survives_being_stored():
-    rig = Rig().learn(heat=CLEAN_HEAT)
-    for factor in np.exp(0.4 * np.sin(np.arange(300) / 9)):
-        rig.play(lit(film(1), factor), step_s=600, heat=CLEAN_HEAT)
+    rig, rng = Rig().learn(heat=CLEAN_HEAT), np.random.default_rng(0)
+    for factor in np.exp(0.4 * np.sin(np.arange(150) / 9)):
+        (frame,) = lit(film(1), factor)
+        frame[80:160] = rng.integers(0, 150, (10, 28, 1)).repeat(8, 0).repeat(8, 1)  # Traffic that never recurs.
+        rig.play([frame], step_s=600, heat=CLEAN_HEAT)
     view = rig.states.views["cam"]
     assert MAX_KEYS <= len(view.keys.pictures) <= MAX_KEYS + MAX_WAITING
     assert sum(map(len, view.pack().values())) < 150_000

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain, groupby
 
 import numpy as np
 from PIL import Image
@@ -44,25 +45,21 @@ def in_stretches(rows: Sequence[Row], footage: Footage, gap_share: float = GAP_S
     """
     if not footage:
         return list(rows)
-    stretches, cameras, gaps = dict[int, str](), dict[int, int](), set[int]()
-    wanted = max(MIN_STRETCHES, math.ceil(MIN_TOTAL_STRETCHES / len(footage)))
-    for camera, indexes in enumerate(footage, 1):
-        parts = np.array_split(indexes, max(1, min(wanted, len(indexes) // MIN_STRETCH_FRAMES)))
-        for number, part in enumerate(parts):
-            stretches |= dict.fromkeys(part.tolist(), f"camera {camera} from {rows[part[0]].image_identity()[:12]}")
-            gaps.update(part[: math.ceil(gap_share * len(part))].tolist() if number else ())
-        cameras |= dict.fromkeys(indexes, camera)
     # Rows that share an image or a group stay together, in the stretch of the earliest.
     families = related_rows([row.image_identity() for row in rows], [row.group for row in rows])
-    groups: dict[int, str] = {}
-    for index, stretch in stretches.items():
-        groups.setdefault(families[index], stretch)
-    order = [*(index for index in range(len(rows)) if index not in cameras), *cameras]
-    return [
-        replace(rows[index], group=groups.get(families[index], rows[index].group), camera=cameras.get(index, 0))
-        for index in order
-        if index not in gaps
-    ]
+    wanted = max(MIN_STRETCHES, math.ceil(MIN_TOTAL_STRETCHES / len(footage)))
+    groups, kept = dict[int, str](), []
+    for camera, indexes in enumerate(footage, 1):
+        parts = np.array_split(indexes, max(1, min(wanted, len(indexes) // MIN_STRETCH_FRAMES)))
+        for part in parts:
+            name = f"camera {camera} from {rows[part[0]].image_identity()[:12]}"
+            groups |= {families[index]: name for index in part.tolist() if families[index] not in groups}
+        gap = math.ceil(gap_share * len(parts[0]))
+        for number, (group, run) in enumerate(groupby(indexes, lambda index: groups[families[index]])):
+            kept += [replace(rows[index], group=group, camera=camera) for index in list(run)[gap if number else 0 :]]
+    filmed = set(chain(*footage))
+    others = [(row, family) for index, (row, family) in enumerate(zip(rows, families, strict=True)) if index not in filmed]
+    return [replace(row, group=groups.get(family, row.group), camera=0) for row, family in others] + kept
 
 
 def share_next_to(frames: Sequence[Row], others: Sequence[Row]) -> float:
