@@ -58,7 +58,9 @@ def in_stretches(rows: Sequence[Row], footage: Footage, gap_share: float = GAP_S
         for number, (group, run) in enumerate(groupby(indexes, lambda index: groups[families[index]])):
             kept += [replace(rows[index], group=group, camera=camera) for index in list(run)[gap if number else 0 :]]
     filmed = set(chain(*footage))
-    others = [(row, family) for index, (row, family) in enumerate(zip(rows, families, strict=True)) if index not in filmed]
+    others = [
+        (row, family) for index, (row, family) in enumerate(zip(rows, families, strict=True)) if index not in filmed
+    ]
     return [replace(row, group=groups.get(family, row.group), camera=0) for row, family in others] + kept
 
 
