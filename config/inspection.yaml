@@ -10,12 +10,18 @@ join_disorder_s: 2
 # Frames that come before their note wait in memory.
 max_waiting_bytes: 2147483648
 
-# Fewer flags to look through. Alerts come just as soon.
-false_alarm_rate: 0.01
+# Lot numbers are left out of the notes anyway. This leaves out the shift too.
+ignore_patterns: ['shift [A-C]']
 
 # The line stops between shifts, and a stopped belt may show one picture for a while.
 silent_after_s: 0
 frozen_after_frames: 600
+
+sources:
+  # The store's lights go off at night, and nobody writes notes there.
+  "store-*":
+    view_ignore: [too_dark]
+    notes: false
 
 # Products change weekly. Keep both input topics at least this long.
 retrain_days: 7

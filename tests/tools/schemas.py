@@ -43,7 +43,7 @@ def output_schema(model):
             if "enum" in part:
                 part["examples"] = part.pop("enum")
     if cause := schema.get("$defs", {}).get("Diagnosis", {}).get("properties", {}).get("cause"):
-        cause["examples"] = cause.pop("enum")
+        cause |= {"type": "string", "examples": [name for part in cause.pop("anyOf") for name in part["enum"]]}
     return schema | {"required": ["schema_version", "type", *schema["required"]]}
 
 

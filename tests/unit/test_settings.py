@@ -29,6 +29,25 @@ def test_a_file_saved_on_windows_loads(file, encoding):
     assert (load_settings(file).prefix, load_settings(file).log_level) == ("line4", "debug")
 
 
+def test_a_source_gets_its_globs_in_order_and_then_its_own_name(file):
+    file.write_text(
+        "view_alert_s: 9\n"
+        "sources:\n"
+        "  dock-1: {alert_limit: 1}\n"
+        "  'dock-*': {alert_limit: 2, notes: false}\n"
+        "  '*-3': {alert_limit: 3}\n"
+    )
+    found = [load_settings(file).of(source) for source in ("dock-1", "dock-2", "dock-3", "gate")]
+    assert [(each.alert_limit, each.notes) for each in found] == [(1, False), (2, False), (3, False), (50, True)]
+    assert {each.view_alert_s for each in found} == {9}
+
+
+@pytest.mark.parametrize("name", ["7", "007", "1.10", "no", "12:30"])
+def test_a_sources_name_is_text_whatever_yaml_would_make_of_it(file, name):
+    file.write_text(f"sources:\n  {name}:\n    notes: false\n")
+    assert load_settings(file).of(name).notes is False
+
+
 def test_topics_follow_the_prefix_unless_named():
     settings = load_settings(prefix="a", alerts_topic="a.verdicts")
     assert list(settings.topics.values()) == ["a.frames", "a.reports", "a.verdicts", "a.verdicts", "a.dead-letters"]
@@ -39,6 +58,11 @@ def test_topics_follow_the_prefix_unless_named():
     ("content", "message"),
     [
         ("batch_sise: 3", "batch_sise: no such setting"),
+        ("sources: {gate: {batch_size: 3}}", "sources: gate: batch_size: should be one of notes"),
+        ("sources: {gate: {view_alert_frames: 0}}", "sources: gate: view_alert_frames: .*greater than"),
+        ("sources: {gate: {view_ignore: [dark]}}", "sources: gate: view_ignore.0: .*too_dark"),
+        ("sources: [gate]", "sources: .*dictionary"),
+        ("ignore_patterns: ['lot (']", "ignore_patterns.*regular expression"),
         ("batch_size: 0", "batch_size: .*greater than or equal to 1"),
         ("false_alarm_rate: 5%", "false_alarm_rate: .*number"),
         ("join_window_s: .nan", "join_window_s: .*finite"),

@@ -55,7 +55,8 @@ def in_stretches(rows: Sequence[Row], footage: Footage, gap_share: float = GAP_S
             name = f"camera {camera} from {rows[part[0]].image_identity()[:12]}"
             groups |= {families[index]: name for index in part.tolist() if families[index] not in groups}
         gap = math.ceil(gap_share * len(parts[0]))
-        for number, (group, run) in enumerate(groupby(indexes, lambda index: groups[families[index]])):
+        group_of = {index: groups[families[index]] for index in indexes}
+        for number, (group, run) in enumerate(groupby(indexes, group_of.__getitem__)):
             kept += [replace(rows[index], group=group, camera=camera) for index in list(run)[gap if number else 0 :]]
     filmed = set(chain(*footage))
     others = [
