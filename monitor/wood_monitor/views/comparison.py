@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import label, uniform_filter
 
 from wood_monitor.messages import Region
-from wood_monitor.views.picture import Map, Picture
+from wood_monitor.views.picture import Map, Picture, unit
 from wood_monitor.views.registration import Registration, register, similarities, template_of
 
 NEAREST = 6
@@ -16,13 +16,13 @@ NEAREST = 6
 SAME_LIGHT = 0.25
 # Contrasts, in grey levels: where a cell is flat, has clear detail, and counts in full.
 FLAT, TEXTURED, STRONG = 1.0, 2.0, 6.0
-LOST_SHARE = 0.35
+LOST_SHARE, KEPT_SHARE = 0.35, 0.75
 FEATURELESS_SHARE = 0.97
 BLACK = 12
 NOISE = 0.3
 # Log-odds below this all mean "clean".
 COLDEST = -4.0
-BLUR_GROUP = 0
+BLUR_GROUP, SMEARED_RISE = 0, 3.0
 
 
 class Wear(NamedTuple):
@@ -31,6 +31,7 @@ class Wear(NamedTuple):
     blur: float  # The fall in the logarithm of fine detail, relative to coarse detail.
     dirt: float  # The rise in the log-odds of blur, in the worst spot.
     damage: float  # The rise in the log-odds of any damage, over the whole picture.
+    smeared: float  # The share of the picture in which the log-odds of blur have risen by much.
     spot: Region | None
 
 
@@ -43,6 +44,8 @@ class Comparison(NamedTuple):
     hidden: float  # The share of the picture that has lost its detail, or has become a blank of another brightness.
     blankness: float  # How much more of it is flat than in the keys, wherever that is.
     softness: float  # Like `blur`, but wherever the detail is.
+    crisp: float  # The share of the likeliest key's detailed cells that have kept most of their contrast.
+    layout: float  # The correlation of its light and shade with that key's.
     darker: float  # The logarithm of how much, against the darkest key.
     glare: float  # How much more of it is white than in any key.
     is_black: bool
@@ -67,6 +70,8 @@ def compare(picture: Picture, keys: Sequence[Picture], is_anchor: Sequence[bool]
         hidden=_hidden_share(picture, near),
         blankness=flat_share(picture) - max(map(flat_share, near)),
         softness=min(map(_sharpness, near)) - _sharpness(picture),
+        crisp=_crisp_share(picture, near[0]),
+        layout=float(np.vdot(*(unit(each.shade - each.shade.mean()) for each in (picture, near[0])))),
         darker=min(key.level for key in keys) - picture.level,
         glare=picture.white_share - max(key.white_share for key in keys),
         is_black=bool(picture.thumbnail.mean() < BLACK) and is_featureless(picture),
@@ -101,6 +106,11 @@ def _hidden_share(picture: Picture, near: Sequence[Picture]) -> float:
     return float(np.mean(lost | (picture.contrast < FLAT) & (np.abs(shades).min(0) > SAME_LIGHT)))
 
 
+def _crisp_share(picture: Picture, key: Picture) -> float:
+    detailed = key.contrast > TEXTURED
+    return float(np.sum(detailed & (picture.contrast > KEPT_SHARE * key.contrast)) / max(detailed.sum(), 1))
+
+
 def _fineness(picture: Picture) -> Map:
     fineness: Map = np.log((np.exp(picture.detail) + NOISE) / (picture.contrast + NOISE))
     return fineness
@@ -116,10 +126,11 @@ def _wear(picture: Picture, near: Sequence[Picture]) -> Wear:
     blur = float(np.median(np.average(falls, (1, 2), weights)))
     heat, usual = picture.heat, [key.heat for key in near if key.heat is not None]
     if heat is None or not usual:
-        return Wear(blur, 0, 0, None)
+        return Wear(blur, 0, 0, 0, None)
     rise = heat.clip(min=COLDEST) - np.max(usual, 0).clip(min=COLDEST)
     spots = uniform_filter(rise[BLUR_GROUP], 3)
-    return Wear(blur, float(spots[1:-1, 1:-1].max()), float(rise.mean((1, 2)).max()), _around_peak(spots))
+    dirt, damage = float(spots[1:-1, 1:-1].max()), float(rise.mean((1, 2)).max())
+    return Wear(blur, dirt, damage, float(np.mean(rise[BLUR_GROUP] > SMEARED_RISE)), _around_peak(spots))
 
 
 def _around_peak(values: Map) -> Region | None:

@@ -16,7 +16,8 @@ WEAR_FLOORS = {"blur": 0.35, "dirt": 3.0, "damage": 1.0}
 # How much more wear is allowed against the anchors, and in a light that no key has.
 LENIENCY = 1.5
 DARKER, DARKER_AND_BLACK, GLARE = 0.8, 0.15, 0.4
-HIDDEN, BLANK = 0.22, 0.15
+HIDDEN, BLANK, SMEARED = 0.22, 0.15, 0.27
+CRISP, SAME_LAYOUT = 0.11, 0.65
 LEAST_SIMILARITY = 0.13
 SHIFT_LEAD, SHIFTED, SHIFTED_FROM_ANCHORS = 0.03, 0.13, 0.2
 MISALIGNED_MARGIN = 1.5
@@ -96,7 +97,7 @@ def gross_checks(seen: Comparison, usual: Usual) -> Iterator[Check]:
     moved = _moved(seen, usual)
     # Another view also lacks the old detail, but has its own.
     is_elsewhere = moved.ratio > 1 or seen.similarity < LEAST_SIMILARITY
-    yield Check("covered", min(seen.hidden / HIDDEN, seen.blankness / BLANK if is_elsewhere else np.inf))
+    yield Check(_veil(seen), min(seen.hidden / HIDDEN, seen.blankness / BLANK if is_elsewhere else np.inf))
     yield moved
     if not seen.is_featureless:
         yield Check("moved", 2 - seen.similarity / LEAST_SIMILARITY)
@@ -118,6 +119,8 @@ def wear_checks(seen: Comparison, usual: Usual, tolerance: float, is_first_day: 
     yield Check("defocused", worst("blur")[0])
     if not (is_new_light and is_first_day):
         dirt, spot = worst("dirt")
+        # A cover of the scene's own colour hides no outline of a plain floor.
+        yield Check(_veil(seen), min(dirt, seen.wear.smeared / SMEARED))
         yield Check("dirty", dirt, region=spot)
         yield Check("damaged", worst("damage")[0])
 
@@ -136,6 +139,11 @@ def note_margin(note: NoteFit, usual: Usual, tolerance: float) -> float:
         return note.misaligned - limit - MISALIGNED_MARGIN * (tolerance - 1)
     limit = min(UNRELATED_COSINE, usual.quantile("cosine", 0.1, np.inf) - COSINE_MARGIN)
     return max(100 * (limit - COSINE_MARGIN * (tolerance - 1) - note.cosine), -MARGIN_SCALE)
+
+
+def _veil(seen: Comparison) -> PictureCause:
+    """A strong blur takes the outlines away too, but everywhere, and leaves light and shade where they were."""
+    return "defocused" if seen.crisp < CRISP and seen.layout > SAME_LAYOUT else "covered"
 
 
 def _moved(seen: Comparison, usual: Usual) -> Check:

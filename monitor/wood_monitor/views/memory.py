@@ -171,7 +171,7 @@ class View(BaseModel):
 
         wear = list(faults.wear_checks(seen, self.usual, tolerance, self._is_first_day))
         failed = [check for check in wear if check.ratio > 1 and check.cause not in settings.view_ignore][:1]
-        note = None if is_repeat else sight.note
+        note = None if is_repeat or any(check.cause == "covered" for check in failed) else sight.note
         margin = faults.note_margin(note, self.usual, tolerance) if note else None
         if trouble != "open" and not is_repeat and not seen.is_black:
             if not failed and trouble == "none":
