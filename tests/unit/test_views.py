@@ -82,6 +82,12 @@ def test_dirt_has_its_place():
     assert (diagnosis.region.left, diagnosis.region.right) == pytest.approx((9 / 14, 13 / 14), abs=0.01)
 
 
+def test_a_fault_that_grows_into_another_as_it_fires_is_one_incident():
+    rig = Rig().learn()
+    rig.play(blurred(film(8)) + covered(film(30)) + film(11))
+    assert rig.story() == one_incident("defocused")
+
+
 def test_an_open_incident_hides_no_other_kind():
     rig = Rig().learn(note=RIGHT_NOTE)
     rig.play(blurred(film(20)), note=RIGHT_NOTE)

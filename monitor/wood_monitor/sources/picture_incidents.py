@@ -29,7 +29,7 @@ KINDS: dict[str, Kind] = {
 SLACK = 0.4
 # A passer-by or a late note can look like dirt or a wrong note for a while, and neither is as urgent.
 SLOW_TO_FIRE = 3
-RECENT_FAULTS = 5
+RECENT_FAULTS, GROWING_FRAMES = 5, 5
 
 
 def view_rule(settings: Settings, slowness: float = 1) -> AlertRule:
@@ -38,11 +38,12 @@ def view_rule(settings: Settings, slowness: float = 1) -> AlertRule:
 
 
 class PictureIncident(Suspicion):
-    """It stands for each kind of fault that it met twice before it fired."""
+    """It stands for each kind of fault that it met twice before it fired or just after, while the fault was growing."""
 
     kinds: dict[Kind, int] = Field(default_factory=dict)
     recent: list[Diagnosis] = Field(default_factory=list)
     diagnosis: Diagnosis | None = None
+    growing_frames: int = 0
 
     def reason(self) -> AlertReason:
         assert self.diagnosis
@@ -54,18 +55,27 @@ class PictureIncident(Suspicion):
         return KINDS[self.diagnosis.cause]
 
     def explains(self, fault: Diagnosis) -> bool:
-        kind = KINDS[fault.cause]
-        is_vague = fault.cause == "damaged" or (
-            fault.cause == "moved" and not fault.direction and self.kind == "blocked"
-        )
-        return is_vague or kind == self.kind or self.kinds.get(kind, 0) > 1
+        is_lost_view = fault.cause == "moved" and not fault.direction
+        is_vague = fault.cause == "damaged" or (is_lost_view and self._stands_for("blocked"))
+        return is_vague or self._stands_for(KINDS[fault.cause])
+
+    def grow(self, faults: Sequence[Diagnosis]) -> None:
+        if faults and self.growing_frames:
+            self._count(faults[0])
+        self.growing_frames = max(self.growing_frames - 1, 0) if faults else 0
 
     def meet(self, fault: Diagnosis) -> None:
         """Its diagnosis is the commonest of the latest, since a fault that creeps in is clearest at the end."""
-        self.kinds[KINDS[fault.cause]] = self.kinds.get(KINDS[fault.cause], 0) + 1
+        self._count(fault)
         self.recent = [*self.recent, fault][-RECENT_FAULTS:]
         counts = Counter((each.cause, each.direction) for each in self.recent)
         self.diagnosis = max(reversed(self.recent), key=lambda each: counts[each.cause, each.direction])
+
+    def _count(self, fault: Diagnosis) -> None:
+        self.kinds[KINDS[fault.cause]] = self.kinds.get(KINDS[fault.cause], 0) + 1
+
+    def _stands_for(self, kind: Kind) -> bool:
+        return kind == self.kind or self.kinds.get(kind, 0) > 1
 
 
 class PictureIncidents(BaseModel):
@@ -92,6 +102,8 @@ class PictureIncidents(BaseModel):
             return Vote(frame_id, at, reason_for(fault.cause) if fault else "noisy", bool(fault), bool(faults))
 
         changes, rule = [], view_rule(settings)
+        for incident in self.open:
+            incident.grow(faults)
         unexplained = next((fault for fault in faults if not any(each.explains(fault) for each in self.open)), None)
         for incident in list(self.open):
             own = next(filter(incident.explains, faults), None)
@@ -107,6 +119,7 @@ class PictureIncidents(BaseModel):
             if rising.add(vote(unexplained), view_rule(settings, SLOW_TO_FIRE if rising.kind == "dirt" else 1)):
                 assert rising.diagnosis
                 rising.diagnosis, rising.recent, self.rising = refine(rising.diagnosis), [], None
+                rising.growing_frames = GROWING_FRAMES
                 self.open.append(rising)
                 changes.append(Change.fired(rising))
             elif rising.is_over(rule, at):

@@ -120,7 +120,7 @@ class SourceRules:
         record, at = state.record, frame.time
 
         def refine(diagnosis: Diagnosis) -> Diagnosis:
-            if diagnosis.cause != "moved" or frame.sight is None:
+            if diagnosis.cause not in ("moved", "covered") or frame.sight is None:
                 return diagnosis
             others = {source: template for source, template in self._templates().items() if source != self._source}
             if (other := whose_view(frame.sight.picture, others)) is None:
