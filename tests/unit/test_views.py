@@ -82,6 +82,13 @@ def test_dirt_has_its_place():
     assert (diagnosis.region.left, diagnosis.region.right) == pytest.approx((9 / 14, 13 / 14), abs=0.01)
 
 
+def test_a_smear_over_much_of_the_picture_is_a_cover():
+    rig, heat = Rig().learn(heat=CLEAN_HEAT), CLEAN_HEAT.copy()
+    heat[0, 2:12, 2:12] = 6
+    rig.play(film(7), heat=heat)
+    assert rig.story() == [("firing", "covered")]
+
+
 def test_a_fault_that_grows_into_another_as_it_fires_is_one_incident():
     rig = Rig().learn()
     rig.play(blurred(film(8)) + covered(film(30)) + film(11))
@@ -112,6 +119,17 @@ def test_at_one_frame_an_hour_it_is_the_frames_that_count():
     assert rig.alerts == []
     rig.play(covered(film(1)))
     assert rig.story() == [("firing", "covered")]
+
+
+def test_the_first_clear_sky_is_no_cover():
+    rig, rng = Rig(), np.random.default_rng(0)
+    frames = film(80)
+    for frame in frames[:60]:
+        frame[:80] = rng.integers(170, 230, (10, 28, 1)).repeat(8, 0).repeat(8, 1)
+    for frame in frames[60:]:
+        frame[:80] = 200
+    steps = rig.play(frames, step_s=3600)
+    assert (steps[59].finding.state, any(step.is_flagged for step in steps[60:])) == ("ready", False)
 
 
 def test_dusk_is_followed():

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import label, uniform_filter
 
 from wood_monitor.messages import Region
-from wood_monitor.views.picture import Map, Picture, unit
+from wood_monitor.views.picture import CELLS, Map, Picture, pooled, unit
 from wood_monitor.views.registration import Registration, register, similarities, template_of
 
 NEAREST = 6
@@ -42,6 +42,7 @@ class Comparison(NamedTuple):
     place: Registration
     anchored_place: Registration
     hidden: float  # The share of the picture that has lost its detail, or has become a blank of another brightness.
+    hidden_landmarks: float  # The share of the view's lasting outlines that lay there. Clouds are none of those.
     blankness: float  # How much more of it is flat than in the keys, wherever that is.
     softness: float  # Like `blur`, but wherever the detail is.
     crisp: float  # The share of the likeliest key's detailed cells that have kept most of their contrast.
@@ -61,13 +62,15 @@ def compare(picture: Picture, keys: Sequence[Picture], is_anchor: Sequence[bool]
     near = [keys[index] for index in order[:NEAREST]]
     anchors = [key for key, anchored in zip(keys, is_anchor, strict=True) if anchored]
     near_anchors = [keys[index] for index in order if is_anchor[index] and gaps[index] < SAME_LIGHT][:NEAREST]
+    hidden, landmarks = _hidden_cells(picture, near), pooled(np.square(template_of(near)), CELLS)
     return Comparison(
         similarity=float(cosines.max()),
         light_gap=float(gaps.min()),
         anchor_light_gap=float(gaps[np.array(is_anchor)].min()),
         place=register(picture, template_of(keys)),
         anchored_place=register(picture, template_of(anchors)),
-        hidden=_hidden_share(picture, near),
+        hidden=float(hidden.mean()),
+        hidden_landmarks=float(landmarks[hidden].sum() / max(landmarks.sum(), 1e-9)),
         blankness=flat_share(picture) - max(map(flat_share, near)),
         softness=min(map(_sharpness, near)) - _sharpness(picture),
         crisp=_crisp_share(picture, near[0]),
@@ -96,14 +99,15 @@ def flat_share(picture: Picture) -> float:
     return float(np.mean(picture.contrast < FLAT))
 
 
-def _hidden_share(picture: Picture, near: Sequence[Picture]) -> float:
+def _hidden_cells(picture: Picture, near: Sequence[Picture]) -> NDArray[np.bool_]:
     usual = np.min([key.contrast for key in near], 0)
     lost = (usual > TEXTURED) & (picture.contrast < LOST_SHARE * usual)
     shades = np.stack([picture.shade - key.shade for key in near])
     # A change of exposure moves the whole picture, and is told by what still has detail.
     if (shown := (picture.contrast > FLAT) & (usual > FLAT)).any():
         shades -= np.median(shades[:, shown], 1)[:, None, None]
-    return float(np.mean(lost | (picture.contrast < FLAT) & (np.abs(shades).min(0) > SAME_LIGHT)))
+    hidden: NDArray[np.bool_] = lost | (picture.contrast < FLAT) & (np.abs(shades).min(0) > SAME_LIGHT)
+    return hidden
 
 
 def _crisp_share(picture: Picture, key: Picture) -> float:

@@ -16,7 +16,7 @@ WEAR_FLOORS = {"blur": 0.35, "dirt": 3.0, "damage": 1.0}
 # How much more wear is allowed against the anchors, and in a light that no key has.
 LENIENCY = 1.5
 DARKER, DARKER_AND_BLACK, GLARE = 0.8, 0.15, 0.4
-HIDDEN, BLANK, SMEARED = 0.22, 0.15, 0.27
+HIDDEN, HIDDEN_LANDMARKS, BLANK, SMEARED = 0.22, 0.25, 0.15, 0.27
 CRISP, SAME_LAYOUT = 0.11, 0.65
 LEAST_SIMILARITY = 0.13
 SHIFT_LEAD, SHIFTED, SHIFTED_FROM_ANCHORS = 0.03, 0.13, 0.2
@@ -95,9 +95,10 @@ def gross_checks(seen: Comparison, usual: Usual) -> Iterator[Check]:
     yield Check("too_dark", seen.darker / (DARKER_AND_BLACK if seen.is_black else DARKER))
     yield Check("too_bright", seen.glare / GLARE)
     moved = _moved(seen, usual)
+    hidden = min(seen.hidden / HIDDEN, seen.hidden_landmarks / HIDDEN_LANDMARKS)
     # Another view also lacks the old detail, but has its own.
     is_elsewhere = moved.ratio > 1 or seen.similarity < LEAST_SIMILARITY
-    yield Check(_veil(seen), min(seen.hidden / HIDDEN, seen.blankness / BLANK if is_elsewhere else np.inf))
+    yield Check(_veil(seen), min(hidden, seen.blankness / BLANK if is_elsewhere else np.inf))
     yield moved
     if not seen.is_featureless:
         yield Check("moved", 2 - seen.similarity / LEAST_SIMILARITY)
@@ -143,7 +144,7 @@ def note_margin(note: NoteFit, usual: Usual, tolerance: float) -> float:
 
 def _veil(seen: Comparison) -> PictureCause:
     """A strong blur takes the outlines away too, but everywhere, and leaves light and shade where they were."""
-    return "defocused" if seen.crisp < CRISP and seen.layout > SAME_LAYOUT else "covered"
+    return "defocused" if seen.crisp < CRISP and seen.layout > SAME_LAYOUT and seen.wear.blur > 0 else "covered"
 
 
 def _moved(seen: Comparison, usual: Usual) -> Check:

@@ -195,7 +195,7 @@ class View(BaseModel):
 
     @property
     def _is_first_day(self) -> bool:
-        return self.watched_s < DAY_S
+        return self.watched_s - self.began_s < DAY_S
 
     def _take_in(self, sight: Sight, seen: Comparison | None) -> None:
         if seen:
