@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+from filming import film
 from samples import belt_pairs, scores_of, write_backbone, yard_pairs
 from wood_monitor.errors import WoodError
 from wood_monitor.model.artifact import load_model
@@ -15,6 +16,9 @@ from wood_monitor.model.encoders.image import ImageEncoder
 from wood_monitor.model.hardware import choose_hardware
 from wood_monitor.model.scorer import Scorer, load_scorer
 from wood_monitor.settings import load_settings
+from wood_monitor.views.memory import View
+from wood_monitor.views.picture import Picture
+from wood_monitor.views.registration import whose_view
 
 CPU = choose_hardware("cpu", "float32")
 DATA = Path(__file__).parents[1] / "data"
@@ -60,6 +64,12 @@ def test_a_folder_of_any_format_gives_the_scores_it_was_released_with(version, v
         (scores,) = scores_of(scorer, [((folder / case["image"]).read_bytes(), case["text"])])
         assert (scores.score, scores.reason) == (pytest.approx(case["score"], abs=0.05), case["reason"])
         assert (scores.factors or {}) == pytest.approx(case.get("factors", {}), abs=0.05)
+
+
+def test_the_views_of_a_format_4_folder_still_know_their_cameras():
+    seeds = load_model(DATA / "format-4/model", CPU).seeds
+    templates = {source: View.unpack(stored).keys.template() for source, stored in seeds.items()}
+    assert [whose_view(Picture.of(film(1, station)[0]), templates) for station in range(3)] == ["a", "b", None]
 
 
 def edit_description(folder, **changes):

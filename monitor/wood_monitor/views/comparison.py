@@ -48,6 +48,7 @@ class Comparison(NamedTuple):
     crisp: float  # The share of the likeliest key's detailed cells that have kept most of their contrast.
     layout: float  # The correlation of its light and shade with that key's.
     darker: float  # The logarithm of how much, against the darkest key.
+    brighter: float  # The same, against the brightest.
     glare: float  # How much more of it is white than in any key.
     is_black: bool
     is_featureless: bool
@@ -76,6 +77,7 @@ def compare(picture: Picture, keys: Sequence[Picture], is_anchor: Sequence[bool]
         crisp=_crisp_share(picture, near[0]),
         layout=float(np.vdot(*(unit(each.shade - each.shade.mean()) for each in (picture, near[0])))),
         darker=min(key.level for key in keys) - picture.level,
+        brighter=picture.level - max(key.level for key in keys),
         glare=picture.white_share - max(key.white_share for key in keys),
         is_black=bool(picture.thumbnail.mean() < BLACK) and is_featureless(picture),
         is_featureless=is_featureless(picture),

@@ -31,7 +31,7 @@ ROUGH_FRAMES, RESTART_FRAMES = 10, 7
 DAY_S = 86_400
 # The most that one gap between frames adds to the time watched, and the least, for a clock that stands still.
 LONGEST_STEP_S, SHORTEST_STEP_S = 3 * 3600, 0.01
-# With frames this far apart, night can fall between two.
+# With frames this far apart, night can fall or end between two.
 TIME_LAPSE_S = 60
 # The share of tiles that stay exactly the same in a frozen picture. The rest may hold a clock.
 STILL_SHARE = 0.75
@@ -188,8 +188,10 @@ class View(BaseModel):
 
     def _gross_fault(self, seen: Comparison) -> Check | None:
         fault = next((check for check in faults.gross_checks(seen, self.usual) if check.ratio > 1), None)
-        is_first_night = self._is_first_day and self.step_s >= TIME_LAPSE_S and not seen.is_black
-        if fault and is_first_night and seen.light_gap > SAME_LIGHT and seen.darker > SAME_LIGHT:
+        is_night = seen.darker > SAME_LIGHT and not seen.is_black
+        is_morning = seen.brighter > SAME_LIGHT and seen.blankness < faults.BLANK and seen.glare < faults.GLARE
+        may_be_first = self._is_first_day and self.step_s >= TIME_LAPSE_S and seen.light_gap > SAME_LIGHT
+        if fault and may_be_first and (is_night or is_morning):
             return fault if fault.direction or seen.is_featureless else None
         return fault
 
