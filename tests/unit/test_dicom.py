@@ -106,6 +106,6 @@ def test_an_unreadable_scan_names_its_cause(data, cause):
 
 def test_without_the_extra_the_message_names_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "pydicom", None)
-    monkeypatch.delitem(sys.modules, "wood_monitor.model.dicom", raising=False)
+    monkeypatch.delitem(sys.modules, "wood_monitor.model.inputs.dicom", raising=False)
     with pytest.raises(UnreadableError, match=r"wood-monitor\[dicom\]"):
         pixels(PLAIN)

@@ -28,7 +28,7 @@ def _seeded():
 def examples(images, texts, categories=None, terms=None):
     rows = torch.arange(len(images))
     terms = torch.zeros(len(rows), 4, dtype=torch.bool) if terms is None else terms
-    links = Links(rows, rows, rows if categories is None else categories, rows)
+    links = Links(rows, rows, rows if categories is None else categories, rows, 0 * rows)
     looks = Looks(normalize(images), torch.randn(len(rows), 8), images)
     return Examples(looks, normalize(texts), terms, images, rows, links)
 

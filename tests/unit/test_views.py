@@ -97,8 +97,8 @@ def test_a_fault_that_grows_into_another_as_it_fires_is_one_incident():
 
 def test_an_open_incident_hides_no_other_kind():
     rig = Rig().learn(note=RIGHT_NOTE)
-    rig.play(blurred(film(20)), note=RIGHT_NOTE)
-    rig.play(blurred(film(20)), note=WRONG_NOTE)
+    rig.play(blurred(film(20), 1.5), note=RIGHT_NOTE)
+    rig.play(blurred(film(20), 1.5), note=WRONG_NOTE)
     rig.play(lit(film(20), 0.02))
     assert rig.story() == [("firing", "defocused"), ("firing", "misaligned"), ("firing", "too_dark")]
     rig.play(film(15), note=RIGHT_NOTE)

@@ -65,3 +65,5 @@ def joined(device: torch.device) -> Iterator[Team]:
     finally:
         notices.quiet = False
         distributed.destroy_process_group()
+    if not team.leads:
+        os._exit(0)  # Gloo's threads abort the process if Python shuts down while they still hold a tensor.
