@@ -59,11 +59,11 @@ class Picture:
     @property
     def detail(self) -> Map:
         """(CELLS, CELLS) the logarithm of the contrast between neighbouring pixels."""
-        return self.packed_detail.astype(np.float32) / DETAIL_STEPS + np.float32(np.log(DETAIL_FLOOR))
+        return self.packed_detail.astype(np.float32) / np.float32(DETAIL_STEPS) + np.float32(np.log(DETAIL_FLOOR))
 
     @property
     def heat(self) -> Map | None:
-        return None if self.packed_heat is None else self.packed_heat.astype(np.float32) / HEAT_STEPS
+        return None if self.packed_heat is None else self.packed_heat.astype(np.float32) / np.float32(HEAT_STEPS)
 
     @cached_property
     def contrast(self) -> Map:
