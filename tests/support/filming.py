@@ -52,9 +52,9 @@ def blurred(frames, radius=3):
     return [np.asarray(Image.fromarray(frame).filter(ImageFilter.GaussianBlur(float(radius)))) for frame in frames]
 
 
-def covered(frames):
-    """By a card over the left two thirds."""
-    card = np.arange(SIDE)[:, None] < 2 * SIDE // 3
+def covered(frames, share=2 / 3):
+    """By a card from the left."""
+    card = np.arange(SIDE)[:, None] < int(share * SIDE)
     return [grainy(np.where(card, np.uint8(150), frame)) for frame in frames]
 
 
@@ -68,7 +68,14 @@ def with_a_clock(frame, count):
 def observations(frames, start_s=0, step_s=1, heat=None, note=None, score=0.0):
     reason = "unpaired" if score is None else "noisy"
     return [
-        Observation(f"{at:g}", score, reason, None, NOW + timedelta(seconds=at), Sight(pixels, heat, note))
+        Observation(
+            f"{at:g}",
+            score,
+            reason,
+            str(hash(pixels.tobytes())),
+            NOW + timedelta(seconds=at),
+            Sight(pixels, heat, note),
+        )
         for pixels, at in zip(frames, itertools.count(start_s, step_s))
     ]
 
@@ -77,11 +84,11 @@ class Rig:
     def __init__(self, **changes):
         settings = load_settings(**changes)
         self.states, self.alerts, self.seconds = OfflineStates(settings), [], Counter()
-        self._model = ModelFacts.of("m", EXACT_QUANTILES, {}, settings)
+        self.model = ModelFacts.of("m", EXACT_QUANTILES, {}, settings)
 
     def play(self, frames, source="cam", step_s=1, **details):
         steps = [
-            self.states.step(self._model, source, frame, frame.time)
+            self.states.step(self.model, source, frame, frame.time)
             for frame in observations(frames, self.seconds[source], step_s, **details)
         ]
         self.seconds[source] += step_s * len(frames)

@@ -104,7 +104,8 @@ def test_replay_checks_a_camera_that_has_no_notes(replay, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("time", "message"), [("noon", "line 2 of the manifest: its time, noon"), ("", "has no `time`")]
+    ("time", "message"),
+    [("noon", "line 2 of the manifest: its time, noon"), ("20260301120000", "neither ISO 8601"), ("", "has no `time`")],
 )
 def test_replay_refuses_a_wrong_time_before_it_writes(replay, time, message):
     result, messages = replay(station_pairs(2, 0), time=[START, time])

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import settings_page
+from wood_monitor.commands.budget import trials_of
 from wood_monitor.errors import WoodError
 from wood_monitor.settings import Settings, load_settings, unknown_variables
 
@@ -48,6 +49,12 @@ def test_a_sources_name_is_text_whatever_yaml_would_make_of_it(file, name):
     assert load_settings(file).of(name).notes is False
 
 
+def test_a_value_that_budget_tries_holds_for_every_source():
+    settings = load_settings(sources={"gate": {"view_alert_s": 60, "notes": False}})
+    tried = [each.of("gate") for each in trials_of(settings, ["view_alert_s=120"]).values()]
+    assert [(each.view_alert_s, each.notes) for each in tried] == [(60, False), (120, False)]
+
+
 def test_topics_follow_the_prefix_unless_named():
     settings = load_settings(prefix="a", alerts_topic="a.verdicts")
     assert list(settings.topics.values()) == ["a.frames", "a.reports", "a.verdicts", "a.verdicts", "a.dead-letters"]
@@ -61,6 +68,7 @@ def test_topics_follow_the_prefix_unless_named():
         ("sources: {gate: {batch_size: 3}}", "sources: gate: batch_size: should be one of notes"),
         ("sources: {gate: {view_alert_frames: 0}}", "sources: gate: view_alert_frames: .*greater than"),
         ("sources: {gate: {view_ignore: [dark]}}", "sources: gate: view_ignore.0: .*too_dark"),
+        ("view_ignore: other_view", "ignore `moved`"),
         ("sources: [gate]", "sources: .*dictionary"),
         ("ignore_patterns: ['lot (']", "ignore_patterns.*regular expression"),
         ("batch_size: 0", "batch_size: .*greater than or equal to 1"),

@@ -28,10 +28,28 @@ def test_a_new_camera_says_that_it_is_learning_and_never_pages_whatever_the_mode
     assert (any(step.is_flagged for step in steps[3:]), rig.alerts) == (False, [])
 
 
-def test_a_source_with_no_fixed_view_keeps_the_models_score():
-    frames = [np.asarray(Image.open(io.BytesIO(image)).resize((SIDE, SIDE))) for image, _ in yard_pairs(80, seed=3)]
+def hand_held(count):
+    return [np.asarray(Image.open(io.BytesIO(image)).resize((SIDE, SIDE))) for image, _ in yard_pairs(count, seed=3)]
+
+
+def test_a_camera_that_paged_in_its_installers_hands_is_learned_all_the_same():
     rig = Rig()
-    steps = rig.play(frames, score=99.0)
+    steps = rig.play(hand_held(70) + film(160), score=99.0)
+    assert (steps[-1].finding.state, rig.story()) == ("ready", one_incident("noisy"))
+
+
+def test_a_later_models_seed_overrules_a_trial_but_not_a_rebaseline():
+    rig = Rig()
+    assert rig.play(hand_held(10))[-1].finding is None
+    rig.model = rig.model._replace(seeds={"cam": Rig().learn().states.views["cam"].pack()})
+    assert rig.play(film(1))[-1].finding.state == "ready"
+    rig.states.records["cam"].rebaseline_due = True
+    assert rig.play(hand_held(80))[-1].finding is None
+
+
+def test_a_source_with_no_fixed_view_keeps_the_models_score():
+    rig = Rig()
+    steps = rig.play(hand_held(80), score=99.0)
     assert all(step.is_flagged for step in steps)
     assert (steps[-1].finding, rig.story()) == (None, [("firing", "noisy")])
 
@@ -71,6 +89,38 @@ def test_crossed_cables_name_the_other_source():
     rig = Rig().learn("left", 0).learn("right", 1)
     rig.play(film(7, station=1), "left")
     assert (rig.story(), rig.alerts[0].diagnosis.other_source) == ([("firing", "other_view")], "right")
+
+
+def test_a_camera_that_is_covered_and_then_swapped_pages_again():
+    rig = Rig().learn("left", 0).learn("right", 1)
+    rig.play(covered(film(20)) + film(20, station=1), "left")
+    assert rig.story() == [("firing", "covered"), ("firing", "other_view"), ("resolved", "covered")]
+
+
+def test_a_renamed_camera_is_not_said_to_show_its_old_names_view():
+    rig = Rig().learn("old").learn("new")
+    rig.play(covered(film(7), 0.5), "new")
+    assert rig.story() == [("firing", "covered")]
+
+
+def test_a_clock_that_is_set_back_keeps_no_incident_open():
+    rig = Rig().learn()
+    rig.play(covered(film(10)))
+    rig.seconds["cam"] -= 3600
+    rig.play(film(27))
+    assert rig.story() == one_incident("covered")
+
+
+def test_a_feed_that_is_frozen_from_its_first_frame_is_found():
+    rig = Rig()
+    rig.play(with_a_clock(film(1)[0], 60))
+    assert rig.story() == [("firing", "frozen")]
+
+
+def test_an_ignored_night_does_not_mend_a_lens():
+    rig = Rig(view_ignore=["too_dark"]).learn()
+    rig.play(blurred(film(20)) + lit(film(30), 0.02) + blurred(film(20)))
+    assert rig.story() == [("firing", "defocused")]
 
 
 def test_dirt_has_its_place():
@@ -140,7 +190,11 @@ def test_dusk_is_followed():
 
 @pytest.mark.parametrize(
     ("creep", "cause"),
-    [(lambda share: blurred(film(4), 3 * share), "defocused"), (lambda share: film(4, pan=0.2 * share), "moved")],
+    [
+        (lambda share: blurred(film(4), 3 * share), "defocused"),
+        (lambda share: film(4, pan=0.2 * share), "moved"),
+        (lambda share: covered(film(8), 0.8 * share), "covered"),
+    ],
 )
 def test_a_creeping_fault_is_not_learned(creep, cause):
     rig = Rig().learn()

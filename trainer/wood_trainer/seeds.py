@@ -41,7 +41,7 @@ def seed_views(rows: Sequence[Row], examples: Examples | None, model: Model, set
             time = number if row.time is None else row.time
             if number >= (1 - TRIED_SHARE) * len(indexes):
                 trial = trial or View.unpack(view.pack())
-                finding = trial.see(sight, time, settings.of(source), "none", False)
+                finding = trial.see(sight, time, settings.of(source), "none")
                 flags.append(bool(finding and (finding.faults or finding.has_wrong_note)))
             view.study(sight, time)
         view.latest_time = None  # The stream's clock need not be the manifest's.

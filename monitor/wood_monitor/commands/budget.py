@@ -42,13 +42,17 @@ class Budget(BaseModel):
 
 
 def trials_of(settings: Settings, changes: Sequence[str]) -> dict[str, Settings]:
-    """With no changes given, half and twice the current limit."""
+    """With no changes given, half and twice the current limit. A tried value holds for every source."""
     trials = {CURRENT: settings}
     for change in changes or [f"alert_limit={settings.alert_limit * factor:g}" for factor in (0.5, 2)]:
         values = {name.strip(): value for name, _, value in (part.partition("=") for part in change.split(","))}
         if not set(values) <= set(TRIABLE):
             raise WoodError(f"--try {change}: expected NAME=VALUE, or several with commas, of {', '.join(TRIABLE)}")
-        trials[change] = changed(settings, values)
+        sources = {
+            pattern: {name: value for name, value in own.items() if name not in values}
+            for pattern, own in settings.sources.items()
+        }
+        trials[change] = changed(settings, values | {"sources": sources})
     return trials
 
 

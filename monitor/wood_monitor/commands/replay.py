@@ -17,6 +17,7 @@ from wood_monitor.settings import Settings
 from wood_monitor.sources.offline import OfflineStates
 from wood_monitor.sources.rules import ModelFacts
 from wood_monitor.sources.verdict import Subject, as_datetime
+from wood_monitor.stream.records import MAX_NAME_CHARACTERS
 from wood_monitor.terminal import in_batches, warn
 
 Timed = tuple[float, Row]
@@ -44,6 +45,8 @@ def in_order_of_time(rows: Sequence[Row]) -> list[Timed]:
     """A row that cannot be read at all follows the one before it."""
     if wrong := next((row for row in rows if row.time_problem), None):
         raise WoodError(f"{wrong.place} of the manifest: {wrong.time_problem}")
+    if wrong := next((row for row in rows if len(row.source) > MAX_NAME_CHARACTERS), None):
+        raise WoodError(f"{wrong.place} of the manifest: its source is over {MAX_NAME_CHARACTERS} characters")
     times = [row.time for row in rows if row.time is not None]
     if not times:
         warn("the manifest has no `time`, so each source's rows are taken to be one second apart")

@@ -24,6 +24,8 @@ PARQUET_BATCH, PARQUET_BUFFER_BYTES = 16, 2**20
 NUMBER = re.compile(r"\d+([.,]\d*)?")
 # As seconds this is the year 5138, and as milliseconds 1973.
 FIRST_MILLISECOND = 1e11
+# In the year 2286. Beyond it lie dates such as 20260301120000, which would pass for milliseconds.
+LAST_SECOND = 1e10
 
 Record = dict[str, Any]
 Columns = Mapping[str, str]
@@ -245,6 +247,6 @@ def parse_time(cell: object) -> float | None:
             seconds /= 1000
     except ValueError:
         seconds = -1
-    if not 0 <= seconds < FIRST_MILLISECOND:
+    if not 0 <= seconds < LAST_SECOND:
         raise ValueError(f"its time, {text[:40]}, is neither ISO 8601 nor seconds or milliseconds since 1970")
     return seconds

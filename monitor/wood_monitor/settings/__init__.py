@@ -69,6 +69,13 @@ class Settings(
     def _separated_by_commas(cls, value: object) -> object:
         return [root.strip() for root in value.split(",")] if isinstance(value, str) else value
 
+    @field_validator("view_ignore")
+    @classmethod
+    def _can_be_ignored(cls, causes: tuple[str, ...]) -> tuple[str, ...]:
+        if "other_view" in causes:
+            raise ValueError("other_view is told apart only as an incident fires; ignore `moved`, which includes it")
+        return causes
+
     @field_validator("ignore_patterns", mode="before")
     @classmethod
     def _one_or_many(cls, value: object) -> object:

@@ -11,8 +11,8 @@ from wood_monitor.messages import Alert, AlertReason
 from wood_monitor.views.memory import SHORTEST_STEP_S
 
 MAX_EXAMPLES = 5
-# A frame that seems later than this has a clock that was set back.
-MAX_LATENESS = timedelta(days=1)
+# Frames that are later than this, so many times in a row, have a clock that was set back.
+MAX_LATENESS, MAX_LATE_FRAMES = timedelta(minutes=2), 16
 
 
 class Vote(NamedTuple):
@@ -55,6 +55,7 @@ class Suspicion(BaseModel):
     example_ids: list[str] = []
     suspect_at: datetime | None = None
     calm_frames: int = 0
+    late_frames: int = 0
 
     @classmethod
     def starting(cls, at: datetime) -> Self:
@@ -62,8 +63,11 @@ class Suspicion(BaseModel):
 
     def add(self, vote: Vote, rule: AlertRule) -> bool:
         """Return whether the incident fired with this frame."""
-        if rule.fire_s and not vote.is_suspect and timedelta() < (self.suspect_at or vote.at) - vote.at < MAX_LATENESS:
-            return False  # Partitions are read out of step, and a good frame from earlier mends nothing.
+        if rule.fire_s and not vote.is_suspect and self.suspect_at and vote.at < self.suspect_at:
+            self.late_frames += self.suspect_at - vote.at > MAX_LATENESS
+            if self.late_frames <= MAX_LATE_FRAMES:
+                return False  # Partitions are read out of step, and a good frame from earlier mends nothing.
+            self.suspect_at = vote.at
         # Rounded, so that the limit is reached with the frame that should reach it.
         self.excess = round(min(max(self.excess + vote.is_suspect - rule.slack, 0.0), rule.limit), 9)
         self.frames += 1
@@ -71,7 +75,7 @@ class Suspicion(BaseModel):
         if not vote.is_suspect:
             self.calm_frames += 1
             return False
-        self.suspect_at, self.calm_frames = vote.at, 0
+        self.suspect_at, self.calm_frames, self.late_frames = vote.at, 0, 0
         self.reasons[vote.reason] = self.reasons.get(vote.reason, 0) + 1
         if self.fired_at:
             return False

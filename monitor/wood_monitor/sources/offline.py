@@ -28,8 +28,8 @@ class OfflineStates:
         settings = self._settings.of(source)
         if (model.version, source) not in self._scores:
             self._scores[model.version, source] = model.no_scores(settings)
-        if model.learns_view(settings) and source not in self.views:
-            self.views[source] = model.first_view(source)
+        if model.learns_view(settings):
+            self.views[source] = model.view_of(source, self.views.get(source))
         scores = self._scores[model.version, source]
         state = SourceState(scores, self.views.get(source), self.records[source], self._pictures[source])
         rules = SourceRules(source, model.version, self._settings, lambda: self._templates(model))

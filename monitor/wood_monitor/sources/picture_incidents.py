@@ -11,7 +11,7 @@ from wood_monitor.messages import Alert, AlertReason, Diagnosis, PictureCause
 from wood_monitor.settings import Settings
 from wood_monitor.sources.cusum import AlertRule, Change, Suspicion, Vote
 from wood_monitor.views.faults import reason_for
-from wood_monitor.views.memory import Trouble
+from wood_monitor.views.memory import Finding, Trouble
 
 # Each kind hides those after it.
 Kind = Literal["blocked", "view", "focus", "dirt"]
@@ -55,9 +55,11 @@ class PictureIncident(Suspicion):
         return KINDS[self.diagnosis.cause]
 
     def explains(self, fault: Diagnosis) -> bool:
-        is_lost_view = fault.cause == "moved" and not fault.direction
-        is_vague = fault.cause == "damaged" or (is_lost_view and self._stands_for("blocked"))
-        return is_vague or self._stands_for(KINDS[fault.cause])
+        return fault.cause == "damaged" or (kind := KINDS[fault.cause]) == self.kind or self.kinds.get(kind, 0) > 1
+
+    def is_ignored(self, settings: Settings) -> bool:
+        assert self.diagnosis
+        return self.diagnosis.cause.replace("other_view", "moved") in settings.view_ignore
 
     def grow(self, faults: Sequence[Diagnosis]) -> None:
         if faults and self.growing_frames:
@@ -74,9 +76,6 @@ class PictureIncident(Suspicion):
     def _count(self, fault: Diagnosis) -> None:
         self.kinds[KINDS[fault.cause]] = self.kinds.get(KINDS[fault.cause], 0) + 1
 
-    def _stands_for(self, kind: Kind) -> bool:
-        return kind == self.kind or self.kinds.get(kind, 0) > 1
-
 
 class PictureIncidents(BaseModel):
     """Stored in Redis. `rising` is the evidence of whatever no open incident explains."""
@@ -92,11 +91,13 @@ class PictureIncidents(BaseModel):
         self,
         frame_id: str,
         at: datetime,
-        faults: Sequence[Diagnosis],
+        finding: Finding,
         settings: Settings,
         refine: Callable[[Diagnosis], Diagnosis],
     ) -> list[Change]:
-        """`faults` are one frame's, the gravest first. `refine` has the last word on the diagnosis as it fires."""
+        """Count one frame. `refine` has the last word on the diagnosis as it fires."""
+        faults = finding.faults
+        gravest = faults[0].cause if faults else finding.ignored
 
         def vote(fault: Diagnosis | None) -> Vote:
             return Vote(frame_id, at, reason_for(fault.cause) if fault else "noisy", bool(fault), bool(faults))
@@ -107,7 +108,8 @@ class PictureIncidents(BaseModel):
         unexplained = next((fault for fault in faults if not any(each.explains(fault) for each in self.open)), None)
         for incident in list(self.open):
             own = next(filter(incident.explains, faults), None)
-            if own or not faults or ORDER.index(KINDS[faults[0].cause]) > ORDER.index(incident.kind):
+            is_in_sight = not gravest or ORDER.index(KINDS[gravest]) > ORDER.index(incident.kind)
+            if own or is_in_sight or incident.is_ignored(settings):
                 incident.add(vote(own), rule)
                 if incident.is_over(rule, at):
                     self.open.remove(incident)

@@ -39,11 +39,14 @@ class ModelFacts(NamedTuple):
         """`settings` are one source's."""
         return self.seeds is not None if settings.fixed_view == "auto" else settings.fixed_view
 
-    def first_view(self, source: str) -> View:
-        return View.unpack(self.seeds[source]) if self.seeds and source in self.seeds else View()
+    def view_of(self, source: str, known: View | None = None) -> View:
+        """Its seed, unless the source has learned a view by itself."""
+        if self.seeds and source in self.seeds and not (known and (known.is_fixed or known.was_fixed)):
+            return View.unpack(self.seeds[source])
+        return known or View()
 
     def seed_templates(self) -> dict[str, Map]:
-        return {source: self.first_view(source).keys.template() for source in self.seeds or ()}
+        return {source: self.view_of(source).keys.template() for source in self.seeds or ()}
 
     def no_scores(self, settings: Settings) -> ScoreMemory:
         return ScoreMemory(self.references[settings.false_alarm_rate], settings.false_alarm_rate)
@@ -88,6 +91,7 @@ class SourceRules:
         else:
             is_flagged = frame.score is not None and frame.score > threshold.value
             changes += self._count_score(state, frame, is_flagged, now)
+        changes += self._count_repeat(state.record, frame, finding, now)
         is_unscored = frame.score is None and (self._settings.notes or frame.reason != "unpaired")
         vote = Vote(frame.id, now, frame.reason, is_unscored, is_unscored)
         changes += state.record.count("unscored", vote, self._pooled_rules["unscored"])
@@ -108,9 +112,7 @@ class SourceRules:
             return frame.finding
         was_fixed, suspicion = state.view.is_fixed, state.record.suspicion
         is_open = bool(suspicion and suspicion.fired_at)
-        finding = state.view.see(
-            frame.sight, frame.time.timestamp(), self._settings, state.pictures.trouble, not is_open
-        )
+        finding = state.view.see(frame.sight, frame.time.timestamp(), self._settings, state.pictures.trouble)
         if state.view.is_fixed and not was_fixed and not is_open:
             state.record.suspicion = None  # It was only new to the model.
         return finding
@@ -120,23 +122,18 @@ class SourceRules:
         record, at = state.record, frame.time
 
         def refine(diagnosis: Diagnosis) -> Diagnosis:
-            if diagnosis.cause not in ("moved", "covered") or frame.sight is None:
+            if diagnosis.cause not in ("moved", "covered") or frame.sight is None or state.view is None:
                 return diagnosis
             others = {source: template for source, template in self._templates().items() if source != self._source}
-            if (other := whose_view(frame.sight.picture, others)) is None:
+            if (other := whose_view(frame.sight.picture, others, state.view.keys.template())) is None:
                 return diagnosis
             return Diagnosis(cause="other_view", summary=f"It shows the view of {other}.", other_source=other)
 
-        changes = self._noted(state, state.pictures.count(frame.id, at, finding.faults, self._settings, refine))
+        changes = self._noted(state, state.pictures.count(frame.id, at, finding, self._settings, refine))
         # Where notes are not checked at all, an incident that is left over must still end.
         if finding.has_wrong_note is not None or finding.state == "learning" or not self._settings.notes:
             vote = Vote(frame.id, at, "misaligned", bool(finding.has_wrong_note), flagged)
             changes += record.count("suspicion", vote, self._view_rules["suspicion"])
-        if finding.is_repeat is False and record.repeats and not record.repeats.fired_at:
-            record.repeats = None  # A still scene, from a codec that sends a whole picture only now and then.
-        if finding.is_repeat is not None:
-            vote = Vote(frame.id, at, "frozen", finding.is_repeat, finding.is_repeat)
-            changes += record.count("repeats", vote, self._view_rules["repeats"])
         return changes
 
     def _count_score(self, state: SourceState, frame: Observation, is_flagged: bool, now: datetime) -> list[Change]:
@@ -148,11 +145,23 @@ class SourceRules:
             evidence = record.suspicion
             suspicious = evidence is not None and (evidence.excess >= SUSPICIOUS_EXCESS or bool(evidence.fired_at))
             state.scores.learn(frame.score, suspicious)
-        if frame.picture:
-            is_repeat, record.last_picture = frame.picture == record.last_picture, frame.picture
-            vote = Vote(frame.id, now, "frozen", is_repeat, is_repeat)
-            changes += record.count("repeats", vote, self._pooled_rules["repeats"])
         return changes
+
+    def _count_repeat(
+        self, record: SourceRecord, frame: Observation, finding: Finding | None, now: datetime
+    ) -> list[Change]:
+        if finding and frame.time:
+            if finding.is_repeat is None:
+                return []
+            if not finding.is_repeat and record.repeats and not record.repeats.fired_at:
+                record.repeats = None  # A still scene, from a codec that sends a whole picture only now and then.
+            is_repeat, now, rules = finding.is_repeat, frame.time, self._view_rules
+        elif frame.picture:
+            is_repeat, rules = frame.picture == record.last_picture, self._pooled_rules
+            record.last_picture = frame.picture
+        else:
+            return []
+        return record.count("repeats", Vote(frame.id, now, "frozen", is_repeat, is_repeat), rules["repeats"])
 
     @staticmethod
     def _noted(state: SourceState, changes: list[Change]) -> list[Change]:

@@ -175,7 +175,7 @@ class SourceStates:
 
     def _state(self, source: str, record: bytes | None, loaded: Loaded) -> SourceState:
         settings = self._settings.of(source)
-        view = (loaded.view or self.model.first_view(source)) if self.model.learns_view(settings) else None
+        view = self.model.view_of(source, loaded.view) if self.model.learns_view(settings) else None
         return SourceState(
             self.model.no_scores(settings), view, SourceRecord.model_validate_json(record or "{}"), loaded.incidents
         )

@@ -35,14 +35,21 @@ class Wear(NamedTuple):
     spot: Region | None
 
 
+class Hidden(NamedTuple):
+    """What has lost its detail, or has become a blank of another brightness."""
+
+    area: float  # As a share of the picture.
+    landmarks: float  # As a share of the view's lasting outlines. Clouds are none of those.
+
+
 class Comparison(NamedTuple):
     similarity: float  # Of its structure with the likeliest key's.
     light_gap: float  # To the key that is lit most alike.
     anchor_light_gap: float
     place: Registration
     anchored_place: Registration
-    hidden: float  # The share of the picture that has lost its detail, or has become a blank of another brightness.
-    hidden_landmarks: float  # The share of the view's lasting outlines that lay there. Clouds are none of those.
+    hidden: Hidden
+    anchored_hidden: Hidden
     blankness: float  # How much more of it is flat than in the keys, wherever that is.
     softness: float  # Like `blur`, but wherever the detail is.
     crisp: float  # The share of the likeliest key's detailed cells that have kept most of their contrast.
@@ -63,15 +70,14 @@ def compare(picture: Picture, keys: Sequence[Picture], is_anchor: Sequence[bool]
     near = [keys[index] for index in order[:NEAREST]]
     anchors = [key for key, anchored in zip(keys, is_anchor, strict=True) if anchored]
     near_anchors = [keys[index] for index in order if is_anchor[index] and gaps[index] < SAME_LIGHT][:NEAREST]
-    hidden, landmarks = _hidden_cells(picture, near), pooled(np.square(template_of(near)), CELLS)
     return Comparison(
         similarity=float(cosines.max()),
         light_gap=float(gaps.min()),
         anchor_light_gap=float(gaps[np.array(is_anchor)].min()),
         place=register(picture, template_of(keys)),
         anchored_place=register(picture, template_of(anchors)),
-        hidden=float(hidden.mean()),
-        hidden_landmarks=float(landmarks[hidden].sum() / max(landmarks.sum(), 1e-9)),
+        hidden=_hidden(picture, near),
+        anchored_hidden=_hidden(picture, near_anchors) if near_anchors else Hidden(0, 0),
         blankness=flat_share(picture) - max(map(flat_share, near)),
         softness=min(map(_sharpness, near)) - _sharpness(picture),
         crisp=_crisp_share(picture, near[0]),
@@ -101,15 +107,16 @@ def flat_share(picture: Picture) -> float:
     return float(np.mean(picture.contrast < FLAT))
 
 
-def _hidden_cells(picture: Picture, near: Sequence[Picture]) -> NDArray[np.bool_]:
+def _hidden(picture: Picture, near: Sequence[Picture]) -> Hidden:
     usual = np.min([key.contrast for key in near], 0)
     lost = (usual > TEXTURED) & (picture.contrast < LOST_SHARE * usual)
     shades = np.stack([picture.shade - key.shade for key in near])
     # A change of exposure moves the whole picture, and is told by what still has detail.
     if (shown := (picture.contrast > FLAT) & (usual > FLAT)).any():
         shades -= np.median(shades[:, shown], 1)[:, None, None]
-    hidden: NDArray[np.bool_] = lost | (picture.contrast < FLAT) & (np.abs(shades).min(0) > SAME_LIGHT)
-    return hidden
+    hidden = lost | (picture.contrast < FLAT) & (np.abs(shades).min(0) > SAME_LIGHT)
+    landmarks = pooled(np.square(template_of(near)), CELLS)
+    return Hidden(float(hidden.mean()), float(landmarks[hidden].sum() / max(landmarks.sum(), 1e-9)))
 
 
 def _crisp_share(picture: Picture, key: Picture) -> float:

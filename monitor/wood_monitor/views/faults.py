@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from wood_monitor.messages import Diagnosis, Direction, NoteFit, OodReason, PictureCause, Region
-from wood_monitor.views.comparison import SAME_LIGHT, Comparison, Wear
+from wood_monitor.views.comparison import SAME_LIGHT, Comparison, Hidden, Wear
 from wood_monitor.views.registration import Registration
 
 USUAL_COUNT = 64
@@ -16,7 +16,8 @@ WEAR_FLOORS = {"blur": 0.35, "dirt": 3.0, "damage": 1.0}
 # How much more wear is allowed against the anchors, and in a light that no key has.
 LENIENCY = 1.5
 DARKER, DARKER_AND_BLACK, GLARE = 0.8, 0.15, 0.4
-HIDDEN, HIDDEN_LANDMARKS, BLANK, SMEARED = 0.22, 0.25, 0.15, 0.27
+HIDDEN, HIDDEN_LANDMARKS = 0.22, 0.25
+BLANK, SOFT, SMEARED = 0.15, 0.55, 0.27
 CRISP, SAME_LAYOUT = 0.11, 0.65
 LEAST_SIMILARITY = 0.13
 SHIFT_LEAD, SHIFTED, SHIFTED_FROM_ANCHORS = 0.03, 0.13, 0.2
@@ -95,10 +96,13 @@ def gross_checks(seen: Comparison, usual: Usual) -> Iterator[Check]:
     yield Check("too_dark", seen.darker / (DARKER_AND_BLACK if seen.is_black else DARKER))
     yield Check("too_bright", seen.glare / GLARE)
     moved = _moved(seen, usual)
-    hidden = min(seen.hidden / HIDDEN, seen.hidden_landmarks / HIDDEN_LANDMARKS)
-    # Another view also lacks the old detail, but has its own.
-    is_elsewhere = moved.ratio > 1 or seen.similarity < LEAST_SIMILARITY
-    yield Check(_veil(seen), min(hidden, seen.blankness / BLANK if is_elsewhere else np.inf))
+    hidden = max(_hidden_ratio(seen.hidden), _hidden_ratio(seen.anchored_hidden) / LENIENCY)
+    # Another view also lacks the old detail, but has its own. What lies on the lens is blank or out of focus.
+    if moved.ratio > 1:
+        hidden = min(hidden, seen.blankness / BLANK)
+    elif seen.similarity < LEAST_SIMILARITY:
+        hidden = min(hidden, max(seen.blankness / BLANK, seen.softness / SOFT))
+    yield Check(_veil(seen), hidden)
     yield moved
     if not seen.is_featureless:
         yield Check("moved", 2 - seen.similarity / LEAST_SIMILARITY)
@@ -140,6 +144,10 @@ def note_margin(note: NoteFit, usual: Usual, tolerance: float) -> float:
         return note.misaligned - limit - MISALIGNED_MARGIN * (tolerance - 1)
     limit = min(UNRELATED_COSINE, usual.quantile("cosine", 0.1, np.inf) - COSINE_MARGIN)
     return max(100 * (limit - COSINE_MARGIN * (tolerance - 1) - note.cosine), -MARGIN_SCALE)
+
+
+def _hidden_ratio(hidden: Hidden) -> float:
+    return min(hidden.area / HIDDEN, hidden.landmarks / HIDDEN_LANDMARKS)
 
 
 def _veil(seen: Comparison) -> PictureCause:

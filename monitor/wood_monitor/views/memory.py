@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel
 
-from wood_monitor.messages import Diagnosis, OodReason, ViewState
+from wood_monitor.messages import Diagnosis, OodReason, PictureCause, ViewState
 from wood_monitor.settings import Settings
 from wood_monitor.views import faults
 from wood_monitor.views.comparison import SAME_LIGHT, Comparison, is_featureless
@@ -23,8 +23,8 @@ Stored = Mapping[str, bytes]
 STATE_FIELD, KEY_FIELD = "state", "key:"
 # A trial ends with this many frames of one view, this many with none, or this many in all.
 TRIAL_MATCHES, TRIAL_MISSES, TRIAL_FRAMES, TRIAL_KEYS = 3, 6, 24, 8
-# A camera may have been in an installer's hands, so a moving source is tried again after 50, 100 and 200 frames.
-MAX_TRIALS, RETRIAL_FRAMES = 4, 25
+# A camera may have been in an installer's hands, so a moving source is tried again, after ever longer pauses.
+MAX_TRIALS, RETRIAL_FRAMES, RETRIAL_S = 4, 25, 25
 LEARNING_FRAMES, LEARNING_S = 40, 30
 # While learning: how many frames it takes to know a covered lens, and how many of another view start it afresh.
 ROUGH_FRAMES, RESTART_FRAMES = 10, 7
@@ -46,6 +46,7 @@ class Finding:
     faults: tuple[Diagnosis, ...] = ()
     has_wrong_note: bool | None = None  # None if its note was not checked.
     is_repeat: bool | None = None
+    ignored: PictureCause | None = None  # A cause that is no fault here, but hides the lesser ones.
 
 
 class View(BaseModel):
@@ -54,6 +55,7 @@ class View(BaseModel):
     stage: Stage = "undecided"
     side: int = 0  # Of the decoded frames. Those of another size have other detail.
     trials: int = 0
+    was_fixed: bool = False  # Before a rebaseline, after which the model's seed is out of date.
     frames: int = 0  # In this stage, as are the next three.
     matches: int = 0
     strays: int = 0
@@ -91,10 +93,10 @@ class View(BaseModel):
 
     def relearn(self) -> None:
         """Forget the view, and keep only that there is one."""
-        self.trials, self.watched_s = 0, 0.0
+        self.trials, self.watched_s, self.was_fixed = 0, 0.0, self.was_fixed or self.is_fixed
         self._start("learning" if self.is_fixed else "undecided")
 
-    def see(self, sight: Sight, time: float, settings: Settings, trouble: Trouble, may_retry: bool) -> Finding | None:
+    def see(self, sight: Sight, time: float, settings: Settings, trouble: Trouble) -> Finding | None:
         """Check a frame, and learn from it. `trouble` is with the source's picture. None if it has no fixed view."""
         self._pass_time(time)
         if self.side != len(sight.pixels):
@@ -104,7 +106,8 @@ class View(BaseModel):
             self._start("learning")
         if self.stage == "moving":
             self.frames += 1
-            if may_retry and self.trials < MAX_TRIALS and self.frames >= RETRIAL_FRAMES * 2**self.trials:
+            waited = min(self.frames / RETRIAL_FRAMES, (self.watched_s - self.began_s) / RETRIAL_S)
+            if self.trials < MAX_TRIALS and waited >= 2**self.trials:
                 self._start("undecided")
             return None
         is_repeat = self._is_repeat(sight.tiles)
@@ -113,7 +116,7 @@ class View(BaseModel):
             if not is_repeat:
                 self._try(sight.picture)
             if self.stage == "undecided" or self.stage == "moving":
-                return Finding("undecided") if is_first_trial else None
+                return Finding("undecided", is_repeat=is_repeat) if is_first_trial else None
         if self.stage == "learning":
             return self._learn(sight, is_repeat, settings)
         return self._check(sight, is_repeat, settings, trouble)
@@ -166,8 +169,9 @@ class View(BaseModel):
             self.keys.pass_a_frame(is_calm=False)
             checks = [gross, faults.blur_in_another_view(seen, self.usual, tolerance)] if gross.direction else [gross]
             failed = [check for check in checks if check.ratio > 1]
-            # A black or white picture stands still too, and is one fault.
-            return _finding("ready", checks, failed, None, is_repeat if gross.cause == "moved" else None, settings)
+            # A blocked picture may stand still too, and is one fault.
+            is_open = gross.cause in ("moved", "defocused")
+            return _finding("ready", checks, failed, None, is_repeat if is_open else None, settings)
 
         wear = list(faults.wear_checks(seen, self.usual, tolerance, self._is_first_day))
         failed = [check for check in wear if check.ratio > 1 and check.cause not in settings.view_ignore][:1]
@@ -252,4 +256,5 @@ def _finding(
     if note_margin is not None:
         margins["misaligned"] = note_margin
     diagnoses = tuple(check.diagnosis() for check in failed if check.cause not in settings.view_ignore)
-    return Finding(state, margins, diagnoses, None if note_margin is None else note_margin > 0, is_repeat)
+    ignored = next((check.cause for check in failed if check.cause in settings.view_ignore), None)
+    return Finding(state, margins, diagnoses, None if note_margin is None else note_margin > 0, is_repeat, ignored)

@@ -46,13 +46,14 @@ def register(picture: Picture, template: Map) -> Registration:
     return Registration(float(cosines[_DISTANCES <= SHAKE].max()), float(far[row, column]), right, down)
 
 
-def whose_view(picture: Picture, templates: Mapping[str, Map]) -> str | None:
-    """The source whose template it shows, if there is one."""
+def whose_view(picture: Picture, templates: Mapping[str, Map], own: Map | None = None) -> str | None:
+    """The source whose template it shows, clearly better than its `own`: a renamed camera has two alike."""
     best = max(templates, key=lambda source: float(np.vdot(picture.structure, templates[source])), default=None)
     if best is None:
         return None
     place = register(picture, templates[best])
-    return best if place.in_place - place.shifted > SAME_VIEW_LEAD / 2 else None
+    rival = max(place.shifted, 0 if own is None else register(picture, own).in_place)
+    return best if place.in_place - rival > SAME_VIEW_LEAD / 2 else None
 
 
 def similarities(picture: Picture, others: Sequence[Picture]) -> Map:
