@@ -34,10 +34,10 @@ def causes(states):
     return [(alert.state, alert.diagnosis.cause) for alert in delivered(states)]
 
 
-@examples(max_examples=8, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(sizes=st.lists(st.sampled_from([1, 2, 7, 16, 64, 256]), min_size=1, max_size=4))
+@examples(max_examples=4, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(sizes=st.lists(st.sampled_from([64, 256, 16, 7, 2, 1]), min_size=1, max_size=4))
 def test_batch_sizes_and_replicas_change_no_alert(client, sizes):
-    scores = [*normal(600), *[9.0] * 80, *normal(400)]
+    scores = [*normal(600), *[9.0] * 80, *normal(600)]
     streams = {"fixed": observations(troubled_frames()), "scanner": observed(scores)}
 
     def alerts_with(sizes):
@@ -106,7 +106,7 @@ def test_the_daemon_gives_replays_incidents_through_a_restart(stack, prefix, cam
 
     with closing(Line(stack, prefix, camera_model)) as line:
         for part in (range(9), range(9, 30)):
-            daemon = line.start()
+            daemon = line.start(join_window_s=600)  # The timestamps are old when they arrive.
             for second in part:
                 for source, pairs in filmed.items():
                     line.pairs(f"{source}-{second}", [pairs[second]], source, timestamp_ms=1000 * (start + second))

@@ -22,7 +22,7 @@ ODD_SOURCE = "[red]\x1b:smile:"
 @pytest.fixture(scope="module")
 def line(stack, model_folder):
     with closing(Line(stack, "operating", model_folder)) as line:
-        daemon = line.start(alert_limit=8)
+        daemon = line.start(alert_limit=8, fixed_view=False)
         line.pairs("calm", belt_pairs(40, seed=5), "calm")
         line.pairs("foreign", yard_pairs(20, seed=5), ODD_SOURCE)
         line.frame("junk", b"{junk", "calm")

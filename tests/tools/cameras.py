@@ -8,6 +8,7 @@ import time
 from collections import Counter, defaultdict
 from contextlib import closing
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import typer
@@ -59,7 +60,9 @@ def stream(manifest: Path, model: Path, cache: Path):
     with local_stack() as stack, closing(Line(stack, "cameras", model)) as line:
         for role in ("frames", "reports"):
             line.configure(role, "retention.ms", -1)
-        replicas, waiting = [line.start().wait_until_ready() for _ in range(2)], set()
+        # Old timestamps that reach a running monitor are late, unless the window covers their age.
+        start = partial(line.start, join_window_s=time.time() - rows[0].time + 86_400)
+        replicas, waiting = [start().wait_until_ready() for _ in range(2)], set()
         for sent, row in enumerate(rows):
             # As with live cameras, a frame has its verdict before its camera's next one comes.
             if row.source in waiting:
@@ -67,7 +70,7 @@ def stream(manifest: Path, model: Path, cache: Path):
                 waiting.clear()
             if row.time > restart_at and len(replicas) == 2:
                 replicas[0].stop()
-                replicas.append(line.start())
+                replicas.append(start())
             line.frame(row.id, row.read_image(), row.source, timestamp_ms=round(1000 * row.time))
             line.report(row.id, row.text, timestamp_ms=round(1000 * row.time))
             waiting.add(row.source)

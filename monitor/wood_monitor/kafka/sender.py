@@ -29,15 +29,12 @@ class Sender:
         self._uses = Counter[str]()
         self.too_large: set[str] = set()
 
-    def send(self, pair_id: str, source: str, image: bytes, text: str | None, at: float | None = None) -> None:
-        """Send a frame and, unless `text` is None, its report. One that is too large is only warned of.
-
-        `at` is their time, if that is not now.
-        """
+    def send(self, pair_id: str, source: str, image: bytes, text: str | None) -> None:
+        """Send a frame and, unless `text` is None, its report. One that is too large is only warned of."""
         # The same key twice in one millisecond would make the join ambiguous.
         self._uses[pair_id] += 1
         key = (pair_id if self._uses[pair_id] == 1 else f"{pair_id}#{self._uses[pair_id]}").encode()
-        now_ms = round(1000 * (time.time() if at is None else at))
+        now_ms = round(1000 * time.time())
         records = [("frames", image, [("id", pair_id.encode()), ("source", source.encode())])]
         if text is not None:
             # As JSON, so that a text which itself looks like JSON stays text.

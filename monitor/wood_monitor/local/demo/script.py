@@ -19,7 +19,7 @@ TRAINING_PAIRS = 128
 OUTLIER_PAIRS = 8
 MIN_OWN_PAIRS = 40
 MAX_FRAME_BYTES = 8 * 2**20
-ROUNDS, ROUND_S = 52, 2
+ROUNDS = 52
 FAULTY_ROUNDS = 14
 PAN = 0.2
 
@@ -35,11 +35,8 @@ CAMERAS = (*KNOWN_CAMERAS, NEW_CAMERA)
 
 @dataclass(frozen=True)
 class Shot:
-    """`second` counts from the script's start."""
-
     id: str
     source: str
-    second: int
     staged: str
     image: bytes
     text: str | None
@@ -59,7 +56,7 @@ def rendered_script() -> Script:
         return replace(_row(*scenes.station_pair(rng, CAMERAS.index(camera), PAN * is_turned)), source=camera)
 
     training = [
-        replace(film(camera), time=ROUND_S * number)
+        replace(film(camera), time=number)
         for number in range(TRAINING_PAIRS // len(KNOWN_CAMERAS))
         for camera in KNOWN_CAMERAS
     ]
@@ -104,7 +101,7 @@ def _script(
     for number, camera in itertools.product(range(ROUNDS), CAMERAS):
         staged = _staged(camera, number)
         row = film(camera, staged == TURNED)
-        shot = Shot(f"{camera}-{number:02}", camera, ROUND_S * number, staged, row.read_image(), row.text)
+        shot = Shot(f"{camera}-{number:02}", camera, staged, row.read_image(), row.text)
         if len(shot.image) > MAX_FRAME_BYTES:
             shot = replace(shot, image=scenes.as_jpeg(_picture(row)))
         if staged == SWAPPED:

@@ -24,9 +24,10 @@ from wood_monitor.messages import Verdict
 from wood_monitor.settings import ENVIRONMENT_PREFIX, Settings
 
 PACE = {"join_window_s": 5, "join_disorder_s": 0.5, "batch_size": 8}
-# Photographs take hundreds of frames to fire and resolve, where a fixed camera takes a few.
-SHORT_INCIDENTS = {"alert_limit": 4, "alert_slack": 0.3}
-MAX_FRAMES_PER_S = 8
+# The user's pairs are dealt out as single photographs, whose incidents would take hundreds of frames.
+PHOTOGRAPHS = {"fixed_view": False, "alert_limit": 4, "alert_slack": 0.3}
+# A fixed camera's fault must last some seconds, so its footage cannot be played faster.
+FOOTAGE_PER_S, PHOTOGRAPHS_PER_S = 4, 8
 MAX_IN_FLIGHT = 24
 SILENCE_TIMEOUT_S = 180
 LAST_ALERTS_WAIT_S = 2
@@ -49,7 +50,7 @@ def run_demo(rows: Sequence[Row] | None, backbone: str, stay: bool) -> None:
         model = _fit(stack, script, backbone)
 
         _announce("3/4 Starting the monitor")
-        changes = PACE | (SHORT_INCIDENTS if rows else {})
+        changes = PACE | (PHOTOGRAPHS if rows else {})
         defaults = {name: Settings.model_fields[name].default or "by hardware" for name in changes}
         listed = ", ".join(f"{name} {value} (default {defaults[name]})" for name, value in changes.items())
         console.print(f"To be quick, it has {listed}. All else is at its default.")
@@ -68,7 +69,7 @@ def run_demo(rows: Sequence[Row] | None, backbone: str, stay: bool) -> None:
 
         _announce("4/4 Streaming five cameras: three go wrong for a while, and one is new to the model")
         with clients.explained(settings):
-            board = _stream(script.shots, settings, check_running)
+            board = _stream(script.shots, PHOTOGRAPHS_PER_S if rows else FOOTAGE_PER_S, settings, check_running)
         console.print(board.summary())
         if stay:
             console.print(f"The console stays at http://127.0.0.1:{port}/ until Ctrl-C.")
@@ -84,6 +85,9 @@ def run_demo(rows: Sequence[Row] | None, backbone: str, stay: bool) -> None:
     console.print(f"Each of the {len(script.shots)} frames got one verdict.")
     if rows:
         console.print("This model saw only a sample. `wood-trainer fit` on all of your pairs will catch more.")
+        console.print(
+            "They were taken as single photographs. To try fixed cameras' footage, use `wood-monitor replay`."
+        )
     elif not board.saw_a_fault_fire_and_resolve():
         raise WoodError("no staged fault made an alert fire and resolve")
     else:
@@ -127,10 +131,9 @@ def _write_manifest(rows: Sequence[Row], folder: Path) -> Path:
     return folder / "pairs.jsonl"
 
 
-def _stream(shots: Sequence[Shot], settings: Settings, check_running: Callable[[], None]) -> Scoreboard:
+def _stream(shots: Sequence[Shot], per_s: float, settings: Settings, check_running: Callable[[], None]) -> Scoreboard:
     """Send no faster than the monitor answers, so that the table shows the present."""
     board = Scoreboard(shots)
-    start = time.time() - shots[-1].second  # The footage is played faster than it was filmed.
     sent, next_send, last_heard = 0, 0.0, time.monotonic()
     with (
         closing(Sender(settings)) as sender,
@@ -143,10 +146,10 @@ def _stream(shots: Sequence[Shot], settings: Settings, check_running: Callable[[
                 raise WoodError(f"no verdict came for {SILENCE_TIMEOUT_S} s, with {sent - len(board.verdicts)} due")
             if sent < min(len(shots), len(board.verdicts) + MAX_IN_FLIGHT) and time.monotonic() >= next_send:
                 shot = shots[sent]
-                sender.send(shot.id, shot.source, shot.image, shot.text, start + shot.second)
+                sender.send(shot.id, shot.source, shot.image, shot.text)
                 sender.confirm()
-                sent, next_send = sent + 1, time.monotonic() + 1 / MAX_FRAMES_PER_S
-            if messages := follower.poll(1 / MAX_FRAMES_PER_S):
+                sent, next_send = sent + 1, time.monotonic() + 1 / per_s
+            if messages := follower.poll(0.25 / per_s):
                 last_heard = time.monotonic()
                 for message in messages:
                     board.add(message)
