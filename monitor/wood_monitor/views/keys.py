@@ -12,7 +12,7 @@ from wood_monitor.views.registration import template_of
 from wood_monitor.views.sight import Sight
 
 # Each takes 4.5 KB of Redis.
-MAX_KEYS, MAX_ANCHORS, MAX_WAITING = 28, 14, 4
+MAX_KEYS, MAX_ANCHORS, MAX_WAITING = 24, 12, 4
 FIRST_ANCHORS = 4
 # A frame is worth keeping if it is less like any key than this, or further from the light of any.
 SAME_STRUCTURE, SAME_EXPOSURE = 0.85, 0.08
