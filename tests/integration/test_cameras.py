@@ -106,7 +106,7 @@ def test_the_daemon_gives_replays_incidents_through_a_restart(stack, prefix, cam
 
     with closing(Line(stack, prefix, camera_model)) as line:
         for part in (range(9), range(9, 30)):
-            daemon = line.start(join_window_s=600)  # The timestamps are old when they arrive.
+            daemon = line.start(fixed_view="auto", join_window_s=600)  # The timestamps are old when they arrive.
             for second in part:
                 for source, pairs in filmed.items():
                     line.pairs(f"{source}-{second}", [pairs[second]], source, timestamp_ms=1000 * (start + second))

@@ -27,8 +27,7 @@ CALM = belt_pairs(40, seed=5)
 @pytest.fixture(scope="module")
 def line(stack, model_folder):
     with closing(Line(stack, "console", model_folder)) as line:
-        settings = {"alert_limit": 8, "fixed_view": False}
-        line.open, line.guarded = line.start(**settings), line.start(**settings, http_token=TOKEN)
+        line.open, line.guarded = line.start(alert_limit=8), line.start(alert_limit=8, http_token=TOKEN)
         for daemon in (line.open, line.guarded):
             eventually(lambda own=daemon: 0 < len([{"partitions": []}, *own.events("ready")][-1]["partitions"]) < 3)
         line.pairs("calm", CALM, "calm")

@@ -20,14 +20,14 @@ def test_sent_pairs_get_the_verdicts_that_score_gives(line, command, tmp_path):
     manifest = write_manifest(tmp_path, belt_pairs(40, seed=6) + yard_pairs(10, seed=6))
     assert command("wood-monitor", "score", manifest, "--model", line.model, "--out", tmp_path / "v.jsonl").status == 0
     assert command("wood-monitor", "send", manifest, *line.flags).status == 0
-    daemon = line.start(log_level="debug", fixed_view=False)
+    daemon = line.start(log_level="debug")
     streamed = line.verdicts(50)
 
     for expected in map(json.loads, (tmp_path / "v.jsonl").read_text().splitlines()):
         verdict = streamed[expected["id"]]
         assert verdict["factors"] == pytest.approx(expected.pop("factors"), abs=0.01)
         assert verdict["region"] == expected.pop("region")
-        del expected["frame"], expected["report"], expected["time"], expected["view"]
+        del expected["frame"], expected["report"], expected["time"]
         assert {name: verdict[name] for name in expected} == pytest.approx(expected, abs=0.01)
         assert verdict["frame"]["topic"] == f"{line.prefix}.frames"
         assert verdict["report"]["topic"] == f"{line.prefix}.reports"

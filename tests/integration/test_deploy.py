@@ -170,7 +170,7 @@ def test_a_real_prometheus_fills_every_panel_and_sees_the_first_incident(
     command("wood-trainer", "promote", other_model_folder, "--registry", registry.root, "--shadow")
     registry.add_report("promoted", b"{}")
     line.model, port = registry.root, free_port()
-    daemon = line.start(alert_limit=2)
+    daemon = line.start(alert_limit=2, fixed_view="auto")
     config = {
         "global": {"scrape_interval": "200ms", "evaluation_interval": "200ms"},
         "rule_files": [str(DEPLOY / "prometheus/alerts.yml")],

@@ -22,7 +22,7 @@ ODD_SOURCE = "[red]\x1b:smile:"
 @pytest.fixture(scope="module")
 def line(stack, model_folder):
     with closing(Line(stack, "operating", model_folder)) as line:
-        daemon = line.start(alert_limit=8, fixed_view=False)
+        daemon = line.start(alert_limit=8)
         line.pairs("calm", belt_pairs(40, seed=5), "calm")
         line.pairs("foreign", yard_pairs(20, seed=5), ODD_SOURCE)
         line.frame("junk", b"{junk", "calm")
@@ -92,7 +92,7 @@ def test_the_published_schemas_are_current_and_fit_real_messages(line, monitor):
     schemas = {file.stem: json.loads(file.read_text()) for file in FOLDER.iterdir()}
     assert schemas == all_schemas(), "run `make docs`"
     monitor("label", "calm-0", "ok")
-    assert "The next 500 pairs" in monitor("rebaseline", "calm", "--redis", line.stack.redis_url).err
+    assert "Its next 500 pairs" in monitor("rebaseline", "calm", "--redis", line.stack.redis_url).err
     decisions = map(json.loads, monitor("tail", "--only", "labels", "--no-follow", "--json").out.splitlines())
     messages = [*line.read("verdicts"), *line.read("alerts"), *line.read("dead-letters"), *decisions]
     for message in messages:

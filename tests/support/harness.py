@@ -29,7 +29,9 @@ class Daemon:
         """`prelude` is Python to run first in the daemon's process, to stage a fault."""
         self.port = free_port()
         servers = {"kafka": line.stack.kafka_address, "redis": line.stack.redis_url}
-        variables = {f"WOOD_{key.upper()}": str(value) for key, value in (QUICK | servers | settings).items()}
+        # Most tests send rendered belts as single photographs, though the belt itself never moves.
+        settings = QUICK | {"fixed_view": False} | servers | settings
+        variables = {f"WOOD_{key.upper()}": str(value) for key, value in settings.items()}
         flags = ["--model", line.model, "--prefix", line.prefix, "--http-port", str(self.port)]
         program = (
             ["-c", f"{prelude}\nimport wood_monitor.cli\nwood_monitor.cli.main()"]

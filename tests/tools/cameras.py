@@ -61,7 +61,7 @@ def stream(manifest: Path, model: Path, cache: Path):
         for role in ("frames", "reports"):
             line.configure(role, "retention.ms", -1)
         # Old timestamps that reach a running monitor are late, unless the window covers their age.
-        start = partial(line.start, join_window_s=time.time() - rows[0].time + 86_400)
+        start = partial(line.start, fixed_view="auto", join_window_s=time.time() - rows[0].time + 86_400)
         replicas, waiting = [start().wait_until_ready() for _ in range(2)], set()
         for sent, row in enumerate(rows):
             # As with live cameras, a frame has its verdict before its camera's next one comes.

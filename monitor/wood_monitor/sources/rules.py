@@ -150,15 +150,17 @@ class SourceRules:
     def _count_repeat(
         self, record: SourceRecord, frame: Observation, finding: Finding | None, now: datetime
     ) -> list[Change]:
-        if finding and frame.time:
+        is_exact = frame.picture is not None and frame.picture == record.last_picture
+        record.last_picture = frame.picture or record.last_picture
+        # Until a view is known to be fixed, an exact repeat counts as any other source's does.
+        if finding and frame.time and (finding.margins or (finding.is_repeat and not is_exact)):
             if finding.is_repeat is None:
                 return []
             if not finding.is_repeat and record.repeats and not record.repeats.fired_at:
                 record.repeats = None  # A still scene, from a codec that sends a whole picture only now and then.
             is_repeat, now, rules = finding.is_repeat, frame.time, self._view_rules
         elif frame.picture:
-            is_repeat, rules = frame.picture == record.last_picture, self._pooled_rules
-            record.last_picture = frame.picture
+            is_repeat, rules = is_exact, self._pooled_rules
         else:
             return []
         return record.count("repeats", Vote(frame.id, now, "frozen", is_repeat, is_repeat), rules["repeats"])
