@@ -103,6 +103,7 @@ def replay(
 def send(
     manifest: ManifestArgument,
     kafka: KafkaOption = None,
+    redis: RedisOption = None,
     prefix: PrefixOption = None,
     source: Annotated[str, typer.Option(help="For rows that name no source.")] = DEFAULT_SOURCE,
     rate: Annotated[float | None, typer.Option(min=0.001, help="Pairs a second. Default: no limit.")] = None,
@@ -112,7 +113,7 @@ def send(
     """Send a manifest's pairs to Kafka, as separate frames and reports."""
     from wood_monitor.kafka.sender import send_rows
 
-    settings = load_settings(config, kafka=kafka, prefix=prefix)
+    settings = load_settings(config, kafka=kafka, redis=redis, prefix=prefix)
     rows = read_rows(manifest, column)
     sent = send_rows(rows, settings, source, rate)
     if sent < len(rows):
@@ -123,6 +124,7 @@ def send(
 @app.command()
 def tail(
     kafka: KafkaOption = None,
+    redis: RedisOption = None,
     prefix: PrefixOption = None,
     only: Annotated[list[Output] | None, typer.Option(help="Show this kind alone. May be repeated.")] = None,
     from_start: Annotated[
@@ -136,7 +138,7 @@ def tail(
     """Print verdicts, alerts and dead letters, or labels with --only."""
     from wood_monitor.kafka.follower import OUTPUT_ROLES, describe, read_messages
 
-    settings = load_settings(config, kafka=kafka, prefix=prefix)
+    settings = load_settings(config, kafka=kafka, redis=redis, prefix=prefix)
     for message in itertools.islice(read_messages(settings, only or OUTPUT_ROLES, from_start, follow), count):
         line = message.model_dump_json() if as_json else describe(message)
         typer.echo(line.encode())  # UTF-8, whatever the locale.

@@ -52,14 +52,18 @@ def doctor(
 
 
 def status(
-    redis: RedisOption = None, prefix: PrefixOption = None, as_json: JsonOption = False, config: ConfigOption = None
+    kafka: KafkaOption = None,
+    redis: RedisOption = None,
+    prefix: PrefixOption = None,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
 ) -> None:
     """Show every source's state, rates and threshold, and the open incidents."""
     from wood_monitor import redis_client
     from wood_monitor.commands.printing import print_fleet
     from wood_monitor.commands.status import read_fleet
 
-    settings = load_settings(config, redis=redis, prefix=prefix)
+    settings = load_settings(config, kafka=kafka, redis=redis, prefix=prefix)
     with redis_client.connected(settings) as client:
         fleet = read_fleet(client, settings, time.time())
     if as_json:
@@ -98,13 +102,14 @@ def label(
     truth: Annotated[Truth, typer.Argument(metavar="ok|ood", case_sensitive=False, help="What they really were.")],
     why: WhyOption = "",
     kafka: KafkaOption = None,
+    redis: RedisOption = None,
     prefix: PrefixOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Record that pairs were normal or faulty, for retraining."""
     from wood_monitor.commands.decisions import label_records
 
-    labels = label_records(load_settings(config, kafka=kafka, prefix=prefix), ids, truth.value, why)
+    labels = label_records(load_settings(config, kafka=kafka, redis=redis, prefix=prefix), ids, truth.value, why)
     notices.print(f"Labelled {len(labels)} as {truth.value}")
 
 
@@ -128,6 +133,7 @@ def silence(
     duration: Annotated[str | None, typer.Option("--for", metavar="DURATION", help="As in 2h.")] = None,
     end: Annotated[bool, typer.Option("--end", help="End its silence now.")] = False,
     why: WhyOption = "",
+    kafka: KafkaOption = None,
     redis: RedisOption = None,
     prefix: PrefixOption = None,
     config: ConfigOption = None,
@@ -138,7 +144,7 @@ def silence(
     if end == (duration is not None):
         raise WoodError("give either --for DURATION or --end")
     length = None if duration is None else timedelta(seconds=parse_duration("--for", duration))
-    silence_source(load_settings(config, redis=redis, prefix=prefix), source, length, why)
+    silence_source(load_settings(config, kafka=kafka, redis=redis, prefix=prefix), source, length, why)
     notices.print(f"{printable(source)} is " + (f"silenced for {duration}" if length else "no longer silenced"))
 
 
@@ -151,6 +157,7 @@ def budget(
         typer.Option("--try", metavar="NAME=VALUE", help="As in alert_limit=20,alert_slack=0.1. Repeatable."),
     ] = None,
     kafka: KafkaOption = None,
+    redis: RedisOption = None,
     prefix: PrefixOption = None,
     as_json: JsonOption = False,
     config: ConfigOption = None,
@@ -159,7 +166,7 @@ def budget(
     from wood_monitor.commands.budget import replay_period, trials_of
     from wood_monitor.commands.printing import print_budget
 
-    settings, now = load_settings(config, model=model, kafka=kafka, prefix=prefix), time.time()
+    settings, now = load_settings(config, model=model, kafka=kafka, redis=redis, prefix=prefix), time.time()
     start, end = now - parse_duration("--since", since), now - (parse_duration("--until", until) if until else 0)
     if end <= start:
         raise WoodError("--until should be shorter than --since")

@@ -17,6 +17,7 @@ from wood_monitor.terminal.options import (
     ConfigOption,
     KafkaOption,
     PrefixOption,
+    RedisOption,
     WhyOption,
     parse_duration,
 )
@@ -32,6 +33,7 @@ ShadowOption = Annotated[bool, typer.Option("--shadow", help="Score beside the c
 def retrain(
     root: RegistryOption,
     kafka: KafkaOption = None,
+    redis: RedisOption = None,
     prefix: PrefixOption = None,
     data: Annotated[
         Path | None,
@@ -49,7 +51,7 @@ def retrain(
 
     Exits with 0 if it was promoted, 3 if refused, 4 with too little new data, and 1 on failure.
     """
-    settings, registry = load_settings(config, kafka=kafka, prefix=prefix), Registry(root)
+    settings, registry = load_settings(config, kafka=kafka, redis=redis, prefix=prefix), Registry(root)
     interval_s = None if every is None else parse_duration("--every", every)
     registry.current()
 
