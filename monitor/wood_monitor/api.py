@@ -28,9 +28,9 @@ class Detector:
     def __init__(
         self, model: str | os.PathLike[str], *, device: str | None = None, false_alarm_rate: float | None = None
     ) -> None:
-        from wood_monitor.commands.score import FileJudge
+        from wood_monitor.commands.score import FileScorer
 
-        self._judge = FileJudge(load_settings(model=Path(model), device=device, false_alarm_rate=false_alarm_rate))
+        self._scorer = FileScorer(load_settings(model=Path(model), device=device, false_alarm_rate=false_alarm_rate))
 
     def score(self, image: Picture, text: str) -> Verdict:
         """`image` is a file's path or bytes, or a Pillow image. One that cannot be read is `rejected`."""
@@ -39,7 +39,7 @@ class Detector:
     def score_many(self, pairs: Iterable[tuple[Picture, str]]) -> Iterator[Verdict]:
         """In order and in batches, reading only a little ahead. A verdict's `id` is its pair's place, from 0."""
         rows = (_row(str(place), image, text) for place, (image, text) in enumerate(pairs))
-        return self._judge.verdicts(iter(lambda: list(islice(rows, self._judge.batch_size)), []))
+        return self._scorer.verdicts(iter(lambda: list(islice(rows, self._scorer.batch_size)), []))
 
 
 def _row(place: str, image: Picture, text: str) -> Row:

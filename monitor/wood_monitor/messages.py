@@ -48,7 +48,7 @@ class Scores(NamedTuple):
     region: Region | None = None
     text_truncated: bool = False
     # The rest are no fields of a verdict.
-    sketch: bytes = b""
+    embedding: bytes = b""
     heat: bytes = b""  # In float32, each group of faults' log-odds that each patch is damaged.
     note_fit: NoteFit | None = None
 

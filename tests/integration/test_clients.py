@@ -10,8 +10,8 @@ from kafka.errors import CommitFailedError, KafkaTimeoutError
 
 from harness import eventually
 from samples import write_manifest
-from wood_monitor.kafka.consumers import FrameReader, WholeTopicReader
-from wood_monitor.kafka.producer import Publisher
+from wood_monitor.kafka.consumers import GroupConsumer, WholeTopicConsumer
+from wood_monitor.kafka.producer import TransactionalProducer
 from wood_monitor.messages import Verdict
 from wood_monitor.settings import load_settings
 from wood_monitor.stream.offsets import Checkpoint
@@ -28,9 +28,9 @@ def assigned(reader, other_than=None):
 
 def test_work_from_before_a_rebalance_is_fenced_and_leaves_no_trace(line):
     settings = load_settings(kafka=line.stack.kafka_address, prefix=line.prefix)
-    with closing(FrameReader(settings)) as reader, closing(Publisher(settings)) as publisher:
+    with closing(GroupConsumer(settings)) as reader, closing(TransactionalProducer(settings)) as publisher:
         stale = eventually(lambda: assigned(reader))
-        with closing(FrameReader(settings)) as newcomer:
+        with closing(GroupConsumer(settings)) as newcomer:
             newcomer.poll(1, 1)
         current = eventually(lambda: assigned(reader, other_than=stale))
         with pytest.raises(CommitFailedError):
@@ -46,7 +46,7 @@ def test_work_from_before_a_rebalance_is_fenced_and_leaves_no_trace(line):
 
 def test_a_send_that_times_out_fails_its_whole_transaction(line, monkeypatch):
     settings = load_settings(kafka=line.stack.kafka_address, prefix=line.prefix)
-    with closing(Publisher(settings)) as publisher:
+    with closing(TransactionalProducer(settings)) as publisher:
         producer, expired = publisher.connect(), Mock(get=Mock(side_effect=KafkaTimeoutError))
         send = producer.send
         monkeypatch.setattr(producer, "send", lambda *record: expired if record[2] == b"lost" else send(*record))
@@ -59,20 +59,20 @@ def test_a_send_that_times_out_fails_its_whole_transaction(line, monkeypatch):
 def test_a_partition_that_comes_back_after_a_rebalance_is_read_again(line):
     settings = load_settings(kafka=line.stack.kafka_address, prefix=line.prefix)
     line.frame("uncommitted", b"image", partition=0)
-    with closing(FrameReader(settings)) as reader:
+    with closing(GroupConsumer(settings)) as reader:
         assignment = None
         for _ in range(2):
             assignment = eventually(lambda stale=assignment: assigned(reader, other_than=stale))
             reader.rewind_to_committed(assignment)
             reader.read_only([0])
             assert [record.key for record in eventually(lambda: reader.poll(1, 10), 30)] == [b"uncommitted"]
-            with closing(FrameReader(settings)) as newcomer:
+            with closing(GroupConsumer(settings)) as newcomer:
                 newcomer.poll(1, 1)
 
 
 def test_the_wait_for_producers_counts_from_the_brokers_answer(line, monkeypatch):
     settings = load_settings(kafka=line.stack.kafka_address, prefix=line.prefix, join_window_s=12)
-    with closing(WholeTopicReader(settings, "reports")) as reader:
+    with closing(WholeTopicConsumer(settings, "reports")) as reader:
 
         def disorder_after_a_look_up(asked, answered):
             monkeypatch.setattr("wood_monitor.kafka.consumers.time", Mock(time=lambda: answered))

@@ -10,10 +10,10 @@ import pytest
 from harness import eventually
 from samples import belt_pairs
 from scores import NOW, outbox_of
-from wood_monitor import sketch
+from wood_monitor import packed_embeddings
 from wood_monitor.alerts import diagnoser as diagnosing
 from wood_monitor.alerts.incidents import open_incidents
-from wood_monitor.alerts.samples import Examples, Sketched
+from wood_monitor.alerts.samples import EmbeddedVerdict, Examples
 from wood_monitor.messages import Position, Scores
 from wood_monitor.settings import load_settings
 from wood_monitor.sources.verdict import Observation, Subject, Threshold
@@ -31,13 +31,13 @@ class Cameras:
 
     def score(self, offsets):
         images = np.random.default_rng(0).standard_normal((49, 768), np.float32)
-        sketches, writes = sketch.pack(images[1:], images[:-1]), self.client.pipeline()
+        embeddings, writes = packed_embeddings.pack(images[1:], images[:-1]), self.client.pipeline()
         for source in self.sources:
             for offset in offsets:
                 subject = Subject(str(offset), source, "m", Position(topic="t", partition=0, offset=offset))
                 verdict = subject.scored(Scores("misaligned", 9, 0, 0, 0), Threshold(1, "rolling"))
                 Examples(self.client, self.settings).add(
-                    writes, [Sketched(verdict, offset, sketches[offset])], False, 99
+                    writes, [EmbeddedVerdict(verdict, offset, embeddings[offset])], False, 99
                 )
         writes.execute()
 

@@ -12,9 +12,9 @@ from harness import eventually
 from samples import belt_pairs
 
 WITHOUT_THE_DONE_SET = """
-from wood_monitor.stream.offsets import Ledger
-finish = Ledger.finish
-Ledger.finish = lambda *arguments: finish(*arguments)._replace(metadata="")
+from wood_monitor.stream.offsets import OffsetTracker
+finish = OffsetTracker.finish
+OffsetTracker.finish = lambda *arguments: finish(*arguments)._replace(metadata="")
 """
 
 

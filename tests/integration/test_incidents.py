@@ -9,10 +9,10 @@ import pytest
 from harness import eventually
 from samples import belt_pairs, yard_pairs
 from scores import NOW, delivered, observed, outbox_of
-from wood_monitor.alerts.recovery import Recall
-from wood_monitor.kafka.producer import Publisher
+from wood_monitor.alerts.recovery import IncidentRecovery
+from wood_monitor.kafka.producer import TransactionalProducer
 from wood_monitor.settings import load_settings
-from wood_monitor.sources.liveness import SilentSources
+from wood_monitor.sources.liveness import Liveness
 from wood_monitor.sources.verdict import Observation
 
 DAY_S = 86_400
@@ -27,8 +27,8 @@ def changes(states):
 
 
 @pytest.fixture
-def silences(client, prefix):
-    return SilentSources(client, load_settings(prefix=prefix), "m")
+def liveness(client, prefix):
+    return Liveness(client, load_settings(prefix=prefix), "m")
 
 
 def test_a_frozen_camera_fires_at_its_fiftieth_repeat_and_five_notes_a_picture_never_do(new_states):
@@ -56,10 +56,10 @@ def test_a_run_of_unscored_frames_is_an_incident_of_its_own(new_states, status):
     assert changes(states) == [("cam", "noisy", "resolved"), ("cam", status, "resolved")]
 
 
-def test_a_source_is_silent_only_once_every_partition_has_been_read_past_the_limit(new_states, silences):
-    def after(heard, clocks):
-        silences.hear(heard, clocks)
-        silences.sweep([0, 1])
+def test_a_source_is_silent_only_once_every_partition_has_been_read_past_the_limit(new_states, liveness):
+    def after(last_seen, watermarks):
+        liveness.note_last_seen(last_seen, watermarks)
+        liveness.sweep([0, 1])
         return delivered(new_states())
 
     assert after({"cam": 1000.5, "steady": 1000}, {0: 9000}) == []
@@ -72,28 +72,28 @@ def test_a_source_is_silent_only_once_every_partition_has_been_read_past_the_lim
     assert resolved.resolved_at.timestamp() == 1800
 
 
-def test_a_source_that_never_returns_is_resolved_and_forgotten(new_states, silences, client, prefix):
-    for heard, clock in [({"retired": 0}, 700), ({}, 29 * DAY_S), ({}, 31 * DAY_S)]:
-        silences.hear(heard, {0: clock})
-        silences.sweep([0])
+def test_a_source_that_never_returns_is_resolved_and_forgotten(new_states, liveness, client, prefix):
+    for last_seen, watermark in [({"retired": 0}, 700), ({}, 29 * DAY_S), ({}, 31 * DAY_S)]:
+        liveness.note_last_seen(last_seen, {0: watermark})
+        liveness.sweep([0])
     assert changes(new_states()) == [("retired", "silent", "firing"), ("retired", "silent", "resolved")]
     assert sorted(client.keys(f"{prefix}:*")) == [f"{prefix}:v1:{name}".encode() for name in ("clocks", "past")]
     assert client.ttl(f"{prefix}:v1:past") > 0
 
 
-def test_incidents_that_an_older_snapshot_lacks_are_taken_up_or_ended(line, new_states, silences, client):
+def test_incidents_that_an_older_snapshot_lacks_are_taken_up_or_ended(line, new_states, liveness, client):
     settings, states = load_settings(kafka=line.stack.kafka_address, prefix=line.prefix), new_states()
-    recall, publisher = Recall(client, settings, states, silences), Publisher(settings)
+    recovery, publisher = IncidentRecovery(client, settings, states, liveness), TransactionalProducer(settings)
 
     def until_whole():
-        eventually(lambda: recall.reopen_lost_incidents() or client.hexists(f"{line.prefix}:v1:continuity", "whole"))
+        eventually(lambda: recovery.reopen_lost_incidents() or client.hexists(f"{line.prefix}:v1:continuity", "whole"))
 
     until_whole()
     states.record("0", {"twice": observed([9.0] * 60)}, NOW - timedelta(hours=1))
     outbox_of(states).deliver_to_kafka(publisher.commit, diagnose=list)
-    silences.hear({"live": 0}, {0: 0})
+    liveness.note_last_seen({"live": 0}, {0: 0})
     snapshot = {name: client.dump(name) for name in client.keys(f"{line.prefix}:*")}
-    recall.reopen_lost_incidents()
+    recovery.reopen_lost_incidents()
     states.record("1", {"twice": observed([0.0] * 400)}, NOW)
     states.record("a", dict.fromkeys(["lasting", "again", "over", "twice"], observed([9.0] * 60)), NOW)
     states.record("b", {"over": observed([0.0] * 400)}, NOW)
@@ -108,8 +108,8 @@ def test_incidents_that_an_older_snapshot_lacks_are_taken_up_or_ended(line, new_
         client.restore(name, 0, dump)
     states.record("c", {"again": observed([9.0] * 60)}, NOW + timedelta(hours=1))
     until_whole()
-    silences.hear({}, {0: 1000})
-    silences.sweep([0])
+    liveness.note_last_seen({}, {0: 1000})
+    liveness.sweep([0])
 
     def published():
         return sorted((a.source, a.state, a.incident_id == last_ids[a.source]) for a in delivered(states))

@@ -12,10 +12,10 @@ import requests
 
 from harness import Line
 from samples import belt_pairs, write_backbone, write_manifest
-from wood_monitor import sketch
+from wood_monitor import packed_embeddings
 from wood_monitor.alerts.diagnoser import Diagnoser
 from wood_monitor.alerts.incidents import open_incidents
-from wood_monitor.alerts.samples import KEPT_NORMAL, Examples, Sketched
+from wood_monitor.alerts.samples import KEPT_NORMAL, EmbeddedVerdict, Examples
 from wood_monitor.data.manifest import read_manifest
 from wood_monitor.local.servers import local_stack
 from wood_monitor.messages import Position, Scores
@@ -45,7 +45,9 @@ def fill(client, settings):
             )
             subject = Subject(f"{source}-{offset}", source, "m", *places)
             verdicts.append(subject.scored(Scores("noisy", score, 0, 0, 0), Threshold(1, "rolling")))
-            examples.add(writes, [Sketched(verdicts[-1], now - offset, rng.bytes(sketch.SIZE))], True, now)
+            examples.add(
+                writes, [EmbeddedVerdict(verdicts[-1], now - offset, rng.bytes(packed_embeddings.SIZE))], True, now
+            )
         for minutes in (*range(60), *range(60, 60 * KEPT_HOURS + 1, 60)):
             trends.add(writes, source, verdicts[minutes % 60 :][:20], now - 60 * minutes)
         trends.note_sources(writes, [source], now)

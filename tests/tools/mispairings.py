@@ -11,9 +11,9 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from wood_monitor import sketch
-from wood_monitor.alerts.diagnosis import Trail, diagnose
-from wood_monitor.alerts.samples import TRAIL_LENGTH
+from wood_monitor import packed_embeddings
+from wood_monitor.alerts.diagnosis import RecentEmbeddings, diagnose
+from wood_monitor.alerts.samples import KEPT_EMBEDDINGS
 from wood_monitor.data.manifest import read_manifest
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.hardware import choose_hardware
@@ -24,14 +24,14 @@ from wood_trainer.fit import fit_model
 from wood_trainer.job import Job
 
 TRAINING_IMAGES, SOURCES, NORMAL, SPARE = 300, 6, 16, 6
-OWN = NORMAL + TRAIL_LENGTH + 2 * SPARE
+OWN = NORMAL + KEPT_EMBEDDINGS + 2 * SPARE
 FAULTS = ("swap", "copy", "lag", "shuffled", "random", "stuck")
 
 
 def stage(fault, pairs, rng):
-    """`pairs` has a row of sketches for each source. Return the diagnosis of source 0, and the right one."""
-    images, texts = (each.reshape(len(pairs), OWN, -1) for each in sketch.unpack(pairs.flat))
-    shown = np.arange(TRAIL_LENGTH) + NORMAL + SPARE
+    """`pairs` has a row of embeddings for each source. Return the diagnosis of source 0, and the right one."""
+    images, texts = (each.reshape(len(pairs), OWN, -1) for each in packed_embeddings.unpack(pairs.flat))
+    shown = np.arange(KEPT_EMBEDDINGS) + NORMAL + SPARE
     notes, right = texts[:, shown], None
     if fault in ("swap", "copy"):
         notes[[0, 1]], right = notes[[1, 0 if fault == "swap" else 1]], ("other_source", "1", None)
@@ -41,48 +41,51 @@ def stage(fault, pairs, rng):
     elif fault == "shuffled":
         notes[0] = rng.permutation(notes[0])
     elif fault == "random":
-        notes[0] = rng.choice(texts.reshape(-1, sketch.WIDTH), TRAIL_LENGTH, replace=False)
+        notes[0] = rng.choice(texts.reshape(-1, packed_embeddings.WIDTH), KEPT_EMBEDDINGS, replace=False)
     else:
-        notes[0], right = rng.choice(texts.reshape(-1, sketch.WIDTH)), ("stuck", None, None)
+        notes[0], right = rng.choice(texts.reshape(-1, packed_embeddings.WIDTH)), ("stuck", None, None)
     # A frame a second from each, with a phase of its own and some jitter.
-    times = shown + rng.uniform(0, 1, (len(pairs), 1)) + rng.normal(0, 0.05, (len(pairs), TRAIL_LENGTH))
-    trails = {str(number): Trail(times[number], images[number, shown], notes[number]) for number in range(len(pairs))}
-    found = diagnose("0", trails["0"], list(pairs[0, :NORMAL]), lambda: trails)
+    times = shown + rng.uniform(0, 1, (len(pairs), 1)) + rng.normal(0, 0.05, (len(pairs), KEPT_EMBEDDINGS))
+    recent = {
+        str(number): RecentEmbeddings(times[number], images[number, shown], notes[number])
+        for number in range(len(pairs))
+    }
+    found = diagnose("0", recent["0"], list(pairs[0, :NORMAL]), lambda: recent)
     return found and (found.cause, found.other_source, found.lag), right
 
 
-def dealt(sketches, themed, rng):
+def dealt(embeddings, themed, rng):
     """Themed sources each show one kind of scene: the pictures are cut along a random direction."""
-    order = rng.permutation(len(sketches))[: SOURCES * OWN]
+    order = rng.permutation(len(embeddings))[: SOURCES * OWN]
     if themed:
-        images = sketch.unpack(sketches[order])[0]
+        images = packed_embeddings.unpack(embeddings[order])[0]
         order = order[np.argsort(images @ images[0])]
-    return sketches[rng.permutation(rng.permuted(order.reshape(SOURCES, OWN), axis=1))]
+    return embeddings[rng.permutation(rng.permuted(order.reshape(SOURCES, OWN), axis=1))]
 
 
-def unseen_sketches(data, work):
+def unseen_embeddings(data, work):
     by_image = {row.image: row for row in read_manifest(data)}
     rows = random.Random(0).sample(list(by_image.values()), min(TRAINING_IMAGES + SOURCES * OWN, len(by_image)))
     training, unseen = rows[: -SOURCES * OWN], rows[-SOURCES * OWN :]
     if not (work / "model").exists():
         fit_model(Job(training, [], work / "model"), Backbone(DEFAULT_BACKBONE, choose_hardware("auto")))
-    if not (work / "sketches").exists():
+    if not (work / "embeddings").exists():
         scorer = load_scorer(load_settings(model=work / "model"))
         scores = scorer.score([scorer.decode(row.read_image()) for row in unseen], [row.text for row in unseen])
-        (work / "sketches").write_bytes(b"".join(each.sketch for each in scores))
-    stored = np.frombuffer((work / "sketches").read_bytes(), np.uint8).reshape(-1, sketch.SIZE)
+        (work / "embeddings").write_bytes(b"".join(each.embedding for each in scores))
+    stored = np.frombuffer((work / "embeddings").read_bytes(), np.uint8).reshape(-1, packed_embeddings.SIZE)
     return np.array([row.tobytes() for row in stored], object)
 
 
 def main(
     data: Annotated[Path, typer.Option(help="A manifest of normal pairs.")],
-    work: Annotated[Path, typer.Option(help="Keeps the model and the sketches for another run.")],
+    work: Annotated[Path, typer.Option(help="Keeps the model and the packed embeddings for another run.")],
     trials: int = 200,
 ):
-    sketches, rng, rows = unseen_sketches(data, work), np.random.default_rng(0), []
+    embeddings, rng, rows = unseen_embeddings(data, work), np.random.default_rng(0), []
     for fault in FAULTS:
         for themed in (False, True):
-            outcomes = [stage(fault, dealt(sketches, themed, rng), rng) for _ in range(trials)]
+            outcomes = [stage(fault, dealt(embeddings, themed, rng), rng) for _ in range(trials)]
             counts = Counter(
                 "none" if not found else "right" if found == right else "wrong" for found, right in outcomes
             )

@@ -7,7 +7,7 @@ import pytest
 from wood_monitor.errors import WoodError
 from wood_monitor.kafka.follower import describe
 from wood_monitor.messages import Region, Scores, Verdict
-from wood_monitor.sources.cusum import AlertRule, Vote
+from wood_monitor.sources.cusum import CusumRule, Vote
 from wood_monitor.sources.record import SourceRecord
 from wood_monitor.sources.threshold import Drift, Reference
 from wood_monitor.sources.verdict import Subject, Threshold
@@ -79,7 +79,7 @@ def test_an_incident_fires_once_at_the_limit_and_resolves_once_at_zero():
         vote = Vote(
             str(second), start + timedelta(seconds=second), "noisy" if second else "misaligned", is_high, is_high
         )
-        for change in record.count("suspicion", vote, AlertRule(slack=0.25, limit=2)):
+        for change in record.count("suspicion", vote, CusumRule(slack=0.25, limit=2)):
             alerts[second] = change.alert("cam", "v")
     assert {second: alert.state for second, alert in alerts.items()} == {3: "firing", 12: "resolved"}
     assert [(alert.frames, alert.flagged, alert.reason) for alert in alerts.values()] == [

@@ -7,15 +7,15 @@ from hypothesis import strategies as st
 from wood_monitor.messages import Position
 from wood_monitor.settings import Settings
 from wood_monitor.stream import offsets
-from wood_monitor.stream.intake import Intake
+from wood_monitor.stream.join_state import JoinState
 from wood_monitor.stream.records import Record
 
 WINDOW, DISORDER, NOW = 10, 2, 10_000
 
 
-def new_intake(committed=None, report_partitions=(0,), **changes):
+def new_state(committed=None, report_partitions=(0,), **changes):
     settings = Settings.model_construct(join_window_s=WINDOW, join_disorder_s=DISORDER, **changes)
-    return Intake(committed or {0: None}, report_partitions, settings)
+    return JoinState(committed or {0: None}, report_partitions, settings)
 
 
 def record(time, key="k", value="image", offset=0, partition=0):
@@ -26,9 +26,9 @@ def reports(*timed_texts):
     return [record(time, value=text, offset=offset) for offset, (time, text) in enumerate(timed_texts)]
 
 
-def texts_when_reports_reach(intake, time):
-    intake.join.report_clocks[0].reach(time)
-    return [pair.text for pair in intake.take_pairs()]
+def texts_when_reports_reach(state, time):
+    state.join.report_watermarks[0].advance_to(time)
+    return [pair.text for pair in state.take_pairs()]
 
 
 @pytest.mark.parametrize(
@@ -42,83 +42,83 @@ def texts_when_reports_reach(intake, time):
     ],
 )
 def test_a_frame_takes_the_latest_report_before_it_or_else_the_first_after(written, expected):
-    intake = new_intake()
-    intake.add_frames([record(100)], NOW)
-    intake.add_reports(reports(*written), NOW)
-    assert texts_when_reports_reach(intake, NOW) == [expected]
+    state = new_state()
+    state.add_frames([record(100)], NOW)
+    state.add_reports(reports(*written), NOW)
+    assert texts_when_reports_reach(state, NOW) == [expected]
 
 
 def test_a_match_waits_until_no_late_report_could_replace_it():
-    intake = new_intake()
-    intake.add_frames([record(100)], NOW)
-    intake.add_reports(reports((95, "stale")), NOW)
-    assert texts_when_reports_reach(intake, 102) == []
-    intake.add_reports([record(100, value="right", offset=1)], NOW)
-    assert texts_when_reports_reach(intake, 102.1) == ["right"]
+    state = new_state()
+    state.add_frames([record(100)], NOW)
+    state.add_reports(reports((95, "stale")), NOW)
+    assert texts_when_reports_reach(state, 102) == []
+    state.add_reports([record(100, value="right", offset=1)], NOW)
+    assert texts_when_reports_reach(state, 102.1) == ["right"]
 
 
-def test_a_frame_is_unpaired_by_the_report_clock_and_not_by_the_wall():
-    intake = new_intake()
-    intake.add_frames([record(100)], NOW)
-    assert texts_when_reports_reach(intake, 112) == []
-    assert texts_when_reports_reach(intake, 112.1) == [None]
+def test_a_frame_is_unpaired_by_the_report_watermark_and_not_by_the_wall():
+    state = new_state()
+    state.add_frames([record(100)], NOW)
+    assert texts_when_reports_reach(state, 112) == []
+    assert texts_when_reports_reach(state, 112.1) == [None]
 
 
 @pytest.mark.parametrize("wrong_times", [[NOW - 1], [400, 401, 101] * 2 + [101, 400, 101] * 9, [NOW + 3000] * 20])
 def test_wrong_timestamps_do_not_expire_the_other_frames(wrong_times):
-    intake = new_intake()
-    intake.add_frames([record(100)], NOW)
-    intake.add_reports([record(time, key="other") for time in wrong_times], NOW)
-    assert intake.take_pairs() == []
+    state = new_state()
+    state.add_frames([record(100)], NOW)
+    state.add_reports([record(time, key="other") for time in wrong_times], NOW)
+    assert state.take_pairs() == []
 
 
 @pytest.mark.parametrize("lead", [0, DISORDER + 1, WINDOW + DISORDER])
 def test_a_producer_with_a_fast_clock_gets_its_own_notes_under_one_key(lead):
-    intake = new_intake()
+    state = new_state()
     for number in range(3):
         now = NOW + number
-        intake.add_frames([record(now + lead, offset=number)], now)
-        intake.add_reports([record(now + lead, value=f"note {number}", offset=number)], now + 0.01)
-    assert texts_when_reports_reach(intake, NOW + 100) == ["note 0", "note 1", "note 2"]
+        state.add_frames([record(now + lead, offset=number)], now)
+        state.add_reports([record(now + lead, value=f"note {number}", offset=number)], now + 0.01)
+    assert texts_when_reports_reach(state, NOW + 100) == ["note 0", "note 1", "note 2"]
 
 
 def test_reports_are_forgotten_once_no_frame_can_need_them():
-    intake = new_intake()
-    intake.add_reports(reports((100, "forgotten")), NOW)
-    intake.join.frame_clocks[0].reach(112.1)
-    intake.take_pairs()
-    intake.add_frames([record(100)], NOW)
-    assert texts_when_reports_reach(intake, NOW) == [None]
+    state = new_state()
+    state.add_reports(reports((100, "forgotten")), NOW)
+    state.join.frame_watermarks[0].advance_to(112.1)
+    state.take_pairs()
+    state.add_frames([record(100)], NOW)
+    assert texts_when_reports_reach(state, NOW) == [None]
 
 
 def test_nothing_expires_while_records_held_through_an_outage_are_unread():
-    intake = new_intake()
-    intake.join.frames_disordered_from = intake.join.reports_disordered_from = 101
-    intake.add_frames([record(100, "frame first")], NOW)
-    intake.add_reports([record(100, "report first", "early")], NOW)
-    intake.join.frame_clocks[0].reach(NOW)
-    assert texts_when_reports_reach(intake, NOW) == []
-    assert (intake.report_partitions_to_read(), intake.take_heard()[1]) == ({0}, {0: 101})
+    state = new_state()
+    state.join.frames_disordered_from = state.join.reports_disordered_from = 101
+    state.add_frames([record(100, "frame first")], NOW)
+    state.add_reports([record(100, "report first", "early")], NOW)
+    state.join.frame_watermarks[0].advance_to(NOW)
+    assert texts_when_reports_reach(state, NOW) == []
+    assert (state.report_partitions_to_read(), state.take_last_seen()[1]) == ({0}, {0: 101})
 
-    intake.add_reports([record(102, "frame first", "held", offset=1)], NOW)
-    intake.join.reports_disordered_from = math.inf
-    assert texts_when_reports_reach(intake, NOW) == ["held"]
-    intake.add_frames([record(102, "report first", offset=1)], NOW)
-    assert texts_when_reports_reach(intake, NOW) == ["early"]
+    state.add_reports([record(102, "frame first", "held", offset=1)], NOW)
+    state.join.reports_disordered_from = math.inf
+    assert texts_when_reports_reach(state, NOW) == ["held"]
+    state.add_frames([record(102, "report first", offset=1)], NOW)
+    assert texts_when_reports_reach(state, NOW) == ["early"]
 
 
-def test_a_full_ledger_whose_frames_retention_removed_reads_on():
-    before = new_intake()
+def test_a_full_tracker_whose_frames_retention_removed_reads_on():
+    before = new_state()
     before.add_frames([record(100, offset=offset) for offset in range(300)], NOW)
-    after = new_intake(before.finish([record(100, offset=299).position]))
+    after = new_state(before.finish([record(100, offset=299).position]))
     assert after.add_frames([record(100, offset=50_000)], NOW) == {}
     assert after.join.waiting_frames == 1
 
 
 def test_only_one_replica_reports_an_unreadable_report():
     unreadable = [record(100, value='{"note": 1}')]
-    assert [letter.cause for letter in new_intake({0: None}).add_reports(unreadable, NOW)] == ["missing_text"]
-    assert new_intake({1: None}).add_reports(unreadable, NOW) == []
+    assert [letter.cause for letter in new_state({0: None}).add_reports(unreadable, NOW)] == ["missing_text"]
+    assert new_state({1: None}).add_reports(unreadable, NOW) == []
 
 
 def random_topic(random, name):
@@ -144,52 +144,52 @@ def offline_join(frames, all_reports):
 
 
 class Replica:
-    """Drives an Intake as the daemon does, one random small step at a time."""
+    """Drives an JoinState as the daemon does, one random small step at a time."""
 
     def __init__(self, frames, all_reports, committed, budget):
         self.frames, self.reports, self.committed = frames, all_reports, committed
-        self.intake = new_intake(dict(committed), range(len(all_reports)), max_waiting_bytes=budget)
+        self.state = new_state(dict(committed), range(len(all_reports)), max_waiting_bytes=budget)
         self.frame_at = {number: checkpoint.offset if checkpoint else 0 for number, checkpoint in committed.items()}
         self.report_at = None
         self.in_flight = []
 
     def step(self, random):
-        intake, count = self.intake, random.randint(1, 4)
+        state, count = self.state, random.randint(1, 4)
         number = random.randrange(len(self.frames))
-        if number in intake.frame_partitions_to_read():
+        if number in state.frame_partitions_to_read():
             records = self.frames[number][self.frame_at[number] :][:count]
             self.frame_at[number] += len(records)
-            self.frame_at |= intake.add_frames(records, NOW)
+            self.frame_at |= state.add_frames(records, NOW)
         if self.frame_at[number] == len(self.frames[number]):
-            intake.join.frame_clocks[number].reach(NOW)
+            state.join.frame_watermarks[number].advance_to(NOW)
 
-        if self.report_at is None and (start := intake.reports_start()) is not None:
+        if self.report_at is None and (start := state.reports_start()) is not None:
             self.report_at = [
                 next((index for index, report in enumerate(records) if report.time >= start), len(records))
                 for records in self.reports
             ]
         number = random.randrange(len(self.reports))
-        if self.report_at and number in intake.report_partitions_to_read():
+        if self.report_at and number in state.report_partitions_to_read():
             records = self.reports[number][self.report_at[number] :][:count]
             self.report_at[number] += len(records)
-            intake.add_reports(records, NOW)
+            state.add_reports(records, NOW)
             if self.report_at[number] == len(self.reports[number]):
-                intake.join.report_clocks[number].reach(NOW)
+                state.join.report_watermarks[number].advance_to(NOW)
 
-        self.in_flight += intake.take_pairs()
+        self.in_flight += state.take_pairs()
         random.shuffle(self.in_flight)
         done, self.in_flight = self.in_flight[: count - 1], self.in_flight[count - 1 :]
-        self.committed |= intake.finish(pair.frame.position for pair in done)
+        self.committed |= state.finish(pair.frame.position for pair in done)
         return [(pair.frame.image, pair.text) for pair in done]
 
 
 @given(st.randoms(use_true_random=True), st.sampled_from([1, 5000, 10**9]), st.booleans())
-def test_any_order_of_reading_with_crashes_matches_an_offline_join(random, budget, tiny_ledger):
+def test_any_order_of_reading_with_crashes_matches_an_offline_join(random, budget, tiny_tracker):
     frames, all_reports = random_topic(random, "frame"), random_topic(random, "report")
     expected = offline_join(*([item for part in topic for item in part] for topic in (frames, all_reports)))
     committed, published, replica = dict.fromkeys(range(len(frames))), [], None
     with pytest.MonkeyPatch.context() as patch:
-        if tiny_ledger:
+        if tiny_tracker:
             patch.setattr(offsets, "MAX_SPAN", 4)
             patch.setattr(offsets, "MAX_LISTED", 2)
         for step in range(1200):

@@ -9,7 +9,7 @@ from prometheus_client import REGISTRY
 from structlog.testing import capture_logs
 
 from samples import belt_pairs, scores_of
-from wood_monitor.daemon.model_watcher import Models
+from wood_monitor.daemon.model_watcher import ModelWatcher
 from wood_monitor.daemon.worker import Worker
 from wood_monitor.data.image_store import ImageStore
 from wood_monitor.settings import load_settings
@@ -26,7 +26,7 @@ def settings(registry, tmp_path):
 
 @pytest.fixture
 def models(settings):
-    return Models(settings)
+    return ModelWatcher(settings)
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def promote_other(command, registry, other_model_folder):
 
 
 def one_job(models, settings, frame, meanwhile=lambda: None):
-    with closing(Worker(lambda: models.lineup, ImageStore(settings), settings)) as worker:
+    with closing(Worker(lambda: models.serving, ImageStore(settings), settings)) as worker:
         worker.add([Pair(frame)])
         worker.feed()
         for fetching in worker._fetching:
@@ -51,9 +51,9 @@ def one_job(models, settings, frame, meanwhile=lambda: None):
 
 
 def test_the_old_model_is_freed_without_a_collection(models, promote_other):
-    old, version = weakref.ref(models.lineup.current.scorer.backbone), promote_other()
+    old, version = weakref.ref(models.serving.current.scorer.backbone), promote_other()
     models.follow_registry()
-    assert (models.lineup.current.scorer.version, old()) == (version, None)
+    assert (models.serving.current.scorer.version, old()) == (version, None)
     assert REGISTRY.get_sample_value("wood_model_info", {"role": "current", "version": version}) == 1
 
 
@@ -68,7 +68,7 @@ def test_a_version_that_does_not_load_is_reported_once_and_a_restart_serves_the_
     (failure,) = logs
     assert (failure["event"], failure["version"]) == ("model_load_failed", bad)
     assert "heads.safetensors" in failure["error"]
-    assert models.lineup.current.scorer.version == Models(settings).lineup.current.scorer.version == first
+    assert models.serving.current.scorer.version == ModelWatcher(settings).serving.current.scorer.version == first
     assert REGISTRY.get_sample_value("wood_model_behind") == 1
     registry.roll_back("")
     models.follow_registry()
@@ -76,29 +76,29 @@ def test_a_version_that_does_not_load_is_reported_once_and_a_restart_serves_the_
 
 
 def test_a_registry_that_vanishes_stops_nothing(models, registry):
-    before = models.lineup
+    before = models.serving
     shutil.rmtree(registry.root)
     models.follow_registry()
-    assert models.lineup is before
+    assert models.serving is before
 
 
 def test_a_shadow_that_is_promoted_is_not_loaded_again(models, promote_other, command, registry):
     version = promote_other("--shadow")
     models.follow_registry()
-    shadow = models.lineup.shadow
+    shadow = models.serving.shadow
     assert command("wood-trainer", "promote", version, "--registry", registry.root).status == 0
     models.follow_registry()
-    assert models.lineup == (shadow, None)
+    assert models.serving == (shadow, None)
 
 
 def test_a_shadow_scores_at_its_own_size_and_its_failure_costs_no_verdict(models, settings, promote_other, monkeypatch):
     promote_other("--shadow")
     models.follow_registry()
     frame = Frame(None, 0, None, "a", "", IMAGE, TEXT)
-    expected = [pytest.approx(scores_of(each.scorer, [(IMAGE, TEXT)])[0].score) for each in models.lineup]
+    expected = [pytest.approx(scores_of(each.scorer, [(IMAGE, TEXT)])[0].score) for each in models.serving]
     job = one_job(models, settings, frame)
     assert [job.scores.score, job.shadow_scores.score] == expected
-    monkeypatch.setattr(models.lineup.shadow.scorer, "score", None)
+    monkeypatch.setattr(models.serving.shadow.scorer, "score", None)
     job = one_job(models, settings, frame)
     assert [job.scores.score, job.shadow_scores] == [expected[0], None]
 
@@ -107,5 +107,5 @@ def test_an_image_fetched_before_a_swap_is_scored_at_the_new_size(models, settin
     (tmp_path / "a.jpg").write_bytes(IMAGE)
     version = promote_other()
     job = one_job(models, settings, Frame(None, 0, None, "a", "", text=TEXT, image_uri="a.jpg"), models.follow_registry)
-    scorer = job.lineup.current.scorer
+    scorer = job.serving.current.scorer
     assert (scorer.version, job.scores.score) == (version, pytest.approx(scores_of(scorer, [(IMAGE, TEXT)])[0].score))

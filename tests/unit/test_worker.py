@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 
 from samples import belt_pairs, scores_of
-from wood_monitor.daemon.model_watcher import Lineup, Served
+from wood_monitor.daemon.model_watcher import LoadedModel, ServingModels
 from wood_monitor.daemon.worker import Worker
 from wood_monitor.data.image_store import ImageStore
 from wood_monitor.settings import load_settings
@@ -22,7 +22,7 @@ def framed(pairs):
 def worker(scorer, monkeypatch, tmp_path):
     monkeypatch.setattr(scorer, "batch_size", 2)
     settings = load_settings(batch_wait_s=0, max_waiting_bytes=10**6, image_roots=[str(tmp_path)])
-    with closing(Worker(lambda: Lineup(Served(scorer, None)), ImageStore(settings), settings)) as worker:
+    with closing(Worker(lambda: ServingModels(LoadedModel(scorer, None)), ImageStore(settings), settings)) as worker:
         yield worker
 
 

@@ -9,7 +9,7 @@ from functools import cache
 import redis
 import structlog
 
-from wood_monitor.alerts.diagnosis import Trail, diagnose
+from wood_monitor.alerts.diagnosis import RecentEmbeddings, diagnose
 from wood_monitor.alerts.outbox import Outbox
 from wood_monitor.alerts.samples import Examples
 from wood_monitor.messages import Alert, Diagnosis
@@ -24,7 +24,7 @@ RETRY_AGES_S = (15, 60, 240, 960, 3840)
 MAX_COMPARED_SOURCES = 1000
 ALLOWED_S, PERIOD_S = 2, 20
 
-Trails = Callable[[str], dict[str, Trail]]
+EmbeddingsBySource = Callable[[str], dict[str, RecentEmbeddings]]
 
 
 class Diagnoser:
@@ -37,9 +37,9 @@ class Diagnoser:
         self._spent_s, self._period_end = 0.0, 0.0
 
     def diagnosed(self, alerts: Sequence[Alert]) -> list[Alert]:
-        trails = cache(self._all_trails)
+        embeddings = cache(self._all_embeddings)
         return [
-            alert.model_copy(update={"diagnosis": self._cause(alert, alert.model_version, trails)})
+            alert.model_copy(update={"diagnosis": self._cause(alert, alert.model_version, embeddings)})
             if _lacks_cause(alert) and self._has_time()
             else alert
             for alert in alerts
@@ -47,13 +47,13 @@ class Diagnoser:
 
     def retry(self, incidents: Sequence[Alert], version: str, now: datetime) -> None:
         """`incidents` are all the open ones. A late cause is not published again, or it would page twice."""
-        waiting, trails = list(filter(_lacks_cause, incidents)), cache(self._all_trails)
+        waiting, embeddings = list(filter(_lacks_cause, incidents)), cache(self._all_embeddings)
         self._retries = {alert.incident_id: self._retries.get(alert.incident_id, 0) for alert in waiting}
         for alert in waiting:
             due = bisect(RETRY_AGES_S, (now - alert.fired_at).total_seconds())
             if due > self._retries[alert.incident_id] and self._has_time():
                 self._retries[alert.incident_id] = due
-                if cause := self._cause(alert, version, trails):
+                if cause := self._cause(alert, version, embeddings):
                     self._outbox.add_diagnosis(alert.incident_id, cause)
                     log.info("incident_diagnosed", incident_id=alert.incident_id, summary=cause.summary)
 
@@ -62,16 +62,16 @@ class Diagnoser:
             self._spent_s, self._period_end = 0.0, time.monotonic() + PERIOD_S
         return self._spent_s < ALLOWED_S
 
-    def _cause(self, alert: Alert, version: str, trails: Trails) -> Diagnosis | None:
+    def _cause(self, alert: Alert, version: str, embeddings: EmbeddingsBySource) -> Diagnosis | None:
         started, source = time.monotonic(), alert.source
-        own = self._examples.trails([source], version)[source].latest(alert.frames)
+        own = self._examples.recent_embeddings([source], version)[source].latest(alert.frames)
         normal = [stored for _, stored in self._examples.normal(source, version)]
-        cause = diagnose(source, own, normal, lambda: trails(version))
+        cause = diagnose(source, own, normal, lambda: embeddings(version))
         self._spent_s += time.monotonic() - started
         return cause
 
-    def _all_trails(self, version: str) -> dict[str, Trail]:
-        return self._examples.trails(list(self._trends.last_verdicts())[:MAX_COMPARED_SOURCES], version)
+    def _all_embeddings(self, version: str) -> dict[str, RecentEmbeddings]:
+        return self._examples.recent_embeddings(list(self._trends.last_verdicts())[:MAX_COMPARED_SOURCES], version)
 
 
 def _lacks_cause(alert: Alert) -> bool:

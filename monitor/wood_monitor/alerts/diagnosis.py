@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wood_monitor.messages import Diagnosis
-from wood_monitor.sketch import Vectors, unpack
+from wood_monitor.packed_embeddings import Vectors, unpack
 
 MAX_LAG = 5
 MIN_RECORDS = 12
@@ -26,21 +26,21 @@ SAME_NOTE, STUCK_SHARE = 0.995, 0.8
 Places = NDArray[np.intp]
 
 
-class Trail(NamedTuple):
+class RecentEmbeddings(NamedTuple):
     """A source's latest pairs, the oldest first."""
 
     times: NDArray[np.float64]
     images: Vectors
     texts: Vectors
 
-    def latest(self, count: int) -> "Trail":
-        return Trail(self.times[-count:], self.images[-count:], self.texts[-count:])
+    def latest(self, count: int) -> "RecentEmbeddings":
+        return RecentEmbeddings(self.times[-count:], self.images[-count:], self.texts[-count:])
 
 
 def diagnose(
-    source: str, own: Trail, normal: Sequence[bytes], others: Callable[[], Mapping[str, Trail]]
+    source: str, own: RecentEmbeddings, normal: Sequence[bytes], others: Callable[[], Mapping[str, RecentEmbeddings]]
 ) -> Diagnosis | None:
-    """`normal` holds sketches of the source's pairs from before the fault."""
+    """`normal` holds packed embeddings of the source's pairs from before the fault."""
     images, texts = unpack(normal)
     if _is_one_note(own.texts) and len(texts) >= MIN_RECORDS and not _is_one_note(texts):
         return Diagnosis(cause="stuck", summary="every frame comes with the same note")
@@ -53,7 +53,7 @@ def _is_one_note(texts: Vectors) -> bool:
     return len(texts) >= MIN_RECORDS and bool((texts @ texts[-1] > SAME_NOTE).mean() > STUCK_SHARE)
 
 
-def _find_lag(own: Trail, usual_fit: float) -> Diagnosis | None:
+def _find_lag(own: RecentEmbeddings, usual_fit: float) -> Diagnosis | None:
     recoveries, places = {}, np.arange(len(own.times))
     for lag in (*range(1, MAX_LAG + 1), *range(-1, -MAX_LAG - 1, -1)):
         notes = places[np.isin(places - lag, places)]
@@ -65,7 +65,9 @@ def _find_lag(own: Trail, usual_fit: float) -> Diagnosis | None:
     return Diagnosis(cause="lag", lag=lag, summary=f"notes run {distance} {'behind' if lag > 0 else 'ahead'}")
 
 
-def _find_other_source(source: str, own: Trail, others: Mapping[str, Trail], usual_fit: float) -> Diagnosis | None:
+def _find_other_source(
+    source: str, own: RecentEmbeddings, others: Mapping[str, RecentEmbeddings], usual_fit: float
+) -> Diagnosis | None:
     recoveries = {
         name: max(_recovery(own, notes, other.images[frames], usual_fit) for notes, frames in _in_step(own, other))
         for name, other in others.items()
@@ -78,7 +80,7 @@ def _find_other_source(source: str, own: Trail, others: Mapping[str, Trail], usu
     return Diagnosis(cause="other_source", other_source=name, summary=f"{source}'s notes fit {name}")
 
 
-def _in_step(own: Trail, other: Trail) -> Iterator[tuple[Places, Places]]:
+def _in_step(own: RecentEmbeddings, other: RecentEmbeddings) -> Iterator[tuple[Places, Places]]:
     """Each note with the other source's frame before it, after it, or nearest to it, since cameras fire apart."""
     gap = np.median(np.diff(other.times))
     (notes,) = np.nonzero((own.times >= other.times[0] - gap) & (own.times <= other.times[-1] + gap))
@@ -89,7 +91,7 @@ def _in_step(own: Trail, other: Trail) -> Iterator[tuple[Places, Places]]:
     return ((notes, frames) for frames in (before, after, nearest))
 
 
-def _recovery(own: Trail, notes: Places, images: Vectors, usual_fit: float) -> float:
+def _recovery(own: RecentEmbeddings, notes: Places, images: Vectors, usual_fit: float) -> float:
     """The share of their lost fit that `notes` get back from `images`, or 0 if chance could explain it."""
     if len(notes) < MIN_RECORDS:
         return 0

@@ -6,12 +6,12 @@ from wood_monitor.alerts.outbox import Outbox
 from wood_monitor.messages import Alert
 from wood_monitor.settings import Settings
 from wood_monitor.sources import store
-from wood_monitor.sources.liveness import SilentSources
+from wood_monitor.sources.liveness import Liveness
 
 
 def open_incidents(client: redis.Redis, settings: Settings) -> list[Alert]:
     """With their counts so far, the latest first. One that Redis had lost has no diagnosis and no model version."""
-    alerts = SilentSources(client, settings, model_version="").incidents()
+    alerts = Liveness(client, settings, model_version="").incidents()
     alerts += store.frame_incidents(client, settings)
     published = Outbox(client, settings).published_firing([alert.incident_id for alert in alerts])
     kept = ("diagnosis", "model_version", "silenced")

@@ -13,11 +13,11 @@ from kafka.errors import KafkaError
 
 from wood_monitor.errors import WoodError
 from wood_monitor.kafka.alert_log import incidents_in
-from wood_monitor.kafka.consumers import WholeTopicReader
+from wood_monitor.kafka.consumers import WholeTopicConsumer
 from wood_monitor.messages import Alert
 from wood_monitor.redis_client import key
 from wood_monitor.settings import Settings
-from wood_monitor.sources.liveness import SilentSources
+from wood_monitor.sources.liveness import Liveness
 from wood_monitor.sources.store import SourceStates
 from wood_monitor.stream.records import Record
 
@@ -26,8 +26,8 @@ log = structlog.get_logger(__name__)
 RETRY_S = 30
 
 
-class Recall:
-    def __init__(self, client: redis.Redis, settings: Settings, states: SourceStates, silent: SilentSources) -> None:
+class IncidentRecovery:
+    def __init__(self, client: redis.Redis, settings: Settings, states: SourceStates, silent: Liveness) -> None:
         self._client = client
         self._settings = settings
         self._states = states
@@ -75,11 +75,11 @@ class Recall:
 
 
 def read_open_incidents(settings: Settings) -> list[Alert]:
-    with closing(WholeTopicReader(settings, "alerts")) as reader:
+    with closing(WholeTopicConsumer(settings, "alerts")) as reader:
         return [alert for alert in incidents_in(_to_the_end(reader), settings) if alert.state == "firing"]
 
 
-def _to_the_end(reader: WholeTopicReader) -> Iterator[Record]:
+def _to_the_end(reader: WholeTopicConsumer) -> Iterator[Record]:
     """Unlike `History`, this waits for open transactions, one of which may resolve an incident."""
     unread = set(reader.partitions())
     reader.start_from(unread, 0)

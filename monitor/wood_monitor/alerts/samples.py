@@ -1,4 +1,4 @@
-"""A few of each source's latest pairs in Redis: where they are in Kafka, and their sketches. No pixel and no text."""
+"""A few of each source's latest pairs in Redis: their positions in Kafka and their embeddings, but no pixel or text."""
 
 import struct
 from collections.abc import Sequence
@@ -10,13 +10,13 @@ import redis
 from pydantic import BaseModel
 from redis.client import Pipeline
 
-from wood_monitor import sketch
-from wood_monitor.alerts.diagnosis import Trail
+from wood_monitor import packed_embeddings
+from wood_monitor.alerts.diagnosis import RecentEmbeddings
 from wood_monitor.messages import Position, Verdict
 from wood_monitor.redis_client import key
 from wood_monitor.settings import Settings
 
-KEPT_FLAGGED, KEPT_NORMAL, TRAIL_LENGTH = 12, 64, 48
+KEPT_FLAGGED, KEPT_NORMAL, KEPT_EMBEDDINGS = 12, 64, 48
 # So that the normal examples of a busy source span more than a moment.
 NORMAL_FROM_A_BATCH = 4
 LIFETIME = timedelta(days=7)
@@ -32,32 +32,32 @@ class Example(BaseModel):
     report: Position | None
 
 
-class Sketched(NamedTuple):
+class EmbeddedVerdict(NamedTuple):
     verdict: Verdict
     frame_time: float
-    sketch: bytes
+    embedding: bytes
 
 
 class Examples:
-    """Shared by all replicas. Sketches belong to one model's version. Every method may raise redis.RedisError."""
+    """Shared by all replicas. Embeddings belong to one model's version. Every method may raise redis.RedisError."""
 
     def __init__(self, client: redis.Redis, settings: Settings) -> None:
         self._client, self._settings = client, settings
 
-    def add(self, writes: Pipeline, pairs: Sequence[Sketched], is_calm: bool, now: float) -> None:
+    def add(self, writes: Pipeline, pairs: Sequence[EmbeddedVerdict], is_calm: bool, now: float) -> None:
         """The pairs are one source's. While it is not calm, even those that pass may be faulty."""
         source, version = pairs[0].verdict.source, pairs[0].verdict.model_version
         if flagged := [pair.verdict for pair in pairs if pair.verdict.status == "ood"][-KEPT_FLAGGED:]:
             self._push(writes, self._key("flagged", source), [_stored(each, now) for each in flagged], KEPT_FLAGGED)
         if is_calm and (passed := [pair for pair in pairs if pair.verdict.status == "ok"][-NORMAL_FROM_A_BATCH:]):
-            entries = [pair.sketch + _stored(pair.verdict, now) for pair in passed]
+            entries = [pair.embedding + _stored(pair.verdict, now) for pair in passed]
             self._push(writes, self._key("normal", version, source), entries, KEPT_NORMAL)
-        trail = self._key("trail", version, source)
+        recent = self._key("trail", version, source)
         # A frame from the future would never be pushed out.
-        times = [(pair, min(pair.frame_time, now)) for pair in pairs[-TRAIL_LENGTH:]]
-        writes.zadd(trail, {_stamp(pair.verdict.frame, time) + pair.sketch: time for pair, time in times})
-        writes.zremrangebyrank(trail, 0, -TRAIL_LENGTH - 1)
-        writes.expire(trail, timedelta(days=1))
+        times = [(pair, min(pair.frame_time, now)) for pair in pairs[-KEPT_EMBEDDINGS:]]
+        writes.zadd(recent, {_stamp(pair.verdict.frame, time) + pair.embedding: time for pair, time in times})
+        writes.zremrangebyrank(recent, 0, -KEPT_EMBEDDINGS - 1)
+        writes.expire(recent, timedelta(days=1))
 
     def flagged(self, source: str) -> list[Example]:
         """The latest first."""
@@ -65,18 +65,21 @@ class Examples:
         return [Example.model_validate_json(entry) for entry in entries]
 
     def normal(self, source: str, version: str) -> list[tuple[Example, bytes]]:
-        """Each with its sketch."""
+        """Each with its packed embeddings."""
         entries: Any = self._client.lrange(self._key("normal", version, source), 0, -1)
-        return [(Example.model_validate_json(entry[sketch.SIZE :]), entry[: sketch.SIZE]) for entry in entries]
+        return [
+            (Example.model_validate_json(entry[packed_embeddings.SIZE :]), entry[: packed_embeddings.SIZE])
+            for entry in entries
+        ]
 
-    def trails(self, sources: Sequence[str], version: str) -> dict[str, Trail]:
+    def recent_embeddings(self, sources: Sequence[str], version: str) -> dict[str, RecentEmbeddings]:
         reads = self._client.pipeline(transaction=False)
         for source in sources:
             reads.zrange(self._key("trail", version, source), 0, -1)
         return {
-            source: Trail(
+            source: RecentEmbeddings(
                 np.array([STAMP.unpack_from(entry)[0] for entry in entries]),
-                *sketch.unpack(entry[STAMP.size :] for entry in entries),
+                *packed_embeddings.unpack(entry[STAMP.size :] for entry in entries),
             )
             for source, entries in zip(sources, reads.execute(), strict=True)
         }

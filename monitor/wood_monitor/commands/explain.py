@@ -10,7 +10,7 @@ import redis
 from numpy.typing import NDArray
 from PIL import Image
 
-from wood_monitor import redis_client, sketch
+from wood_monitor import packed_embeddings, redis_client
 from wood_monitor.alerts.samples import Example, Examples
 from wood_monitor.data.image_store import ImageStore
 from wood_monitor.errors import UnreadableError, WoodError
@@ -93,7 +93,7 @@ class Explainer:
         pixels = scorer.decode(image)
         found.heat = scorer.find_damage(pixels)
         try:
-            found.neighbours = self._nearest(verdict, scorer.score([pixels], [""])[0].sketch, scorer.version)
+            found.neighbours = self._nearest(verdict, scorer.score([pixels], [""])[0].embedding, scorer.version)
             if not found.neighbours:
                 found.gaps.append("No normal example of this source is known to this model.")
         except redis.RedisError as error:
@@ -107,7 +107,9 @@ class Explainer:
 
     def _nearest(self, verdict: Verdict, own: bytes, version: str) -> list[Neighbour]:
         normal = [each for each in self._examples.normal(verdict.source, version) if each[0].frame != verdict.frame]
-        similarities = sketch.unpack(stored for _, stored in normal)[0] @ sketch.unpack([own])[0][0]
+        similarities = (
+            packed_embeddings.unpack(stored for _, stored in normal)[0] @ packed_embeddings.unpack([own])[0][0]
+        )
         nearest = [(normal[place][0], float(similarities[place])) for place in np.argsort(-similarities)[:NEIGHBOURS]]
         pairs = self._pairs([example for example, _ in nearest])
         neighbours = []

@@ -13,7 +13,7 @@ from wood_monitor.commands.findings import Finding, failure, passed, warning
 from wood_monitor.commands.input_checks import check_pairing, check_parsing, check_timestamps
 from wood_monitor.kafka import clients
 from wood_monitor.kafka.history import History, open_history
-from wood_monitor.kafka.producer import Publisher
+from wood_monitor.kafka.producer import TransactionalProducer
 from wood_monitor.settings import Settings, changed
 from wood_monitor.stream.records import Record, parse_frame, parse_report
 
@@ -62,7 +62,7 @@ def _lacking_rights(admin: KafkaAdminClient, topics: Mapping[str, Any], settings
         yield f"Read on the group {settings.group}"
     try:
         # Under an id of its own, or it would fence a replica.
-        with closing(Publisher(changed(settings, {"replica_id": None}))) as publisher:
+        with closing(TransactionalProducer(changed(settings, {"replica_id": None}))) as publisher:
             publisher.connect()
     except AuthorizationError:
         yield f"Write on the transactional ids {settings.group}-*"

@@ -11,13 +11,13 @@ from wood_monitor.messages import DEFAULT_SOURCE, Status, Verdict
 from wood_monitor.model.inputs.decoding import decode_each
 from wood_monitor.model.scorer import BATCHES_AT_ONCE, Scorer, load_scorer
 from wood_monitor.settings import Settings
-from wood_monitor.sources.inspection import Shot, inspect
+from wood_monitor.sources.inspection import DecodedPair, inspect
 from wood_monitor.sources.rules import ModelFacts
 from wood_monitor.sources.verdict import Inspection, Subject
 from wood_monitor.terminal import in_batches
 
 
-class FileJudge:
+class FileScorer:
     """Its threshold is the model's reference one."""
 
     def __init__(self, settings: Settings) -> None:
@@ -30,13 +30,13 @@ class FileJudge:
         running: deque[Future[list[Verdict]]] = deque()
         with ThreadPoolExecutor(BATCHES_AT_ONCE) as threads:
             for batch in batches:
-                running.append(threads.submit(self._judge, batch))
+                running.append(threads.submit(self._verdicts_for, batch))
                 if len(running) == BATCHES_AT_ONCE:
                     yield from running.popleft().result()
             for last in running:
                 yield from last.result()
 
-    def _judge(self, rows: Sequence[Row]) -> list[Verdict]:
+    def _verdicts_for(self, rows: Sequence[Row]) -> list[Verdict]:
         verdicts = []
         for row, found in zip(rows, inspect_rows(rows, self._scorer, self._settings), strict=True):
             subject = Subject(row.id, row.source or DEFAULT_SOURCE, self._scorer.version)
@@ -46,19 +46,21 @@ class FileJudge:
 
 def score_rows(rows: Sequence[Row], settings: Settings, out: Path) -> Counter[Status]:
     """Write one verdict for each row, in order."""
-    judge, counts = FileJudge(settings), Counter[Status]()
+    scorer, counts = FileScorer(settings), Counter[Status]()
     out.parent.mkdir(parents=True, exist_ok=True)
     with out.open("w", encoding="utf-8") as file:
-        for verdict in judge.verdicts(in_batches(rows, judge.batch_size, "Scoring")):
+        for verdict in scorer.verdicts(in_batches(rows, scorer.batch_size, "Scoring")):
             counts[verdict.status] += 1
             file.write(verdict.model_dump_json() + "\n")
     return counts
 
 
 def inspect_rows(rows: Sequence[Row], scorer: Scorer, settings: Settings) -> list[Inspection]:
-    shots = []
+    pairs = []
     for row, decoded in zip(rows, decode_each(lambda row: scorer.decode(row.read_image()), rows), strict=True):
         if isinstance(decoded, UnreadableError):
             decoded = UnreadableError(decoded.cause, f"{row.place}: {decoded.detail}")
-        shots.append(Shot(decoded, row.text if row.has_text else None, settings.of(row.source or DEFAULT_SOURCE)))
-    return inspect(scorer, shots)
+        pairs.append(
+            DecodedPair(decoded, row.text if row.has_text else None, settings.of(row.source or DEFAULT_SOURCE))
+        )
+    return inspect(scorer, pairs)

@@ -16,14 +16,14 @@ from wood_monitor import metrics
 from wood_monitor.alerts.diagnoser import Diagnoser
 from wood_monitor.alerts.incidents import open_incidents
 from wood_monitor.alerts.outbox import Outbox
-from wood_monitor.alerts.recovery import Recall
-from wood_monitor.daemon.model_watcher import Served
+from wood_monitor.alerts.recovery import IncidentRecovery
+from wood_monitor.daemon.model_watcher import LoadedModel
 from wood_monitor.daemon.recorder import Journal
-from wood_monitor.daemon.worker import Job
+from wood_monitor.daemon.worker import ScoredFrame
 from wood_monitor.errors import UnreadableError
 from wood_monitor.messages import ALERT_REASONS, Alert, Shadow, Verdict
 from wood_monitor.settings import Settings
-from wood_monitor.sources.liveness import SilentSources
+from wood_monitor.sources.liveness import Liveness
 from wood_monitor.sources.rules import ModelFacts
 from wood_monitor.sources.store import REMEMBERED_SOURCES, Batch, SourceStates
 from wood_monitor.sources.verdict import Subject, Threshold, as_datetime
@@ -36,20 +36,20 @@ REVIEW_INTERVAL_S = 5
 
 
 class Judge:
-    def __init__(self, client: redis.Redis, settings: Settings, model: Served) -> None:
+    def __init__(self, client: redis.Redis, settings: Settings, model: LoadedModel) -> None:
         self._client, self._settings = client, settings
         self._states = SourceStates(client, settings, self._facts(model))
-        self._silent = SilentSources(client, settings, model.scorer.version)
-        self._recall = Recall(client, settings, self._states, self._silent)
+        self._silent = Liveness(client, settings, model.scorer.version)
+        self._recall = IncidentRecovery(client, settings, self._states, self._silent)
         self._outbox = Outbox(client, settings)
         self._journal = Journal(client, settings)
         self._diagnoser = Diagnoser(client, settings)
-        self._heard: dict[str, float] = {}
+        self._last_seen: dict[str, float] = {}
         self._model = model
         self._last_known: dict[str, float] = {}
         self._retry_at = self._review_at = 0.0
 
-    def use_model(self, model: Served) -> None:
+    def use_model(self, model: LoadedModel) -> None:
         """Thresholds belong to a model, and start afresh. Incidents belong to their source, and carry on."""
         if model is not self._model:
             self._model, self._last_known = model, {}
@@ -60,35 +60,37 @@ class Judge:
         """Any thread may ask."""
         return source not in self._states.moving
 
-    def decide(self, jobs: Sequence[Job]) -> list[Verdict]:
-        """The jobs are one batch's."""
-        self.use_model(jobs[0].lineup.current)
-        thresholds = self._thresholds({job.pair.frame.source for job in jobs})
-        findings = {source: iter(own) for source, own in self._findings(self._observations(jobs)).items()}
+    def decide(self, batch: Sequence[ScoredFrame]) -> list[Verdict]:
+        """The frames are one batch's."""
+        self.use_model(batch[0].serving.current)
+        thresholds = self._thresholds({scored.pair.frame.source for scored in batch})
+        findings = {source: iter(own) for source, own in self._findings(self._observations(batch)).items()}
         verdicts = []
-        for job in jobs:
-            frame = job.pair.frame
+        for scored in batch:
+            frame = scored.pair.frame
             finding = next(findings[frame.source]) if frame.has_known_source and frame.source in findings else None
             verdicts.append(
-                self._subject(job).judged(_with_report(job), thresholds[frame.source], finding, _shadow_of(job))
+                self._subject(scored).judged(
+                    _with_report(scored), thresholds[frame.source], finding, _shadow_of(scored)
+                )
             )
         return verdicts
 
-    def learn(self, jobs: Sequence[Job], verdicts: Sequence[Verdict]) -> None:
+    def learn(self, batch: Sequence[ScoredFrame], verdicts: Sequence[Verdict]) -> None:
         """Call after the commit: Redis may then miss a batch, but never counts an aborted one."""
-        if (batch := self._observations(jobs)) and self._redis_is_up():
+        if (observations := self._observations(batch)) and self._redis_is_up():
             with self._tolerating_redis():
-                suspicious = self._states.record(uuid.uuid4().hex[:12], batch, datetime.now(UTC))
-                self._journal.note(jobs, verdicts, suspicious)
+                suspicious = self._states.record(uuid.uuid4().hex[:12], observations, datetime.now(UTC))
+                self._journal.note(batch, verdicts, suspicious)
 
-    def hear(self, heard: Mapping[str, float], clocks: Mapping[int, float]) -> None:
+    def note_last_seen(self, last_seen: Mapping[str, float], watermarks: Mapping[int, float]) -> None:
         """Call before each commit, after which no replica would read those frames again."""
-        # Kept through an outage of Redis, since the clocks may only follow all that was heard.
-        self._heard |= {source: max(time, self._heard.get(source, time)) for source, time in heard.items()}
+        # Kept through an outage of Redis, since the watermarks may only follow all that was seen.
+        self._last_seen |= {source: max(time, self._last_seen.get(source, time)) for source, time in last_seen.items()}
         if self._redis_is_up():
             with self._tolerating_redis():
-                self._silent.hear(self._heard, clocks)
-                self._heard = {}
+                self._silent.note_last_seen(self._last_seen, watermarks)
+                self._last_seen = {}
 
     def keep_watch(self, partitions: Collection[int]) -> None:
         """Look for what no batch shows: incidents that Redis has lost, and silent sources."""
@@ -138,20 +140,20 @@ class Judge:
                 return self._states.preview(batch, datetime.now(UTC))
         return self._states.preview(batch, datetime.now(UTC), from_copies=True)
 
-    def _observations(self, jobs: Sequence[Job]) -> Batch:
+    def _observations(self, batch: Sequence[ScoredFrame]) -> Batch:
         by_source = defaultdict(list)
-        for job in jobs:
+        for scored in batch:
             # No good frame would ever resolve an incident of a source that does not exist.
-            if job.pair.frame.has_known_source:
-                by_source[job.pair.frame.source].append(self._subject(job).observed(_with_report(job)))
+            if scored.pair.frame.has_known_source:
+                by_source[scored.pair.frame.source].append(self._subject(scored).observed(_with_report(scored)))
         return by_source
 
-    def _subject(self, job: Job) -> Subject:
-        frame, report = job.pair.frame, job.pair.report
+    def _subject(self, scored: ScoredFrame) -> Subject:
+        frame, report = scored.pair.frame, scored.pair.report
         positions = frame.position, report.position if report else None
         return Subject(frame.id, frame.source, self._model.scorer.version, *positions, as_datetime(frame.time))
 
-    def _facts(self, model: Served) -> ModelFacts:
+    def _facts(self, model: LoadedModel) -> ModelFacts:
         return ModelFacts.of(model.scorer.version, model.scorer.reference_scores, model.scorer.seeds, self._settings)
 
     def _redis_is_up(self) -> bool:
@@ -168,17 +170,17 @@ class Judge:
             log.warning("redis_failed", error=str(error))
 
 
-def _with_report(job: Job) -> Job:
+def _with_report(scored: ScoredFrame) -> ScoredFrame:
     """An unreadable report rejects its frame, though only the report gets a dead letter."""
-    if not job.problem and (report := job.pair.report) and report.problem:
-        return replace(job, problem=UnreadableError("unreadable_report", report.problem.detail))
-    return job
+    if not scored.problem and (report := scored.pair.report) and report.problem:
+        return replace(scored, problem=UnreadableError("unreadable_report", report.problem.detail))
+    return scored
 
 
-def _shadow_of(job: Job) -> Shadow | None:
-    if not job.lineup.shadow or not job.shadow_scores or not math.isfinite(score := job.shadow_scores.score):
+def _shadow_of(scored: ScoredFrame) -> Shadow | None:
+    if not scored.serving.shadow or not scored.shadow_scores or not math.isfinite(score := scored.shadow_scores.score):
         return None
-    scorer, reference = job.lineup.shadow
+    scorer, reference = scored.serving.shadow
     return Shadow(
         model_version=scorer.version,
         status="ood" if score > reference.threshold else "ok",

@@ -11,10 +11,10 @@ from wood_monitor import metrics
 from wood_monitor.daemon.judge import Judge
 from wood_monitor.daemon.reader import Inflow
 from wood_monitor.daemon.watchdog import Watchdog
-from wood_monitor.daemon.worker import Job, Worker
+from wood_monitor.daemon.worker import ScoredFrame, Worker
 from wood_monitor.errors import WoodError
-from wood_monitor.kafka.consumers import FrameReader, WholeTopicReader
-from wood_monitor.kafka.producer import Publisher
+from wood_monitor.kafka.consumers import GroupConsumer, WholeTopicConsumer
+from wood_monitor.kafka.producer import TransactionalProducer
 from wood_monitor.messages import Alert, DeadLetter
 from wood_monitor.settings import Settings
 
@@ -33,11 +33,11 @@ class Loop:
     def __init__(
         self,
         settings: Settings,
-        frames: FrameReader,
-        reports: WholeTopicReader,
+        frames: GroupConsumer,
+        reports: WholeTopicConsumer,
         worker: Worker,
         judge: Judge,
-        publisher: Publisher,
+        publisher: TransactionalProducer,
     ) -> None:
         self._settings = settings
         self._frames = frames
@@ -68,30 +68,30 @@ class Loop:
             self._worker.feed()
         waiting_to_join = self._inflow is None and not stopping
         wait_s = BACKLOG_WAIT_S if self._worker.is_saturated else IDLE_WAIT_S
-        jobs = self._worker.finished(0 if records_read or waiting_to_join else wait_s)
+        batch = self._worker.finished(0 if records_read or waiting_to_join else wait_s)
         if self._inflow is None:
             return False
-        if jobs:
+        if batch:
             if not stopping:
                 self._worker.feed()  # The next batch is scored while this one commits.
-            self._settle(jobs, self._inflow)
+            self._settle(batch, self._inflow)
         if watch_is_due := time.monotonic() >= self._next_watch:
             self._next_watch = time.monotonic() + WATCH_INTERVAL_S
             if not self._worker.is_busy:
-                self._judge.use_model(self._worker.lineup().current)
-            self._judge.hear(*self._inflow.intake.take_heard())
+                self._judge.use_model(self._worker.serving().current)
+            self._judge.note_last_seen(*self._inflow.state.take_last_seen())
             self._judge.keep_watch(self._frames.partitions())
             metrics.UNREAD_FRAMES.set(self._frames.unread())
-        if jobs or watch_is_due:
+        if batch or watch_is_due:
             self._judge.deliver_alerts(self._publish_alerts)
-        return bool(jobs)
+        return bool(batch)
 
     def _read(self) -> int:
         """Return how many records came."""
         if self._inflow is None:
             self._take_assignment()
             return 0
-        self._inflow.regulate_frames(self._worker.has_room)
+        self._inflow.apply_backpressure(self._worker.has_room)
         # With the worker busy, the wait is for its batch instead.
         frames = self._frames.poll(0 if self._worker.is_busy else IDLE_WAIT_S, 2 * self._worker.batch_size)
         if not self._inflow.is_current():
@@ -104,20 +104,20 @@ class Loop:
             self._publisher.commit(unreadable_reports)
         return len(frames) + reports_read
 
-    def _settle(self, jobs: Sequence[Job], inflow: Inflow) -> None:
-        verdicts = self._judge.decide(jobs)
+    def _settle(self, batch: Sequence[ScoredFrame], inflow: Inflow) -> None:
+        verdicts = self._judge.decide(batch)
         letters = [
-            DeadLetter(position=job.pair.frame.position, cause=job.problem.cause, detail=job.problem.detail)
-            for job in jobs
-            if job.problem
+            DeadLetter(position=scored.pair.frame.position, cause=scored.problem.cause, detail=scored.problem.detail)
+            for scored in batch
+            if scored.problem
         ]
-        self._judge.hear(*inflow.intake.take_heard())
-        checkpoints = inflow.intake.finish(job.pair.frame.position for job in jobs)
+        self._judge.note_last_seen(*inflow.state.take_last_seen())
+        checkpoints = inflow.state.finish(scored.pair.frame.position for scored in batch)
         with metrics.COMMIT_SECONDS.time():
             self._publisher.commit([*verdicts, *letters], checkpoints, inflow.assignment)
-        metrics.BATCH_FRAMES.observe(len(jobs))
-        metrics.DELAY_SECONDS.observe(max(0, time.time() - min(job.pair.frame.time for job in jobs)))
-        self._judge.learn(jobs, verdicts)
+        metrics.BATCH_FRAMES.observe(len(batch))
+        metrics.DELAY_SECONDS.observe(max(0, time.time() - min(scored.pair.frame.time for scored in batch)))
+        self._judge.learn(batch, verdicts)
         for verdict in verdicts:
             metrics.VERDICTS.labels(verdict.status, verdict.reason or "").inc()
             if verdict.shadow:

@@ -24,20 +24,20 @@ POLL_S = 0.5
 RETRY_S = 60
 
 
-class Served(NamedTuple):
+class LoadedModel(NamedTuple):
     """A model's weights and its calibration, which change together."""
 
     scorer: Scorer
     reference: Reference
 
 
-class Lineup(NamedTuple):
-    current: Served
-    shadow: Served | None = None
+class ServingModels(NamedTuple):
+    current: LoadedModel
+    shadow: LoadedModel | None = None
 
 
-class Models:
-    """`lineup` is replaced whole, so any thread may read it."""
+class ModelWatcher:
+    """`serving` is replaced whole, so any thread may read it."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -48,8 +48,8 @@ class Models:
         self._watcher = threading.Thread(target=self._watch, name="models", daemon=True)
         self._is_registry = self._registry.exists()
         self._first_failures: dict[str, Exception] = {}
-        self.lineup = Lineup(self._first_that_loads() if self._is_registry else self._load(self._registry.root))
-        _show_in_metrics(self.lineup)
+        self.serving = ServingModels(self._first_that_loads() if self._is_registry else self._load(self._registry.root))
+        _show_in_metrics(self.serving)
 
     def start_watching(self) -> None:
         if self._is_registry:
@@ -71,9 +71,9 @@ class Models:
         except (WoodError, OSError) as error:
             return self._note_failure(None, error)
         if current := self._provide(pointer.current):
-            self._serve(Lineup(current, None if current is self.lineup.shadow else self.lineup.shadow))
+            self._serve(ServingModels(current, None if current is self.serving.shadow else self.serving.shadow))
         shadow = self._provide(pointer.shadow)
-        self._serve(self.lineup._replace(shadow=None if shadow is self.lineup.current else shadow))
+        self._serve(self.serving._replace(shadow=None if shadow is self.serving.current else shadow))
         metrics.MODEL_BEHIND.set(not current or bool(pointer.shadow and not shadow))
         return None
 
@@ -81,7 +81,7 @@ class Models:
         while not self._closed.wait(POLL_S):
             self.follow_registry()
 
-    def _first_that_loads(self) -> Served:
+    def _first_that_loads(self) -> LoadedModel:
         """So that a restart does not stop a replica which a bad version had left serving."""
         for version in (self._registry.current(), *self._registry.read().earlier):
             try:
@@ -90,14 +90,14 @@ class Models:
                 self._first_failures[version] = error.with_traceback(None)
         raise next(iter(self._first_failures.values()))
 
-    def _provide(self, version: str | None) -> Served | None:
-        for served in filter(None, self.lineup):
+    def _provide(self, version: str | None) -> LoadedModel | None:
+        for served in filter(None, self.serving):
             if served.scorer.version == version:
                 return served
         if version is None or time.monotonic() < self._retry_at.get(version, 0):
             return None
         try:
-            served = self._load(self._registry.folder_of(version), self.lineup.current)
+            served = self._load(self._registry.folder_of(version), self.serving.current)
             if served.scorer.version != version:
                 raise WoodError(f"its folder holds version {served.scorer.version}")
         except Exception as error:  # Whatever is wrong with it, the old one must keep serving.
@@ -105,18 +105,18 @@ class Models:
             return None
         return served
 
-    def _load(self, folder: Path, beside: Served | None = None) -> Served:
+    def _load(self, folder: Path, beside: LoadedModel | None = None) -> LoadedModel:
         model = load_model(folder, self._hardware, beside.scorer.backbone if beside else None)
         facts = ModelFacts.of(model.description.version, model.reference_scores, None, self._settings)
         scorer = Scorer(model, beside.scorer.batch_size if beside else self._settings.batch_size)
         scorer.warm()
-        return Served(scorer, facts.references[self._settings.false_alarm_rate])
+        return LoadedModel(scorer, facts.references[self._settings.false_alarm_rate])
 
-    def _serve(self, lineup: Lineup) -> None:
-        if _versions(lineup) != _versions(self.lineup):
-            self.lineup = lineup
-            log.info("model_changed", **_versions(lineup))
-            _show_in_metrics(lineup)
+    def _serve(self, serving: ServingModels) -> None:
+        if _versions(serving) != _versions(self.serving):
+            self.serving = serving
+            log.info("model_changed", **_versions(serving))
+            _show_in_metrics(serving)
 
     def _note_failure(self, version: str | None, error: Exception) -> None:
         """`version` is None where the pointer itself cannot be read."""
@@ -126,11 +126,11 @@ class Models:
             log.error("model_load_failed", version=version, error=str(error))
 
 
-def _show_in_metrics(lineup: Lineup) -> None:
+def _show_in_metrics(serving: ServingModels) -> None:
     metrics.MODEL.clear()
-    for role, version in _versions(lineup).items():
+    for role, version in _versions(serving).items():
         metrics.MODEL.labels(role, version).set(1)
 
 
-def _versions(lineup: Lineup) -> dict[str, str]:
-    return {role: served.scorer.version for role, served in lineup._asdict().items() if served}
+def _versions(serving: ServingModels) -> dict[str, str]:
+    return {role: served.scorer.version for role, served in serving._asdict().items() if served}

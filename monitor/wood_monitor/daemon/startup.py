@@ -15,14 +15,14 @@ from wood_monitor.alerts.webhook import Webhook
 from wood_monitor.daemon.watchdog import Watchdog
 from wood_monitor.data.image_store import ImageStore
 from wood_monitor.kafka import clients
-from wood_monitor.kafka.consumers import FrameReader, WholeTopicReader
-from wood_monitor.kafka.producer import Publisher
+from wood_monitor.kafka.consumers import GroupConsumer, WholeTopicConsumer
+from wood_monitor.kafka.producer import TransactionalProducer
 from wood_monitor.logs import configure_logs
 from wood_monitor.model.registry import serving_folder
 from wood_monitor.settings import Settings, unknown_variables
 
 if TYPE_CHECKING:
-    from wood_monitor.daemon.model_watcher import Served
+    from wood_monitor.daemon.model_watcher import LoadedModel
 
 log = structlog.get_logger(__name__)
 
@@ -40,10 +40,10 @@ def run_daemon(settings: Settings) -> None:
 
     from wood_monitor.daemon.judge import Judge
     from wood_monitor.daemon.loop import Loop
-    from wood_monitor.daemon.model_watcher import Models
+    from wood_monitor.daemon.model_watcher import ModelWatcher
     from wood_monitor.daemon.worker import Worker
 
-    models = Models(settings)
+    models = ModelWatcher(settings)
     gc.collect()
     gc.freeze()  # Or each full collection would stop every thread to walk all of torch and transformers.
     atexit.register(gc.unfreeze)  # Triton's bindings print a warning for whatever is never collected.
@@ -51,27 +51,27 @@ def run_daemon(settings: Settings) -> None:
     with clients.explained(settings), ExitStack() as parts:
         parts.enter_context(closing(models))
         parts.enter_context(client)
-        judge = Judge(client, settings, models.lineup.current)
+        judge = Judge(client, settings, models.serving.current)
         loop = Loop(
             settings,
-            frames=parts.enter_context(closing(FrameReader(settings))),
-            reports=parts.enter_context(closing(WholeTopicReader(settings, "reports"))),
-            worker=parts.enter_context(closing(Worker(lambda: models.lineup, store, settings, judge.may_have_view))),
+            frames=parts.enter_context(closing(GroupConsumer(settings))),
+            reports=parts.enter_context(closing(WholeTopicConsumer(settings, "reports"))),
+            worker=parts.enter_context(closing(Worker(lambda: models.serving, store, settings, judge.may_have_view))),
             judge=judge,
-            publisher=parts.enter_context(closing(Publisher(settings))),
+            publisher=parts.enter_context(closing(TransactionalProducer(settings))),
         )
         configure_logs(settings.log_level)
         if settings.http_port:
             from wood_monitor.console.routes import Routes
             from wood_monitor.console.server import serving
 
-            routes = Routes(settings, client, store, lambda: models.lineup.current.scorer)
+            routes = Routes(settings, client, store, lambda: models.serving.current.scorer)
             parts.enter_context(serving(settings, routes, {"/healthz": watchdog.is_healthy, "/readyz": loop.is_ready}))
         if unknown := unknown_variables():
             log.warning("unknown_variables", names=unknown)
         for stop_signal in STOP_SIGNALS:
             signal.signal(stop_signal, lambda *_: watchdog.request_stop())
-        _log_start(models.lineup.current)
+        _log_start(models.serving.current)
         if url := settings.webhook_url:
             parts.enter_context(closing(Webhook(Outbox(client, settings), url.get_secret_value(), settings)))
         models.start_watching()
@@ -81,7 +81,7 @@ def run_daemon(settings: Settings) -> None:
 
 
 # No name in `run_daemon` may hold the first model, or its memory would outlast a swap.
-def _log_start(model: "Served") -> None:
+def _log_start(model: "LoadedModel") -> None:
     scorer, reference = model
     log.info(
         "started",

@@ -11,14 +11,14 @@ from typing import NamedTuple
 import structlog
 
 from wood_monitor import metrics
-from wood_monitor.daemon.model_watcher import Lineup
+from wood_monitor.daemon.model_watcher import ServingModels
 from wood_monitor.data.image_store import READERS, ImageStore
 from wood_monitor.messages import Scores
 from wood_monitor.model.inputs.decoding import Decoded, decode_each, decode_one
 from wood_monitor.model.inputs.images import Pixels
 from wood_monitor.model.scorer import BATCHES_AT_ONCE, Scorer
 from wood_monitor.settings import Settings
-from wood_monitor.sources.inspection import Shot, inspect
+from wood_monitor.sources.inspection import DecodedPair, inspect
 from wood_monitor.sources.verdict import Inspection
 from wood_monitor.stream.batcher import Batcher
 from wood_monitor.stream.join import Pair
@@ -27,9 +27,9 @@ log = structlog.get_logger(__name__)
 
 
 @dataclass
-class Job(Inspection):
+class ScoredFrame(Inspection):
     pair: Pair
-    lineup: Lineup
+    serving: ServingModels
     shadow_scores: Scores | None = None
 
 
@@ -46,15 +46,15 @@ class Worker:
 
     def __init__(
         self,
-        lineup: Callable[[], Lineup],
+        serving: Callable[[], ServingModels],
         store: ImageStore,
         settings: Settings,
         may_have_view: Callable[[str], bool] = lambda _: False,
     ) -> None:
         """`may_have_view` only moves work off the loop's thread, so it may be out of date."""
         self._settings, self._may_have_view = settings, may_have_view
-        self.batch_size = lineup().current.scorer.batch_size
-        self.lineup = lineup
+        self.batch_size = serving().current.scorer.batch_size
+        self.serving = serving
         self._store = store
         self._unfetched: deque[Pair] = deque()
         self._fetching: deque[Future[_Queued]] = deque()
@@ -63,7 +63,7 @@ class Worker:
         self._max_bytes = settings.max_waiting_bytes
         self._batched_bytes = self._batched_by_uri = 0
         self._threads = ThreadPoolExecutor(BATCHES_AT_ONCE, "worker")
-        self._running: deque[Future[list[Job]]] = deque()
+        self._running: deque[Future[list[ScoredFrame]]] = deque()
         self._unwanted = 0
 
     @property
@@ -98,15 +98,15 @@ class Worker:
         while len(self._running) < BATCHES_AT_ONCE and (batch := self._batcher.take(time.monotonic())):
             self._batched_bytes -= sum(len(queued.pair.frame.image) for queued in batch)
             self._batched_by_uri -= sum(bool(queued.pair.frame.image_uri) for queued in batch)
-            self._running.append(self._threads.submit(self._score, batch, self.lineup()))
+            self._running.append(self._threads.submit(self._score, batch, self.serving()))
 
-    def finished(self, timeout_s: float | None) -> list[Job]:
+    def finished(self, timeout_s: float | None) -> list[ScoredFrame]:
         """Return the oldest running batch if it ends in time."""
         if not self._running or not wait([self._running[0]], timeout_s).done:
             return []
-        jobs = self._running.popleft().result()
+        frames = self._running.popleft().result()
         if not self._unwanted:
-            return jobs
+            return frames
         self._unwanted -= 1
         return []
 
@@ -123,7 +123,7 @@ class Worker:
         self._threads.shutdown()
 
     def _fetch(self, pair: Pair) -> _Queued:
-        scorer = self.lineup().current.scorer
+        scorer = self.serving().current.scorer
         return _Queued(pair, decode_one(partial(self._decode, scorer), pair), scorer.backbone.view)
 
     def _decode(self, scorer: Scorer, pair: Pair) -> Pixels:
@@ -137,20 +137,22 @@ class Worker:
         fresh = iter(decode_each(partial(self._decode, scorer), [each.pair for each in batch if each.view != view]))
         return [each if each.view == view else _Queued(each.pair, next(fresh), view) for each in batch]
 
-    def _score(self, batch: Sequence[_Queued], lineup: Lineup) -> list[Job]:
+    def _score(self, batch: Sequence[_Queued], serving: ServingModels) -> list[ScoredFrame]:
         """An unpaired frame is decoded too, so that an unreadable one is `rejected` either way."""
         with metrics.DECODING_SECONDS.time():
-            batch = self._decoded_for(lineup.current.scorer, batch)
+            batch = self._decoded_for(serving.current.scorer, batch)
         with metrics.SCORING_SECONDS.time():
-            found = self._inspect(lineup.current.scorer, batch)
-            jobs = [Job(queued.pair, lineup, **vars(each)) for queued, each in zip(batch, found, strict=True)]
-            if lineup.shadow:
-                for job, shadowed in zip(jobs, self._shadow_inspections(lineup.shadow.scorer, batch), strict=False):
-                    job.shadow_scores = shadowed.scores
-            for job in jobs:
-                if job.sight and self._may_have_view(job.pair.frame.source):
-                    job.sight.prepare()
-        return jobs
+            found = self._inspect(serving.current.scorer, batch)
+            results = [
+                ScoredFrame(queued.pair, serving, **vars(each)) for queued, each in zip(batch, found, strict=True)
+            ]
+            shadows = self._shadow_inspections(serving.shadow.scorer, batch) if serving.shadow else []
+            for result, shadow in zip(results, shadows, strict=False):
+                result.shadow_scores = shadow.scores
+            for result in results:
+                if result.sight and self._may_have_view(result.pair.frame.source):
+                    result.sight.prepare()
+        return results
 
     def _shadow_inspections(self, scorer: Scorer, batch: Sequence[_Queued]) -> list[Inspection]:
         try:
@@ -160,9 +162,9 @@ class Worker:
             return []
 
     def _inspect(self, scorer: Scorer, batch: Sequence[_Queued]) -> list[Inspection]:
-        shots = [
-            Shot(decoded, pair.text, self._settings.of(pair.frame.source))
+        pairs = [
+            DecodedPair(decoded, pair.text, self._settings.of(pair.frame.source))
             for pair, decoded, _ in batch
             if decoded is not None
         ]
-        return inspect(scorer, shots)
+        return inspect(scorer, pairs)

@@ -39,7 +39,7 @@ def to_record(fetched: ConsumerRecord) -> Record:
     return Record(position, fetched.timestamp / 1000, fetched.key, fetched.value, dict(fetched.headers))
 
 
-class TopicReader:
+class TopicConsumer:
     def __init__(self, topic: str, consumer: KafkaConsumer, settings: Settings) -> None:
         self._topic = topic
         self._consumer = consumer
@@ -118,7 +118,7 @@ class TopicReader:
             self._ends = {number: self._ends.get(number, (ends[number], now)) for number in assigned & ends.keys()}
 
 
-class FrameReader(TopicReader, ConsumerRebalanceListener):  # type: ignore[misc]
+class GroupConsumer(TopicConsumer, ConsumerRebalanceListener):  # type: ignore[misc]
     """`assignment` is None during a rebalance, and a new object after each."""
 
     def __init__(self, settings: Settings) -> None:
@@ -160,7 +160,7 @@ class FrameReader(TopicReader, ConsumerRebalanceListener):  # type: ignore[misc]
         return checkpoints
 
 
-class WholeTopicReader(TopicReader):
+class WholeTopicConsumer(TopicConsumer):
     """Outside the group, and commits nothing."""
 
     def __init__(self, settings: Settings, role: str) -> None:

@@ -17,7 +17,7 @@ MONITOR_HEADER = "monitor"
 LINGER_MS, BATCH_BYTES = 100, 2**16
 
 
-class Publisher:
+class TransactionalProducer:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._topics = settings.topics

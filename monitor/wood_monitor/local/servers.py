@@ -14,7 +14,7 @@ from pydantic import SecretStr
 from wood_monitor import redis_client
 from wood_monitor.errors import WoodError
 from wood_monitor.kafka import clients
-from wood_monitor.kafka.producer import Publisher
+from wood_monitor.kafka.producer import TransactionalProducer
 from wood_monitor.local.children import LOOPBACK, Child, Children, free_port
 from wood_monitor.local.programs import Programs, provide_programs
 from wood_monitor.settings import Settings
@@ -59,7 +59,7 @@ class Stack:
         # The port opens before the broker can run transactions, whose topic is made on first use.
         settings = self._client_settings()
         with clients.explained(settings):
-            clients.close_producer(Publisher(settings).connect())
+            clients.close_producer(TransactionalProducer(settings).connect())
 
     def check_running(self) -> None:
         self.kafka.check_running()

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from wood_monitor import sketch
+from wood_monitor import packed_embeddings
 from wood_monitor.errors import WoodError
 from wood_monitor.messages import OOD_REASONS, NoteFit, OodReason, Scores
 from wood_monitor.model.artifact import Model, load_model
@@ -76,7 +76,10 @@ class Scorer:
             found = zip(
                 factors.damage_ratio(heat).tolist(), damaged_regions(_worst_heat(heat)), _packed(heat), strict=True
             )
-            return [Scores("noisy", score, region=region, sketch=sketch.NONE, heat=own) for score, region, own in found]
+            return [
+                Scores("noisy", score, region=region, embedding=packed_embeddings.NONE, heat=own)
+                for score, region, own in found
+            ]
 
         return self._in_parts(len(images), at_once)
 
@@ -89,12 +92,12 @@ class Scorer:
         views = [(outputs.images, outputs.texts)]
         if self._model.factors:
             views += self._model.factors.alignment.learned_views(looks.vectors, texts, terms)
-        sketches = sketch.pack(*(torch.cat(side, 1).detach().numpy() for side in zip(*views, strict=True)))
+        embeddings = packed_embeddings.pack(*(torch.cat(side, 1).detach().numpy() for side in zip(*views, strict=True)))
         cosines = (looks.vectors * texts).sum(1).tolist()
         if self._model.factors is None:
-            papers = zip(_reasons(outputs.reason_logits), log_odds.tolist(), chances, sketches, cosines, strict=True)
+            papers = zip(_reasons(outputs.reason_logits), log_odds.tolist(), chances, embeddings, cosines, strict=True)
             return [
-                Scores(reason, score, p_ood, p_cl, p_bc, sketch=packed, note_fit=NoteFit(0, cosine, False))
+                Scores(reason, score, p_ood, p_cl, p_bc, embedding=packed, note_fit=NoteFit(0, cosine, False))
                 for reason, score, (p_ood, p_cl, p_bc), packed, cosine in papers
             ]
         ratios = self._model.factors.ratios(looks, texts, terms, outputs)
@@ -106,7 +109,17 @@ class Scorer:
         fits = list(map(NoteFit, (each["misaligned"] for each in factors), cosines, familiar.tolist()))
         return [
             Scores(
-                reasons[n], scores[n], p_ood, p_cl, p_bc, factors[n], regions.get(n), False, sketches[n], heat, fits[n]
+                reasons[n],
+                scores[n],
+                p_ood,
+                p_cl,
+                p_bc,
+                factors[n],
+                regions.get(n),
+                False,
+                embeddings[n],
+                heat,
+                fits[n],
             )
             for n, ((p_ood, p_cl, p_bc), heat) in enumerate(zip(chances, _packed(looks.heat), strict=True))
         ]

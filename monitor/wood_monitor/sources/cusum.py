@@ -26,7 +26,7 @@ class Vote(NamedTuple):
 
 
 @dataclass(frozen=True)
-class AlertRule:
+class CusumRule:
     """A cumulative sum: each suspect frame adds 1, and every frame takes `slack` away.
 
     It fires at `limit` once the suspect frames span `fire_s`, and resolves at 0 once none came for `resolve_s`.
@@ -42,7 +42,7 @@ class AlertRule:
         return cls(slack, frames * (1 - slack), fire_s, resolve_s)
 
 
-class Suspicion(BaseModel):
+class Cusum(BaseModel):
     """A source's evidence of one kind since its excess of suspect frames was last zero. Stored in Redis."""
 
     incident_id: str
@@ -61,7 +61,7 @@ class Suspicion(BaseModel):
     def starting(cls, at: datetime) -> Self:
         return cls(incident_id=uuid.uuid4().hex, started_at=at)
 
-    def add(self, vote: Vote, rule: AlertRule) -> bool:
+    def add(self, vote: Vote, rule: CusumRule) -> bool:
         """Return whether the incident fired with this frame."""
         if rule.fire_s and not vote.is_suspect and self.suspect_at and vote.at < self.suspect_at:
             self.late_frames += self.suspect_at - vote.at > MAX_LATENESS
@@ -84,7 +84,7 @@ class Suspicion(BaseModel):
             self.fired_at = vote.at
         return self.fired_at is not None
 
-    def is_over(self, rule: AlertRule, now: datetime) -> bool:
+    def is_over(self, rule: CusumRule, now: datetime) -> bool:
         if self.excess > 0:
             return False
         return not self.fired_at or _seconds(self.suspect_at or now, now, self.calm_frames) >= rule.resolve_s
@@ -106,11 +106,11 @@ class Suspicion(BaseModel):
 class Change(NamedTuple):
     """An incident has fired, or has resolved. It holds the evidence as it was then."""
 
-    evidence: Suspicion
+    evidence: Cusum
     resolved_at: datetime | None = None
 
     @classmethod
-    def fired(cls, evidence: Suspicion) -> Self:
+    def fired(cls, evidence: Cusum) -> Self:
         return cls(evidence.model_copy(deep=True))
 
     def alert(self, source: str, model_version: str) -> Alert:

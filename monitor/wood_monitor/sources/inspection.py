@@ -14,7 +14,7 @@ from wood_monitor.sources.verdict import Inspection
 from wood_monitor.views.sight import Sight
 
 
-class Shot(NamedTuple):
+class DecodedPair(NamedTuple):
     """`text` is None for an unpaired frame, and `settings` are its source's."""
 
     decoded: Decoded
@@ -22,10 +22,10 @@ class Shot(NamedTuple):
     settings: Settings
 
 
-def inspect(scorer: Scorer, shots: Sequence[Shot]) -> list[Inspection]:
-    found = [Inspection(needs_note=shot.settings.notes) for shot in shots]
+def inspect(scorer: Scorer, pairs: Sequence[DecodedPair]) -> list[Inspection]:
+    found = [Inspection(needs_note=pair.settings.notes) for pair in pairs]
     images, texts, alone = {}, {}, []
-    for index, (decoded, text, settings) in enumerate(shots):
+    for index, (decoded, text, settings) in enumerate(pairs):
         if isinstance(decoded, UnreadableError):
             found[index].problem = decoded
             continue

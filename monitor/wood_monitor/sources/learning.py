@@ -10,7 +10,7 @@ STEP_SCORES = 25
 
 
 @dataclass
-class ScoreMemory:
+class RollingThreshold:
     model_reference: Reference
     false_alarm_rate: float
     drift: Drift = field(default_factory=Drift)

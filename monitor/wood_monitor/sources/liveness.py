@@ -36,7 +36,7 @@ end
 """
 
 
-class SilentSources:
+class Liveness:
     """Shared by all replicas. Every method may raise redis.RedisError."""
 
     def __init__(self, client: redis.Redis, settings: Settings, model_version: str) -> None:
@@ -46,10 +46,10 @@ class SilentSources:
         self._shortest_s = min(filter(None, settings.every("silent_after_s")), default=0)
         self._lifetime = timedelta(days=settings.state_ttl_days)
         names = ("heard", "silent", "clocks", "outbox")
-        self._heard, self._silent, self._clocks, self._outbox = (key(settings, name) for name in names)
+        self._last_seen, self._silent, self._watermarks, self._outbox = (key(settings, name) for name in names)
 
-    def hear(self, sources: Mapping[str, float], clocks: Mapping[int, float]) -> None:
-        """`sources` must hold every frame's source up to `clocks` that no earlier call did."""
+    def note_last_seen(self, sources: Mapping[str, float], watermarks: Mapping[int, float]) -> None:
+        """`sources` must hold every frame's source up to `watermarks` that no earlier call did."""
         times = {source: round(time, 3) for source, time in sources.items()}  # As an alert's times keep them.
 
         def update(writes: Pipeline) -> None:
@@ -59,23 +59,23 @@ class SilentSources:
                 if start is not None and time > start:
                     self._resolve(writes, source, start, time)
             if watched := [(source, time) for source, time in times.items() if self._limit_s(source)]:
-                writes.eval(RAISE_SCORES, 1, self._heard, *map(str, chain.from_iterable(watched)))
-            for partition, time in clocks.items():
-                writes.hset(self._clocks, str(partition), str(time))
-            for name in (self._heard, self._silent, self._clocks):
+                writes.eval(RAISE_SCORES, 1, self._last_seen, *map(str, chain.from_iterable(watched)))
+            for partition, time in watermarks.items():
+                writes.hset(self._watermarks, str(partition), str(time))
+            for name in (self._last_seen, self._silent, self._watermarks):
                 writes.expire(name, self._lifetime)
 
         self._client.transaction(update, self._silent)
 
     def sweep(self, partitions: Collection[int]) -> None:
         """Fire for the sources that have just fallen silent, and give up on those that seem to be gone for good."""
-        clocks: Any = self._client.hmget(self._clocks, list(map(str, partitions)))
-        if not self._shortest_s or None in clocks:
+        watermarks: Any = self._client.hmget(self._watermarks, list(map(str, partitions)))
+        if not self._shortest_s or None in watermarks:
             return
-        now = min(map(float, clocks))
+        now = min(map(float, watermarks))
 
         def update(writes: Pipeline) -> None:
-            quiet = self._overdue(writes, self._heard, now)
+            quiet = self._overdue(writes, self._last_seen, now)
             known = self._silent_from(quiet)
             gone = self._overdue(writes, self._silent, now - self._lifetime.total_seconds())
             writes.multi()
@@ -86,7 +86,7 @@ class SilentSources:
             for source, start in gone.items():
                 self._resolve(writes, source, start, now)
             if quiet:
-                writes.eval(REMOVE_UNCHANGED, 1, self._heard, *map(str, chain.from_iterable(quiet.items())))
+                writes.eval(REMOVE_UNCHANGED, 1, self._last_seen, *map(str, chain.from_iterable(quiet.items())))
 
         self._client.transaction(update, self._silent)
 
@@ -108,7 +108,7 @@ class SilentSources:
 
     def forget_live_sources(self) -> None:
         """Times from an older snapshot would make them look silent."""
-        self._client.delete(self._heard, self._clocks)
+        self._client.delete(self._last_seen, self._watermarks)
 
     def _limit_s(self, source: str) -> float:
         return self._settings.of(source).silent_after_s

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from wood_monitor.settings import Settings
-from wood_monitor.sources.learning import ScoreMemory
+from wood_monitor.sources.learning import RollingThreshold
 from wood_monitor.sources.picture_incidents import PictureIncidents
 from wood_monitor.sources.record import SourceRecord
 from wood_monitor.sources.rules import ModelFacts, SourceRules, SourceState, Step
@@ -22,7 +22,7 @@ class OfflineStates:
         self.views: dict[str, View] = {}
         self._settings = settings
         self._pictures = defaultdict[str, PictureIncidents](PictureIncidents)
-        self._scores: dict[tuple[str, str], ScoreMemory] = {}
+        self._scores: dict[tuple[str, str], RollingThreshold] = {}
 
     def step(self, model: ModelFacts, source: str, frame: Observation, now: datetime) -> Step:
         settings = self._settings.of(source)

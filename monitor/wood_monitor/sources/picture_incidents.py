@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from wood_monitor.messages import Alert, AlertReason, Diagnosis, PictureCause
 from wood_monitor.settings import Settings
-from wood_monitor.sources.cusum import AlertRule, Change, Suspicion, Vote
+from wood_monitor.sources.cusum import Change, Cusum, CusumRule, Vote
 from wood_monitor.views.faults import reason_for
 from wood_monitor.views.memory import Finding, Trouble
 
@@ -32,12 +32,12 @@ SLOW_TO_FIRE = 3
 RECENT_FAULTS, GROWING_FRAMES = 5, 5
 
 
-def view_rule(settings: Settings, slowness: float = 1) -> AlertRule:
+def view_rule(settings: Settings, slowness: float = 1) -> CusumRule:
     seconds = settings.view_alert_s
-    return AlertRule.in_a_row(settings.view_alert_frames, SLACK, slowness * seconds, seconds)
+    return CusumRule.in_a_row(settings.view_alert_frames, SLACK, slowness * seconds, seconds)
 
 
-class PictureIncident(Suspicion):
+class PictureIncident(Cusum):
     """It stands for each kind of fault that it met twice before it fired or just after, while the fault was growing."""
 
     kinds: dict[Kind, int] = Field(default_factory=dict)

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from wood_monitor.messages import Alert, Diagnosis
 from wood_monitor.settings import Settings
 from wood_monitor.sources.cusum import Change, Vote
-from wood_monitor.sources.learning import ScoreMemory
+from wood_monitor.sources.learning import RollingThreshold
 from wood_monitor.sources.picture_incidents import PictureIncidents
 from wood_monitor.sources.record import SourceRecord, alert_rules
 from wood_monitor.sources.threshold import Reference
@@ -48,15 +48,15 @@ class ModelFacts(NamedTuple):
     def seed_templates(self) -> dict[str, Map]:
         return {source: self.view_of(source).keys.template() for source in self.seeds or ()}
 
-    def no_scores(self, settings: Settings) -> ScoreMemory:
-        return ScoreMemory(self.references[settings.false_alarm_rate], settings.false_alarm_rate)
+    def no_scores(self, settings: Settings) -> RollingThreshold:
+        return RollingThreshold(self.references[settings.false_alarm_rate], settings.false_alarm_rate)
 
 
 @dataclass
 class SourceState:
     """`view` is None where no view is looked for."""
 
-    scores: ScoreMemory
+    scores: RollingThreshold
     view: View | None = None
     record: SourceRecord = field(default_factory=SourceRecord)
     pictures: PictureIncidents = field(default_factory=PictureIncidents)

@@ -14,7 +14,7 @@ from redis.client import Pipeline
 from wood_monitor.messages import Alert
 from wood_monitor.redis_client import key
 from wood_monitor.settings import Settings
-from wood_monitor.sources.learning import ScoreMemory
+from wood_monitor.sources.learning import RollingThreshold
 from wood_monitor.sources.picture_incidents import PictureIncidents, is_about_a_picture
 from wood_monitor.sources.record import SourceRecord, alert_rules
 from wood_monitor.sources.rules import ModelFacts, SourceRules, SourceState
@@ -183,7 +183,7 @@ class SourceStates:
     def _templates(self) -> Mapping[str, Map]:
         return {**self.model.seed_templates(), **self._views.templates()}
 
-    def _store_scores(self, writes: Pipeline, source: str, scores: ScoreMemory, before: Drift) -> None:
+    def _store_scores(self, writes: Pipeline, source: str, scores: RollingThreshold, before: Drift) -> None:
         drift, reference = scores.drift, scores.reference
         fields: Any = {"pending": np.array(scores.pending, "<f8").tobytes()}
         if drift is not before:

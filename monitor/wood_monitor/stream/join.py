@@ -13,7 +13,7 @@ from wood_monitor.stream.records import Frame, Report
 
 # What a waiting frame costs beyond its image, so that the byte budget also bounds tiny frames.
 FRAME_OVERHEAD_BYTES = 1024
-CLOCK_VOTES = 15
+WATERMARK_RECORDS = 15
 
 
 @dataclass(frozen=True)
@@ -31,19 +31,19 @@ class Pair:
         return None if self.report.problem else self.report.text
 
 
-class Clock:
-    """How far one partition has been read. Its unread records are at most the allowed disorder earlier."""
+class Watermark:
+    """The time up to which one partition has been read. Its unread records are at most the allowed disorder earlier."""
 
     def __init__(self) -> None:
         self.time = -math.inf
-        self._recent = deque([-math.inf] * CLOCK_VOTES, CLOCK_VOTES)
+        self._recent = deque([-math.inf] * WATERMARK_RECORDS, WATERMARK_RECORDS)
 
-    def saw(self, time: float) -> None:
+    def observe(self, time: float) -> None:
         # The median, so that a producer with a wrong clock neither expires nor holds back the others' records.
         self._recent.append(time)
-        self.reach(statistics.median_low(self._recent))
+        self.advance_to(statistics.median_low(self._recent))
 
-    def reach(self, time: float) -> None:
+    def advance_to(self, time: float) -> None:
         self.time = max(self.time, time)
 
 
@@ -57,9 +57,9 @@ class Join:
         window_s: float,
         disorder_s: float,
     ) -> None:
-        self.frame_clocks = {partition: Clock() for partition in frame_partitions}
-        self.report_clocks = {partition: Clock() for partition in report_partitions}
-        # After an outage, unread records may be this early whatever the clocks say.
+        self.frame_watermarks = {partition: Watermark() for partition in frame_partitions}
+        self.report_watermarks = {partition: Watermark() for partition in report_partitions}
+        # After an outage, unread records may be this early whatever the watermarks say.
         self.frames_disordered_from = self.reports_disordered_from = math.inf
         self.waiting_bytes = 0
         self._window_s = window_s
@@ -79,10 +79,10 @@ class Join:
 
     def pass_frame(self, partition: int, time: float, now: float) -> None:
         """Count the time of a frame that does not wait for a report."""
-        self._tick(self.frame_clocks[partition], time, now)
+        self._tick(self.frame_watermarks[partition], time, now)
 
     def add_frame(self, frame: Frame, now: float) -> None:
-        frame = replace(frame, time=self._tick(self.frame_clocks[frame.position.partition], frame.time, now))
+        frame = replace(frame, time=self._tick(self.frame_watermarks[frame.position.partition], frame.time, now))
         ticket = next(self._tickets)
         self._waiting[ticket] = frame
         self._waiting_by_key.setdefault(frame.key, set()).add(ticket)
@@ -91,7 +91,7 @@ class Join:
         self._schedule_review(ticket)
 
     def add_report(self, report: Report, now: float) -> None:
-        report = replace(report, time=self._tick(self.report_clocks[report.position.partition], report.time, now))
+        report = replace(report, time=self._tick(self.report_watermarks[report.position.partition], report.time, now))
         bisect.insort(self._reports.setdefault(report.key, []), report, key=_report_order)
         heapq.heappush(self._reports_by_time, (report.time, next(self._tickets), report.key))
         for ticket in self._waiting_by_key.get(report.key, ()):
@@ -120,38 +120,42 @@ class Join:
 
     def reports_needed_from(self) -> float:
         """No waiting or unread frame can take an earlier report. Minus infinity until that is known."""
-        return min(self._frame_time(self.frame_clocks), self.frames_disordered_from) - self._disorder_s - self._window_s
+        earliest = min(self._frame_time(self.frame_watermarks), self.frames_disordered_from)
+        return earliest - self._disorder_s - self._window_s
 
     def report_partitions_to_read(self, blocked_frame_partitions: Collection[int] = ()) -> set[int]:
         """Leave out partitions that are already past what the earliest frame needs.
 
-        A blocked frame partition cannot move until one of its frames settles, so its clock must not hold
+        A blocked frame partition cannot move until one of its frames settles, so its watermark must not hold
         the reports back.
         """
-        moving = self.frame_clocks.keys() - blocked_frame_partitions
-        earliest = self._frame_time(moving) if moving or self._waiting else self._frame_time(self.frame_clocks)
+        moving = self.frame_watermarks.keys() - blocked_frame_partitions
+        earliest = self._frame_time(moving) if moving or self._waiting else self._frame_time(self.frame_watermarks)
         horizon = earliest + self._window_s + self._disorder_s
         return {partition for partition, time in self._report_times().items() if time <= horizon}
 
     def frame_partitions_behind(self) -> set[int]:
         """These hold the reports back. Pausing them to save memory would deadlock the two sides."""
         earliest = self._frame_time(())
-        return {partition for partition, clock in self.frame_clocks.items() if clock.time < earliest}
+        return {partition for partition, watermark in self.frame_watermarks.items() if watermark.time < earliest}
 
     def _report_times(self) -> dict[int, float]:
-        return {number: min(clock.time, self.reports_disordered_from) for number, clock in self.report_clocks.items()}
+        return {
+            number: min(watermark.time, self.reports_disordered_from)
+            for number, watermark in self.report_watermarks.items()
+        }
 
     def _frame_time(self, partitions: Iterable[int]) -> float:
-        """The earliest of the waiting frames' times and these partitions' clocks."""
+        """The earliest of the waiting frames' times and these partitions' watermarks."""
         while self._waiting_by_time and self._waiting_by_time[0][1] not in self._waiting:
             heapq.heappop(self._waiting_by_time)
         waiting = self._waiting_by_time[0][0] if self._waiting_by_time else math.inf
-        return min([waiting, *(self.frame_clocks[partition].time for partition in partitions)])
+        return min([waiting, *(self.frame_watermarks[partition].time for partition in partitions)])
 
-    def _tick(self, clock: Clock, time: float, now: float) -> float:
-        """Return the time to join by. One from the future moves no clock, and beyond the window counts as now."""
+    def _tick(self, watermark: Watermark, time: float, now: float) -> float:
+        """Return the time to join by. One from the future moves no watermark, and beyond the window counts as now."""
         if time <= now + self._disorder_s:
-            clock.saw(time)
+            watermark.observe(time)
         return time if time <= now + self._window_s + self._disorder_s else now
 
     def _choose(self, frame: Frame) -> Report | None:

@@ -23,7 +23,7 @@ class Checkpoint(NamedTuple):
     metadata: str
 
 
-class Ledger:
+class OffsetTracker:
     """Every offset below `end` is finished unless it is open."""
 
     def __init__(self, end: int = 0, open_offsets: Iterable[int] = ()) -> None:
@@ -78,7 +78,7 @@ class Ledger:
         return offset in self._open
 
     def finish(self, offsets: Collection[int]) -> Checkpoint:
-        """Close `offsets`. If the checkpoint is not then committed, this ledger must be thrown away."""
+        """Close `offsets`. If the checkpoint is not then committed, this tracker must be thrown away."""
         for offset in offsets:
             del self._open[offset]
         low = self._lowest_open()

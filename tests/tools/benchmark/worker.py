@@ -8,7 +8,7 @@ import torch
 
 from benchmark.workload import COMPARED_PAIRS, Run, peak_bytes
 from samples import scores_of
-from wood_monitor.daemon.model_watcher import Lineup, Served
+from wood_monitor.daemon.model_watcher import LoadedModel, ServingModels
 from wood_monitor.daemon.worker import Worker
 from wood_monitor.data.image_store import ImageStore
 from wood_monitor.model.factors.damage import Looks
@@ -22,7 +22,7 @@ def worker_alone(workload):
     scorer = workload.scorer()
     pairs = [Pair(Frame(None, 0, None, "", "", image, text)) for image, text in workload.pairs]
     settings = load_settings(batch_wait_s=0)
-    with closing(Worker(lambda: Lineup(Served(scorer, None)), ImageStore(settings), settings)) as worker:
+    with closing(Worker(lambda: ServingModels(LoadedModel(scorer, None)), ImageStore(settings), settings)) as worker:
         scores, started = [], time.perf_counter()
         worker.add(pairs)
         worker.feed()

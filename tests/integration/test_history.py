@@ -12,11 +12,11 @@ from samples import belt_pairs, yard_pairs
 from scores import NOW, delivered, observed
 from wood_monitor.alerts.incidents import open_incidents
 from wood_monitor.alerts.outbox import Outbox
-from wood_monitor.alerts.samples import Examples, Sketched
+from wood_monitor.alerts.samples import EmbeddedVerdict, Examples
 from wood_monitor.commands.status import read_fleet
 from wood_monitor.messages import Position, Scores
 from wood_monitor.settings import load_settings
-from wood_monitor.sources.liveness import SilentSources
+from wood_monitor.sources.liveness import Liveness
 from wood_monitor.sources.trends import BINS, Trends
 from wood_monitor.sources.verdict import Subject, Threshold
 
@@ -60,18 +60,18 @@ def test_a_trend_adds_up_minutes_across_the_turn_of_an_hour(client, settings):
 def test_only_a_calm_sources_pairs_become_normal_examples_and_all_is_bounded(client, settings):
     examples, writes = Examples(client, settings), client.pipeline()
     for offset in range(200):
-        pair = Sketched(verdict(9 * (offset % 2), offset=offset), HOUR - offset, bytes(512))
+        pair = EmbeddedVerdict(verdict(9 * (offset % 2), offset=offset), HOUR - offset, bytes(512))
         examples.add(writes, [pair], offset < 150, HOUR)
     writes.execute()
     assert [each.frame.offset for each, _ in examples.normal("cam", "m")] == list(range(148, 20, -2))
     assert [each.frame.offset for each in examples.flagged("cam")] == list(range(199, 175, -2))
-    assert examples.trails(["cam"], "m")["cam"].times.tolist() == list(range(HOUR - 47, HOUR + 1))
+    assert examples.recent_embeddings(["cam"], "m")["cam"].times.tolist() == list(range(HOUR - 47, HOUR + 1))
 
 
 def test_an_incident_moves_from_the_open_to_the_past_ones(client, settings, new_states):
-    states, silences = new_states(), SilentSources(client, settings, "m")
-    silences.hear({"quiet": 1000}, {0: 9000})
-    silences.sweep([0])
+    states, liveness = new_states(), Liveness(client, settings, "m")
+    liveness.note_last_seen({"quiet": 1000}, {0: 9000})
+    liveness.sweep([0])
     states.record("a", {"cam": observed([9.0] * 60)}, NOW)
     delivered(states)
     states.record("b", {"cam": observed([9.0] * 5)}, NOW)
@@ -87,17 +87,17 @@ def test_an_incident_moves_from_the_open_to_the_past_ones(client, settings, new_
 def test_format_1_trends_and_examples_are_read(client, settings, prefix):
     place = {"topic": "t", "partition": 1, "offset": 2}
     example = json.dumps({"id": "a", "at": 5.0, "reason": None, "frame": place, "report": None}).encode()
-    sketch = bytes([127] + [0] * 256 + [129] + [0] * 254)
+    embedding = bytes([127] + [0] * 256 + [129] + [0] * 254)
     client.set(f"{prefix}:v1:trend:500000:cam", struct.pack(">300i32i", 4, 2, 1, -300, 150, *[0] * 295, 7, *[0] * 31))
     client.lpush(f"{prefix}:v1:flagged:cam", example)
-    client.lpush(f"{prefix}:v1:normal:m:cam", sketch + example)
-    client.zadd(f"{prefix}:v1:trail:m:cam", {struct.pack(">dIQ", 5, 1, 2) + sketch: 5})
+    client.lpush(f"{prefix}:v1:normal:m:cam", embedding + example)
+    client.zadd(f"{prefix}:v1:trail:m:cam", {struct.pack(">dIQ", 5, 1, 2) + embedding: 5})
     (trend,), examples = Trends(client, settings).read(["cam"], 1, HOUR), Examples(client, settings)
     last_minute = [series[-1] for series in (trend.flag_rates(), trend.mean_scores(), trend.thresholds())]
     assert (last_minute, trend.histogram[0]) == ([0.5, -1.5, 1.5], 7)
-    assert examples.normal("cam", "m") == [(examples.flagged("cam")[0], sketch)]
-    trail = examples.trails(["cam"], "m")["cam"]
-    assert (trail.times[0], trail.images[0, 0], trail.texts[0, 1]) == (5, 1, -1)
+    assert examples.normal("cam", "m") == [(examples.flagged("cam")[0], embedding)]
+    recent = examples.recent_embeddings(["cam"], "m")["cam"]
+    assert (recent.times[0], recent.images[0, 0], recent.texts[0, 1]) == (5, 1, -1)
 
 
 def test_pairs_that_pass_during_an_incident_are_no_normal_examples(line, client):

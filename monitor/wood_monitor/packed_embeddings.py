@@ -22,8 +22,8 @@ def pack(images: Vectors, texts: Vectors) -> list[bytes]:
     return [row.tobytes() for row in np.rint(folded / scale).astype(np.int8)]
 
 
-def unpack(sketches: Iterable[bytes]) -> tuple[Vectors, Vectors]:
+def unpack(embeddings: Iterable[bytes]) -> tuple[Vectors, Vectors]:
     """The images' and the texts' unit vectors, each (N, WIDTH)."""
-    both = np.frombuffer(b"".join(sketches), np.int8).reshape(-1, 2, WIDTH).astype(np.float32)
+    both = np.frombuffer(b"".join(embeddings), np.int8).reshape(-1, 2, WIDTH).astype(np.float32)
     both /= np.linalg.norm(both, axis=2, keepdims=True).clip(min=1)
     return both[:, 0], both[:, 1]

@@ -3,22 +3,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from wood_monitor.errors import WoodError
-from wood_monitor.stream.offsets import MAX_LISTED, MAX_SPAN, Checkpoint, Ledger
+from wood_monitor.stream.offsets import MAX_LISTED, MAX_SPAN, Checkpoint, OffsetTracker
 
 BROKER_LIMIT = 4096
 
 
 def having_read(offsets):
-    ledger = Ledger()
+    tracker = OffsetTracker()
     for offset in offsets:
-        assert ledger.has_room_for(offset)
-        ledger.admit(offset)
-    return ledger
+        assert tracker.has_room_for(offset)
+        tracker.admit(offset)
+    return tracker
 
 
 def still_needed(checkpoint, offsets):
-    ledger = Ledger.restore(checkpoint)
-    return [offset for offset in offsets if offset >= checkpoint.offset and ledger.admit(offset)]
+    tracker = OffsetTracker.restore(checkpoint)
+    return [offset for offset in offsets if offset >= checkpoint.offset and tracker.admit(offset)]
 
 
 @given(st.integers(0, 900), st.integers(1, 5), st.floats(0, 1), st.randoms(use_true_random=True))
@@ -37,28 +37,28 @@ def test_format_1_keeps_its_meaning(metadata):
 
 
 def test_a_second_restart_before_the_reread_loses_nothing():
-    ledger = Ledger.restore(having_read(range(6)).finish([1, 2, 4]))
-    ledger.admit(0)
-    assert still_needed(ledger.finish([0]), range(7)) == [3, 5, 6]
+    tracker = OffsetTracker.restore(having_read(range(6)).finish([1, 2, 4]))
+    tracker.admit(0)
+    assert still_needed(tracker.finish([0]), range(7)) == [3, 5, 6]
 
 
 def test_one_orphan_does_not_stall_its_partition():
-    ledger = having_read([0, 50 * MAX_SPAN])
-    assert still_needed(ledger.finish([50 * MAX_SPAN]), [0, 1, 50 * MAX_SPAN]) == [0]
+    tracker = having_read([0, 50 * MAX_SPAN])
+    assert still_needed(tracker.finish([50 * MAX_SPAN]), [0, 1, 50 * MAX_SPAN]) == [0]
 
 
-def test_the_fullest_ledgers_fit_the_brokers_limit_and_admit_no_more():
+def test_the_fullest_trackers_fit_the_brokers_limit_and_admit_no_more():
     base = 10**18
     for offsets in (range(base, base + MAX_SPAN), range(base, base + MAX_LISTED * 10**9, 10**9)):
-        ledger = having_read(offsets)
-        assert not ledger.has_room_for(offsets[-1] + 1)
-        assert len(ledger.finish([]).metadata) <= BROKER_LIMIT
+        tracker = having_read(offsets)
+        assert not tracker.has_room_for(offsets[-1] + 1)
+        assert len(tracker.finish([]).metadata) <= BROKER_LIMIT
 
 
 def test_a_frame_that_retention_removed_stops_holding_the_offset_back():
-    ledger = Ledger.restore(having_read(range(4)).finish([1, 2]))
-    assert ledger.admit(3)
-    assert ledger.finish([3]).offset == 4
+    tracker = OffsetTracker.restore(having_read(range(4)).finish([1, 2]))
+    assert tracker.admit(3)
+    assert tracker.finish([3]).offset == 4
 
 
 def test_an_operators_reset_means_nothing_is_finished():
@@ -67,7 +67,7 @@ def test_an_operators_reset_means_nothing_is_finished():
 
 def test_a_truncated_topic_stops_the_monitor_instead_of_being_skipped():
     with pytest.raises(WoodError, match="went back from offset 5 to 0"):
-        Ledger.restore(Checkpoint(5, "")).admit(0)
+        OffsetTracker.restore(Checkpoint(5, "")).admit(0)
 
 
 @pytest.mark.parametrize(
@@ -76,4 +76,4 @@ def test_a_truncated_topic_stops_the_monitor_instead_of_being_skipped():
 )
 def test_unknown_metadata_is_refused(metadata, message):
     with pytest.raises(WoodError, match=message):
-        Ledger.restore(Checkpoint(10, metadata))
+        OffsetTracker.restore(Checkpoint(10, metadata))

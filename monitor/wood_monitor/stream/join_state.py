@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping
 from wood_monitor.messages import DeadLetter, Position
 from wood_monitor.settings import Settings
 from wood_monitor.stream.join import Join, Pair
-from wood_monitor.stream.offsets import Checkpoint, Ledger
+from wood_monitor.stream.offsets import Checkpoint, OffsetTracker
 from wood_monitor.stream.records import Record, parse_frame, parse_report
 
 
-class Intake:
+class JoinState:
     """Lives for one assignment. After a rebalance or a failed transaction, a new one starts from Kafka's offsets."""
 
     def __init__(
@@ -19,31 +19,31 @@ class Intake:
     ) -> None:
         self.join = Join(committed, report_partitions, settings.join_window_s, settings.join_disorder_s)
         self._settings = settings
-        self._ledgers = {
-            partition: Ledger.restore(checkpoint) if checkpoint else Ledger()
+        self._trackers = {
+            partition: OffsetTracker.restore(checkpoint) if checkpoint else OffsetTracker()
             for partition, checkpoint in committed.items()
         }
         self._refused: dict[int, int] = {}
         self._needing_no_report: list[Pair] = []
-        self._heard: dict[str, float] = {}
+        self._last_seen: dict[str, float] = {}
 
     def add_frames(self, records: Iterable[Record], now: float) -> dict[int, int]:
-        """Return, for each partition whose ledger filled up, the offset from which to read it again."""
+        """Return, for each partition whose tracker filled up, the offset from which to read it again."""
         rewinds: dict[int, int] = {}
         for record in records:
             partition, offset = record.position.partition, record.position.offset
             if partition in rewinds:
                 continue
-            ledger = self._ledgers[partition]
-            ledger.skip_to(offset)
-            if not ledger.has_room_for(offset):
+            tracker = self._trackers[partition]
+            tracker.skip_to(offset)
+            if not tracker.has_room_for(offset):
                 rewinds[partition] = offset
                 continue
-            frame = parse_frame(record, self._settings) if ledger.admit(offset) else None
+            frame = parse_frame(record, self._settings) if tracker.admit(offset) else None
             if frame and frame.has_known_source:
                 # Never before the partition's time, or a camera with a slow clock would count as silent.
-                heard = max(min(record.time, now), self.join.frame_clocks[partition].time)
-                self._heard[frame.source] = max(heard, self._heard.get(frame.source, heard))
+                last_seen = max(min(record.time, now), self.join.frame_watermarks[partition].time)
+                self._last_seen[frame.source] = max(last_seen, self._last_seen.get(frame.source, last_seen))
             if frame and frame.text is None and not frame.problem and self._settings.of(frame.source).notes:
                 self.join.add_frame(frame, now)
                 continue
@@ -59,7 +59,7 @@ class Intake:
         for record in records:
             report = parse_report(record, self._settings)
             self.join.add_report(report, now)
-            if (problem := report.problem) and 0 in self._ledgers:
+            if (problem := report.problem) and 0 in self._trackers:
                 letters.append(DeadLetter(position=report.position, cause=problem.cause, detail=problem.detail))
         return letters
 
@@ -67,15 +67,16 @@ class Intake:
         pairs, self._needing_no_report = self._needing_no_report, []
         return pairs + self.join.take_settled()
 
-    def take_heard(self) -> tuple[dict[str, float], dict[int, float]]:
+    def take_last_seen(self) -> tuple[dict[str, float], dict[int, float]]:
         """The time of each source's latest frame since the last call, and how far each partition has been read."""
-        heard, self._heard = self._heard, {}
-        clocks, limit = self.join.frame_clocks.items(), self.join.frames_disordered_from
-        return heard, {partition: min(clock.time, limit) for partition, clock in clocks if math.isfinite(clock.time)}
+        last_seen, self._last_seen = self._last_seen, {}
+        times = {partition: watermark.time for partition, watermark in self.join.frame_watermarks.items()}
+        limit = self.join.frames_disordered_from
+        return last_seen, {partition: min(time, limit) for partition, time in times.items() if math.isfinite(time)}
 
     def frame_partitions_to_read(self) -> set[int]:
         over_budget = self.join.waiting_bytes >= self._settings.max_waiting_bytes
-        return (self.join.frame_partitions_behind() if over_budget else set(self._ledgers)) - self._blocked()
+        return (self.join.frame_partitions_behind() if over_budget else set(self._trackers)) - self._blocked()
 
     def reports_start(self) -> float | None:
         """The time from which to read reports, once the frames have shown it or can show no more."""
@@ -90,12 +91,12 @@ class Intake:
         offsets = defaultdict(list)
         for position in frames:
             offsets[position.partition].append(position.offset)
-        return {partition: self._ledgers[partition].finish(done) for partition, done in offsets.items()}
+        return {partition: self._trackers[partition].finish(done) for partition, done in offsets.items()}
 
     def _blocked(self) -> set[int]:
         self._refused = {
             partition: offset
             for partition, offset in self._refused.items()
-            if not self._ledgers[partition].has_room_for(offset)
+            if not self._trackers[partition].has_room_for(offset)
         }
         return set(self._refused)
