@@ -15,7 +15,7 @@ from wood_monitor.settings import load_settings
 from wood_monitor.sources.offline import OfflineStates
 from wood_monitor.sources.rules import ModelFacts
 from wood_monitor.sources.verdict import Observation
-from wood_monitor.views.sight import Sight
+from wood_monitor.views.view_input import ViewInput
 
 SIDE, TAKES = 224, 24
 _counter = itertools.count()
@@ -74,7 +74,7 @@ def observations(frames, start_s=0, step_s=1, heat=None, note=None, score=0.0):
             reason,
             str(hash(pixels.tobytes())),
             NOW + timedelta(seconds=at),
-            Sight(pixels, heat, note),
+            ViewInput(pixels, heat, note),
         )
         for pixels, at in zip(frames, itertools.count(start_s, step_s))
     ]

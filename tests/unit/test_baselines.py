@@ -6,7 +6,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 from torch.nn.functional import normalize
 
-from wood_monitor.model.factors.damage import Looks
+from wood_monitor.model.factors.damage import ImageFeatures
 from wood_trainer.evaluation import baselines
 from wood_trainer.evaluation.features import Features, least_tile_sharpness
 
@@ -18,7 +18,7 @@ def near(centre_ids):
 
 
 def features(images, texts, sharpness):
-    return Features(Looks(images, images[:, :0], images[:, :0]), texts, sharpness)
+    return Features(ImageFeatures(images, images[:, :0], images[:, :0]), texts, sharpness)
 
 
 def pairs(image_ids, text_ids=None, sharpness=5.0):

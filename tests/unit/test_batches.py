@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from wood_trainer.data.links import Links
-from wood_trainer.factors.trials import half_of
+from wood_trainer.factors.labelled_patches import half_of
 from wood_trainer.heads.batches import MISALIGNED, NEW_DOMAIN, NOISY, NORMAL, draw_batch
 from wood_trainer.heads.crossfit import FOLDS, split_families
 

@@ -1,4 +1,4 @@
-"""The fault generator, and the judges that learn from it."""
+"""The fault generator, and the classifiers that learn from it."""
 
 import numpy as np
 import pytest
@@ -8,11 +8,11 @@ from samples import belt_pairs, write_manifest
 from wood_monitor.data.manifest import read_manifest
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.cache import CachedEncoder
-from wood_monitor.model.factors.damage import Judges, damaged_regions
+from wood_monitor.model.factors.damage import PatchClassifiers, damaged_regions
 from wood_monitor.model.hardware import choose_hardware
 from wood_trainer.corruptions.damage import ALL_FAULTS, Damaged, damage
-from wood_trainer.factors.judges import held_out_heat, train_judges
-from wood_trainer.factors.trials import Trials, label_patches, make_trials
+from wood_trainer.factors.labelled_patches import LabelledPatches, label_patches, make_labelled_patches
+from wood_trainer.factors.patch_classifiers import held_out_heat, train_classifiers
 
 
 @pytest.mark.parametrize("kind", ALL_FAULTS)
@@ -33,22 +33,26 @@ def test_a_patch_at_a_faults_edge_or_where_it_cannot_be_seen_has_no_label():
     assert (damaged, clean) == ([True, False, False, False], [False, False, False, True])
 
 
-def test_omitting_kinds_drops_their_trials_and_keeps_the_others(small_backbone, tmp_path):
+def test_omitting_kinds_drops_their_pictures_and_keeps_the_others(small_backbone, tmp_path):
     rows = read_manifest(write_manifest(tmp_path, belt_pairs(20, seed=0)))
     backbone = Backbone(str(small_backbone), choose_hardware("cpu", "float32"))
-    every, fewer = (make_trials(rows, backbone, CachedEncoder(backbone, None), 0, o) for o in ((), ("blur", "haze")))
+    every, fewer = (
+        make_labelled_patches(rows, backbone, CachedEncoder(backbone, None), 0, o) for o in ((), ("blur", "haze"))
+    )
     assert len(fewer.patches) < len(every.patches)
     torch.testing.assert_close(fewer.patches, every.patches[every.groups[:, -1]])
 
 
-def test_each_group_of_judges_finds_its_own_fault_in_the_right_patches():
+def test_each_group_of_classifiers_finds_its_own_fault_in_the_right_patches():
     torch.manual_seed(0)
     patches, damaged, group = 3 + 5 * torch.randn(300, 16, 8), torch.rand(300, 16) < 0.3, torch.arange(300) // 100
     patches += 30 * damaged[..., None] * torch.eye(8)[group, None]
-    trials = Trials(patches.half(), damaged, ~damaged, torch.arange(300) % 2, torch.eye(3, dtype=torch.bool)[group])
+    pictures = LabelledPatches(
+        patches.half(), damaged, ~damaged, torch.arange(300) % 2, torch.eye(3, dtype=torch.bool)[group]
+    )
     picture = torch.full((1, 16, 8), 3.0)
     picture[0, 5, 0] = picture[0, 9, 1] = picture[0, 2, 2] = 40
-    (heat,) = train_judges(trials).heat(picture).mean(2)
+    (heat,) = train_classifiers(pictures).heat(picture).mean(2)
     assert heat.argmax(1).tolist() == [5, 9, 2]
     assert heat.amax(1).min() > 0
     assert (heat > 0).any(0).nonzero()[:, 0].tolist() == [2, 5, 9]
@@ -59,9 +63,9 @@ def test_a_picture_is_calibrated_by_the_judge_of_the_other_half():
     assert held_out_heat(heat, torch.tensor([0, 1])).tolist() == [[[20] * 16], [[10] * 16]]
 
 
-def test_each_cue_is_the_mean_of_so_many_worst_patches():
-    judges = Judges(*torch.empty(4), depths=torch.tensor([1, 2, 99]))
-    assert judges.cues(torch.tensor([[[0.0, 8, -2, 2]]])).tolist() == [[[8, 5, 2]]]
+def test_each_features_is_the_mean_of_so_many_worst_patches():
+    patch_classifiers = PatchClassifiers(*torch.empty(4), depths=torch.tensor([1, 2, 99]))
+    assert patch_classifiers.features(torch.tensor([[[0.0, 8, -2, 2]]])).tolist() == [[[8, 5, 2]]]
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from samples import belt_pairs, write_backbone
 from wood_monitor.model.backbone import Backbone
-from wood_monitor.model.encoders.lanes import on_lanes
+from wood_monitor.model.encoders.cpu_threads import on_cpu_threads
 from wood_monitor.model.encoders.merging import PATCH_LAYERS
 from wood_monitor.model.hardware import Hardware, choose_hardware
 from wood_monitor.model.pretrained import load_pretrained
@@ -59,7 +59,7 @@ def test_every_path_gives_the_librarys_own_outputs(pretrained, monkeypatch, devi
     seen = model.get_image_features(pixels, output_hidden_states=True)
     read = model.get_text_features(tokenizer(texts, padding="max_length", max_length=16, return_tensors="pt").input_ids)
 
-    vectors, patches = backbone.see(images)
+    vectors, patches = backbone.encode_with_patches(images)
     assert (vectors - functional.normalize(seen.pooler_output)).norm(dim=1).max() < tolerance
     assert (backbone.encode_texts(texts) - functional.normalize(read.pooler_output)).norm(dim=1).max() < tolerance
     expected = seen.hidden_states[PATCH_LAYERS][:, -16:]
@@ -84,20 +84,20 @@ def test_no_piece_is_over_its_limit_and_the_rows_keep_their_order(count):
     def encode(piece):
         return piece, torch.tensor([len(piece)])
 
-    rows, sizes = on_lanes(encode, largest_piece=3)(list(np.arange(count)[:, None]))()
+    rows, sizes = on_cpu_threads(encode, largest_piece=3)(list(np.arange(count)[:, None]))()
     assert rows.flatten().tolist() == list(range(count))
     assert sizes.max() <= 3
 
 
-def test_lanes_fill_a_quota_side_by_side_on_one_thread_each_and_leave_training_its_threads():
+def test_cpu_threads_fill_a_quota_side_by_side_on_one_thread_each_and_leave_training_its_threads():
     program = """
 import threading, joblib, numpy, torch
-from wood_monitor.model.encoders.lanes import on_lanes
+from wood_monitor.model.encoders.cpu_threads import on_cpu_threads
 
 torch.set_num_threads(6)
 joblib.cpu_count = lambda: 3
 all_three = threading.Barrier(3, timeout=60)
-run = on_lanes(lambda piece: [torch.tensor([all_three.wait() * 0 + torch.get_num_threads()])], largest_piece=8)
+run = on_cpu_threads(lambda piece: [torch.tensor([all_three.wait() * 0 + torch.get_num_threads()])], largest_piece=8)
 print(run(list(numpy.zeros((6, 1))))()[0].tolist(), torch.get_num_threads())
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[1, 1, 1] 6\n"

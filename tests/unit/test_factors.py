@@ -1,4 +1,4 @@
-"""Cues, and their calibration into likelihood ratios."""
+"""Features, and their calibration into likelihood ratios."""
 
 import math
 
@@ -6,12 +6,12 @@ import pytest
 import torch
 from torch.nn.functional import normalize
 
-from wood_monitor.model.factors.damage import Looks
-from wood_monitor.model.factors.fusion import FOREIGN_HEAD_START, Experts
-from wood_monitor.model.factors.novelty import CUES
+from wood_monitor.model.factors.damage import ImageFeatures
+from wood_monitor.model.factors.fusion import FOREIGN_HEAD_START, Calibrators
+from wood_monitor.model.factors.novelty import NOVELTY_FEATURES
 from wood_trainer.data.examples import Examples
 from wood_trainer.data.links import Links
-from wood_trainer.factors import experts
+from wood_trainer.factors import calibrators
 from wood_trainer.factors.alignment import fit_alignment
 from wood_trainer.factors.novelty import fit_gaussian, fit_novelty
 from wood_trainer.heads.crossfit import auroc
@@ -29,26 +29,28 @@ def examples(images, texts, categories=None, terms=None):
     rows = torch.arange(len(images))
     terms = torch.zeros(len(rows), 4, dtype=torch.bool) if terms is None else terms
     links = Links(rows, rows, rows if categories is None else categories, rows, 0 * rows)
-    looks = Looks(normalize(images), torch.randn(len(rows), 8), images)
-    return Examples(looks, normalize(texts), terms, images, rows, links)
+    features = ImageFeatures(normalize(images), torch.randn(len(rows), 8), images)
+    return Examples(features, normalize(texts), terms, images, rows, links)
 
 
 def right_and_wrong(alignment, pairs):
     others = pairs[torch.arange(len(pairs)).roll(1)]
-    return (alignment.cues(pairs.images, source.texts, source.terms) for source in (pairs, others))
+    return (alignment.features(pairs.images, source.texts, source.terms) for source in (pairs, others))
 
 
-def test_ratios_bend_at_their_knees_and_add_up_by_reason():
+def test_ratios_bend_at_their_soft_caps_and_add_up_by_reason():
     weights = torch.tensor([[1.0, 0, 0, 2], [0, 1, 1, 0]]).double()
-    bias, knees, reasons = torch.tensor([[0, -1, -1, 0], [5, 5, 5, 4], [0, 1, 1, 2]])
-    fusion = Experts(weights, bias, knees, reasons, torch.ones(4, dtype=torch.bool), torch.tensor(4), NO_EXCUSE)
+    bias, soft_caps, reasons = torch.tensor([[0, -1, -1, 0], [5, 5, 5, 4], [0, 1, 1, 2]])
+    fusion = Calibrators(weights, bias, soft_caps, reasons, torch.ones(4, dtype=torch.bool), torch.tensor(4), NO_EXCUSE)
     assert fusion.ratios(torch.tensor([[3.0, 2]]))[0].tolist() == pytest.approx([3, 1 + math.log(2), 4 + math.log(3)])
 
 
 @pytest.mark.parametrize(("foreign", "lead", "share"), [(1e-9, 1e-9, 0), (1e-9, 1, 0.5), (1e-9, 9, 0.9), (8, 1, 0.1)])
-def test_rarity_is_put_down_to_damage_as_far_as_the_judges_see_more_than_a_foreign_scene_explains(foreign, lead, share):
+def test_rarity_is_put_down_to_damage_as_far_as_the_classifiers_see_more_than_a_foreign_scene_explains(
+    foreign, lead, share
+):
     reasons, specific = torch.tensor([1, 2, 1]), torch.tensor([True, True, False])
-    fusion = Experts(
+    fusion = Calibrators(
         torch.eye(3).double(), torch.zeros(3), torch.full((3,), 99), reasons, specific, torch.tensor(4), NO_EXCUSE
     )
     damaged, rare = lead * math.exp(4), 100
@@ -59,31 +61,33 @@ def test_rarity_is_put_down_to_damage_as_far_as_the_judges_see_more_than_a_forei
 @pytest.mark.parametrize(("foreign", "damaged", "share"), [(-20, 2, 0), (20, 4, 0.5), (0, 4, 0.25), (9, 20, 0)])
 def test_damage_counts_as_foreign_where_the_scene_is_foreign_and_the_damage_slight(foreign, damaged, share):
     allowance, specific = torch.tensor(4), torch.ones(2, dtype=torch.bool)
-    knees, reasons = torch.full((2,), 99), torch.tensor([1, 2])
-    fusion = Experts(torch.eye(2).double(), torch.zeros(2), knees, reasons, specific, allowance, allowance)
-    cues = torch.tensor([[foreign - FOREIGN_HEAD_START, damaged]]).double()
-    ratios = fusion.ratios(cues)[0]
+    soft_caps, reasons = torch.full((2,), 99), torch.tensor([1, 2])
+    fusion = Calibrators(torch.eye(2).double(), torch.zeros(2), soft_caps, reasons, specific, allowance, allowance)
+    features = torch.tensor([[foreign - FOREIGN_HEAD_START, damaged]]).double()
+    ratios = fusion.ratios(features)[0]
     assert float(ratios[2]) == pytest.approx(damaged + math.log(1 - share), abs=1e-3)
-    assert float(ratios.logsumexp(0)) == pytest.approx(float(cues.logsumexp(1)))
+    assert float(ratios.logsumexp(0)) == pytest.approx(float(features.logsumexp(1)))
 
 
-@pytest.mark.parametrize(("cue", "expected"), [(1, experts.FOREIGN_DAMAGE), (6, 6 + math.log(2))])
-def test_outliers_that_look_damaged_raise_what_a_foreign_scene_explains(cue, expected):
-    judge = experts.Expert(torch.ones(1).double(), 0, 8, "noisy")
-    assert experts.foreign_damage([judge, judge], torch.full((3, 2, 1), cue)) == pytest.approx(expected)
+@pytest.mark.parametrize(("feature", "expected"), [(1, calibrators.FOREIGN_DAMAGE), (6, 6 + math.log(2))])
+def test_outliers_that_look_damaged_raise_what_a_foreign_scene_explains(feature, expected):
+    calibrator = calibrators.Calibrator(torch.ones(1).double(), 0, 8, "noisy")
+    assert calibrators.foreign_damage([calibrator, calibrator], torch.full((3, 2, 1), feature)) == pytest.approx(
+        expected
+    )
 
 
-def test_a_learned_expert_is_the_true_ratio_however_few_the_faults():
+def test_a_learned_calibrator_is_the_true_ratio_however_few_the_faults():
     # Between unit Gaussians at 0 and 2, the log-likelihood ratio is 2x - 2.
-    expert = experts.learned(torch.randn(20_000, 1), 2 + torch.randn(2_000, 1), "noisy")
-    assert (float(expert.weights), expert.bias) == pytest.approx((2, -2), abs=0.1)
+    calibrator = calibrators.learned(torch.randn(20_000, 1), 2 + torch.randn(2_000, 1), "noisy")
+    assert (float(calibrator.weights), calibrator.bias) == pytest.approx((2, -2), abs=0.1)
 
 
-def test_an_expert_without_examples_follows_the_rarity_of_a_heavy_tail():
-    normal = torch.empty(100_000, len(CUES)).exponential_()
-    on_text = experts.supposed(normal)[experts.DOMAIN_SUMS.index(("text",))]
-    one_in_a_thousand = torch.full((len(CUES),), math.log(1000), dtype=torch.double)
-    expected = experts.KAPPA * 0.001 ** (experts.KAPPA - 1) / len(experts.DOMAIN_SUMS)
+def test_a_calibrator_without_examples_follows_the_rarity_of_a_heavy_tail():
+    normal = torch.empty(100_000, len(NOVELTY_FEATURES)).exponential_()
+    on_text = calibrators.supposed(normal)[calibrators.DOMAIN_SUMS.index(("text",))]
+    one_in_a_thousand = torch.full((len(NOVELTY_FEATURES),), math.log(1000), dtype=torch.double)
+    expected = calibrators.KAPPA * 0.001 ** (calibrators.KAPPA - 1) / len(calibrators.DOMAIN_SUMS)
     assert float(one_in_a_thousand @ on_text.weights) + on_text.bias == pytest.approx(math.log(expected), abs=0.15)
 
 
@@ -117,34 +121,38 @@ def test_the_wording_tells_apart_codes_that_the_encoder_cannot():
     terms = torch.cat([torch.eye(6, dtype=torch.bool)[parts], torch.rand(600, 30) < 0.2], 1)
     pairs = examples(torch.eye(8)[parts] + 0.1 * torch.randn(600, 8), torch.randn(600, 8), parts, terms)
     right, wrong = right_and_wrong(fit_alignment(pairs[torch.arange(402)]), pairs[torch.arange(402, 600)])
-    for cue, expected in ((CORRELATED, 0.5), (CATEGORY, 0.5), (WORDED, 1), (WORDED_CATEGORY, 1)):
-        assert auroc(wrong[:, cue], right[:, cue]) == pytest.approx(expected, abs=0.01 if expected == 1 else 0.1)
+    for feature, expected in ((CORRELATED, 0.5), (CATEGORY, 0.5), (WORDED, 1), (WORDED_CATEGORY, 1)):
+        assert auroc(wrong[:, feature], right[:, feature]) == pytest.approx(
+            expected, abs=0.01 if expected == 1 else 0.1
+        )
 
 
-def test_the_lexicon_holds_the_terms_that_several_texts_share_and_weighs_the_rarer_more():
+def test_the_tf_idf_holds_the_terms_that_several_texts_share_and_weighs_the_rarer_more():
     terms = torch.tensor([[0, 1, 1, 1], [0, 0, 1, 1], [0, 0, 0, 1]]).bool()
-    lexicon = fit_alignment(examples(*torch.randn(2, 3, 8), terms=terms)).wording.lexicon
-    assert lexicon.buckets.tolist() == [3, 2]
-    assert lexicon.rarity.tolist() == pytest.approx([1, 1 + math.log(4 / 3)])
+    tf_idf = fit_alignment(examples(*torch.randn(2, 3, 8), terms=terms)).by_terms.tf_idf
+    assert tf_idf.buckets.tolist() == [3, 2]
+    assert tf_idf.rarity.tolist() == pytest.approx([1, 1 + math.log(4 / 3)])
 
 
-def test_a_foreign_image_raises_the_image_cues_and_not_the_text_ones():
+def test_a_foreign_image_raises_the_image_features_and_not_the_text_ones():
     def near(axis):
         return torch.eye(16)[axis] + 0.1 * torch.randn(200, 16)
 
     novelty = fit_novelty(examples(near(0), near(1)), outliers=examples(near(2), near(3)))
     usual, foreign = (
-        novelty.cues(pairs.images, pairs.textures, pairs.texts, pairs.terms)
+        novelty.features(pairs.images, pairs.textures, pairs.texts, pairs.terms)
         for pairs in (examples(near(0), near(1)), examples(near(2), near(1)))
     )
-    for name, *values in zip(CUES, usual.T, foreign.T, strict=True):
+    for name, *values in zip(NOVELTY_FEATURES, usual.T, foreign.T, strict=True):
         assert auroc(*values) == pytest.approx(0.5 if name.startswith(("text", "wording")) else 1, abs=0.1), name
 
 
-def test_the_wording_cue_is_the_mean_surprise_of_a_texts_terms():
+def test_the_wording_feature_is_the_mean_surprise_of_a_texts_terms():
     terms = torch.tensor([[1, 1, 0], [1, 0, 0], [1, 0, 0], [1, 0, 0]]).bool()
     pairs = examples(*torch.randn(2, 4, 8), terms=terms)
     asked = torch.tensor([[1, 0, 0], [0, 1, 1], [0, 0, 0], [0, 0, 1]]).bool()
-    cues = fit_novelty(pairs, None).cues(pairs.images, pairs.textures, pairs.texts, asked)
+    features = fit_novelty(pairs, None).features(pairs.images, pairs.textures, pairs.texts, asked)
     common, once, never = (math.log(4 / (count + 0.5)) for count in (4, 1, 0))
-    assert cues[:, CUES.index("wording")].tolist() == pytest.approx([common, (once + never) / 2, 0, never])
+    assert features[:, NOVELTY_FEATURES.index("wording")].tolist() == pytest.approx(
+        [common, (once + never) / 2, 0, never]
+    )

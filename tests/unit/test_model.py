@@ -122,15 +122,15 @@ def test_cuda_gives_the_cpus_scores(scorer, model_folder, precision):
 def with_memory_for(pairs, model_folder, monkeypatch):
     """A scorer whose encoder fails as CUDA does, and the sizes of the batches that it is given."""
     scorer, sizes = load_scorer(load_settings(model=model_folder)), []
-    look = scorer._look
+    encode = scorer._encode_images
 
     def limited(images):
         sizes.append(len(images))
         if len(images) > pairs:
             raise torch.OutOfMemoryError
-        return look(images)
+        return encode(images)
 
-    monkeypatch.setattr(scorer, "_look", limited)
+    monkeypatch.setattr(scorer, "_encode_images", limited)
     return scorer, sizes
 
 

@@ -37,8 +37,8 @@ def test_the_terms_are_the_tokens_and_their_neighbouring_pairs_however_far_in(ba
 
 def test_the_short_pass_gives_the_patches_of_the_whole_one(backbone):
     pixels = [backbone.decode(image) for image, _ in belt_pairs(3, seed=0)]
-    assert backbone.see(pixels).patches.shape == (3, 16, 32)
-    torch.testing.assert_close(backbone.encode_patches(pixels), backbone.see(pixels).patches)
+    assert backbone.encode_with_patches(pixels).patches.shape == (3, 16, 32)
+    torch.testing.assert_close(backbone.encode_patches(pixels), backbone.encode_with_patches(pixels).patches)
 
 
 def test_the_verdict_says_when_a_text_was_cut_and_only_then(scorer):

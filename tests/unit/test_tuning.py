@@ -18,7 +18,7 @@ from wood_trainer.heads.training import new_heads
 from wood_trainer.recipe import Recipe, Tuning, learning_rate_factor
 from wood_trainer.tuning import steps
 from wood_trainer.tuning.encoders import TunableBackbone
-from wood_trainer.tuning.team import Team
+from wood_trainer.tuning.process_group import ProcessGroup
 
 STEPS = 12
 
@@ -46,7 +46,9 @@ def new_tuner(manifest, backbone, tuning, hardware):
     torch.manual_seed(0)
     recipe = Recipe(dropout=0)
     encoders = TunableBackbone(str(backbone), hardware)
-    return steps.Tuner(read_manifest(manifest), [], encoders, new_heads(32, recipe), recipe, tuning, Team(), seed=0)
+    return steps.Tuner(
+        read_manifest(manifest), [], encoders, new_heads(32, recipe), recipe, tuning, ProcessGroup(), seed=0
+    )
 
 
 def test_the_learning_rate_steps_down_twice():

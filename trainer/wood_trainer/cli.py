@@ -113,17 +113,17 @@ def fit(
     from wood_trainer.job import Job
     from wood_trainer.tuning.encoders import TunableBackbone
     from wood_trainer.tuning.fit import tune_model
-    from wood_trainer.tuning.team import joined, own_device
+    from wood_trainer.tuning.process_group import joined, own_device
 
     origin = Manifests(pairs=manifest, outliers=outliers, columns=column or []).stored()
     job = Job(rows, outlier_rows, out, preset.value, recipe, seed, cache, origin, settings)
     hardware = choose_hardware(own_device(settings.device), settings.precision)
-    with joined(hardware.device) as team:
+    with joined(hardware.device) as processes:
         if preset is not Preset.FAST:
             tunable = TunableBackbone(backbone, hardware)
             tuning = Tuning(2 if preset is Preset.LIGHT else None, steps, warm_start)
-            model = tune_model(job.checked(tunable), tunable, tuning, team, 60 * checkpoint_minutes)
-        elif team.size == 1:
+            model = tune_model(job.checked(tunable), tunable, tuning, processes, 60 * checkpoint_minutes)
+        elif processes.size == 1:
             frozen = Backbone(backbone, hardware, lean=lean)
             model = fit_model(job.checked(frozen), frozen)
         else:

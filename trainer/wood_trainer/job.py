@@ -11,7 +11,7 @@ from wood_monitor.errors import WoodError
 from wood_monitor.model.artifact import Cameras, Description, Model, describe, save_model
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.cache import CachedEncoder
-from wood_monitor.model.factors.damage import Judges
+from wood_monitor.model.factors.damage import PatchClassifiers
 from wood_monitor.model.factors.fusion import Factors
 from wood_monitor.model.heads import Heads
 from wood_monitor.settings import Settings
@@ -64,17 +64,21 @@ class Job:
         return replace(self, rows=rows, outlier_rows=outlier_rows, cameras=cameras)
 
     def encode(
-        self, rows: Sequence[Row], backbone: Backbone, damaged: bool = True, judges: Judges | None = None
+        self,
+        rows: Sequence[Row],
+        backbone: Backbone,
+        damaged: bool = True,
+        patch_classifiers: PatchClassifiers | None = None,
     ) -> tuple[Examples, Examples | None]:
         """Encode `rows` and the outliers."""
         with closing(CachedEncoder(backbone, self.cache)) as encoder:
-            examples = encode_examples(rows, backbone, encoder, "pairs", judges)
+            examples = encode_examples(rows, backbone, encoder, "pairs", patch_classifiers)
             if damaged:
-                limit = DAMAGED_COPIES_WITH_FACTORS if judges else None
+                limit = DAMAGED_COPIES_WITH_FACTORS if patch_classifiers else None
                 examples = with_damaged_copies(examples, rows, backbone, encoder, self.seed, limit)
             if not self.outlier_rows:
                 return examples, None
-            return examples, encode_examples(self.outlier_rows, backbone, encoder, "outliers", judges)
+            return examples, encode_examples(self.outlier_rows, backbone, encoder, "outliers", patch_classifiers)
 
     def save(
         self,

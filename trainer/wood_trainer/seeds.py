@@ -13,7 +13,7 @@ from wood_monitor.model.scorer import Scorer
 from wood_monitor.settings import Settings
 from wood_monitor.terminal import progress
 from wood_monitor.views.memory import Stored, View
-from wood_monitor.views.sight import Sight
+from wood_monitor.views.view_input import ViewInput
 from wood_trainer.data.examples import Examples
 
 # The latest frames are judged before they are learned, as the daemon will judge later ones.
@@ -37,13 +37,13 @@ def seed_views(rows: Sequence[Row], examples: Examples | None, model: Model, set
         frames = zip(indexes, _scores(model, examples, indexes), strict=True)
         for number, (index, scores) in enumerate(frames):
             row = rows[index]
-            sight = Sight.of(model.backbone.decode(row.read_image()), scores)
+            view_input = ViewInput.of(model.backbone.decode(row.read_image()), scores)
             time = number if row.time is None else row.time
             if number >= (1 - TRIED_SHARE) * len(indexes):
                 trial = trial or View.unpack(view.pack())
-                finding = trial.see(sight, time, settings.of(source), "none")
+                finding = trial.check_frame(view_input, time, settings.of(source), "none")
                 flags.append(bool(finding and (finding.faults or finding.has_wrong_note)))
-            view.study(sight, time)
+            view.learn_from(view_input, time)
         view.latest_time = None  # The stream's clock need not be the manifest's.
         seeds.views[source], seeds.flagged[source] = view.pack(), round(sum(flags) / max(len(flags), 1), 4)
     return seeds
@@ -70,4 +70,4 @@ def _scores(model: Model, examples: Examples | None, indexes: Sequence[int]) -> 
     scorer = Scorer(model)
     for part in torch.tensor(indexes).split(SCORED_AT_ONCE):
         own = examples[part]
-        yield from scorer.score_encoded(own.image_looks[own.links.image_ids], own.texts, own.terms)
+        yield from scorer.score_encoded(own.image_features[own.links.image_ids], own.texts, own.terms)

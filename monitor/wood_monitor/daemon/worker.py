@@ -150,8 +150,8 @@ class Worker:
             for result, shadow in zip(results, shadows, strict=False):
                 result.shadow_scores = shadow.scores
             for result in results:
-                if result.sight and self._may_have_view(result.pair.frame.source):
-                    result.sight.prepare()
+                if result.view_input and self._may_have_view(result.pair.frame.source):
+                    result.view_input.prepare()
         return results
 
     def _shadow_inspections(self, scorer: Scorer, batch: Sequence[_Queued]) -> list[Inspection]:

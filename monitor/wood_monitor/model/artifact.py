@@ -19,7 +19,7 @@ from torch import Tensor
 from wood_monitor.errors import WoodError, list_problems
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.encoders.merging import KeptTokens
-from wood_monitor.model.factors.damage import Judges
+from wood_monitor.model.factors.damage import PatchClassifiers
 from wood_monitor.model.factors.fusion import Factors
 from wood_monitor.model.factors.migration import from_format_1
 from wood_monitor.model.factors.storage import from_tensors, to_tensors
@@ -78,8 +78,8 @@ class Model:
     seeds: Mapping[str, Stored] | None = None  # None before format 4.
 
     @property
-    def judges(self) -> Judges | None:
-        return self.factors.judges if self.factors else None
+    def patch_classifiers(self) -> PatchClassifiers | None:
+        return self.factors.patch_classifiers if self.factors else None
 
 
 def describe(

@@ -10,9 +10,9 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
+from wood_monitor.model.encoders.cpu_threads import Encode, Runner, cpu_thread_count, on_cpu_threads
 from wood_monitor.model.encoders.graphs import Graphs
-from wood_monitor.model.encoders.image import ImageEncoder, Seen
-from wood_monitor.model.encoders.lanes import Encode, Runner, lane_count, on_lanes
+from wood_monitor.model.encoders.image import EncodedImages, ImageEncoder
 from wood_monitor.model.encoders.merging import KeptTokens
 from wood_monitor.model.encoders.text import TextEncoder
 from wood_monitor.model.hardware import Hardware
@@ -26,11 +26,11 @@ LARGEST_BATCH = 256
 
 
 class Encoders(NamedTuple):
-    """`see` takes pixels and `read` token ids, each with how many tokens to keep."""
+    """`encode_image` takes pixels and `encode_text` token ids, each with how many tokens to keep."""
 
-    see: Callable[[Tensor, Sequence[int]], Seen]
+    encode_image: Callable[[Tensor, Sequence[int]], EncodedImages]
     find_patches: Callable[[Tensor], Tensor]
-    read: Callable[[Tensor, Sequence[int]], Tensor]
+    encode_text: Callable[[Tensor, Sequence[int]], Tensor]
 
 
 class Backbone:
@@ -54,15 +54,15 @@ class Backbone:
         self.kept_tokens = KeptTokens.lean(pretrained.model.config) if lean is True else lean or None
         self._kept = kept = self.kept_tokens or KeptTokens()
         self._encoders = encoders = self._build_encoders(pretrained)
-        self._run_images = self.image_runner(lambda seen: seen)
+        self._run_images = self.image_runner(lambda encoded: encoded)
         self._run_patches = self._runner(lambda pixels: [encoders.find_patches(pixels)], self._image_piece)
-        self._run_chunks = self._runner(lambda ids: [encoders.read(ids, kept.text)], text_piece)
+        self._run_chunks = self._runner(lambda ids: [encoders.encode_text(ids, kept.text)], text_piece)
 
     @property
     def batch_size(self) -> int:
         """Enough images to keep the hardware busy."""
         on_gpu = self.hardware.device.type == "cuda"
-        return LARGEST_BATCH if on_gpu else min(lane_count() * self._image_piece, LARGEST_BATCH)
+        return LARGEST_BATCH if on_gpu else min(cpu_thread_count() * self._image_piece, LARGEST_BATCH)
 
     @property
     def path(self) -> str:
@@ -75,20 +75,20 @@ class Backbone:
     def decode(self, data: bytes) -> Pixels:
         return decode(data, *self.view)
 
-    def image_runner(self, keep: Callable[[Seen], Sequence[Tensor]]) -> Runner:
+    def image_runner(self, keep: Callable[[EncodedImages], Sequence[Tensor]]) -> Runner:
         """`keep` runs beside the encoder, on its device, so that the patches need not leave it."""
-        see, kept = self._encoders.see, self._kept.image
-        return self._runner(lambda pixels: keep(see(pixels, kept)), self._image_piece)
+        encode_image, kept = self._encoders.encode_image, self._kept.image
+        return self._runner(lambda pixels: keep(encode_image(pixels, kept)), self._image_piece)
 
-    def see(self, images: Sequence[Pixels]) -> Seen:
-        return Seen(*self._run_images(images)())
+    def encode_with_patches(self, images: Sequence[Pixels]) -> EncodedImages:
+        return EncodedImages(*self._run_images(images)())
 
     def encode_images(self, images: Sequence[Pixels]) -> Tensor:
         """(N, D) unit vectors."""
-        return self.see(images).vectors
+        return self.encode_with_patches(images).vectors
 
     def encode_patches(self, images: Sequence[Pixels]) -> Tensor:
-        """The patches of `see` alone, for a quarter of the work."""
+        """The patches of `encode_with_patches` alone, for a quarter of the work."""
         return self._run_patches(images)()[0]
 
     def encode_texts(self, texts: Sequence[str]) -> Tensor:
@@ -106,9 +106,11 @@ class Backbone:
         """Encode a fixed pair, merging no tokens. Model folders store the result, so this pair can never change."""
         rows, columns = np.mgrid[: self.side, : self.side]
         pixels = np.stack([rows * 3, columns * 5, rows ^ columns], axis=-1).astype(np.uint8)
-        see = self._runner(lambda pixels: self._encoders.see(pixels, ()), 1)
-        read = self._runner(lambda ids: [self._encoders.read(ids, ())], 1)
-        return see([pixels])()[0], _encode_chunks(read, [self.chunker.split("a test card with 3 coloured stripes")])
+        encode_image = self._runner(lambda pixels: self._encoders.encode_image(pixels, ()), 1)
+        encode_text = self._runner(lambda ids: [self._encoders.encode_text(ids, ())], 1)
+        return encode_image([pixels])()[0], _encode_chunks(
+            encode_text, [self.chunker.split("a test card with 3 coloured stripes")]
+        )
 
     def _build_encoders(self, pretrained: Pretrained) -> Encoders:
         images = ImageEncoder(pretrained.model, pretrained.processor, self.hardware)
@@ -116,7 +118,7 @@ class Backbone:
 
     def _runner(self, encode: Encode, largest_piece: int) -> Runner:
         device = self.hardware.device
-        return Graphs(encode, device) if device.type == "cuda" else on_lanes(encode, largest_piece)
+        return Graphs(encode, device) if device.type == "cuda" else on_cpu_threads(encode, largest_piece)
 
 
 def _encode_chunks(run: Runner, texts: Sequence[Chunks]) -> Tensor:

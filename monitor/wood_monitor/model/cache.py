@@ -14,7 +14,7 @@ from torch import Tensor
 
 from wood_monitor.errors import WoodError
 from wood_monitor.model.backbone import Backbone
-from wood_monitor.model.encoders.image import Seen
+from wood_monitor.model.encoders.image import EncodedImages
 from wood_monitor.model.inputs.images import Pixels
 
 Input = TypeVar("Input", Pixels, str)
@@ -38,13 +38,13 @@ class CachedEncoder:
                 self._store.execute("CREATE TABLE IF NOT EXISTS outputs_v1 (key BLOB PRIMARY KEY, tensors BLOB)")
                 self._store.execute("CREATE TABLE IF NOT EXISTS uses_v1 (key BLOB PRIMARY KEY, time REAL)")
 
-    def images(self, images: Sequence[Pixels]) -> Seen:
+    def images(self, images: Sequence[Pixels]) -> EncodedImages:
         def encode(batch: Sequence[Pixels]) -> Outputs:
-            vectors, patches = self._backbone.see(batch)
+            vectors, patches = self._backbone.encode_with_patches(batch)
             return {"vectors": vectors, "patches": patches.half()}
 
         outputs = self._through_cache(images, [b"image" + pixels.tobytes() for pixels in images], encode)
-        return Seen(outputs["vectors"], outputs["patches"].float())
+        return EncodedImages(outputs["vectors"], outputs["patches"].float())
 
     def patches(self, images: Sequence[Pixels]) -> Tensor:
         def encode(batch: Sequence[Pixels]) -> Outputs:

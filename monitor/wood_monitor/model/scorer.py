@@ -15,7 +15,7 @@ from wood_monitor.messages import OOD_REASONS, NoteFit, OodReason, Scores
 from wood_monitor.model.artifact import Model, load_model
 from wood_monitor.model.cache import CachedEncoder
 from wood_monitor.model.encoders.graphs import SIZES
-from wood_monitor.model.factors.damage import Looks, damaged_regions, look_at
+from wood_monitor.model.factors.damage import ImageFeatures, damaged_regions, image_features_of
 from wood_monitor.model.hardware import choose_hardware
 from wood_monitor.model.heads import Scoring, ood_log_odds
 from wood_monitor.model.inputs.images import Pixels
@@ -43,8 +43,10 @@ class Scorer:
         self.reference_scores = model.reference_scores
         self.seeds = model.seeds
         self._cache = cache
-        judges = model.judges.to(self.hardware.device) if model.judges else None
-        self._look = model.backbone.image_runner(lambda seen: list(vars(look_at(seen, judges)).values()))
+        patch_classifiers = model.patch_classifiers.to(self.hardware.device) if model.patch_classifiers else None
+        self._encode_images = model.backbone.image_runner(
+            lambda encoded: list(vars(image_features_of(encoded, patch_classifiers)).values())
+        )
 
     def warm(self) -> None:
         """Meet every shape of batch now, so that no frame waits for a graph to be captured."""
@@ -72,7 +74,7 @@ class Scorer:
         find_patches = self._cache.patches if self._cache else self.backbone.encode_patches
 
         def at_once(part: slice) -> list[Scores]:
-            heat = factors.judges.heat(find_patches(images[part]))
+            heat = factors.patch_classifiers.heat(find_patches(images[part]))
             found = zip(
                 factors.damage_ratio(heat).tolist(), damaged_regions(_worst_heat(heat)), _packed(heat), strict=True
             )
@@ -83,29 +85,29 @@ class Scorer:
 
         return self._in_parts(len(images), at_once)
 
-    def score_encoded(self, looks: Looks, texts: Tensor, terms: Tensor) -> list[Scores]:
+    def score_encoded(self, features: ImageFeatures, texts: Tensor, terms: Tensor) -> list[Scores]:
         """For outputs of this model's backbone."""
-        outputs = self._model.heads(looks.vectors, texts)
+        outputs = self._model.heads(features.vectors, texts)
         contrastive, classifier = self._scoring.logits(outputs.similarity.double(), outputs.normal_logits.double())
         log_odds = ood_log_odds(contrastive, classifier)
         chances = torch.stack([log_odds, contrastive, classifier], 1).sigmoid().tolist()
         views = [(outputs.images, outputs.texts)]
         if self._model.factors:
-            views += self._model.factors.alignment.learned_views(looks.vectors, texts, terms)
+            views += self._model.factors.alignment.learned_views(features.vectors, texts, terms)
         embeddings = packed_embeddings.pack(*(torch.cat(side, 1).detach().numpy() for side in zip(*views, strict=True)))
-        cosines = (looks.vectors * texts).sum(1).tolist()
+        cosines = (features.vectors * texts).sum(1).tolist()
         if self._model.factors is None:
             papers = zip(_reasons(outputs.reason_logits), log_odds.tolist(), chances, embeddings, cosines, strict=True)
             return [
                 Scores(reason, score, p_ood, p_cl, p_bc, embedding=packed, note_fit=NoteFit(0, cosine, False))
                 for reason, score, (p_ood, p_cl, p_bc), packed, cosine in papers
             ]
-        ratios = self._model.factors.ratios(looks, texts, terms, outputs)
+        ratios = self._model.factors.ratios(features, texts, terms, outputs)
         reasons, scores = _reasons(ratios), ratios.logsumexp(1).tolist()
         factors = [dict(zip(OOD_REASONS, row, strict=True)) for row in ratios.tolist()]
         noisy = [index for index, reason in enumerate(reasons) if reason == "noisy"]
-        regions = dict(zip(noisy, damaged_regions(_worst_heat(looks.heat[noisy])), strict=True))
-        familiar = self._model.factors.alignment.knows(looks.vectors, texts, self._model.description.notes_repeat)
+        regions = dict(zip(noisy, damaged_regions(_worst_heat(features.heat[noisy])), strict=True))
+        familiar = self._model.factors.alignment.knows(features.vectors, texts, self._model.description.notes_repeat)
         fits = list(map(NoteFit, (each["misaligned"] for each in factors), cosines, familiar.tolist()))
         return [
             Scores(
@@ -121,14 +123,14 @@ class Scorer:
                 heat,
                 fits[n],
             )
-            for n, ((p_ood, p_cl, p_bc), heat) in enumerate(zip(chances, _packed(looks.heat), strict=True))
+            for n, ((p_ood, p_cl, p_bc), heat) in enumerate(zip(chances, _packed(features.heat), strict=True))
         ]
 
     def find_damage(self, image: Pixels) -> NDArray[np.float32] | None:
         """The log-odds that each patch is damaged, as a square. A model with no factors cannot tell."""
         if self._model.factors is None:
             return None
-        (heat,) = _worst_heat(Looks(*self._look([image])()).heat)
+        (heat,) = _worst_heat(ImageFeatures(*self._encode_images([image])()).heat)
         return np.asarray(heat.detach(), np.float32).reshape(math.isqrt(len(heat)), -1)
 
     def _in_parts(self, count: int, score: Callable[[slice], list[Scores]]) -> list[Scores]:
@@ -145,17 +147,17 @@ class Scorer:
                 log.warning("batch_halved", batch_size=self._largest_batch)
         return scores
 
-    def _start_looking(self, images: Sequence[Pixels]) -> Callable[[], Looks]:
+    def _start_encoding(self, images: Sequence[Pixels]) -> Callable[[], ImageFeatures]:
         if cache := self._cache:
-            return lambda: look_at(cache.images(images), self._model.judges)
-        looking = self._look(images)
-        return lambda: Looks(*looking())
+            return lambda: image_features_of(cache.images(images), self._model.patch_classifiers)
+        encoding = self._encode_images(images)
+        return lambda: ImageFeatures(*encoding())
 
     def _score_at_once(self, images: Sequence[Pixels], texts: Sequence[str]) -> list[Scores]:
-        looking = self._start_looking(images)
+        encoding = self._start_encoding(images)
         encoded = self._texts.encode([self._model.description.reading_of(text) for text in texts])
         vectors, terms = np.stack([text.vector for text in encoded]), np.stack([text.terms for text in encoded])
-        found = self.score_encoded(looking(), torch.from_numpy(vectors), torch.from_numpy(terms))
+        found = self.score_encoded(encoding(), torch.from_numpy(vectors), torch.from_numpy(terms))
         return [
             scores._replace(text_truncated=True) if text.truncated else scores
             for scores, text in zip(found, encoded, strict=True)
@@ -163,12 +165,12 @@ class Scorer:
 
 
 def _worst_heat(heat: Tensor) -> Tensor:
-    """(N, G, J, P) to (N, P): the judges' mean, for each patch's likeliest group of faults."""
+    """(N, G, J, P) to (N, P): the classifiers' mean, for each patch's likeliest group of faults."""
     return heat.mean(2).amax(1)
 
 
 def _packed(heat: Tensor) -> list[bytes]:
-    """From (N, G, J, P): the judges' mean."""
+    """From (N, G, J, P): the classifiers' mean."""
     return [groups.tobytes() for groups in heat.mean(2).detach().float().numpy()]
 
 

@@ -11,7 +11,7 @@ from wood_monitor.model.scorer import Scorer
 from wood_monitor.notes import without_patterns
 from wood_monitor.settings import Settings
 from wood_monitor.sources.verdict import Inspection
-from wood_monitor.views.sight import Sight
+from wood_monitor.views.view_input import ViewInput
 
 
 class DecodedPair(NamedTuple):
@@ -39,8 +39,8 @@ def inspect(scorer: Scorer, pairs: Sequence[DecodedPair]) -> list[Inspection]:
     for index, scores in zip(
         texts, scorer.score([images[index] for index in texts], list(texts.values())), strict=True
     ):
-        found[index].scores, found[index].sight = scores, Sight.of(images[index], scores)
+        found[index].scores, found[index].view_input = scores, ViewInput.of(images[index], scores)
     for index, damage in zip(alone, scorer.score_pictures([images[index] for index in alone]), strict=True):
-        found[index].sight = Sight.of(images[index], damage)
+        found[index].view_input = ViewInput.of(images[index], damage)
         found[index].scores = None if found[index].needs_note else damage
     return found

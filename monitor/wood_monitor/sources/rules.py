@@ -98,7 +98,7 @@ class SourceRules:
         return Step(finding, threshold, is_flagged, [change.alert(self._source, self._version) for change in changes])
 
     def _rebaseline(self, state: SourceState, frame: Observation, now: datetime) -> list[Change]:
-        if not state.record.rebaseline_due or (frame.score is None and not frame.sight):
+        if not state.record.rebaseline_due or (frame.score is None and not frame.view_input):
             return []
         state.record.rebaseline_due = False
         state.scores.start_baseline()
@@ -108,11 +108,13 @@ class SourceRules:
         return state.record.close("suspicion", now) + self._noted(state, state.pictures.close_all(now))
 
     def _look(self, state: SourceState, frame: Observation) -> Finding | None:
-        if state.view is None or frame.sight is None or frame.time is None:
+        if state.view is None or frame.view_input is None or frame.time is None:
             return frame.finding
         was_fixed, suspicion = state.view.is_fixed, state.record.suspicion
         is_open = bool(suspicion and suspicion.fired_at)
-        finding = state.view.see(frame.sight, frame.time.timestamp(), self._settings, state.pictures.trouble)
+        finding = state.view.check_frame(
+            frame.view_input, frame.time.timestamp(), self._settings, state.pictures.trouble
+        )
         if state.view.is_fixed and not was_fixed and not is_open:
             state.record.suspicion = None  # It was only new to the model.
         return finding
@@ -122,10 +124,10 @@ class SourceRules:
         record, at = state.record, frame.time
 
         def refine(diagnosis: Diagnosis) -> Diagnosis:
-            if diagnosis.cause not in ("moved", "covered") or frame.sight is None or state.view is None:
+            if diagnosis.cause not in ("moved", "covered") or frame.view_input is None or state.view is None:
                 return diagnosis
             others = {source: template for source, template in self._templates().items() if source != self._source}
-            if (other := whose_view(frame.sight.picture, others, state.view.keys.template())) is None:
+            if (other := whose_view(frame.view_input.picture, others, state.view.keys.template())) is None:
                 return diagnosis
             return Diagnosis(cause="other_view", summary=f"It shows the view of {other}.", other_source=other)
 

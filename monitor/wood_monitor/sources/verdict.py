@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from wood_monitor.errors import UnreadableError
 from wood_monitor.messages import AlertReason, Calibration, Position, Scores, Shadow, Verdict
 from wood_monitor.views.memory import Finding
-from wood_monitor.views.sight import Sight
+from wood_monitor.views.view_input import ViewInput
 
 LAST_TIME = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
 
@@ -21,7 +21,7 @@ class Threshold(NamedTuple):
 class Observation(NamedTuple):
     """One frame, as the rules get it. `reason` is the model's likeliest, or why there is no score.
 
-    `picture` is a digest of its pixels. `finding` stands in for `sight` where only a verdict is left.
+    `picture` is a digest of its pixels. `finding` stands in for `view_input` where only a verdict is left.
     """
 
     id: str
@@ -29,17 +29,17 @@ class Observation(NamedTuple):
     reason: AlertReason
     picture: str | None = None
     time: datetime | None = None
-    sight: Sight | None = None
+    view_input: ViewInput | None = None
     finding: Finding | None = None
 
 
 @dataclass(kw_only=True)
 class Inspection:
-    """What the model made of a frame. An unpaired one has no `scores`, and a rejected one may still have a `sight`."""
+    """What the model made of a frame. An unpaired one has no `scores`, and a rejected one may have a `view_input`."""
 
     problem: UnreadableError | None = None
     scores: Scores | None = None
-    sight: Sight | None = None
+    view_input: ViewInput | None = None
     picture_digest: str | None = None  # Equal for equal pixels, whatever the files' own timestamps say.
     needs_note: bool = True
 
@@ -62,7 +62,7 @@ class Subject:
             reason = "unpaired"
         elif not found.problem and found.scores and math.isfinite(found.scores.score):
             score, reason = found.scores.score, found.scores.reason
-        return Observation(self.id, score, reason, found.picture_digest, self.time, found.sight)
+        return Observation(self.id, score, reason, found.picture_digest, self.time, found.view_input)
 
     def judged(
         self, found: Inspection, threshold: Threshold, finding: Finding | None = None, shadow: Shadow | None = None

@@ -38,7 +38,7 @@ SUMMARIES: dict[PictureCause, str] = {
 }
 
 
-class Usual(BaseModel):
+class UsualMeasures(BaseModel):
     """The latest values of each measure, from frames with no fault."""
 
     values: dict[str, list[float]] = {}
@@ -82,38 +82,38 @@ def reason_for(cause: str) -> OodReason:
     return REASONS.get(cause, "noisy")
 
 
-def picture_measures(seen: Comparison) -> dict[str, float]:
-    wear = {name: getattr(seen.wear, name) for name in WEAR_FLOORS}
-    return wear | {"in_place": seen.place.in_place, "shifted": seen.place.shifted}
+def picture_measures(compared: Comparison) -> dict[str, float]:
+    wear = {name: getattr(compared.wear, name) for name in WEAR_FLOORS}
+    return wear | {"in_place": compared.place.in_place, "shifted": compared.place.shifted}
 
 
 def note_measures(note: NoteFit) -> dict[str, float]:
     return {"cosine": note.cosine} | ({"misaligned": note.misaligned} if note.is_familiar else {})
 
 
-def gross_checks(seen: Comparison, usual: Usual) -> Iterator[Check]:
+def gross_checks(compared: Comparison, usual: UsualMeasures) -> Iterator[Check]:
     """Each explains those after it, so only the first that fails counts."""
-    yield Check("too_dark", seen.darker / (DARKER_AND_BLACK if seen.is_black else DARKER))
-    yield Check("too_bright", seen.glare / GLARE)
-    moved = _moved(seen, usual)
-    hidden = max(_hidden_ratio(seen.hidden), _hidden_ratio(seen.anchored_hidden) / LENIENCY)
+    yield Check("too_dark", compared.darker / (DARKER_AND_BLACK if compared.is_black else DARKER))
+    yield Check("too_bright", compared.glare / GLARE)
+    moved = _moved(compared, usual)
+    hidden = max(_hidden_ratio(compared.hidden), _hidden_ratio(compared.anchored_hidden) / LENIENCY)
     # Another view also lacks the old detail, but has its own. What lies on the lens is blank or out of focus.
     if moved.ratio > 1:
-        hidden = min(hidden, seen.blankness / BLANK)
-    elif seen.similarity < LEAST_SIMILARITY:
-        hidden = min(hidden, max(seen.blankness / BLANK, seen.softness / SOFT))
-    yield Check(_veil(seen), hidden)
+        hidden = min(hidden, compared.blankness / BLANK)
+    elif compared.similarity < LEAST_SIMILARITY:
+        hidden = min(hidden, max(compared.blankness / BLANK, compared.softness / SOFT))
+    yield Check(_veil(compared), hidden)
     yield moved
-    if not seen.is_featureless:
-        yield Check("moved", 2 - seen.similarity / LEAST_SIMILARITY)
+    if not compared.is_featureless:
+        yield Check("moved", 2 - compared.similarity / LEAST_SIMILARITY)
 
 
-def wear_checks(seen: Comparison, usual: Usual, tolerance: float, is_first_day: bool) -> Iterator[Check]:
+def wear_checks(compared: Comparison, usual: UsualMeasures, tolerance: float, is_first_day: bool) -> Iterator[Check]:
     """In the same order. The patch classifiers say little about a light that they meet for the first time."""
-    is_new_light = seen.light_gap > SAME_LIGHT
-    wears: list[tuple[Wear, float]] = [(seen.wear, LENIENCY if is_new_light else 1)]
-    if seen.anchored_wear:
-        wears.append((seen.anchored_wear, LENIENCY))
+    is_new_light = compared.light_gap > SAME_LIGHT
+    wears: list[tuple[Wear, float]] = [(compared.wear, LENIENCY if is_new_light else 1)]
+    if compared.anchored_wear:
+        wears.append((compared.anchored_wear, LENIENCY))
 
     def worst(name: str) -> tuple[float, Region | None]:
         ratios = [
@@ -125,16 +125,16 @@ def wear_checks(seen: Comparison, usual: Usual, tolerance: float, is_first_day: 
     if not (is_new_light and is_first_day):
         dirt, spot = worst("dirt")
         # A cover of the scene's own colour hides no outline of a plain floor.
-        yield Check(_veil(seen), min(dirt, seen.wear.smeared / SMEARED))
+        yield Check(_veil(compared), min(dirt, compared.wear.smeared / SMEARED))
         yield Check("dirty", dirt, region=spot)
         yield Check("damaged", worst("damage")[0])
 
 
-def blur_in_another_view(seen: Comparison, usual: Usual, tolerance: float) -> Check:
-    return Check("defocused", seen.softness / (usual.wear_limit("blur") * tolerance * LENIENCY))
+def blur_in_another_view(compared: Comparison, usual: UsualMeasures, tolerance: float) -> Check:
+    return Check("defocused", compared.softness / (usual.wear_limit("blur") * tolerance * LENIENCY))
 
 
-def note_margin(note: NoteFit, usual: Usual, tolerance: float) -> float:
+def note_margin(note: NoteFit, usual: UsualMeasures, tolerance: float) -> float:
     """Above 0 for a note that does not fit.
 
     The trained model takes any new wording for a wrong one. So such a note need only be about the picture at all.
@@ -150,22 +150,26 @@ def _hidden_ratio(hidden: Hidden) -> float:
     return min(hidden.area / HIDDEN, hidden.landmarks / HIDDEN_LANDMARKS)
 
 
-def _veil(seen: Comparison) -> PictureCause:
+def _veil(compared: Comparison) -> PictureCause:
     """A strong blur takes the outlines away too, but everywhere, and leaves light and shade where they were."""
-    return "defocused" if seen.crisp < CRISP and seen.layout > SAME_LAYOUT and seen.wear.blur > 0 else "covered"
+    return (
+        "defocused"
+        if compared.crisp < CRISP and compared.layout > SAME_LAYOUT and compared.wear.blur > 0
+        else "covered"
+    )
 
 
-def _moved(seen: Comparison, usual: Usual) -> Check:
+def _moved(compared: Comparison, usual: UsualMeasures) -> Check:
     def lead(place: Registration, least: float) -> float:
         return min(1 + 5 * (place.shifted - place.in_place - SHIFT_LEAD), place.shifted / least)
 
     # A caption in the picture stays where it is, and can go on fitting better than the scene that has moved.
-    rise = seen.place.shifted - usual.quantile("shifted", 0.9, 1)
-    fall = 1 - seen.place.in_place / max(usual.quantile("in_place", 0.5, 1), LEAST_SIMILARITY)
+    rise = compared.place.shifted - usual.quantile("shifted", 0.9, 1)
+    fall = 1 - compared.place.in_place / max(usual.quantile("in_place", 0.5, 1), LEAST_SIMILARITY)
     ratio, place = max(
-        (lead(seen.place, SHIFTED), seen.place),
-        (lead(seen.anchored_place, SHIFTED_FROM_ANCHORS), seen.anchored_place),
-        (min(rise / SHIFTED, fall / 0.3), seen.place),
+        (lead(compared.place, SHIFTED), compared.place),
+        (lead(compared.anchored_place, SHIFTED_FROM_ANCHORS), compared.anchored_place),
+        (min(rise / SHIFTED, fall / 0.3), compared.place),
     )
     if abs(place.right) >= abs(place.down):
         return Check("moved", ratio, "right" if place.right > 0 else "left")

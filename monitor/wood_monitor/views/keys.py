@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from wood_monitor.views.comparison import SAME_LIGHT, Comparison, compare, light_gaps
 from wood_monitor.views.picture import Map, Picture
 from wood_monitor.views.registration import template_of
-from wood_monitor.views.sight import Sight
+from wood_monitor.views.view_input import ViewInput
 
 # Each takes 4.5 KB of Redis.
 MAX_KEYS, MAX_ANCHORS, MAX_WAITING = 24, 12, 4
@@ -41,13 +41,13 @@ class KeyFrames(BaseModel):
 
     model_config = {"arbitrary_types_allowed": True}
 
-    def compare(self, sight: Sight) -> Comparison:
+    def compare(self, frame: ViewInput) -> Comparison:
         """There must be a trusted key."""
         state = tuple(f"{key.id}{key.is_anchor:d}" for key in self.trusted)
-        if state not in sight.comparisons:
+        if state not in frame.comparisons:
             anchors = [key.is_anchor for key in self.trusted]
-            sight.comparisons[state] = compare(sight.picture, self._pictures_of(self.trusted), anchors)
-        comparison: Comparison = sight.comparisons[state]
+            frame.comparisons[state] = compare(frame.picture, self._pictures_of(self.trusted), anchors)
+        comparison: Comparison = frame.comparisons[state]
         return comparison
 
     def names(self) -> list[str]:

@@ -10,11 +10,11 @@ from wood_monitor.messages import Diagnosis, OodReason, PictureCause, ViewState
 from wood_monitor.settings import Settings
 from wood_monitor.views import faults
 from wood_monitor.views.comparison import SAME_LIGHT, Comparison, is_featureless
-from wood_monitor.views.faults import Check, Usual
+from wood_monitor.views.faults import Check, UsualMeasures
 from wood_monitor.views.keys import KeyFrames, is_novel
 from wood_monitor.views.picture import Picture
 from wood_monitor.views.registration import FIXED_SHARE, register
-from wood_monitor.views.sight import Sight
+from wood_monitor.views.view_input import ViewInput
 
 Stage = ViewState | Literal["moving"]
 Trouble = Literal["none", "rising", "open"]
@@ -65,7 +65,7 @@ class View(BaseModel):
     step_s: float = 0.0
     still_tiles: list[int] = []
     keys: KeyFrames = KeyFrames()
-    usual: Usual = Usual()
+    usual: UsualMeasures = UsualMeasures()
 
     @classmethod
     def unpack(cls, stored: Stored) -> Self:
@@ -96,11 +96,11 @@ class View(BaseModel):
         self.trials, self.watched_s, self.was_fixed = 0, 0.0, self.was_fixed or self.is_fixed
         self._start("learning" if self.is_fixed else "undecided")
 
-    def see(self, sight: Sight, time: float, settings: Settings, trouble: Trouble) -> Finding | None:
+    def check_frame(self, frame: ViewInput, time: float, settings: Settings, trouble: Trouble) -> Finding | None:
         """Check a frame, and learn from it. `trouble` is with the source's picture. None if it has no fixed view."""
         self._pass_time(time)
-        if self.side != len(sight.pixels):
-            self.side = len(sight.pixels)
+        if self.side != len(frame.pixels):
+            self.side = len(frame.pixels)
             self.relearn()
         if settings.fixed_view is True and not self.is_fixed:
             self._start("learning")
@@ -110,22 +110,22 @@ class View(BaseModel):
             if self.trials < MAX_TRIALS and waited >= 2**self.trials:
                 self._start("undecided")
             return None
-        is_repeat = self._is_repeat(sight.tiles)
+        is_repeat = self._is_repeat(frame.tiles)
         if self.stage == "undecided":
             is_first_trial = not self.trials
             if not is_repeat:
-                self._try(sight.picture)
+                self._try(frame.picture)
             if self.stage == "undecided" or self.stage == "moving":
                 return Finding("undecided", is_repeat=is_repeat) if is_first_trial else None
         if self.stage == "learning":
-            return self._learn(sight, is_repeat, settings)
-        return self._check(sight, is_repeat, settings, trouble)
+            return self._learn(frame, is_repeat, settings)
+        return self._check(frame, is_repeat, settings, trouble)
 
-    def study(self, sight: Sight, time: float) -> None:
+    def learn_from(self, frame: ViewInput, time: float) -> None:
         """Learn from a frame that the user has called normal."""
         self._pass_time(time)
-        self.stage, self.side = "ready", len(sight.pixels)
-        self._take_in(sight, self.keys.compare(sight) if self.keys.trusted else None)
+        self.stage, self.side = "ready", len(frame.pixels)
+        self._take_in(frame, self.keys.compare(frame) if self.keys.trusted else None)
 
     def _try(self, picture: Picture) -> None:
         if is_featureless(picture):
@@ -140,9 +140,9 @@ class View(BaseModel):
         elif self.frames >= (TRIAL_FRAMES if self.matches else TRIAL_MISSES):
             self._give_up()
 
-    def _learn(self, sight: Sight, is_repeat: bool, settings: Settings) -> Finding:
-        seen = self.keys.compare(sight) if self.keys.trusted else None
-        fault = self._gross_fault(seen) if seen else None
+    def _learn(self, frame: ViewInput, is_repeat: bool, settings: Settings) -> Finding:
+        compared = self.keys.compare(frame) if self.keys.trusted else None
+        fault = self._gross_fault(compared) if compared else None
         if fault and fault.cause != "moved" and self.frames >= ROUGH_FRAMES:
             return _finding("learning", [fault], [fault], None, None, settings)
         self.strays = self.strays + 1 if fault else 0
@@ -150,70 +150,74 @@ class View(BaseModel):
             self.trials += 1
             is_hopeless = self.trials >= MAX_TRIALS and settings.fixed_view is not True
             self._start("moving" if is_hopeless else "learning")
-        elif not is_repeat and (seen or not is_featureless(sight.picture)):
+        elif not is_repeat and (compared or not is_featureless(frame.picture)):
             self.frames += 1
-            self.matches += bool(seen and seen.place.is_same_view)
+            self.matches += bool(compared and compared.place.is_same_view)
             if not fault:
-                self._take_in(sight, seen)
+                self._take_in(frame, compared)
             if self.progress == 1 and (settings.fixed_view is True or 2 * self.matches >= self.frames):
                 self.stage = "ready"
             elif self.progress == 1:
                 self._give_up()
         return _finding("learning", [], [], None, is_repeat, settings)
 
-    def _check(self, sight: Sight, is_repeat: bool, settings: Settings, trouble: Trouble) -> Finding:
-        seen, tolerance = self.keys.compare(sight), settings.view_tolerance
+    def _check(self, frame: ViewInput, is_repeat: bool, settings: Settings, trouble: Trouble) -> Finding:
+        compared, tolerance = self.keys.compare(frame), settings.view_tolerance
         if trouble == "open":
             self.keys.drop_waiting()
-        if gross := self._gross_fault(seen):
+        if gross := self._gross_fault(compared):
             self.keys.pass_a_frame(is_calm=False)
-            checks = [gross, faults.blur_in_another_view(seen, self.usual, tolerance)] if gross.direction else [gross]
+            checks = (
+                [gross, faults.blur_in_another_view(compared, self.usual, tolerance)] if gross.direction else [gross]
+            )
             failed = [check for check in checks if check.ratio > 1]
             # A blocked picture may stand still too, and is one fault.
             is_open = gross.cause in ("moved", "defocused")
             return _finding("ready", checks, failed, None, is_repeat if is_open else None, settings)
 
-        wear = list(faults.wear_checks(seen, self.usual, tolerance, self._is_first_day))
+        wear = list(faults.wear_checks(compared, self.usual, tolerance, self._is_first_day))
         failed = [check for check in wear if check.ratio > 1 and check.cause not in settings.view_ignore][:1]
-        note = None if is_repeat or any(check.cause == "covered" for check in failed) else sight.note
+        note = None if is_repeat or any(check.cause == "covered" for check in failed) else frame.note
         margin = faults.note_margin(note, self.usual, tolerance) if note else None
-        if trouble != "open" and not is_repeat and not seen.is_black:
+        if trouble != "open" and not is_repeat and not compared.is_black:
             if not failed and trouble == "none":
                 self._note_usual(
-                    seen, faults.note_measures(note) if note and margin is not None and margin <= 0 else {}
+                    compared, faults.note_measures(note) if note and margin is not None and margin <= 0 else {}
                 )
-            if not failed and self._is_first_day and seen.light_gap > SAME_LIGHT:
-                self.keys.trust(sight.picture, self.watched_s)
+            if not failed and self._is_first_day and compared.light_gap > SAME_LIGHT:
+                self.keys.trust(frame.picture, self.watched_s)
             else:
-                self.keys.offer(sight.picture, seen, self.watched_s, max(check.ratio for check in wear) < 0.5)
+                self.keys.offer(frame.picture, compared, self.watched_s, max(check.ratio for check in wear) < 0.5)
         self.keys.pass_a_frame(is_calm=trouble == "none" and not failed)
-        passed = [check for check in (*faults.gross_checks(seen, self.usual), *wear) if check.ratio <= 1]
+        passed = [check for check in (*faults.gross_checks(compared, self.usual), *wear) if check.ratio <= 1]
         return _finding("ready", [*passed, *failed], failed, margin, is_repeat, settings)
 
-    def _gross_fault(self, seen: Comparison) -> Check | None:
-        fault = next((check for check in faults.gross_checks(seen, self.usual) if check.ratio > 1), None)
-        is_night = seen.darker > SAME_LIGHT and not seen.is_black
-        is_morning = seen.brighter > SAME_LIGHT and seen.blankness < faults.BLANK and seen.glare < faults.GLARE
-        may_be_first = self._is_first_day and self.step_s >= TIME_LAPSE_S and seen.light_gap > SAME_LIGHT
+    def _gross_fault(self, compared: Comparison) -> Check | None:
+        fault = next((check for check in faults.gross_checks(compared, self.usual) if check.ratio > 1), None)
+        is_night = compared.darker > SAME_LIGHT and not compared.is_black
+        is_morning = (
+            compared.brighter > SAME_LIGHT and compared.blankness < faults.BLANK and compared.glare < faults.GLARE
+        )
+        may_be_first = self._is_first_day and self.step_s >= TIME_LAPSE_S and compared.light_gap > SAME_LIGHT
         if fault and may_be_first and (is_night or is_morning):
-            return fault if fault.direction or seen.is_featureless else None
+            return fault if fault.direction or compared.is_featureless else None
         return fault
 
     @property
     def _is_first_day(self) -> bool:
         return self.watched_s - self.began_s < DAY_S
 
-    def _take_in(self, sight: Sight, seen: Comparison | None) -> None:
-        if seen:
-            self._note_usual(seen, faults.note_measures(sight.note) if sight.note else {})
-        if not seen or is_novel(seen):
-            self.keys.trust(sight.picture, self.watched_s)
+    def _take_in(self, frame: ViewInput, compared: Comparison | None) -> None:
+        if compared:
+            self._note_usual(compared, faults.note_measures(frame.note) if frame.note else {})
+        if not compared or is_novel(compared):
+            self.keys.trust(frame.picture, self.watched_s)
 
-    def _note_usual(self, seen: Comparison, of_note: dict[str, float]) -> None:
+    def _note_usual(self, compared: Comparison, of_note: dict[str, float]) -> None:
         """Once a second at most, so that they span more than a moment."""
         if self.usual.noted_s is None or self.watched_s - self.usual.noted_s >= 1:
             self.usual.noted_s = self.watched_s
-            self.usual.note(faults.picture_measures(seen) | of_note)
+            self.usual.note(faults.picture_measures(compared) | of_note)
 
     def _is_repeat(self, tiles: list[int]) -> bool:
         """Against the first frame of the run, since a video codec renews a still scene only bit by bit."""
@@ -235,7 +239,7 @@ class View(BaseModel):
         self._start("moving")
 
     def _start(self, stage: Stage) -> None:
-        self.stage, self.began_s, self.keys, self.usual = stage, self.watched_s, KeyFrames(), Usual()
+        self.stage, self.began_s, self.keys, self.usual = stage, self.watched_s, KeyFrames(), UsualMeasures()
         self.frames = self.matches = self.strays = 0
         self.still_tiles = []
 

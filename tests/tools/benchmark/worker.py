@@ -11,7 +11,7 @@ from samples import scores_of
 from wood_monitor.daemon.model_watcher import LoadedModel, ServingModels
 from wood_monitor.daemon.worker import Worker
 from wood_monitor.data.image_store import ImageStore
-from wood_monitor.model.factors.damage import Looks
+from wood_monitor.model.factors.damage import ImageFeatures
 from wood_monitor.model.inputs.decoding import decode_each
 from wood_monitor.settings import load_settings
 from wood_monitor.stream.join import Pair
@@ -52,11 +52,11 @@ def _stages(scorer, batch):
         return result
 
     images = timed("decoding", lambda: decode_each(scorer.decode, [image for image, _ in batch]))
-    looks = timed("the image encoder", lambda: Looks(*scorer._look(images)()))
+    features = timed("the image encoder", lambda: ImageFeatures(*scorer._encode_images(images)()))
     chunks = timed("the tokenizer", lambda: backbone.chunker.split_all([text for _, text in batch]))
     texts = timed("the text encoder", lambda: backbone.encode_chunks(chunks))
     terms = torch.from_numpy(np.stack([text.terms for text in chunks]))
-    timed("the heads and factors", lambda: scorer.score_encoded(looks, texts, terms))
+    timed("the heads and factors", lambda: scorer.score_encoded(features, texts, terms))
     return milliseconds
 
 

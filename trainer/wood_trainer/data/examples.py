@@ -11,7 +11,7 @@ from torch import Tensor
 from wood_monitor.data.manifest import Row
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.cache import CachedEncoder
-from wood_monitor.model.factors.damage import Judges, Looks, look_at
+from wood_monitor.model.factors.damage import ImageFeatures, PatchClassifiers, image_features_of
 from wood_monitor.model.inputs.images import Pixels
 from wood_monitor.model.inputs.texts import normalise_text
 from wood_monitor.terminal import in_batches
@@ -23,7 +23,7 @@ from wood_trainer.data.links import Links, first_of_each, number
 class Examples:
     """N pairs. Each distinct image and text is stored once, at its id in `links`, and subsets share the store."""
 
-    image_looks: Looks
+    image_features: ImageFeatures
     text_vectors: Tensor
     text_terms: Tensor
     damaged_vectors: Tensor
@@ -32,15 +32,15 @@ class Examples:
 
     @property
     def images(self) -> Tensor:
-        return self.image_looks.vectors[self.links.image_ids]
+        return self.image_features.vectors[self.links.image_ids]
 
     @property
     def textures(self) -> Tensor:
-        return self.image_looks.textures[self.links.image_ids]
+        return self.image_features.textures[self.links.image_ids]
 
     @property
     def heat(self) -> Tensor:
-        return self.image_looks.heat[self.links.image_ids]
+        return self.image_features.heat[self.links.image_ids]
 
     @property
     def texts(self) -> Tensor:
@@ -72,18 +72,22 @@ class Examples:
 
 
 def encode_examples(
-    rows: Sequence[Row], backbone: Backbone, encoder: CachedEncoder, label: str, judges: Judges | None = None
+    rows: Sequence[Row],
+    backbone: Backbone,
+    encoder: CachedEncoder,
+    label: str,
+    patch_classifiers: PatchClassifiers | None = None,
 ) -> Examples:
     """Encode each distinct image and text once. None has a damaged copy yet."""
     links = Links.of(rows)
     distinct = [rows[index] for index in first_of_each(links.image_ids)]
-    looks = Looks.joined(
-        look_at(encoder.images([backbone.decode(row.read_image()) for row in batch]), judges)
+    features = ImageFeatures.joined(
+        image_features_of(encoder.images([backbone.decode(row.read_image()) for row in batch]), patch_classifiers)
         for batch in in_batches(distinct, encoder.batch_size, f"Encoding images of the {label}")
     )
     texts = [normalise_text(rows[index].text) for index in first_of_each(links.text_ids)]
     vectors, terms = encode_texts(texts, encoder, label), backbone.find_terms(texts)
-    return Examples(looks, vectors, terms, looks.vectors, links.image_ids[:0], links)
+    return Examples(features, vectors, terms, features.vectors, links.image_ids[:0], links)
 
 
 def with_damaged_copies(
@@ -99,7 +103,7 @@ def with_damaged_copies(
         return damage(backbone.decode(row.read_image()), rng, PAPER_FAULTS).pixels
 
     batches = in_batches([rows[index] for index in chosen], encoder.batch_size, "Encoding damaged copies")
-    vectors = torch.zeros_like(examples.image_looks.vectors)
+    vectors = torch.zeros_like(examples.image_features.vectors)
     vectors[links.image_ids[chosen]] = torch.cat(
         [encoder.images(list(map(damaged, batch))).vectors for batch in batches]
     )

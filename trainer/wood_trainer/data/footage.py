@@ -67,8 +67,8 @@ def in_stretches(rows: Sequence[Row], footage: Footage, gap_share: float = GAP_S
 
 def share_next_to(frames: Sequence[Row], others: Sequence[Row]) -> float:
     """The share of `frames` that are more like one of `others` than like any of their own."""
-    looks = _looks([*frames, *others])
-    nearest = NearestNeighbors(n_neighbors=1).fit(looks).kneighbors(return_distance=False)[: len(frames)]
+    thumbnails = _thumbnails([*frames, *others])
+    nearest = NearestNeighbors(n_neighbors=1).fit(thumbnails).kneighbors(return_distance=False)[: len(frames)]
     return float(np.mean(nearest >= len(frames)))
 
 
@@ -117,19 +117,19 @@ def _in_order(rows: Sequence[Row], indexes: list[int]) -> list[int]:
     """By `time`, or else as they stand. If they were shuffled, each is followed by the one most like it."""
     if all(rows[index].time is not None for index in indexes):
         return sorted(indexes, key=lambda index: rows[index].time or 0)
-    looks = _looks([rows[index] for index in indexes])
-    steps = np.linalg.norm(np.diff(looks, axis=0), axis=1)
-    jumps = np.linalg.norm(looks - np.random.default_rng(0).permutation(looks), axis=1)
+    thumbnails = _thumbnails([rows[index] for index in indexes])
+    steps = np.linalg.norm(np.diff(thumbnails, axis=0), axis=1)
+    jumps = np.linalg.norm(thumbnails - np.random.default_rng(0).permutation(thumbnails), axis=1)
     if steps.mean() < 0.8 * jumps.mean():
         return indexes
-    order, costs = [0], np.square(looks).sum(1)
+    order, costs = [0], np.square(thumbnails).sum(1)
     while len(order) < len(indexes):
         costs[order[-1]] = np.inf
-        order.append(int((costs - 2 * looks @ looks[order[-1]]).argmin()))
+        order.append(int((costs - 2 * thumbnails @ thumbnails[order[-1]]).argmin()))
     return [indexes[place] for place in order]
 
 
-def _looks(rows: Sequence[Row]) -> Map:
+def _thumbnails(rows: Sequence[Row]) -> Map:
     return np.stack([pooled(_picture(row).thumbnail.astype(np.float32), CELLS).ravel() for row in rows])
 
 

@@ -53,7 +53,7 @@ def mahalanobis(pairs: Features, known: Known) -> Tensor:
 
 
 def cosine_knn_sharpness(pairs: Features, known: Known) -> Tensor:
-    """One cue for each scenario, in standard deviations of the training pairs. The largest is the score."""
+    """One feature for each scenario, in standard deviations of the training pairs. The largest is the score."""
     own = known.features
     usual = torch.stack([cosine(own), knn(own, known, known.family_ids), -own.sharpness])
     found = torch.stack([cosine(pairs), knn(pairs, known), -pairs.sharpness])

@@ -14,7 +14,7 @@ from wood_monitor.messages import Scores
 from wood_monitor.model.artifact import Model
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.cache import CachedEncoder
-from wood_monitor.model.factors.damage import Judges, Looks, look_at
+from wood_monitor.model.factors.damage import ImageFeatures, PatchClassifiers, image_features_of
 from wood_monitor.model.inputs.images import Pixels
 from wood_monitor.model.inputs.texts import normalise_text
 from wood_monitor.model.scorer import Scorer
@@ -29,34 +29,38 @@ LAPLACIAN = torch.tensor([[0.0, 1, 0], [1, -4, 1], [0, 1, 0]])
 
 
 class Features(NamedTuple):
-    looks: Looks
+    image_features: ImageFeatures
     texts: Tensor  # (N, D)
     sharpness: Tensor  # (N,)
 
     @property
     def images(self) -> Tensor:
-        return self.looks.vectors
+        return self.image_features.vectors
 
 
 def encode_cases(
-    cases: Sequence[Case], backbone: Backbone, encoder: CachedEncoder, label: str, judges: Judges | None = None
+    cases: Sequence[Case],
+    backbone: Backbone,
+    encoder: CachedEncoder,
+    label: str,
+    patch_classifiers: PatchClassifiers | None = None,
 ) -> Features:
     picture_ids = number([(case.row.image_identity(), case.damage_seed) for case in cases])
     distinct = [cases[index] for index in first_of_each(picture_ids)]
-    looks, sharpness = [], []
+    image_features, sharpness = [], []
     for batch in in_batches(distinct, encoder.batch_size, f"Encoding images of the {label}"):
         pixels = [case.pixels(backbone) for case in batch]
-        looks.append(look_at(encoder.images(pixels), judges))
+        image_features.append(image_features_of(encoder.images(pixels), patch_classifiers))
         sharpness.append(least_tile_sharpness(pixels))
     texts = encode_texts([case.row.text for case in cases], encoder, label)
-    return Features(Looks.joined(looks)[picture_ids], texts, torch.cat(sharpness)[picture_ids])
+    return Features(ImageFeatures.joined(image_features)[picture_ids], texts, torch.cat(sharpness)[picture_ids])
 
 
 def _score(model: Model, cases: Sequence[Case], features: Features) -> list[Scores]:
     scorer, verdicts = Scorer(model), []
     for part in torch.arange(len(cases)).split(SCORING_BATCH):
         terms = model.backbone.find_terms([normalise_text(cases[index].row.text) for index in part])
-        verdicts += scorer.score_encoded(features.looks[part], features.texts[part], terms)
+        verdicts += scorer.score_encoded(features.image_features[part], features.texts[part], terms)
     return verdicts
 
 
@@ -65,7 +69,7 @@ def encode_and_score(
 ) -> tuple[Features, list[Scores]]:
     cases = [case.reading(model.description.reading_of(case.row.text)) for case in cases]
     with closing(CachedEncoder(model.backbone, cache)) as encoder:
-        features = encode_cases(cases, model.backbone, encoder, label, model.judges)
+        features = encode_cases(cases, model.backbone, encoder, label, model.patch_classifiers)
     return features, _score(model, cases, features)
 
 

@@ -5,7 +5,7 @@ from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 from torch.nn import functional
 
-from wood_monitor.model.factors.alignment import Alignment, Lexicon, Projection, Side, Wording
+from wood_monitor.model.factors.alignment import Alignment, Projection, Side, TermAlignment, TfIdf
 from wood_trainer.data.examples import Examples
 from wood_trainer.factors.novelty import count_terms, fit_gaussian, sample_of
 
@@ -29,24 +29,24 @@ def fit_alignment(examples: Examples) -> Alignment:
     return Alignment(
         side(examples.images, image, IMAGE_FREEDOM),
         side(examples.texts, text, TEXT_FREEDOM),
-        _fit_wording(examples, classes),
+        _fit_term_alignment(examples, classes),
         classes.bincount() / len(classes),
     )
 
 
-def _fit_wording(examples: Examples, classes: Tensor) -> Wording:
-    lexicon = _fit_lexicon(examples.one_for_each_text().terms)
-    weighed = lexicon.weigh(examples.terms)
+def _fit_term_alignment(examples: Examples, classes: Tensor) -> TermAlignment:
+    tf_idf = _fit_tf_idf(examples.one_for_each_text().terms)
+    weighed = tf_idf.weigh(examples.terms)
     image, text = _correlate(examples.images, weighed)
     classifier = _fit_classifier(weighed - text.centre, classes, TEXT_FREEDOM)
-    return Wording(lexicon, image, text, text(sample_of(weighed)), *classifier)
+    return TermAlignment(tf_idf, image, text, text(sample_of(weighed)), *classifier)
 
 
-def _fit_lexicon(terms: Tensor) -> Lexicon:
+def _fit_tf_idf(terms: Tensor) -> TfIdf:
     """From distinct texts. A term that only one of them has would be learned by heart."""
     counts, buckets = count_terms(terms).sort(descending=True, stable=True)
     size = int((counts > 1).sum().clamp(1, MAX_TERMS))
-    return Lexicon(buckets[:size], 1 + ((1 + len(terms)) / (1 + counts[:size])).log())
+    return TfIdf(buckets[:size], 1 + ((1 + len(terms)) / (1 + counts[:size])).log())
 
 
 def _correlate(image_values: Tensor, text_values: Tensor) -> tuple[Projection, Projection]:

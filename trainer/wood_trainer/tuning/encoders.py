@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from wood_monitor.model.backbone import Backbone, Encoders
-from wood_monitor.model.encoders.image import Seen
-from wood_monitor.model.encoders.lanes import Encode, Pending, Rows, Runner, joined, pieces
+from wood_monitor.model.encoders.cpu_threads import Encode, Pending, Rows, Runner, joined, pieces
+from wood_monitor.model.encoders.image import EncodedImages
 from wood_monitor.model.pretrained import Pretrained
 
 LARGEST_PIECE = 64
@@ -52,11 +52,11 @@ class TunableBackbone(Backbone):
         def no_patches(pixels: Tensor) -> Tensor:
             return torch.empty(len(pixels), 0, 0)
 
-        def see(pixels: Tensor, _kept: Sequence[int]) -> Seen:
+        def encode_image(pixels: Tensor, _kept: Sequence[int]) -> EncodedImages:
             scaled = ((pixels / 255 - mean) / deviation).permute(0, 3, 1, 2)
-            return Seen(self._embed(model.get_image_features, scaled), no_patches(pixels))
+            return EncodedImages(self._embed(model.get_image_features, scaled), no_patches(pixels))
 
-        return Encoders(see, no_patches, lambda ids, _kept: self._embed(model.get_text_features, ids))
+        return Encoders(encode_image, no_patches, lambda ids, _kept: self._embed(model.get_text_features, ids))
 
     def _embed(self, encoder: Any, inputs: Tensor) -> Tensor:
         """The weights stay in float32, where an update of 5e-6 does not vanish."""

@@ -28,18 +28,18 @@ from wood_trainer.job import Job
 from wood_trainer.recipe import Tuning, learning_rate_factor
 from wood_trainer.tuning.checkpoint import Checkpoint
 from wood_trainer.tuning.encoders import TunableBackbone
+from wood_trainer.tuning.process_group import ProcessGroup
 from wood_trainer.tuning.steps import Tuner
-from wood_trainer.tuning.team import Team
 
 
 def tune_model(
-    job: Job, backbone: TunableBackbone, tuning: Tuning, team: Team, checkpoint_every_s: float
+    job: Job, backbone: TunableBackbone, tuning: Tuning, processes: ProcessGroup, checkpoint_every_s: float
 ) -> Description | None:
-    """Only the team's leader writes the model, and returns its description."""
+    """Only the leading process writes the model, and returns its description."""
     rows, held_out_rows = _hold_out(job.rows, tuning.held_out_share, job.seed)
     batch_size = min(job.recipe.batch_size, len(rows))
-    if team.size > batch_size:
-        raise WoodError(f"{team.size} processes cannot share a batch of {batch_size} pairs")
+    if processes.size > batch_size:
+        raise WoodError(f"{processes.size} processes cannot share a batch of {batch_size} pairs")
     steps = tuning.steps or math.ceil(tuning.epochs * len(rows) / batch_size)
     details = {"tuning": asdict(tuning) | {"steps": steps}, "pretrained_revision": backbone.revision}
     folder = Path(f"{job.out.resolve()}.checkpoint")
@@ -47,16 +47,16 @@ def tune_model(
 
     torch.manual_seed(job.seed)
     heads = new_heads(backbone.probe()[0].shape[1], job.recipe)
-    starts = team.leads and not checkpoint.exists()
+    starts = processes.leads and not checkpoint.exists()
     if starts:
         _start_heads(heads, job, rows, backbone, tuning.warm_start)
-    tuner = Tuner(rows, job.outlier_rows, backbone, heads, job.recipe, tuning, team, job.seed)
+    tuner = Tuner(rows, job.outlier_rows, backbone, heads, job.recipe, tuning, processes, job.seed)
     if starts:
         checkpoint.save(0, tuner.weights, tuner.optimiser)
-    team.wait_for_all()
-    speed = _train(tuner, steps, checkpoint, team)
-    team.wait_for_all()
-    if not team.leads:
+    processes.wait_for_all()
+    speed = _train(tuner, steps, checkpoint, processes)
+    processes.wait_for_all()
+    if not processes.leads:
         return None
     if speed:
         notices.print(f"Tuned at {speed * batch_size:.2f} pairs a second")
@@ -104,7 +104,7 @@ def _start_heads(heads: Heads, job: Job, rows: Sequence[Row], backbone: TunableB
         adapt_to_data(heads, examples, outliers is not None)
 
 
-def _train(tuner: Tuner, steps: int, checkpoint: Checkpoint, team: Team) -> float:
+def _train(tuner: Tuner, steps: int, checkpoint: Checkpoint, processes: ProcessGroup) -> float:
     """Go on from the checkpoint, and return the steps taken each second."""
     first = checkpoint.restore(tuner.weights, tuner.optimiser)
     if first:
@@ -113,7 +113,7 @@ def _train(tuner: Tuner, steps: int, checkpoint: Checkpoint, team: Team) -> floa
     for step in progress(range(first, steps), steps - first, f"Tuning for {steps - first} steps"):
         if not math.isfinite(tuner.step(step, learning_rate_factor(step, steps))):
             raise WoodError(f"training diverged at step {step + 1}; try WOOD_PRECISION=float32")
-        if team.leads and (time.monotonic() - saved >= checkpoint.every_s or step + 1 == steps):
+        if processes.leads and (time.monotonic() - saved >= checkpoint.every_s or step + 1 == steps):
             checkpoint.save(step + 1, tuner.weights, tuner.optimiser)
             saved = time.monotonic()
     return (steps - first) / (time.monotonic() - started)

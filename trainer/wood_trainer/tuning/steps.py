@@ -20,7 +20,7 @@ from wood_trainer.heads.batches import NOISY, Batch, draw_batch
 from wood_trainer.heads.training import batch_loss
 from wood_trainer.recipe import Recipe, Tuning
 from wood_trainer.tuning.encoders import TunableBackbone
-from wood_trainer.tuning.team import Team
+from wood_trainer.tuning.process_group import ProcessGroup
 
 Input = TypeVar("Input", Pixels, str)
 
@@ -40,12 +40,12 @@ class Tuner:
         heads: Heads,
         recipe: Recipe,
         tuning: Tuning,
-        team: Team,
+        processes: ProcessGroup,
         seed: int,
     ) -> None:
         self._rows, self._links, self._outlier_count = [*rows, *outlier_rows], Links.of(rows), len(outlier_rows)
         self._backbone, self._heads = backbone, heads
-        self._recipe, self._tuning, self._team, self._seed = recipe, tuning, team, seed
+        self._recipe, self._tuning, self._processes, self._seed = recipe, tuning, processes, seed
         # The adapters stand in for tuning, and stay as the warm start left them.
         for tower in (heads.image_tower, heads.text_tower):
             tower.adapter.requires_grad_(False)
@@ -60,19 +60,19 @@ class Tuner:
         """Return the loss before the step."""
         torch.manual_seed(int(np.random.default_rng([self._seed, number]).integers(2**32)))
         batch = draw_batch(self._links, self._outlier_count, self._recipe.batch_size, self._tuning.ood_share)
-        places = self._team.share(len(batch.kinds)).tolist()
+        places = self._processes.share(len(batch.kinds)).tolist()
         with ThreadPoolExecutor() as pool:
             pixels = list(pool.map(lambda place: self._picture(batch, place, number), places))
         notes = [normalise_text(self._rows[batch.text_rows[place]].text) for place in places]
-        images = self._team.gather(self._encode(self._backbone.encode_images, pixels), len(batch.kinds))
+        images = self._processes.gather(self._encode(self._backbone.encode_images, pixels), len(batch.kinds))
         chunks = max(len(self._backbone.chunker.split(note).token_ids) for note in notes)
         weight = math.ceil(chunks / CHUNKS_PER_IMAGE)
-        texts = self._team.gather(self._encode(self._backbone.encode_texts, notes, weight), len(batch.kinds))
+        texts = self._processes.gather(self._encode(self._backbone.encode_texts, notes, weight), len(batch.kinds))
 
         loss = batch_loss(self._heads, images, texts, batch, self._recipe)
         loss.backward()
         # Every process has the heads' whole gradient, but only its own share of the encoders'.
-        self._team.add_up(weights.grad for weights in self._encoder_weights.values() if weights.grad is not None)
+        self._processes.add_up(weights.grad for weights in self._encoder_weights.values() if weights.grad is not None)
         for group, rate in zip(self.optimiser.param_groups, self._rates, strict=True):
             group["lr"] = rate * learning_rate_factor
         self.optimiser.step()

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wood_monitor.model.encoders.lanes import Encode, Pending, Rows, joined, pieces
+from wood_monitor.model.encoders.cpu_threads import Encode, Pending, Rows, joined, pieces
 
 SIZES = (4, 16, 64, 128)
 

@@ -15,7 +15,7 @@ from wood_monitor.model.hardware import Hardware
 MID_GREY = 128
 
 
-class Seen(NamedTuple):
+class EncodedImages(NamedTuple):
     """What one pass of the image encoder gives, in float32."""
 
     vectors: Tensor  # (N, D) of unit length
@@ -45,10 +45,12 @@ class ImageEncoder:
         else:
             self._pool = _AttentionPool(vision.head, hardware)
 
-    def __call__(self, pixels: Tensor, kept: Sequence[int] = ()) -> Seen:
+    def __call__(self, pixels: Tensor, kept: Sequence[int] = ()) -> EncodedImages:
         early = self._early_tokens(pixels)
         tokens, bias = through_layers(self._late, early, kept, pinned=0 if self._class_tokens else None)
-        return Seen(functional.normalize(self._pool(self._last_norm(tokens), bias).float()), self._patches_of(early))
+        return EncodedImages(
+            functional.normalize(self._pool(self._last_norm(tokens), bias).float()), self._patches_of(early)
+        )
 
     def patches(self, pixels: Tensor) -> Tensor:
         return self._patches_of(self._early_tokens(pixels))

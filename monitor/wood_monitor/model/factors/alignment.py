@@ -1,4 +1,4 @@
-"""Cues for whether a text belongs to its image."""
+"""Features for whether a text belongs to its image."""
 
 import math
 from dataclasses import dataclass
@@ -47,7 +47,7 @@ class Projection:
 
 
 @dataclass(frozen=True)
-class Lexicon:
+class TfIdf:
     """The terms that the training texts use often."""
 
     buckets: Tensor  # (V,)
@@ -59,10 +59,10 @@ class Lexicon:
 
 
 @dataclass(frozen=True)
-class Wording:
+class TermAlignment:
     """A text as its terms. The encoder blurs what it seldom met, such as jargon and codes."""
 
-    lexicon: Lexicon
+    tf_idf: TfIdf
     image: Projection
     text: Projection
     text_bank: Tensor  # (M, K) a sample of the training texts, projected
@@ -78,23 +78,23 @@ class Wording:
 class Alignment:
     image: Side
     text: Side
-    wording: Wording
+    by_terms: TermAlignment
     category_shares: Tensor  # (C,)
 
-    def cues(self, image_vectors: Tensor, text_vectors: Tensor, terms: Tensor) -> Tensor:
-        """(N, 14): three for each view and one for the categories, and then the same for the wording."""
+    def features(self, image_vectors: Tensor, text_vectors: Tensor, terms: Tensor) -> Tensor:
+        """(N, 14): three for each view and one for the categories, and then the same for the terms."""
         images, texts = self.image.views(image_vectors), self.text.views(text_vectors)
-        cues = []
+        features = []
         for view in zip(images, texts, self.image.bank_views, self.text.bank_views, SHARPNESS, strict=True):
-            cues += _closeness(*view)
+            features += _closeness(*view)
         pictured = self.image.category_chances(images[1])
-        cues.append(self._agreement(pictured, self.text.category_chances(texts[1])))
+        features.append(self._agreement(pictured, self.text.category_chances(texts[1])))
 
-        wording, weighed = self.wording, self.wording.lexicon.weigh(terms)
-        pair = wording.image(image_vectors), wording.text(weighed)
-        cues += _closeness(*pair, self._worded_image_bank, wording.text_bank, SHARPNESS[-1])
-        cues.append(self._agreement(pictured, wording.category_chances(weighed)))
-        return torch.stack(cues, 1)
+        by_terms, weighed = self.by_terms, self.by_terms.tf_idf.weigh(terms)
+        pair = by_terms.image(image_vectors), by_terms.text(weighed)
+        features += _closeness(*pair, self._term_image_bank, by_terms.text_bank, SHARPNESS[-1])
+        features.append(self._agreement(pictured, by_terms.category_chances(weighed)))
+        return torch.stack(features, 1)
 
     def knows(self, image_vectors: Tensor, text_vectors: Tensor, notes_repeat: bool) -> Tensor:
         """(N,) whether the training pairs had a picture like each, and its very note if they had only a few."""
@@ -103,15 +103,15 @@ class Alignment:
 
     def learned_views(self, image_vectors: Tensor, text_vectors: Tensor, terms: Tensor) -> list[tuple[Tensor, Tensor]]:
         """The images' and the texts' unit vectors, in each space that was fitted to bring a pair together."""
-        wording = self.wording
+        by_terms = self.by_terms
         return [
             (self.image.views(image_vectors)[-1], self.text.views(text_vectors)[-1]),
-            (wording.image(image_vectors), wording.text(wording.lexicon.weigh(terms))),
+            (by_terms.image(image_vectors), by_terms.text(by_terms.tf_idf.weigh(terms))),
         ]
 
     @cached_property
-    def _worded_image_bank(self) -> Tensor:
-        return self.wording.image(self.image.bank)
+    def _term_image_bank(self) -> Tensor:
+        return self.by_terms.image(self.image.bank)
 
     def _agreement(self, pictured: Tensor, written: Tensor) -> Tensor:
         return ((pictured * written / self.category_shares).sum(1) + MIN_CATEGORY_AGREEMENT).log()

@@ -1,4 +1,4 @@
-"""Cues for a damaged picture, and where the damage is, from the encoder's early patch tokens."""
+"""Features for a damaged picture, and where the damage is, from the encoder's early patch tokens."""
 
 import math
 from collections.abc import Iterable
@@ -9,18 +9,18 @@ import torch
 from torch import Tensor
 
 from wood_monitor.messages import Region
-from wood_monitor.model.encoders.image import Seen
+from wood_monitor.model.encoders.image import EncodedImages
 
 MIN_DEVIATION = 1e-3
 
 
 @dataclass(frozen=True)
-class Looks:
+class ImageFeatures:
     """What is kept of N images once their patch tokens are dropped. A model with no factors keeps the vectors alone."""
 
     vectors: Tensor  # (N, D)
     textures: Tensor  # (N, 2W) each token feature's mean and log-deviation over the picture
-    heat: Tensor  # (N, G, J, P) each judge's log-odds that a patch is damaged
+    heat: Tensor  # (N, G, J, P) each classifier's log-odds that a patch is damaged
 
     def __getitem__(self, rows: Tensor) -> Self:
         return type(self)(**{name: values[rows] for name, values in vars(self).items()})
@@ -31,14 +31,14 @@ class Looks:
 
 
 @dataclass(frozen=True)
-class Judges:
+class PatchClassifiers:
     """For each of G groups of faults, J small networks that look at one patch at a time."""
 
     hidden_weights: Tensor  # (G, J, W, H)
     hidden_bias: Tensor  # (G, J, 1, H)
     output_weights: Tensor  # (G, J, H, 1)
     output_bias: Tensor  # (G, J, 1, 1)
-    depths: Tensor  # (C,) how many of a picture's worst patches each cue averages
+    depths: Tensor  # (C,) how many of a picture's worst patches each feature averages
 
     def to(self, device: torch.device) -> Self:
         return type(self)(**{name: values.to(device) for name, values in vars(self).items()})
@@ -48,16 +48,20 @@ class Judges:
         logits: Tensor = hidden.relu() @ self.output_weights + self.output_bias
         return logits.view(*logits.shape[:2], *patches.shape[:2]).movedim(2, 0)
 
-    def cues(self, heat: Tensor) -> Tensor:
+    def features(self, heat: Tensor) -> Tensor:
         """(N, G, P) to (N, G, C). One very hot patch and a lukewarm whole are both signs, of different faults."""
         return torch.stack([worst_patches(heat, depth) for depth in self.depths.tolist()], -1)
 
 
-def look_at(seen: Seen, judges: Judges | None) -> Looks:
-    if judges is None:
-        return Looks(seen.vectors, seen.vectors[:, :0], seen.vectors[:, :0])
-    deviation, mean = torch.std_mean(seen.patches, 1)
-    return Looks(seen.vectors, torch.cat([mean, (deviation + MIN_DEVIATION).log()], 1), judges.heat(seen.patches))
+def image_features_of(encoded: EncodedImages, patch_classifiers: PatchClassifiers | None) -> ImageFeatures:
+    if patch_classifiers is None:
+        return ImageFeatures(encoded.vectors, encoded.vectors[:, :0], encoded.vectors[:, :0])
+    deviation, mean = torch.std_mean(encoded.patches, 1)
+    return ImageFeatures(
+        encoded.vectors,
+        torch.cat([mean, (deviation + MIN_DEVIATION).log()], 1),
+        patch_classifiers.heat(encoded.patches),
+    )
 
 
 def worst_patches(heat: Tensor, count: int) -> Tensor:

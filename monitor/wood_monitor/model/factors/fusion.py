@@ -1,4 +1,4 @@
-"""From all the cues to one log-likelihood ratio for each reason."""
+"""From all the features to one log-likelihood ratio for each reason."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from torch.nn.functional import logsigmoid, softplus
 
 from wood_monitor.messages import OOD_REASONS, OodReason
 from wood_monitor.model.factors.alignment import Alignment
-from wood_monitor.model.factors.damage import Judges, Looks
+from wood_monitor.model.factors.damage import ImageFeatures, PatchClassifiers
 from wood_monitor.model.factors.novelty import Novelty
 from wood_monitor.model.heads import Outputs
 
@@ -17,30 +17,30 @@ FOREIGN_HEAD_START = 1.5
 
 
 @dataclass(frozen=True)
-class Experts:
-    """E linear log-likelihood ratios over K cues, each of one way to be faulty against being normal."""
+class Calibrators:
+    """E linear log-likelihood ratios over K features, each of one way to be faulty against being normal."""
 
     weights: Tensor  # (K, E)
     bias: Tensor  # (E,)
-    knees: Tensor  # (E,) above its knee, a ratio grows only by its logarithm
+    soft_caps: Tensor  # (E,) above its soft cap, a ratio grows only by its logarithm
     reasons: Tensor  # (E,) indexes into OOD_REASONS
     specific: Tensor  # (E,) false where it says only that the picture is rare
-    foreign_damage: Tensor  # () the ratio that the patch judges may give to an undamaged foreign scene
+    foreign_damage: Tensor  # () the ratio that the patch classifiers may give to an undamaged foreign scene
     excused_damage: Tensor  # () up to this ratio, what they find in a foreign scene counts as foreign
 
-    def ratios(self, cues: Tensor) -> Tensor:
+    def ratios(self, features: Tensor) -> Tensor:
         """(N, K) to (N, 3), in the order of OOD_REASONS. Their logsumexp is the score."""
-        bent = self._bent(cues.double() @ self.weights + self.bias)
+        capped = self._capped(features.double() @ self.weights + self.bias)
 
         def total(reason: OodReason, specific: bool) -> Tensor:
-            return bent[:, (self.reasons == OOD_REASONS.index(reason)) & (self.specific == specific)].logsumexp(1)
+            return capped[:, (self.reasons == OOD_REASONS.index(reason)) & (self.specific == specific)].logsumexp(1)
 
         # Where the normal pictures are much alike, a damaged one is as rare as a foreign one. So the two reasons
-        # split the rarity, by what the specific experts say.
+        # split the rarity, by what the specific calibrators say.
         foreign, damaged, rare = total("new_domain", True), total("noisy", True), total("new_domain", False)
         lead = damaged - self.foreign_damage - softplus(foreign)
         foreign = foreign.logaddexp(rare + logsigmoid(-lead))
-        # They split the damage too, since the judges never saw a foreign scene.
+        # They split the damage too, since the classifiers never saw a foreign scene.
         excused = torch.sigmoid(foreign + FOREIGN_HEAD_START) * torch.sigmoid(self.excused_damage - damaged)
         damaged = damaged.logaddexp(total("noisy", False))
         ratios = {
@@ -50,34 +50,34 @@ class Experts:
         }
         return torch.stack([ratios[reason] for reason in OOD_REASONS], 1)
 
-    def damage_ratio(self, cues: Tensor) -> Tensor:
-        """(N,) from the patch judges' cues alone, which are the last ones."""
-        linear = cues.double() @ self.weights[-cues.shape[1] :] + self.bias
-        return self._bent(linear)[:, (self.reasons == OOD_REASONS.index("noisy")) & self.specific].logsumexp(1)
+    def damage_ratio(self, features: Tensor) -> Tensor:
+        """(N,) from the patch classifiers' features alone, which are the last ones."""
+        linear = features.double() @ self.weights[-features.shape[1] :] + self.bias
+        return self._capped(linear)[:, (self.reasons == OOD_REASONS.index("noisy")) & self.specific].logsumexp(1)
 
-    def _bent(self, linear: Tensor) -> Tensor:
-        return linear.minimum(self.knees) + (linear - self.knees).relu().log1p()
+    def _capped(self, linear: Tensor) -> Tensor:
+        return linear.minimum(self.soft_caps) + (linear - self.soft_caps).relu().log1p()
 
 
 @dataclass(frozen=True)
 class Factors:
     alignment: Alignment
     novelty: Novelty
-    judges: Judges
-    experts: Experts
+    patch_classifiers: PatchClassifiers
+    calibrators: Calibrators
 
-    def ratios(self, looks: Looks, texts: Tensor, terms: Tensor, outputs: Outputs) -> Tensor:
-        cues = [
-            pairing_cues(self.alignment, looks.vectors, texts, terms, outputs),
-            self.novelty.cues(looks.vectors, looks.textures, texts, terms),
-            self.judges.cues(looks.heat.mean(2)).flatten(1),
+    def ratios(self, images: ImageFeatures, texts: Tensor, terms: Tensor, outputs: Outputs) -> Tensor:
+        features = [
+            pairing_features(self.alignment, images.vectors, texts, terms, outputs),
+            self.novelty.features(images.vectors, images.textures, texts, terms),
+            self.patch_classifiers.features(images.heat.mean(2)).flatten(1),
         ]
-        return self.experts.ratios(torch.cat(cues, 1))
+        return self.calibrators.ratios(torch.cat(features, 1))
 
     def damage_ratio(self, heat: Tensor) -> Tensor:
-        return self.experts.damage_ratio(self.judges.cues(heat.mean(2)).flatten(1))
+        return self.calibrators.damage_ratio(self.patch_classifiers.features(heat.mean(2)).flatten(1))
 
 
-def pairing_cues(alignment: Alignment, images: Tensor, texts: Tensor, terms: Tensor, outputs: Outputs) -> Tensor:
-    """(N, 16): WOOD's two heads, and then the alignment's own cues."""
-    return torch.column_stack([outputs.similarity, outputs.normal_logits, alignment.cues(images, texts, terms)])
+def pairing_features(alignment: Alignment, images: Tensor, texts: Tensor, terms: Tensor, outputs: Outputs) -> Tensor:
+    """(N, 16): WOOD's two heads, and then the alignment's own features."""
+    return torch.column_stack([outputs.similarity, outputs.normal_logits, alignment.features(images, texts, terms)])

@@ -7,12 +7,12 @@ from torch import Tensor
 
 from wood_monitor.model.inputs.texts import TERM_BUCKETS
 
-FORMAT_1_PAIRING_CUES, FORMAT_1_NOVELTY_CUES = 12, 6
+FORMAT_1_PAIRING_FEATURES, FORMAT_1_NOVELTY_FEATURES = 12, 6
 FORMAT_1_WORST_PATCHES = 4
 
 
 def from_format_1(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """It had one cue for each group of judges, and none for the wording. Those it gets have no weight."""
+    """It had one feature for each group of classifiers, and none for the terms. Those it gets have no weight."""
     width, categories = len(tensors["alignment.image.centre"]), len(tensors["alignment.category_shares"])
     shapes = {
         "lexicon.rarity": (1,),
@@ -26,7 +26,7 @@ def from_format_1(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     }
     weights = tensors["experts.weights"]
     pairing, novelty, damage = weights.tensor_split(
-        [FORMAT_1_PAIRING_CUES, FORMAT_1_PAIRING_CUES + FORMAT_1_NOVELTY_CUES]
+        [FORMAT_1_PAIRING_FEATURES, FORMAT_1_PAIRING_FEATURES + FORMAT_1_NOVELTY_FEATURES]
     )
     unused = torch.zeros_like(weights[:1])
     return {

@@ -1,4 +1,4 @@
-"""Cues for how far a pair lies from the training pairs."""
+"""Features for how far a pair lies from the training pairs."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from torch import Tensor
 NEIGHBOURS = 5
 # Keeps the logarithm steady for a picture that is as good as a copy of its neighbours.
 MIN_NEIGHBOUR_DISTANCE = 0.01
-CUES = ("image", "neighbours", "texture", "text", "image like outliers", "text like outliers", "wording")
+NOVELTY_FEATURES = ("image", "neighbours", "texture", "text", "image like outliers", "text like outliers", "wording")
 
 
 @dataclass(frozen=True)
@@ -29,12 +29,12 @@ class Novelty:
     outlier_directions: Tensor  # (2, D) where whitened foreign images and texts lie, or zeros
     surprises: Tensor  # (TERM_BUCKETS,) minus the log of the share of training texts that have each term
 
-    def cues(self, image_vectors: Tensor, textures: Tensor, text_vectors: Tensor, terms: Tensor) -> Tensor:
-        """(N, 7) in the order of CUES."""
+    def features(self, image_vectors: Tensor, textures: Tensor, text_vectors: Tensor, terms: Tensor) -> Tensor:
+        """(N, 7) in the order of NOVELTY_FEATURES."""
         images, texts = self.images.whiten(image_vectors), self.texts.whiten(text_vectors)
         nearest = (image_vectors @ self.bank.T).topk(min(NEIGHBOURS, len(self.bank))).values.mean(1)
         terms = terms.float()
-        cues = [
+        features = [
             _mahalanobis(images),
             (1 + MIN_NEIGHBOUR_DISTANCE - nearest).log(),
             _mahalanobis(self.textures.whiten(textures)),
@@ -43,7 +43,7 @@ class Novelty:
             texts @ self.outlier_directions[1],
             terms @ self.surprises / terms.sum(1).clamp(min=1),
         ]
-        return torch.stack(cues, 1)
+        return torch.stack(features, 1)
 
 
 def _mahalanobis(whitened: Tensor) -> Tensor:

@@ -8,21 +8,32 @@ from torch import Tensor
 
 Part = TypeVar("Part")
 
+# Fields that model folders know by another name.
+STORED_NAMES = {
+    "patch_classifiers": "judges",
+    "calibrators": "experts",
+    "soft_caps": "knees",
+    "by_terms": "wording",
+    "tf_idf": "lexicon",
+}
+
 
 def to_tensors(part: Any, prefix: str = "") -> dict[str, Tensor]:
+    """Flatten a dataclass of tensors and of other such dataclasses."""
     tensors = {}
-    for name, kind in get_type_hints(type(part)).items():
-        value = getattr(part, name)
+    for field, kind in get_type_hints(type(part)).items():
+        value, name = getattr(part, field), prefix + STORED_NAMES.get(field, field)
         if kind is Tensor:
-            tensors[prefix + name] = value.clone(memory_format=torch.contiguous_format)
+            tensors[name] = value.clone(memory_format=torch.contiguous_format)
         else:
-            tensors |= to_tensors(value, f"{prefix}{name}.")
+            tensors |= to_tensors(value, f"{name}.")
     return tensors
 
 
 def from_tensors(part: type[Part], tensors: Mapping[str, Tensor], prefix: str = "") -> Part:
-    fields = {
-        name: tensors[prefix + name] if kind is Tensor else from_tensors(kind, tensors, f"{prefix}{name}.")
-        for name, kind in get_type_hints(part).items()
-    }
+    """Rebuild what `to_tensors` flattened. Raises KeyError for a missing tensor."""
+    fields = {}
+    for field, kind in get_type_hints(part).items():
+        name = prefix + STORED_NAMES.get(field, field)
+        fields[field] = tensors[name] if kind is Tensor else from_tensors(kind, tensors, f"{name}.")
     return part(**fields)

@@ -8,7 +8,7 @@ from itertools import chain
 from typing import TypeVar
 
 from wood_monitor.errors import UnreadableError
-from wood_monitor.model.encoders.lanes import lane_count
+from wood_monitor.model.encoders.cpu_threads import cpu_thread_count
 from wood_monitor.model.inputs.images import Pixels
 
 Source = TypeVar("Source")
@@ -34,7 +34,7 @@ def decode_each(decode: Callable[[Source], Pixels], sources: Sequence[Source]) -
 
 
 def _thread_count() -> int:
-    return min(lane_count(), MAX_THREADS)
+    return min(cpu_thread_count(), MAX_THREADS)
 
 
 @functools.cache

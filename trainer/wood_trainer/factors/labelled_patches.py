@@ -18,12 +18,12 @@ from wood_trainer.corruptions.damage import Damaged, Mask, damage, relight, tran
 from wood_trainer.data.links import Links, first_of_each
 
 HALVES = 2
-# These are faint, and a judge that knows only one of them finds it better. The last group is all the rest.
+# These are faint, and a classifier that knows only one of them finds it better. The last group is all the rest.
 FAINT_FAULTS = ("blur", "haze")
 GROUPS = len(FAINT_FAULTS) + 1
 NO_FAULT = "none"
-TRIALS_PER_IMAGE = 4
-MAX_TRIALS = 2400
+COPIES_PER_IMAGE = 4
+MAX_PICTURES = 2400
 MAX_BYTES = 2**30
 CLEAN_EVERY = 5
 # A patch between these shares of cover, or one where the fault cannot be seen, teaches nothing.
@@ -31,26 +31,26 @@ CLEAN_COVER, DAMAGED_COVER = 0.03, 0.4
 VISIBLE_CHANGE = 1
 
 
-class Trials(NamedTuple):
+class LabelledPatches(NamedTuple):
     patches: Tensor  # (N, P, W) in float16
     damaged: Tensor  # (N, P)
     clean: Tensor  # (N, P)
     halves: Tensor  # (N,) as `half_of` gives them
-    groups: Tensor  # (N, GROUPS) whose judges learn from it. A clean picture is for all.
+    groups: Tensor  # (N, GROUPS) whose classifiers learn from it. A clean picture is for all.
 
 
 def half_of(links: Links) -> Tensor:
     return links.shuffled_families() % HALVES
 
 
-def make_trials(
+def make_labelled_patches(
     rows: Sequence[Row], backbone: Backbone, encoder: CachedEncoder, seed: int, omitted: Collection[str]
-) -> Trials:
+) -> LabelledPatches:
     links = Links.of(rows)
     distinct = first_of_each(links.image_ids)
     pools = [[rows[index] for index in distinct[half_of(links)[distinct] == half]] for half in range(HALVES)]
     patch_count, width = encoder.patches([backbone.decode(rows[0].read_image())]).shape[1:]
-    count = min(TRIALS_PER_IMAGE * len(distinct), MAX_TRIALS, MAX_BYTES // (2 * patch_count * width))
+    count = min(COPIES_PER_IMAGE * len(distinct), MAX_PICTURES, MAX_BYTES // (2 * patch_count * width))
     patches = torch.empty(count, patch_count, width, dtype=torch.half)
     labels, kinds = [], []
     halves: list[int] = []
@@ -62,7 +62,7 @@ def make_trials(
         labels += [label_patches(picture, math.isqrt(patch_count)) for _, picture in batch]
     groups = [[*(kind in (faint, NO_FAULT) for faint in FAINT_FAULTS), kind not in FAINT_FAULTS] for kind in kinds]
     damaged, clean = torch.stack(labels, 1)
-    return Trials(patches[: len(halves)], damaged, clean, torch.tensor(halves), torch.tensor(groups))
+    return LabelledPatches(patches[: len(halves)], damaged, clean, torch.tensor(halves), torch.tensor(groups))
 
 
 def label_patches(picture: Damaged, side: int) -> Tensor:

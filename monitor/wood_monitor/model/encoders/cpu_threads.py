@@ -23,19 +23,19 @@ Runner = Callable[[Rows], Pending]
 
 
 @functools.cache
-def lane_count() -> int:
+def cpu_thread_count() -> int:
     """One for each core, within OMP_NUM_THREADS and a container's quota, which torch does not heed."""
     return min(torch.get_num_threads(), int(joblib.cpu_count()))
 
 
-def on_lanes(encode: Encode, largest_piece: int) -> Runner:
+def on_cpu_threads(encode: Encode, largest_piece: int) -> Runner:
     def encode_piece(rows: Rows) -> Sequence[Tensor]:
         return encode(torch.from_numpy(np.stack(rows)))
 
     def start(rows: Rows) -> Pending:
-        rounds = math.ceil(len(rows) / (lane_count() * largest_piece))
-        size = math.ceil(len(rows) / (lane_count() * rounds))
-        return joined([_lanes().submit(encode_piece, piece).result for piece in pieces(rows, size)])
+        rounds = math.ceil(len(rows) / (cpu_thread_count() * largest_piece))
+        size = math.ceil(len(rows) / (cpu_thread_count() * rounds))
+        return joined([_threads().submit(encode_piece, piece).result for piece in pieces(rows, size)])
 
     return start
 
@@ -49,8 +49,8 @@ def joined(parts: Sequence[Pending]) -> Pending:
 
 
 @functools.cache
-def _lanes() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(lane_count(), "lane", initializer=_work_alone)
+def _threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(cpu_thread_count(), "encoder", initializer=_work_alone)
 
 
 def _work_alone() -> None:

@@ -16,7 +16,7 @@ PATIENCE = timedelta(days=1)
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     rank: int = 0
     size: int = 1
 
@@ -53,17 +53,17 @@ def own_device(setting: str) -> str:
 
 
 @contextmanager
-def joined(device: torch.device) -> Iterator[Team]:
+def joined(device: torch.device) -> Iterator[ProcessGroup]:
     if "WORLD_SIZE" not in os.environ:
-        yield Team()
+        yield ProcessGroup()
         return
     distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
-    team = Team(distributed.get_rank(), distributed.get_world_size())
-    notices.quiet = not team.leads
+    processes = ProcessGroup(distributed.get_rank(), distributed.get_world_size())
+    notices.quiet = not processes.leads
     try:
-        yield team
+        yield processes
     finally:
         notices.quiet = False
         distributed.destroy_process_group()
-    if not team.leads:
+    if not processes.leads:
         os._exit(0)  # Gloo's threads abort the process if Python shuts down while they still hold a tensor.

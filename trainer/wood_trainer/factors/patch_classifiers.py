@@ -1,4 +1,4 @@
-"""Trains patch judges on each half of the families, so that each can be calibrated on the other half."""
+"""Trains patch classifiers on each half of the families, so that each can be calibrated on the other half."""
 
 from itertools import product
 
@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from wood_monitor.model.factors.damage import Judges, worst_patches
+from wood_monitor.model.factors.damage import PatchClassifiers, worst_patches
 from wood_monitor.terminal import progress
-from wood_trainer.factors.trials import GROUPS, HALVES, Trials
+from wood_trainer.factors.labelled_patches import GROUPS, HALVES, LabelledPatches
 
 WIDTH = 64
 BATCH_SIZE = 16
@@ -21,26 +21,28 @@ WORST_PATCHES = 4
 CERTAINLY_CLEAN = -30.0
 
 
-def train_judges(trials: Trials) -> Judges:
-    spread, centre = torch.std_mean(trials.patches[:100].float(), (0, 1))
+def train_classifiers(pictures: LabelledPatches) -> PatchClassifiers:
+    spread, centre = torch.std_mean(pictures.patches[:100].float(), (0, 1))
     spread.clamp_(min=1e-3)
-    judges = [
-        _train_judge(trials, (trials.groups[:, group] & (trials.halves == half)).nonzero()[:, 0], centre, spread)
+    patch_classifiers = [
+        _train_classifier(
+            pictures, (pictures.groups[:, group] & (pictures.halves == half)).nonzero()[:, 0], centre, spread
+        )
         for group, half in progress(product(range(GROUPS), range(HALVES)), GROUPS * HALVES, "Learning to find damage")
     ]
     hidden_weights, hidden_bias, output_weights, output_bias = (
-        torch.stack(parts).unflatten(0, (GROUPS, HALVES)) for parts in zip(*judges, strict=True)
+        torch.stack(parts).unflatten(0, (GROUPS, HALVES)) for parts in zip(*patch_classifiers, strict=True)
     )
-    depths = torch.tensor([1, WORST_PATCHES, WORST_PATCHES**2, trials.patches.shape[1]])
-    return Judges(hidden_weights, hidden_bias, output_weights, output_bias, depths)
+    depths = torch.tensor([1, WORST_PATCHES, WORST_PATCHES**2, pictures.patches.shape[1]])
+    return PatchClassifiers(hidden_weights, hidden_bias, output_weights, output_bias, depths)
 
 
 def held_out_heat(heat: Tensor, halves: Tensor) -> Tensor:
-    """(N, G, J, P) to (N, G, P), from the judges that never saw each picture."""
+    """(N, G, J, P) to (N, G, P), from the classifiers that never saw each picture."""
     return heat[torch.arange(len(heat)), :, 1 - halves]
 
 
-def _train_judge(trials: Trials, rows: Tensor, centre: Tensor, spread: Tensor) -> list[Tensor]:
+def _train_classifier(pictures: LabelledPatches, rows: Tensor, centre: Tensor, spread: Tensor) -> list[Tensor]:
     hidden, output = nn.Linear(len(centre), WIDTH), nn.Linear(WIDTH, 1)
 
     def standardising() -> tuple[Tensor, Tensor]:
@@ -54,9 +56,9 @@ def _train_judge(trials: Trials, rows: Tensor, centre: Tensor, spread: Tensor) -
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, LEARNING_RATE, steps, pct_start=0.1)
     for _ in range(steps):
         batch = rows[torch.randint(len(rows), (BATCH_SIZE,))]
-        heat = output(functional.linear(trials.patches[batch].float(), *standardising()).relu())[..., 0]
+        heat = output(functional.linear(pictures.patches[batch].float(), *standardising()).relu())[..., 0]
         optimiser.zero_grad()
-        _loss(heat, trials.damaged[batch], trials.clean[batch]).backward()
+        _loss(heat, pictures.damaged[batch], pictures.clean[batch]).backward()
         optimiser.step()
         schedule.step()
     weights, bias = standardising()

@@ -12,7 +12,7 @@ from wood_monitor.views.picture import HEAT_GROUPS, Bytes, Map, Picture, tile_di
 
 
 @dataclass(eq=False)
-class Sight:
+class ViewInput:
     """`heat` is each group of faults' (G, P, P) log-odds of damage. What takes time is worked out on first use."""
 
     pixels: Bytes

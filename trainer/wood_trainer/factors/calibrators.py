@@ -1,0 +1,110 @@
+"""Turns held-out features into log-likelihood ratios, with examples of the fault or without."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import torch
+from sklearn.linear_model import LogisticRegression
+from torch import Tensor
+
+from wood_monitor.messages import OOD_REASONS, OodReason
+from wood_monitor.model.factors.fusion import Calibrators
+from wood_monitor.model.factors.novelty import NOVELTY_FEATURES
+
+# Damage also looks foreign, and a foreign picture also fits its text badly. The soft caps rank these explanations.
+SOFT_CAPS: Mapping[OodReason, float] = {"misaligned": 2.5, "new_domain": 5, "noisy": 8}
+TEXTURE_SOFT_CAP = 3
+# With no examples, a new domain is supposed to raise one of these sums of features.
+DOMAIN_SUMS = (
+    ("image", "neighbours"),
+    ("image", "texture"),
+    ("text",),
+    ("neighbours", "texture", "wording"),
+    ("image", "neighbours", "text", "wording"),
+)
+# A small kappa asks for much rarity before it speaks. Features without examples are weak, and would drown the others.
+KAPPA = 0.03
+TAIL_SHARE = 0.1
+GAUSSIAN_TAIL_LENGTH = 0.47
+TEXTURE_ODDS = 0.1
+MIN_NOVELTY_SPREAD = 0.05
+MIN_SPREAD = 0.005
+NEVER = -20.0
+# The patch classifiers never saw a foreign scene, and may give one this ratio. Outliers can show that it is more.
+FOREIGN_DAMAGE = 4.0
+
+
+class Calibrator(NamedTuple):
+    weights: Tensor  # (K,) over one block of features
+    bias: float
+    soft_cap: float
+    reason: OodReason
+    specific: bool = True
+
+
+def learned(normal: Tensor, faulty: Tensor, reason: OodReason) -> Calibrator:
+    """Logistic regression with balanced classes, whose logit is the ratio. With no examples it never speaks."""
+    if not len(faulty):
+        return Calibrator(torch.zeros(normal.shape[1], dtype=torch.double), NEVER, SOFT_CAPS[reason], reason)
+    features = torch.cat([normal, faulty]).double()
+    spread, centre = torch.std_mean(features, 0)
+    spread.clamp_(min=MIN_SPREAD)
+    fitted = LogisticRegression(class_weight="balanced", max_iter=1000)
+    fitted.fit(((features - centre) / spread).numpy(), [0] * len(normal) + [1] * len(faulty))
+    weights = torch.tensor(fitted.coef_[0]) / spread
+    return Calibrator(weights, float(fitted.intercept_[0] - weights @ centre), SOFT_CAPS[reason], reason)
+
+
+def supposed(normal: Tensor) -> list[Calibrator]:
+    """The calibrators on (N, 7) novelty features that need no example of a fault."""
+    share = math.log(len(DOMAIN_SUMS))
+    domain = {names: _by_rarity(normal, names) for names in DOMAIN_SUMS}
+    texture_weights, texture_bias = _by_rarity(normal, ["texture"])
+    return [
+        *(
+            Calibrator(weights, bias - share, SOFT_CAPS["new_domain"], "new_domain", specific=names == ("text",))
+            for names, (weights, bias) in domain.items()
+        ),
+        Calibrator(texture_weights, texture_bias + math.log(TEXTURE_ODDS), TEXTURE_SOFT_CAP, "noisy", specific=False),
+    ]
+
+
+def foreign_damage(patch_classifiers: Sequence[Calibrator], outliers: Tensor | None) -> float:
+    if outliers is None:
+        return FOREIGN_DAMAGE
+    return max(FOREIGN_DAMAGE, float(joint_ratio(patch_classifiers, outliers).median()))
+
+
+def joint_ratio(calibrators: Sequence[Calibrator], features: Tensor) -> Tensor:
+    """(N,) the score from these calibrators alone. `features` is (N, ...), with each one's features in turn."""
+    return assemble(*([calibrator] for calibrator in calibrators)).ratios(features.flatten(1)).logsumexp(1)
+
+
+def assemble(*blocks: Sequence[Calibrator], foreign_damage: float = FOREIGN_DAMAGE) -> Calibrators:
+    """Each block has the calibrators for the next few features."""
+    calibrators = [calibrator for block in blocks for calibrator in block]
+    return Calibrators(
+        weights=torch.block_diag(*(torch.stack([calibrator.weights for calibrator in block], 1) for block in blocks)),
+        bias=torch.tensor([calibrator.bias for calibrator in calibrators], dtype=torch.double),
+        soft_caps=torch.tensor([calibrator.soft_cap for calibrator in calibrators], dtype=torch.double),
+        reasons=torch.tensor([OOD_REASONS.index(calibrator.reason) for calibrator in calibrators]),
+        specific=torch.tensor([calibrator.specific for calibrator in calibrators]),
+        foreign_damage=torch.tensor(foreign_damage, dtype=torch.double),
+        excused_damage=torch.tensor(foreign_damage, dtype=torch.double),
+    )
+
+
+def _by_rarity(normal: Tensor, names: Sequence[str]) -> tuple[Tensor, float]:
+    """The ratio kappa * p^(kappa - 1), where p is the share of normal pairs whose sum of these features is as high.
+
+    Over normal pairs it averages 1, as any likelihood ratio does. Their tail is heavier than a Gaussian's, and is
+    taken as exponential, which makes log p linear in the features.
+    """
+    normal = normal.double()
+    weights = torch.tensor([name in names for name in NOVELTY_FEATURES]) / normal.std(0).clamp(min=MIN_NOVELTY_SPREAD)
+    sums = normal @ weights
+    tail_start = float(sums.quantile(1 - TAIL_SHARE))
+    tail_length = max(float((sums - tail_start).relu().mean()) / TAIL_SHARE, GAUSSIAN_TAIL_LENGTH)
+    slope = (1 - KAPPA) / tail_length
+    return slope * weights, math.log(KAPPA) - (1 - KAPPA) * math.log(TAIL_SHARE) - slope * tail_start
