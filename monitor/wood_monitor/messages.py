@@ -8,7 +8,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, field_validator
 OodReason = Literal["misaligned", "new_domain", "noisy"]
 OOD_REASONS: tuple[OodReason, ...] = get_args(OodReason)
 AlertReason = OodReason | Literal["frozen", "silent", "unpaired", "rejected"]
-ALERT_REASONS: tuple[AlertReason, ...] = (*OOD_REASONS, "frozen", "silent", "unpaired", "rejected")
+ALERT_REASONS: tuple[AlertReason, ...] = tuple(reason for part in get_args(AlertReason) for reason in get_args(part))
 Status = Literal["ok", "ood", "unpaired", "rejected"]
 Calibration = Literal["reference", "rolling", "last_known"]
 LabelValue = Literal["ok", "ood"]

@@ -5,13 +5,32 @@ from collections.abc import Iterable
 from typing import get_args
 
 import structlog
+from redis.client import Pipeline
 
 from wood_monitor.messages import Alert, NoteCause
+from wood_monitor.redis_client import Keys
 
 log = structlog.get_logger(__name__)
 
 # The first release crashes on a cause that it does not know, but passes over a field that it does not know.
 LATER_DIAGNOSIS = "later_diagnosis"
+# It crashes on any other reason too, so such alerts are kept under keys that it does not read.
+FIRST_RELEASE_REASONS = ("misaligned", "new_domain", "noisy", "frozen", "silent", "unpaired", "rejected")
+
+
+def key_for(alert: Alert, name: str) -> str:
+    """Which of `both_keys(name)` may hold this alert."""
+    return name if alert.reason in FIRST_RELEASE_REASONS else Keys.for_later_reasons(name)
+
+
+def both_keys(name: str) -> tuple[str, str]:
+    """A key that holds alerts, and its twin for the reasons that were added after the first release."""
+    return name, Keys.for_later_reasons(name)
+
+
+def enqueue(writes: Pipeline, keys: Keys, alert: Alert) -> None:
+    """Add an alert to the outbox, as part of the update that raised it."""
+    writes.rpush(key_for(alert, keys.alerts_for_kafka), stored(alert))
 
 
 def stored(alert: Alert) -> str:

@@ -16,7 +16,8 @@ from wood_monitor.alerts.incidents import open_incidents
 from wood_monitor.alerts.samples import EmbeddedVerdict, Examples
 from wood_monitor.messages import Position, Scores
 from wood_monitor.settings import load_settings
-from wood_monitor.sources.verdict import Observation, Subject, Threshold
+from wood_monitor.sources.threshold import Threshold
+from wood_monitor.sources.verdict import Observation, Subject
 
 BEHIND = "notes run one record behind"
 

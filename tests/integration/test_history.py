@@ -17,8 +17,9 @@ from wood_monitor.commands.status import read_fleet
 from wood_monitor.messages import Position, Scores
 from wood_monitor.settings import load_settings
 from wood_monitor.sources.liveness import Liveness
+from wood_monitor.sources.threshold import Threshold
 from wood_monitor.sources.trends import BINS, Trends
-from wood_monitor.sources.verdict import Subject, Threshold
+from wood_monitor.sources.verdict import Subject
 
 HOUR = 500_000 * 3600
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from scores import EXACT_QUANTILES, NOW, delivered, normal, observed, outbox_of
-from wood_monitor.sources.learning import STEP_SCORES
+from wood_monitor.sources.threshold import STEP_SCORES
 
 REFERENCE_THRESHOLD = pytest.approx(np.quantile(EXACT_QUANTILES, 0.95))
 
@@ -74,3 +74,15 @@ def test_format_1_state_carries_on_even_under_another_model(new_states, client, 
     assert (alert.incident_id, alert.state, alert.reason, alert.frames) == ("kept", "resolved", "misaligned", 901)
     # The window's median of 0.5, less the reference's accepted median of -0.063.
     assert states.thresholds(["cam"])["cam"].value == pytest.approx(1.643 + 0.563, abs=0.01)
+
+
+def test_an_alert_whose_reason_the_first_release_would_crash_on_stays_out_of_its_keys(
+    new_states, client, prefix, monkeypatch
+):
+    monkeypatch.setattr("wood_monitor.stored_alerts.FIRST_RELEASE_REASONS", ["misaligned"])
+    states = new_states()
+    states.record("a", {"cam": observed([9.0] * 60 + [0.0] * 400)}, NOW)
+    assert client.llen(f"{prefix}:v1:outbox") == 0
+    _, resolved = delivered(states)
+    assert (client.llen(f"{prefix}:v1:past"), delivered(states)) == (0, [])
+    assert outbox_of(states).published_resolved() == [resolved]

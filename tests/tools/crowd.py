@@ -25,9 +25,9 @@ from wood_monitor.redis_client import connect
 from wood_monitor.settings import load_settings
 from wood_monitor.sources.rules import ModelFacts
 from wood_monitor.sources.store import SourceStates
-from wood_monitor.sources.threshold import Reference
+from wood_monitor.sources.threshold import Reference, Threshold
 from wood_monitor.sources.trends import KEPT_HOURS, Trends
-from wood_monitor.sources.verdict import Observation, Subject, Threshold
+from wood_monitor.sources.verdict import Observation, Subject
 from wood_trainer.fit import fit_model
 from wood_trainer.job import Job
 

@@ -1,5 +1,6 @@
 """Alerts on their way from Redis to Kafka and the webhook."""
 
+import heapq
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -12,9 +13,9 @@ from redis.exceptions import LockNotOwnedError
 
 from wood_monitor.alerts.silences import Silences
 from wood_monitor.messages import Alert, Diagnosis
-from wood_monitor.redis_client import key
+from wood_monitor.redis_client import Keys
 from wood_monitor.settings import Settings
-from wood_monitor.stored_alerts import known, restored, stored
+from wood_monitor.stored_alerts import both_keys, key_for, known, restored, stored
 
 LEASE_S = 30
 MAX_UNSENT = 10_000
@@ -29,8 +30,9 @@ class Outbox:
 
     def __init__(self, client: redis.Redis, settings: Settings) -> None:
         self._client, self._settings = client, settings
-        self._for_kafka, self._unsent, self._held = (key(settings, name) for name in ("outbox", "webhook", "held"))
-        self._firing, self._past = key(settings, "firing"), key(settings, "past")
+        keys = Keys(settings)
+        self._for_kafka, self._unsent, self._held = keys.alerts_for_kafka, keys.alerts_for_webhook, keys.silenced_alerts
+        self._firing, self._past = keys.firing_alerts, keys.resolved_alerts
         self._silences = Silences(client, settings)
 
     def published_firing(self, incident_ids: list[str]) -> list[Alert | None]:
@@ -39,8 +41,10 @@ class Outbox:
 
     def published_resolved(self) -> list[Alert]:
         """The latest first."""
-        entries: Any = self._client.lrange(self._past, 0, -1)
-        return list({alert.incident_id: alert for _, alert in known(entries)}.values())
+        lists: Any = [self._client.lrange(name, 0, -1) for name in both_keys(self._past)]
+        alerts = ([alert for _, alert in known(entries)] for entries in lists)
+        merged = heapq.merge(*alerts, key=lambda alert: alert.resolved_at or alert.fired_at, reverse=True)
+        return list({alert.incident_id: alert for alert in merged}.values())
 
     def add_diagnosis(self, incident_id: str, diagnosis: Diagnosis) -> None:
         """To a published alert, unless its incident has ended meanwhile."""
@@ -53,7 +57,7 @@ class Outbox:
         self._client.transaction(amend, self._firing)
 
     def deliver_to_kafka(self, publish: Callable[[list[Alert]], None], diagnose: Diagnose) -> None:
-        if not self._client.exists(self._for_kafka, self._held):
+        if not self._client.exists(*both_keys(self._for_kafka), *both_keys(self._held)):
             return
         with self._turn(self._for_kafka) as is_ours:
             if not is_ours:
@@ -72,27 +76,30 @@ class Outbox:
             waiting = self._oldest(self._unsent) if is_ours else []
             for entry, alert in waiting[:1]:
                 send(alert)
-                self._client.lrem(self._unsent, 1, entry)
+                self._client.lrem(key_for(alert, self._unsent), 1, entry)
         return bool(waiting)
 
     def _oldest(self, name: str) -> list[tuple[Any, Alert]]:
         """A list's first alerts that this release can read, each after its entry."""
-        for start in count(step=AT_ONCE):
-            entries: Any = self._client.lrange(name, start, start + AT_ONCE - 1)
-            if (found := known(entries)) or len(entries) < AT_ONCE:
-                break
-        return found
+        oldest = []
+        for key in both_keys(name):
+            for start in count(step=AT_ONCE):
+                entries: Any = self._client.lrange(key, start, start + AT_ONCE - 1)
+                if (found := known(entries)) or len(entries) < AT_ONCE:
+                    break
+            oldest += found
+        return oldest
 
     def _release_held(self) -> None:
         """An incident that has outlasted its silence fires again, ahead of its end if that is waiting."""
-        entries: Any = self._client.hvals(self._held)
-        held = [alert for _, alert in known(entries)]
+        hashes: Any = [self._client.hvals(name) for name in both_keys(self._held)]
+        held = [alert for entries in hashes for _, alert in known(entries)]
         silenced = self._silences.among([alert.source for alert in held])
         for alert in held:
             if alert.source not in silenced:
                 writes = self._client.pipeline()
-                writes.hdel(self._held, alert.incident_id)
-                writes.lpush(self._for_kafka, stored(alert))
+                writes.hdel(key_for(alert, self._held), alert.incident_id)
+                writes.lpush(key_for(alert, self._for_kafka), stored(alert))
                 writes.execute()
 
     def _marked(self, alerts: Sequence[Alert]) -> list[Alert]:
@@ -102,7 +109,7 @@ class Outbox:
             if alert.state == "firing":
                 unheard[alert.incident_id] = self._silences.covers(alert.source)
             elif alert.incident_id not in unheard:
-                unheard[alert.incident_id] = bool(self._client.hexists(self._held, alert.incident_id))
+                unheard[alert.incident_id] = bool(self._client.hexists(key_for(alert, self._held), alert.incident_id))
         return [alert.model_copy(update={"silenced": unheard[alert.incident_id]}) for alert in alerts]
 
     def _with_first_diagnoses(self, alerts: Sequence[Alert]) -> list[Alert]:
@@ -112,28 +119,29 @@ class Outbox:
         return [alert.model_copy(update={"diagnosis": diagnoses.get(alert.incident_id)}) for alert in alerts]
 
     def _hand_on(self, entry: Any, alert: Alert) -> None:
+        past, held, unsent = (key_for(alert, name) for name in (self._past, self._held, self._unsent))
         writes = self._client.pipeline()
-        writes.lrem(self._for_kafka, 1, entry)
+        writes.lrem(key_for(alert, self._for_kafka), 1, entry)
         if alert.state == "firing":
             writes.hset(self._firing, alert.incident_id, stored(alert))
         else:
             writes.hdel(self._firing, alert.incident_id)
-            writes.lpush(self._past, stored(alert))
-            writes.ltrim(self._past, 0, KEPT_PAST - 1)
-            writes.expire(self._past, timedelta(days=self._settings.state_ttl_days))
+            writes.lpush(past, stored(alert))
+            writes.ltrim(past, 0, KEPT_PAST - 1)
+            writes.expire(past, timedelta(days=self._settings.state_ttl_days))
         if alert.silenced and alert.state == "firing":
-            writes.hset(self._held, alert.incident_id, stored(alert))
+            writes.hset(held, alert.incident_id, stored(alert))
         else:
-            writes.hdel(self._held, alert.incident_id)
+            writes.hdel(held, alert.incident_id)
         if self._settings.webhook_url and not alert.silenced:
-            writes.rpush(self._unsent, stored(alert))
-            writes.ltrim(self._unsent, -MAX_UNSENT, -1)
+            writes.rpush(unsent, stored(alert))
+            writes.ltrim(unsent, -MAX_UNSENT, -1)
         writes.execute()
 
     @contextmanager
     def _turn(self, name: str) -> Iterator[bool]:
         """False while another replica is delivering that list."""
-        lease = self._client.lock(f"{name}:lease", timeout=LEASE_S)
+        lease = self._client.lock(Keys.lease(name), timeout=LEASE_S)
         is_ours = lease.acquire(blocking=False)
         try:
             yield is_ours

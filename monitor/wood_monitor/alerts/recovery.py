@@ -15,7 +15,7 @@ from wood_monitor.errors import WoodError
 from wood_monitor.kafka.alert_log import incidents_in
 from wood_monitor.kafka.consumers import WholeTopicConsumer
 from wood_monitor.messages import Alert
-from wood_monitor.redis_client import key
+from wood_monitor.redis_client import Keys
 from wood_monitor.settings import Settings
 from wood_monitor.sources.liveness import Liveness
 from wood_monitor.sources.store import SourceStates
@@ -32,7 +32,7 @@ class IncidentRecovery:
         self._settings = settings
         self._states = states
         self._silent = silent
-        self._key = key(settings, "continuity")
+        self._key = Keys(settings).continuity
         self._ticks = 0
         self._found: queue.SimpleQueue[list[Alert]] | None = None
 

@@ -13,7 +13,7 @@ from redis.client import Pipeline
 from wood_monitor import packed_embeddings
 from wood_monitor.alerts.diagnosis import RecentEmbeddings
 from wood_monitor.messages import Position, Verdict
-from wood_monitor.redis_client import key
+from wood_monitor.redis_client import Keys
 from wood_monitor.settings import Settings
 
 KEPT_FLAGGED, KEPT_NORMAL, KEPT_EMBEDDINGS = 12, 64, 48
@@ -42,17 +42,19 @@ class Examples:
     """Shared by all replicas. Embeddings belong to one model's version. Every method may raise redis.RedisError."""
 
     def __init__(self, client: redis.Redis, settings: Settings) -> None:
-        self._client, self._settings = client, settings
+        self._client, self._keys = client, Keys(settings)
 
     def add(self, writes: Pipeline, pairs: Sequence[EmbeddedVerdict], is_calm: bool, now: float) -> None:
         """The pairs are one source's. While it is not calm, even those that pass may be faulty."""
         source, version = pairs[0].verdict.source, pairs[0].verdict.model_version
         if flagged := [pair.verdict for pair in pairs if pair.verdict.status == "ood"][-KEPT_FLAGGED:]:
-            self._push(writes, self._key("flagged", source), [_stored(each, now) for each in flagged], KEPT_FLAGGED)
+            self._push(
+                writes, self._keys.flagged_examples(source), [_stored(each, now) for each in flagged], KEPT_FLAGGED
+            )
         if is_calm and (passed := [pair for pair in pairs if pair.verdict.status == "ok"][-NORMAL_FROM_A_BATCH:]):
             entries = [pair.embedding + _stored(pair.verdict, now) for pair in passed]
-            self._push(writes, self._key("normal", version, source), entries, KEPT_NORMAL)
-        recent = self._key("trail", version, source)
+            self._push(writes, self._keys.normal_examples(version, source), entries, KEPT_NORMAL)
+        recent = self._keys.recent_embeddings(version, source)
         # A frame from the future would never be pushed out.
         times = [(pair, min(pair.frame_time, now)) for pair in pairs[-KEPT_EMBEDDINGS:]]
         writes.zadd(recent, {_stamp(pair.verdict.frame, time) + pair.embedding: time for pair, time in times})
@@ -61,12 +63,12 @@ class Examples:
 
     def flagged(self, source: str) -> list[Example]:
         """The latest first."""
-        entries: Any = self._client.lrange(self._key("flagged", source), 0, -1)
+        entries: Any = self._client.lrange(self._keys.flagged_examples(source), 0, -1)
         return [Example.model_validate_json(entry) for entry in entries]
 
     def normal(self, source: str, version: str) -> list[tuple[Example, bytes]]:
         """Each with its packed embeddings."""
-        entries: Any = self._client.lrange(self._key("normal", version, source), 0, -1)
+        entries: Any = self._client.lrange(self._keys.normal_examples(version, source), 0, -1)
         return [
             (Example.model_validate_json(entry[packed_embeddings.SIZE :]), entry[: packed_embeddings.SIZE])
             for entry in entries
@@ -75,7 +77,7 @@ class Examples:
     def recent_embeddings(self, sources: Sequence[str], version: str) -> dict[str, RecentEmbeddings]:
         reads = self._client.pipeline(transaction=False)
         for source in sources:
-            reads.zrange(self._key("trail", version, source), 0, -1)
+            reads.zrange(self._keys.recent_embeddings(version, source), 0, -1)
         return {
             source: RecentEmbeddings(
                 np.array([STAMP.unpack_from(entry)[0] for entry in entries]),
@@ -88,9 +90,6 @@ class Examples:
         writes.lpush(name, *entries)
         writes.ltrim(name, 0, kept - 1)
         writes.expire(name, LIFETIME)
-
-    def _key(self, *parts: str) -> str:
-        return key(self._settings, ":".join(parts))
 
 
 def _stamp(frame: Position | None, time: float) -> bytes:

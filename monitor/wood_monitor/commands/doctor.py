@@ -40,7 +40,7 @@ def _check_settings(settings: Settings) -> Iterator[Finding]:
 
 def _check_redis(settings: Settings) -> Iterator[Finding]:
     with redis_client.connect(settings) as client:
-        client.eval("redis.call('SET', KEYS[1], '', 'PX', 1)", 1, redis_client.key(settings, "doctor"))
+        client.eval("redis.call('SET', KEYS[1], '', 'PX', 1)", 1, redis_client.Keys(settings).write_test)
         yield passed("redis", "it takes writes and scripts")
         with suppress(redis.ResponseError):  # Some hosts forbid INFO.
             memory: Any = client.info("memory")

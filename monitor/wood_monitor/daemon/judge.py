@@ -26,7 +26,8 @@ from wood_monitor.settings import Settings
 from wood_monitor.sources.liveness import Liveness
 from wood_monitor.sources.rules import ModelFacts
 from wood_monitor.sources.store import REMEMBERED_SOURCES, Batch, SourceStates
-from wood_monitor.sources.verdict import Subject, Threshold, as_datetime
+from wood_monitor.sources.threshold import Threshold
+from wood_monitor.sources.verdict import Subject, as_datetime
 from wood_monitor.views.memory import Finding
 
 log = structlog.get_logger(__name__)

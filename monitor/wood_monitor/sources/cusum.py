@@ -1,7 +1,6 @@
-"""When a run of suspect frames becomes an incident, and when it is over."""
+"""The cumulative sum (CUSUM) that decides when a run of suspect frames is an incident, and when it is over."""
 
 import uuid
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple, Self
 
@@ -16,17 +15,17 @@ MAX_LATENESS, MAX_LATE_FRAMES = timedelta(minutes=2), 16
 
 
 class Vote(NamedTuple):
-    """One frame's part in one kind of evidence."""
+    """What one frame adds to a CUSUM. `is_suspect` raises it, and `is_flagged` is only counted for the alert."""
 
     id: str
     at: datetime
     reason: AlertReason
     is_suspect: bool
     is_flagged: bool
+    by_view: bool = False
 
 
-@dataclass(frozen=True)
-class CusumRule:
+class CusumRule(NamedTuple):
     """A cumulative sum: each suspect frame adds 1, and every frame takes `slack` away.
 
     It fires at `limit` once the suspect frames span `fire_s`, and resolves at 0 once none came for `resolve_s`.
@@ -36,14 +35,16 @@ class CusumRule:
     limit: float
     fire_s: float = 0
     resolve_s: float = 0
+    must_be_unbroken: bool = False  # Whether one good frame takes back all that has not fired yet.
 
     @classmethod
     def in_a_row(cls, frames: int, slack: float, fire_s: float = 0, resolve_s: float = 0) -> Self:
+        """The rule that fires after so many suspect frames with no good one between them."""
         return cls(slack, frames * (1 - slack), fire_s, resolve_s)
 
 
 class Cusum(BaseModel):
-    """A source's evidence of one kind since its excess of suspect frames was last zero. Stored in Redis."""
+    """The sum, `excess`, with the evidence for an alert since it was last zero. Stored in Redis."""
 
     incident_id: str
     started_at: datetime

@@ -1,6 +1,6 @@
 """Sources that have stopped sending, in Redis.
 
-Time here is how far every frame partition has been read, so lag or a dead replica makes no source look silent.
+Time here is the lowest of the frame partitions' watermarks, so lag or a dead replica makes no source look silent.
 """
 
 import hashlib
@@ -14,8 +14,9 @@ import redis
 from redis.client import Pipeline
 
 from wood_monitor.messages import Alert
-from wood_monitor.redis_client import key
+from wood_monitor.redis_client import Keys
 from wood_monitor.settings import Settings
+from wood_monitor.stored_alerts import enqueue
 
 # ZADD GT, which Redis 6.0 lacks.
 RAISE_SCORES = """
@@ -26,7 +27,7 @@ for index = 1, #ARGV, 2 do
     end
 end
 """
-# Another replica may have heard from the source since it was read.
+# Another replica may have seen the source since it was read.
 REMOVE_UNCHANGED = """
 for index = 1, #ARGV, 2 do
     if tonumber(redis.call('ZSCORE', KEYS[1], ARGV[index])) == tonumber(ARGV[index + 1]) then
@@ -45,8 +46,8 @@ class Liveness:
         self._settings = settings
         self._shortest_s = min(filter(None, settings.every("silent_after_s")), default=0)
         self._lifetime = timedelta(days=settings.state_ttl_days)
-        names = ("heard", "silent", "clocks", "outbox")
-        self._last_seen, self._silent, self._watermarks, self._outbox = (key(settings, name) for name in names)
+        self._keys = keys = Keys(settings)
+        self._last_seen, self._silent, self._watermarks = keys.last_seen, keys.silent_sources, keys.watermarks
 
     def note_last_seen(self, sources: Mapping[str, float], watermarks: Mapping[int, float]) -> None:
         """`sources` must hold every frame's source up to `watermarks` that no earlier call did."""
@@ -81,7 +82,7 @@ class Liveness:
             writes.multi()
             for (source, start), earlier in zip(quiet.items(), known, strict=True):
                 if earlier is None and self._limit_s(source):
-                    writes.rpush(self._outbox, self._firing(source, start).model_dump_json())
+                    enqueue(writes, self._keys, self._firing(source, start))
                     writes.zadd(self._silent, {source: start})
             for source, start in gone.items():
                 self._resolve(writes, source, start, now)
@@ -129,7 +130,7 @@ class Liveness:
 
     def _resolve(self, writes: Pipeline, source: str, start: float, end: float) -> None:
         resolved = self._firing(source, start).resolved(datetime.fromtimestamp(end, UTC))
-        writes.rpush(self._outbox, resolved.model_dump_json())
+        enqueue(writes, self._keys, resolved)
         writes.zrem(self._silent, source)
 
     def _firing(self, source: str, start: float) -> Alert:

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from wood_monitor.settings import Settings
-from wood_monitor.sources.learning import RollingThreshold
 from wood_monitor.sources.picture_incidents import PictureIncidents
 from wood_monitor.sources.record import SourceRecord
 from wood_monitor.sources.rules import ModelFacts, SourceRules, SourceState, Step
+from wood_monitor.sources.threshold import RollingThreshold
 from wood_monitor.sources.verdict import Observation
 from wood_monitor.views.memory import View
 from wood_monitor.views.picture import Map

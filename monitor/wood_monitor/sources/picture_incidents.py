@@ -3,29 +3,17 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from datetime import datetime
-from typing import Literal, get_args
+from typing import get_args
 
 from pydantic import BaseModel, Field
 
 from wood_monitor.messages import Alert, AlertReason, Diagnosis, PictureCause
 from wood_monitor.settings import Settings
 from wood_monitor.sources.cusum import Change, Cusum, CusumRule, Vote
-from wood_monitor.views.faults import reason_for
+from wood_monitor.views.faults import CAUSES, FaultGroup
 from wood_monitor.views.memory import Finding, Trouble
 
-# Each kind hides those after it.
-Kind = Literal["blocked", "view", "focus", "dirt"]
-ORDER: tuple[Kind, ...] = get_args(Kind)
-KINDS: dict[str, Kind] = {
-    "covered": "blocked",
-    "too_dark": "blocked",
-    "too_bright": "blocked",
-    "moved": "view",
-    "other_view": "view",
-    "defocused": "focus",
-    "dirty": "dirt",
-    "damaged": "dirt",
-}
+ORDER: tuple[FaultGroup, ...] = get_args(FaultGroup)
 SLACK = 0.4
 # A passer-by or a late note can look like dirt or a wrong note for a while, and neither is as urgent.
 SLOW_TO_FIRE = 3
@@ -40,26 +28,28 @@ def view_rule(settings: Settings, slowness: float = 1) -> CusumRule:
 class PictureIncident(Cusum):
     """It stands for each kind of fault that it met twice before it fired or just after, while the fault was growing."""
 
-    kinds: dict[Kind, int] = Field(default_factory=dict)
+    kinds: dict[FaultGroup, int] = Field(default_factory=dict)
     recent: list[Diagnosis] = Field(default_factory=list)
     diagnosis: Diagnosis | None = None
     growing_frames: int = 0
 
     def reason(self) -> AlertReason:
         assert self.diagnosis
-        return reason_for(self.diagnosis.cause)
+        return CAUSES[self.diagnosis.cause].reason
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> FaultGroup:
         assert self.diagnosis
-        return KINDS[self.diagnosis.cause]
+        return CAUSES[self.diagnosis.cause].group
 
     def explains(self, fault: Diagnosis) -> bool:
-        return fault.cause == "damaged" or (kind := KINDS[fault.cause]) == self.kind or self.kinds.get(kind, 0) > 1
+        return (
+            fault.cause == "damaged" or (kind := CAUSES[fault.cause].group) == self.kind or self.kinds.get(kind, 0) > 1
+        )
 
     def is_ignored(self, settings: Settings) -> bool:
         assert self.diagnosis
-        return self.diagnosis.cause.replace("other_view", "moved") in settings.view_ignore
+        return ("moved" if self.kind == "view" else self.diagnosis.cause) in settings.view_ignore
 
     def grow(self, faults: Sequence[Diagnosis]) -> None:
         if faults and self.growing_frames:
@@ -74,7 +64,7 @@ class PictureIncident(Cusum):
         self.diagnosis = max(reversed(self.recent), key=lambda each: counts[each.cause, each.direction])
 
     def _count(self, fault: Diagnosis) -> None:
-        self.kinds[KINDS[fault.cause]] = self.kinds.get(KINDS[fault.cause], 0) + 1
+        self.kinds[CAUSES[fault.cause].group] = self.kinds.get(CAUSES[fault.cause].group, 0) + 1
 
 
 class PictureIncidents(BaseModel):
@@ -100,7 +90,7 @@ class PictureIncidents(BaseModel):
         gravest = faults[0].cause if faults else finding.ignored
 
         def vote(fault: Diagnosis | None) -> Vote:
-            return Vote(frame_id, at, reason_for(fault.cause) if fault else "noisy", bool(fault), bool(faults))
+            return Vote(frame_id, at, CAUSES[fault.cause].reason if fault else "noisy", bool(fault), bool(faults))
 
         changes, rule = [], view_rule(settings)
         for incident in self.open:
@@ -108,7 +98,7 @@ class PictureIncidents(BaseModel):
         unexplained = next((fault for fault in faults if not any(each.explains(fault) for each in self.open)), None)
         for incident in list(self.open):
             own = next(filter(incident.explains, faults), None)
-            is_in_sight = not gravest or ORDER.index(KINDS[gravest]) > ORDER.index(incident.kind)
+            is_in_sight = not gravest or ORDER.index(CAUSES[gravest].group) > ORDER.index(incident.kind)
             if own or is_in_sight or incident.is_ignored(settings):
                 incident.add(vote(own), rule)
                 if incident.is_over(rule, at):

@@ -1,82 +1,75 @@
-"""What is known of one source, whichever model is serving: its evidence for each kind of incident."""
+"""What is known of one source, whichever model is serving: a CUSUM for each kind of incident."""
 
-from collections.abc import Mapping
 from datetime import datetime
-from typing import Literal
+from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer, model_validator
 
-from wood_monitor.messages import Alert, AlertReason
+from wood_monitor.messages import Alert
 from wood_monitor.settings import Settings
 from wood_monitor.sources.cusum import Change, Cusum, CusumRule, Vote
-from wood_monitor.sources.picture_incidents import SLOW_TO_FIRE, view_rule
+from wood_monitor.sources.kinds import KINDS, Kind
 
-Kind = Literal["suspicion", "unscored", "repeats"]
-CusumRules = Mapping[Kind, CusumRule]
-
-KINDS: dict[AlertReason, Kind] = {"unpaired": "unscored", "rejected": "unscored", "frozen": "repeats"}
-# One picture may well come with five notes. It takes over seven repeats in eight to look frozen.
-REPEAT_SLACK = 7 / 8
 REMEMBERED_BATCHES = 32
 REMEMBERED_INCIDENTS = 8
 
 
-def alert_rules(settings: Settings, has_fixed_view: bool = False) -> CusumRules:
-    rule = CusumRule(settings.alert_slack, settings.alert_limit)
-    frozen_s = settings.frozen_after_s if has_fixed_view else 0
-    return {
-        "suspicion": view_rule(settings, SLOW_TO_FIRE) if has_fixed_view else rule,
-        "unscored": rule,
-        "repeats": CusumRule.in_a_row(settings.frozen_after_frames, REPEAT_SLACK, frozen_s),
-    }
+class SourceRecord(BaseModel, extra="allow"):
+    """Stored in Redis, with each CUSUM as a field of its own. A later release's fields are kept as they are."""
 
-
-class SourceRecord(BaseModel):
-    """Stored in Redis. `suspicion` is of high scores, or for a source with a fixed view, of wrong notes."""
-
-    suspicion: Cusum | None = None
-    unscored: Cusum | None = None
-    repeats: Cusum | None = None
+    cusums: dict[str, Cusum] = {}  # By the name of the kind. One that is at zero is left out.
     last_picture: str | None = None
     counted_batches: list[str] = []
     resolved_ids: list[str] = []
     rebaseline_due: bool = False
 
+    @model_validator(mode="before")
+    @classmethod
+    def _gather_cusums(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        fields = dict(stored)
+        cusums = {kind.name: found for kind in KINDS if (found := fields.pop(kind.name, None))}
+        return fields | {"cusums": cusums}
+
+    @model_serializer(mode="wrap")
+    def _spread_cusums(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        fields = serialise(self)
+        return {**fields.pop("cusums"), **fields}
+
     def open_incidents(self) -> list[Cusum]:
-        return [each for each in (self.suspicion, self.unscored, self.repeats) if each and each.fired_at]
+        return [cusum for cusum in self.cusums.values() if cusum.fired_at]
 
     def admit(self, batch_id: str) -> bool:
-        """Return whether the batch has yet to be counted."""
+        """Return whether the batch has yet to be counted, and remember it."""
         if is_new := batch_id not in self.counted_batches:
             self.counted_batches = [*self.counted_batches, batch_id][-REMEMBERED_BATCHES:]
         return is_new
 
     def count(self, kind: Kind, vote: Vote, rule: CusumRule) -> list[Change]:
-        evidence: Cusum | None = getattr(self, kind)
-        if not rule.limit and not (evidence and evidence.fired_at):  # Switched off, once what was open has resolved.
+        """Add a vote to the kind's CUSUM, and return the incident's change if it fires or resolves."""
+        cusum = self.cusums.get(kind.name)
+        is_open = cusum and cusum.fired_at
+        if not is_open and (not rule.limit or (rule.must_be_unbroken and not vote.is_suspect)):
             return self.close(kind, vote.at)
-        if evidence is None:
+        if cusum is None:
             if not vote.is_suspect:
                 return []
-            setattr(self, kind, evidence := Cusum.starting(vote.at))
-        if evidence.add(vote, rule):
-            return [Change.fired(evidence)]
-        return self.close(kind, vote.at) if evidence.is_over(rule, vote.at) else []
+            cusum = self.cusums[kind.name] = Cusum.starting(vote.at)
+        if cusum.add(vote, rule):
+            return [Change.fired(cusum)]
+        return self.close(kind, vote.at) if cusum.is_over(rule, vote.at) else []
 
     def close(self, kind: Kind, now: datetime) -> list[Change]:
-        """Drop the evidence, and resolve its incident if it had fired."""
-        if (evidence := getattr(self, kind)) is None:
+        """Drop the kind's CUSUM, and resolve its incident if it had fired."""
+        cusum = self.cusums.pop(kind.name, None)
+        if not cusum or not cusum.fired_at:
             return []
-        setattr(self, kind, None)
-        if not evidence.fired_at:
-            return []
-        self.note_resolved(evidence.incident_id)
-        return [Change(evidence, now)]
+        self.note_resolved(cusum.incident_id)
+        return [Change(cusum, now)]
 
-    def reopen(self, firing: Alert, rules: CusumRules, now: datetime) -> Alert | None:
+    def reopen(self, firing: Alert, settings: Settings, now: datetime) -> Alert | None:
         """Take up a published incident. Of two of one kind, the earlier is over: return the alert that says so."""
-        kind = KINDS.get(firing.reason, "suspicion")
-        current: Cusum | None = getattr(self, kind)
+        (kind,) = (kind for kind in KINDS if firing.reason in kind.reasons)
+        current = self.cusums.get(kind.name)
         if firing.incident_id in self.resolved_ids or (current and current.incident_id == firing.incident_id):
             return None
         if current and current.fired_at and current.fired_at >= firing.fired_at:
@@ -84,7 +77,7 @@ class SourceRecord(BaseModel):
             return firing.resolved(now)
         ended = self.close(kind, now)
         evidence = firing.model_dump(include=set(Cusum.model_fields))
-        setattr(self, kind, Cusum(**evidence, excess=rules[kind].limit))
+        self.cusums[kind.name] = Cusum(**evidence, excess=kind.rule(settings).limit)
         return ended[0].alert(firing.source, firing.model_version) if ended else None
 
     def note_resolved(self, incident_id: str) -> None:

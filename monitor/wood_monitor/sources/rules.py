@@ -7,12 +7,13 @@ from typing import NamedTuple, Self
 
 from wood_monitor.messages import Alert, Diagnosis
 from wood_monitor.settings import Settings
-from wood_monitor.sources.cusum import Change, Vote
-from wood_monitor.sources.learning import RollingThreshold
+from wood_monitor.sources.cusum import Change, Cusum
+from wood_monitor.sources.kinds import KINDS, OUT_OF_DISTRIBUTION, Signals
 from wood_monitor.sources.picture_incidents import PictureIncidents
-from wood_monitor.sources.record import SourceRecord, alert_rules
-from wood_monitor.sources.threshold import Reference
-from wood_monitor.sources.verdict import Observation, Threshold
+from wood_monitor.sources.record import SourceRecord
+from wood_monitor.sources.threshold import Reference, RollingThreshold, Threshold
+from wood_monitor.sources.verdict import Observation
+from wood_monitor.views.faults import CAUSES
 from wood_monitor.views.memory import Finding, Stored, View
 from wood_monitor.views.picture import Map
 from wood_monitor.views.registration import whose_view
@@ -62,8 +63,12 @@ class SourceState:
     pictures: PictureIncidents = field(default_factory=PictureIncidents)
 
     @property
+    def ood_cusum(self) -> Cusum | None:
+        return self.record.cusums.get(OUT_OF_DISTRIBUTION.name)
+
+    @property
     def is_suspicious(self) -> bool:
-        return self.record.suspicion is not None or self.pictures.trouble != "none"
+        return self.ood_cusum is not None or self.pictures.trouble != "none"
 
 
 class Step(NamedTuple):
@@ -79,22 +84,30 @@ class SourceRules:
     def __init__(self, source: str, model_version: str, settings: Settings, templates: Templates = dict) -> None:
         self._source, self._version, self._templates = source, model_version, templates
         self._settings = settings.of(source)
-        self._pooled_rules, self._view_rules = alert_rules(self._settings), alert_rules(self._settings, True)
 
     def step(self, state: SourceState, frame: Observation, now: datetime) -> Step:
-        """Update `state`. A fixed view's incidents go by the frame's time, and the others by `now`."""
+        """Update `state` with one frame. A fixed view's incidents go by the frame's time, and the others by `now`."""
         changes = self._rebaseline(state, frame, now)
-        finding, threshold = self._look(state, frame), state.scores.threshold
+        finding, threshold, score = self._check_view(state, frame), state.scores.threshold, frame.score
+        is_flagged = is_high = False
         if finding and finding.margins:
-            is_flagged = bool(finding.faults or finding.has_wrong_note)
-            changes += self._count_finding(state, frame, finding, is_flagged)
-        else:
-            is_flagged = frame.score is not None and frame.score > threshold.value
-            changes += self._count_score(state, frame, is_flagged, now)
-        changes += self._count_repeat(state.record, frame, finding, now)
-        is_unscored = frame.score is None and (self._settings.notes or frame.reason != "unpaired")
-        vote = Vote(frame.id, now, frame.reason, is_unscored, is_unscored)
-        changes += state.record.count("unscored", vote, self._pooled_rules["unscored"])
+            is_flagged, score = bool(finding.faults or finding.has_wrong_note), None  # The view decides.
+            changes += self._count_picture(state, frame, finding)
+        elif score is not None:
+            is_flagged = score > threshold.value
+            is_high = state.scores.is_high(score) and not (state.view and state.view.may_be_fixed)
+            changes += self._noted(state, state.pictures.close_all(now))  # Its view is no longer checked.
+
+        is_repeat = frame.picture is not None and frame.picture == state.record.last_picture
+        state.record.last_picture = frame.picture or state.record.last_picture
+        signals = Signals(frame, now, self._settings, finding, is_flagged, is_high, is_repeat)
+        for kind in KINDS:
+            if vote := kind.vote(signals):
+                changes += state.record.count(kind, vote, kind.rule_for(vote, self._settings))
+
+        if score is not None:
+            cusum = state.ood_cusum
+            state.scores.learn(score, suspicious=bool(cusum and (cusum.excess >= SUSPICIOUS_EXCESS or cusum.fired_at)))
         return Step(finding, threshold, is_flagged, [change.alert(self._source, self._version) for change in changes])
 
     def _rebaseline(self, state: SourceState, frame: Observation, now: datetime) -> list[Change]:
@@ -105,67 +118,30 @@ class SourceRules:
         if state.view:
             now = (frame.time or now) if state.view.is_fixed else now
             state.view.relearn()
-        return state.record.close("suspicion", now) + self._noted(state, state.pictures.close_all(now))
+        return state.record.close(OUT_OF_DISTRIBUTION, now) + self._noted(state, state.pictures.close_all(now))
 
-    def _look(self, state: SourceState, frame: Observation) -> Finding | None:
-        if state.view is None or frame.view_input is None or frame.time is None:
+    def _check_view(self, state: SourceState, frame: Observation) -> Finding | None:
+        view = state.view
+        if view is None or frame.view_input is None or frame.time is None:
             return frame.finding
-        was_fixed, suspicion = state.view.is_fixed, state.record.suspicion
-        is_open = bool(suspicion and suspicion.fired_at)
-        finding = state.view.check_frame(
-            frame.view_input, frame.time.timestamp(), self._settings, state.pictures.trouble
-        )
-        if state.view.is_fixed and not was_fixed and not is_open:
-            state.record.suspicion = None  # It was only new to the model.
+        was_fixed = view.is_fixed
+        finding = view.check_frame(frame.view_input, frame.time.timestamp(), self._settings, state.pictures.trouble)
+        if view.is_fixed and not was_fixed and state.ood_cusum and not state.ood_cusum.fired_at:
+            state.record.close(OUT_OF_DISTRIBUTION, frame.time)  # It was only new to the model.
         return finding
 
-    def _count_finding(self, state: SourceState, frame: Observation, finding: Finding, flagged: bool) -> list[Change]:
-        assert frame.time is not None
-        record, at = state.record, frame.time
-
+    def _count_picture(self, state: SourceState, frame: Observation, finding: Finding) -> list[Change]:
         def refine(diagnosis: Diagnosis) -> Diagnosis:
             if diagnosis.cause not in ("moved", "covered") or frame.view_input is None or state.view is None:
                 return diagnosis
             others = {source: template for source, template in self._templates().items() if source != self._source}
             if (other := whose_view(frame.view_input.picture, others, state.view.keys.template())) is None:
                 return diagnosis
-            return Diagnosis(cause="other_view", summary=f"It shows the view of {other}.", other_source=other)
+            summary = CAUSES["other_view"].summary.format(other)
+            return Diagnosis(cause="other_view", summary=summary, other_source=other)
 
-        changes = self._noted(state, state.pictures.count(frame.id, at, finding, self._settings, refine))
-        # Where notes are not checked at all, an incident that is left over must still end.
-        if finding.has_wrong_note is not None or finding.state == "learning" or not self._settings.notes:
-            vote = Vote(frame.id, at, "misaligned", bool(finding.has_wrong_note), flagged)
-            changes += record.count("suspicion", vote, self._view_rules["suspicion"])
-        return changes
-
-    def _count_score(self, state: SourceState, frame: Observation, is_flagged: bool, now: datetime) -> list[Change]:
-        record, rule, changes = state.record, self._pooled_rules["suspicion"], []
-        if frame.score is not None:
-            changes += self._noted(state, state.pictures.close_all(now))  # Its view is no longer checked.
-            is_high = state.scores.is_high(frame.score) and not (state.view and state.view.may_be_fixed)
-            changes += record.count("suspicion", Vote(frame.id, now, frame.reason, is_high, is_flagged), rule)
-            evidence = record.suspicion
-            suspicious = evidence is not None and (evidence.excess >= SUSPICIOUS_EXCESS or bool(evidence.fired_at))
-            state.scores.learn(frame.score, suspicious)
-        return changes
-
-    def _count_repeat(
-        self, record: SourceRecord, frame: Observation, finding: Finding | None, now: datetime
-    ) -> list[Change]:
-        is_exact = frame.picture is not None and frame.picture == record.last_picture
-        record.last_picture = frame.picture or record.last_picture
-        # Until a view is known to be fixed, an exact repeat counts as any other source's does.
-        if finding and frame.time and (finding.margins or (finding.is_repeat and not is_exact)):
-            if finding.is_repeat is None:
-                return []
-            if not finding.is_repeat and record.repeats and not record.repeats.fired_at:
-                record.repeats = None  # A still scene, from a codec that sends a whole picture only now and then.
-            is_repeat, now, rules = finding.is_repeat, frame.time, self._view_rules
-        elif frame.picture:
-            is_repeat, rules = is_exact, self._pooled_rules
-        else:
-            return []
-        return record.count("repeats", Vote(frame.id, now, "frozen", is_repeat, is_repeat), rules["repeats"])
+        assert frame.time is not None
+        return self._noted(state, state.pictures.count(frame.id, frame.time, finding, self._settings, refine))
 
     @staticmethod
     def _noted(state: SourceState, changes: list[Change]) -> list[Change]:

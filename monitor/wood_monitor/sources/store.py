@@ -1,4 +1,4 @@
-"""Each source's rolling threshold and incidents, in Redis. docs/calibration.md lists the keys."""
+"""Each source's rolling threshold and incidents, in Redis. docs/formats.md lists the keys."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -12,16 +12,15 @@ from numpy.typing import NDArray
 from redis.client import Pipeline
 
 from wood_monitor.messages import Alert
-from wood_monitor.redis_client import key
+from wood_monitor.redis_client import Keys
 from wood_monitor.settings import Settings
-from wood_monitor.sources.learning import RollingThreshold
 from wood_monitor.sources.picture_incidents import PictureIncidents, is_about_a_picture
-from wood_monitor.sources.record import SourceRecord, alert_rules
+from wood_monitor.sources.record import SourceRecord
 from wood_monitor.sources.rules import ModelFacts, SourceRules, SourceState
-from wood_monitor.sources.threshold import MIN_WINDOW_SIZE, Baseline, Drift
-from wood_monitor.sources.verdict import Observation, Threshold
-from wood_monitor.sources.view_store import Loaded, ViewStore, read_incidents, view_key
-from wood_monitor.stored_alerts import stored
+from wood_monitor.sources.threshold import Baseline, Drift, RollingThreshold, Threshold, rolling_threshold
+from wood_monitor.sources.verdict import Observation
+from wood_monitor.sources.view_store import Loaded, ViewStore, read_incidents
+from wood_monitor.stored_alerts import enqueue
 from wood_monitor.views.memory import Finding
 from wood_monitor.views.picture import Map
 
@@ -34,14 +33,15 @@ Batch = Mapping[str, Sequence[Observation]]
 
 
 def knows_source(client: redis.Redis, settings: Settings, source: str) -> bool:
-    return bool(client.exists(_source_key(settings, source)))
+    return bool(client.exists(Keys(settings).record(source)))
 
 
 def frame_incidents(client: redis.Redis, settings: Settings) -> list[Alert]:
     """The open incidents about frames. Which model saw them fire is not kept."""
-    members: Any = client.smembers(key(settings, "troubled"))
+    keys = Keys(settings)
+    members: Any = client.smembers(keys.troubled_sources)
     sources = [member.decode() for member in members]
-    texts: Any = client.mget([_source_key(settings, source) for source in sources]) if sources else []
+    texts: Any = client.mget([keys.record(source) for source in sources]) if sources else []
     return [
         incident.alert(source, "")
         for source, text, pictures in zip(sources, texts, read_incidents(client, settings, sources), strict=True)
@@ -51,7 +51,7 @@ def frame_incidents(client: redis.Redis, settings: Settings) -> list[Alert]:
 
 def request_rebaseline(client: redis.Redis, settings: Settings, source: str) -> None:
     """The replica that scores the source's next frame carries it out, for its model alone."""
-    name = _source_key(settings, source)
+    name = Keys(settings).record(source)
 
     def update(writes: Pipeline) -> None:
         text: Any = writes.get(name)
@@ -63,10 +63,6 @@ def request_rebaseline(client: redis.Redis, settings: Settings, source: str) -> 
     client.transaction(update, name)
 
 
-def _source_key(settings: Settings, source: str) -> str:
-    return key(settings, f"source:{source}")
-
-
 class SourceStates:
     """Shared by all replicas. Every method may raise redis.RedisError."""
 
@@ -76,16 +72,15 @@ class SourceStates:
         self._client, self._settings = client, settings
         self._views = ViewStore(client, settings)
         self._lifetime = timedelta(days=settings.state_ttl_days)
-        self._outbox, self._troubled = key(settings, "outbox"), key(settings, "troubled")
+        self._keys = Keys(settings)
 
     def thresholds(self, sources: Collection[str]) -> dict[str, Threshold]:
         reads = self._client.pipeline(transaction=False)
         for source in sources:
-            reads.hmget(self._drift_key(source), ["offset", "size", "threshold"])
+            reads.hmget(self._keys.threshold(self.model.version, source), ["offset", "size", "threshold"])
         return {
-            source: Threshold(
-                float(own or self.reference_threshold(source)) + float(offset or 0),
-                "rolling" if own or int(size or 0) >= MIN_WINDOW_SIZE else "reference",
+            source: rolling_threshold(
+                self.reference_threshold(source), float(own) if own else None, float(offset or 0), int(size or 0)
             )
             for source, (offset, size, own) in zip(sources, reads.execute(), strict=True)
         }
@@ -126,7 +121,7 @@ class SourceStates:
                     self._store_scores(writes, source, state.scores, drift)
 
         # Runs again if another replica changes one of the keys meanwhile.
-        self._client.transaction(update, *(name for source in batch for name in self._keys(source)))
+        self._client.transaction(update, *(name for source in batch for name in self._keys_of(source)))
         if len(self.moving) > REMEMBERED_SOURCES:
             self.moving.clear()
         for source, state in states.items():
@@ -140,7 +135,7 @@ class SourceStates:
         def update(writes: Pipeline) -> None:
             ((state, loaded),) = self._read([source], with_scores=False)
             if not is_about_a_picture(firing):
-                ended = state.record.reopen(firing, alert_rules(settings), now)
+                ended = state.record.reopen(firing, settings, now)
             elif firing.incident_id in state.record.resolved_ids:
                 return
             elif ended := state.pictures.reopen(firing, settings, now):
@@ -148,15 +143,17 @@ class SourceStates:
             writes.multi()
             self._store(writes, source, state, loaded, [ended] if ended else [])
 
-        self._client.transaction(update, *self._keys(source))
+        self._client.transaction(update, *self._keys_of(source))
 
     def _read(self, sources: Sequence[str], with_scores: bool) -> list[tuple[SourceState, Loaded]]:
         reads = self._client.pipeline(transaction=False)
         for source in sources:
-            reads.get(self._source_key(source))
+            reads.get(self._keys.record(source))
             self._views.ask(reads, source)
             if with_scores:
-                reads.hmget(self._drift_key(source), ["offset", "window", "baseline", "pending"])
+                reads.hmget(
+                    self._keys.threshold(self.model.version, source), ["offset", "window", "baseline", "pending"]
+                )
         answers, found = iter(reads.execute()), []
         for source in sources:
             text = next(answers)
@@ -190,8 +187,8 @@ class SourceStates:
             fields |= {"offset": drift.offset, "size": len(drift.window), "window": _packed(drift.window)}
         if scores.baseline:
             fields |= {"baseline": _packed(scores.baseline.scores), "threshold": reference.threshold}
-        writes.hset(self._drift_key(source), mapping=fields)
-        writes.expire(self._drift_key(source), self._lifetime)
+        writes.hset(self._keys.threshold(self.model.version, source), mapping=fields)
+        writes.expire(self._keys.threshold(self.model.version, source), self._lifetime)
         if drift.is_at_limit(reference) and not before.is_at_limit(reference):
             log.warning("calibration_at_limit", source=source, offset=drift.offset)
 
@@ -199,24 +196,20 @@ class SourceStates:
         self, writes: Pipeline, source: str, state: SourceState, loaded: Loaded, alerts: Sequence[Alert]
     ) -> None:
         for alert in alerts:
-            writes.rpush(self._outbox, stored(alert))
+            enqueue(writes, self._keys, alert)
         is_troubled = bool(state.record.open_incidents() or state.pictures.open)
         # An open incident never expires, or its `resolved` alert could not follow.
-        writes.set(self._source_key(source), state.record.model_dump_json(), ex=None if is_troubled else self._lifetime)
+        writes.set(
+            self._keys.record(source), state.record.model_dump_json(), ex=None if is_troubled else self._lifetime
+        )
         self._views.save(writes, source, loaded, state.view, state.pictures)
         if is_troubled:
-            writes.sadd(self._troubled, source)
+            writes.sadd(self._keys.troubled_sources, source)
         elif alerts:
-            writes.srem(self._troubled, source)
+            writes.srem(self._keys.troubled_sources, source)
 
-    def _keys(self, source: str) -> tuple[str, ...]:
-        return self._source_key(source), self._drift_key(source), view_key(self._settings, source)
-
-    def _drift_key(self, source: str) -> str:
-        return key(self._settings, f"drift:{self.model.version}:{source}")
-
-    def _source_key(self, source: str) -> str:
-        return _source_key(self._settings, source)
+    def _keys_of(self, source: str) -> tuple[str, ...]:
+        return self._keys.record(source), self._keys.threshold(self.model.version, source), self._keys.view(source)
 
 
 def _packed(scores: NDArray[np.float32]) -> bytes:

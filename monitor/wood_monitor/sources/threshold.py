@@ -7,12 +7,13 @@ scores would learn a fault as normal. This follows the median instead, which nei
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wood_monitor.errors import WoodError
+from wood_monitor.messages import Calibration
 
 WINDOW_SIZE = 2000
 MIN_WINDOW_SIZE = 500
@@ -22,6 +23,21 @@ OFFSET_BOUND = 0.75
 # One picture's score moves a little with the size of its batch.
 SAME_SCORE = 0.001
 MIN_BASELINE_SIZE = 500
+# The threshold moves after this many scores, however they were batched.
+STEP_SCORES = 25
+
+
+class Threshold(NamedTuple):
+    """The score above which a frame is `ood`, and where that value came from."""
+
+    value: float
+    calibration: Calibration
+
+
+def rolling_threshold(of_model: float, of_baseline: float | None, offset: float, window_size: int) -> Threshold:
+    """A source's threshold: the model's, or after a rebaseline the baseline's, plus the source's drift."""
+    is_own = of_baseline is not None or window_size >= MIN_WINDOW_SIZE
+    return Threshold((of_model if of_baseline is None else of_baseline) + offset, "rolling" if is_own else "reference")
 
 
 def scores_needed(false_alarm_rate: float) -> int:
@@ -99,6 +115,48 @@ class Baseline:
         if len(self.scores) < scores_needed(false_alarm_rate):
             return None
         return Reference.from_scores(self.scores.tolist(), false_alarm_rate)
+
+
+@dataclass
+class RollingThreshold:
+    """One source's threshold under one model, and the scores that move it."""
+
+    model_reference: Reference
+    false_alarm_rate: float
+    drift: Drift = field(default_factory=Drift)
+    baseline: Baseline | None = None
+    pending: list[float] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._find_reference()
+
+    @property
+    def threshold(self) -> Threshold:
+        of_baseline = self.reference.threshold if self.baseline else None
+        return rolling_threshold(self.model_reference.threshold, of_baseline, self.drift.offset, len(self.drift.window))
+
+    def is_high(self, score: float) -> bool:
+        return not self._is_taking_baseline() and self.drift.is_high(score, self.reference)
+
+    def start_baseline(self) -> None:
+        self.drift, self.baseline, self.pending = Drift(), Baseline(), []
+        self._find_reference()
+
+    def learn(self, score: float, suspicious: bool) -> None:
+        if self.baseline and self._is_taking_baseline():
+            self.baseline = self.baseline.after([score])
+            self._find_reference()
+            return
+        self.pending.append(score)
+        if len(self.pending) >= STEP_SCORES:
+            self.drift, self.pending = self.drift.after(self.pending, self.reference, suspicious), []
+
+    def _is_taking_baseline(self) -> bool:
+        return self.baseline is not None and not self.baseline.is_complete(self.false_alarm_rate)
+
+    def _find_reference(self) -> None:
+        own = self.baseline.reference(self.false_alarm_rate) if self.baseline else None
+        self.reference = own or self.model_reference
 
 
 def _extended(known: NDArray[np.float32], scores: Sequence[float]) -> NDArray[np.float32]:

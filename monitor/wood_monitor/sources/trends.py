@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from redis.client import Pipeline
 
 from wood_monitor.messages import Verdict
-from wood_monitor.redis_client import key
+from wood_monitor.redis_client import Keys
 from wood_monitor.settings import Settings
 
 KEPT_HOURS = 24
@@ -49,8 +49,7 @@ class Trends:
     """Shared by all replicas. Every method may raise redis.RedisError."""
 
     def __init__(self, client: redis.Redis, settings: Settings) -> None:
-        self._client, self._settings = client, settings
-        self._sources = key(settings, "sources")
+        self._client, self._keys = client, Keys(settings)
         self._lifetime_s = 86_400 * settings.state_ttl_days
 
     def add(self, writes: Pipeline, source: str, verdicts: Sequence[Verdict], now: float) -> None:
@@ -62,27 +61,29 @@ class Trends:
         counts[row + FLAGGED] = sum(score > threshold for score, threshold in scored)
         counts[row + SCORE_SUM] = round(PER_UNIT * sum(score for score, _ in scored))
         counts.update(FIRST_BIN + _bin(score - threshold) for score, threshold in scored)
-        cells = writes.bitfield(self._key(source, hour), "SAT")
+        cells = writes.bitfield(self._keys.trend(hour, source), "SAT")
         for cell, count in counts.items():
             cells.incrby("i32", f"#{cell}", count)
         if scored:
             cells.set("i32", f"#{row + THRESHOLD}", round(PER_UNIT * scored[-1][1]))
         cells.execute()
-        writes.expire(self._key(source, hour), 3600 * (KEPT_HOURS + 1))
+        writes.expire(self._keys.trend(hour, source), 3600 * (KEPT_HOURS + 1))
 
     def note_sources(self, writes: Pipeline, sources: Sequence[str], now: float) -> None:
-        writes.zadd(self._sources, dict.fromkeys(sources, now))
-        writes.zremrangebyscore(self._sources, "-inf", now - self._lifetime_s)
-        writes.expire(self._sources, self._lifetime_s)
+        writes.zadd(self._keys.sources, dict.fromkeys(sources, now))
+        writes.zremrangebyscore(self._keys.sources, "-inf", now - self._lifetime_s)
+        writes.expire(self._keys.sources, self._lifetime_s)
 
     def last_verdicts(self) -> dict[str, float]:
         """The time of each source's, the latest first."""
-        entries: Any = self._client.zrevrange(self._sources, 0, -1, withscores=True)
+        entries: Any = self._client.zrevrange(self._keys.sources, 0, -1, withscores=True)
         return {source.decode(): time for source, time in entries}
 
     def read(self, sources: Sequence[str], hours: int, now: float) -> list[Trend]:
         last_hour, minute = divmod(int(now // 60), 60)
-        names = [self._key(source, hour) for source in sources for hour in range(last_hour - hours, last_hour + 1)]
+        names = [
+            self._keys.trend(hour, source) for source in sources for hour in range(last_hour - hours, last_hour + 1)
+        ]
         stored: Any = self._client.mget(names) if names else []
         joined = b"".join((each or b"").ljust(4 * CELLS, b"\0") for each in stored)
         cells = np.frombuffer(joined, ">i4").astype(np.int64).reshape(len(sources), hours + 1, CELLS)
@@ -90,9 +91,6 @@ class Trends:
         start = 3600 * (last_hour - hours) + 60 * period.start
         minutes = cells[..., :FIRST_BIN].reshape(len(sources), 60 * (hours + 1), COLUMNS)[:, period]
         return [Trend(start, *own) for own in zip(minutes, cells[..., FIRST_BIN:].sum(1), strict=True)]
-
-    def _key(self, source: str, hour: int) -> str:
-        return key(self._settings, f"trend:{hour}:{source}")
 
 
 def _bin(margin: float) -> int:

@@ -6,16 +6,12 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from wood_monitor.errors import UnreadableError
-from wood_monitor.messages import AlertReason, Calibration, Position, Scores, Shadow, Verdict
+from wood_monitor.messages import AlertReason, Position, Scores, Shadow, Verdict
+from wood_monitor.sources.threshold import Threshold
 from wood_monitor.views.memory import Finding
 from wood_monitor.views.view_input import ViewInput
 
 LAST_TIME = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
-
-
-class Threshold(NamedTuple):
-    value: float
-    calibration: Calibration
 
 
 class Observation(NamedTuple):

@@ -1,4 +1,4 @@
-"""Each source's view in Redis, and this replica's copy of it. docs/calibration.md lists the keys."""
+"""Each source's view in Redis, and this replica's copy of it. docs/formats.md lists the keys."""
 
 from collections import OrderedDict
 from collections.abc import Collection, Mapping, Sequence
@@ -10,7 +10,7 @@ import redis
 import structlog
 from redis.client import Pipeline
 
-from wood_monitor.redis_client import key
+from wood_monitor.redis_client import Keys
 from wood_monitor.settings import Settings
 from wood_monitor.sources.picture_incidents import PictureIncidents
 from wood_monitor.sources.trends import Trends
@@ -19,7 +19,6 @@ from wood_monitor.views.picture import THUMBNAIL, Map, Picture, unit
 
 log = structlog.get_logger(__name__)
 
-FORMAT_VERSION = 1
 INCIDENTS_FIELD, TEMPLATE_FIELD = "incidents", "template"
 # A fixed view's copy takes about 0.8 MB, and any other's almost nothing.
 COPIED_SOURCES = 1024
@@ -35,10 +34,6 @@ class Loaded(NamedTuple):
     trusted: Sequence[str] = ()
 
 
-def view_key(settings: Settings, source: str) -> str:
-    return key(settings, f"view:{FORMAT_VERSION}:{source}")
-
-
 def read_incidents(client: redis.Redis, settings: Settings, sources: Sequence[str]) -> list[PictureIncidents]:
     return [
         PictureIncidents.model_validate_json(text or "{}") for text in _read(client, settings, sources, INCIDENTS_FIELD)
@@ -51,9 +46,9 @@ def read_views(client: redis.Redis, settings: Settings, sources: Sequence[str]) 
 
 
 def _read(client: redis.Redis, settings: Settings, sources: Sequence[str], field: str) -> list[Any]:
-    reads = client.pipeline(transaction=False)
+    reads, keys = client.pipeline(transaction=False), Keys(settings)
     for source in sources:
-        reads.hget(view_key(settings, source), field)
+        reads.hget(keys.view(source), field)
     return reads.execute()
 
 
@@ -61,11 +56,11 @@ class ViewStore:
     """The copy saves reading the pictures for every batch, serves while Redis is down, and refills an emptied one."""
 
     def __init__(self, client: redis.Redis, settings: Settings) -> None:
-        self._client, self._settings = client, settings
+        self._client, self._settings, self._keys = client, settings, Keys(settings)
         self._copies: OrderedDict[str, tuple[bytes, dict[str, Picture]]] = OrderedDict()
 
     def ask(self, reads: Pipeline, source: str) -> None:
-        reads.hmget(view_key(self._settings, source), [STATE_FIELD, INCIDENTS_FIELD])
+        reads.hmget(self._keys.view(source), [STATE_FIELD, INCIDENTS_FIELD])
 
     def load(self, source: str, answer: Sequence[bytes | None], with_view: bool) -> Loaded:
         """`answer` is Redis's to `ask`. It may raise redis.RedisError."""
@@ -88,7 +83,7 @@ class ViewStore:
         self, writes: Pipeline, source: str, before: Loaded, view: View | None, incidents: PictureIncidents
     ) -> None:
         """Write only the pictures that have changed."""
-        name, fields = view_key(self._settings, source), dict[Any, Any]()
+        name, fields = self._keys.view(source), dict[Any, Any]()
         if view:
             if not before.names:
                 writes.delete(name)  # Of whatever an unreadable state had left.
@@ -115,7 +110,7 @@ class ViewStore:
             writes.expire(name, timedelta(days=self._settings.state_ttl_days))
 
     def templates(self) -> Mapping[str, Map]:
-        """Of the sources that were last heard."""
+        """Of the sources that were seen last."""
         sources = list(Trends(self._client, self._settings).last_verdicts())[:MAX_COMPARED_SOURCES]
         sources = list(dict.fromkeys([*sources, *self._copies]))
         return {
@@ -129,7 +124,7 @@ class ViewStore:
     def _with_pictures(self, source: str, state: bytes) -> View:
         view, known = View.model_validate_json(state), self._copies.get(source, (b"", {}))[1]
         if missing := [name for name in view.keys.names() if name not in known]:
-            found: Any = self._client.hmget(view_key(self._settings, source), [KEY_FIELD + name for name in missing])
+            found: Any = self._client.hmget(self._keys.view(source), [KEY_FIELD + name for name in missing])
             known = known | {name: Picture.unpack(data or b"") for name, data in zip(missing, found, strict=True)}
         view.keys.pictures = {name: known[name] for name in view.keys.names()}
         return view

@@ -1,7 +1,7 @@
 """From a frame's measures to what is wrong with it. docs/cameras.md lists the limits."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
@@ -26,15 +26,29 @@ UNRELATED_COSINE, COSINE_MARGIN = 0.03, 0.04
 # A measure's margin is this much for each multiple of its limit, so that it reads like the model's own factors.
 MARGIN_SCALE = 10
 
-REASONS: dict[str, OodReason] = {"moved": "new_domain", "other_view": "new_domain"}
-SUMMARIES: dict[PictureCause, str] = {
-    "covered": "Something covers the lens.",
-    "too_dark": "The picture is far darker than usual. The light has failed, or the lens is wholly covered.",
-    "too_bright": "The picture is far brighter than usual.",
-    "moved": "The camera no longer shows its own view.",
-    "defocused": "The picture is out of focus.",
-    "dirty": "The lens is dirty.",
-    "damaged": "The whole picture looks degraded, as by haze or noise.",
+# A source has one incident for each of these, and each hides those after it.
+FaultGroup = Literal["blocked", "view", "focus", "dirt"]
+
+
+class Cause(NamedTuple):
+    """What one cause of a bad picture means for incidents, for verdicts and for people."""
+
+    group: FaultGroup
+    reason: OodReason
+    summary: str
+
+
+CAUSES: dict[str, Cause] = {
+    "covered": Cause("blocked", "noisy", "Something covers the lens."),
+    "too_dark": Cause(
+        "blocked", "noisy", "The picture is far darker than usual. The light has failed, or the lens is wholly covered."
+    ),
+    "too_bright": Cause("blocked", "noisy", "The picture is far brighter than usual."),
+    "moved": Cause("view", "new_domain", "The camera no longer shows its own view."),
+    "other_view": Cause("view", "new_domain", "It shows the view of {}."),
+    "defocused": Cause("focus", "noisy", "The picture is out of focus."),
+    "dirty": Cause("dirt", "noisy", "The lens is dirty."),
+    "damaged": Cause("dirt", "noisy", "The whole picture looks degraded, as by haze or noise."),
 }
 
 
@@ -70,16 +84,12 @@ class Check(NamedTuple):
         return MARGIN_SCALE * (min(max(self.ratio, 0), 3) - 1)
 
     def diagnosis(self) -> Diagnosis:
-        summary = SUMMARIES[self.cause]
+        summary = CAUSES[self.cause].summary
         if self.direction:
             summary = f"The camera has been turned {self.direction}."
         elif self.region:
             summary = f"The lens is dirty {_place_of(self.region)} of the picture."
         return Diagnosis(cause=self.cause, summary=summary, direction=self.direction, region=self.region)
-
-
-def reason_for(cause: str) -> OodReason:
-    return REASONS.get(cause, "noisy")
 
 
 def picture_measures(compared: Comparison) -> dict[str, float]:

@@ -172,8 +172,8 @@ class View(BaseModel):
             )
             failed = [check for check in checks if check.ratio > 1]
             # A blocked picture may stand still too, and is one fault.
-            is_open = gross.cause in ("moved", "defocused")
-            return _finding("ready", checks, failed, None, is_repeat if is_open else None, settings)
+            is_unblocked = gross.cause in ("moved", "defocused")
+            return _finding("ready", checks, failed, None, is_repeat if is_unblocked else None, settings)
 
         wear = list(faults.wear_checks(compared, self.usual, tolerance, self._is_first_day))
         failed = [check for check in wear if check.ratio > 1 and check.cause not in settings.view_ignore][:1]
@@ -255,7 +255,7 @@ def _finding(
     margins: dict[OodReason, float] = dict.fromkeys(("misaligned", "new_domain", "noisy"), -faults.MARGIN_SCALE)
     for check in checks:
         if check.cause not in settings.view_ignore:
-            reason = faults.reason_for(check.cause)
+            reason = faults.CAUSES[check.cause].reason
             margins[reason] = max(margins[reason], check.margin)
     if note_margin is not None:
         margins["misaligned"] = note_margin
