@@ -4,6 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from memory_kafka import MemoryKafka
+from wood_monitor.daemon.reader import PairReader
 from wood_monitor.messages import Position
 from wood_monitor.settings import Settings
 from wood_monitor.stream import offsets
@@ -144,42 +146,20 @@ def offline_join(frames, all_reports):
 
 
 class Replica:
-    """Drives an JoinState as the daemon does, one random small step at a time."""
+    """The daemon's own reader, whose pairs are finished in any order."""
 
-    def __init__(self, frames, all_reports, committed, budget):
-        self.frames, self.reports, self.committed = frames, all_reports, committed
-        self.state = new_state(dict(committed), range(len(all_reports)), max_waiting_bytes=budget)
-        self.frame_at = {number: checkpoint.offset if checkpoint else 0 for number, checkpoint in committed.items()}
-        self.report_at = None
-        self.in_flight = []
+    def __init__(self, kafka, budget):
+        settings = Settings.model_construct(join_window_s=WINDOW, join_disorder_s=DISORDER, max_waiting_bytes=budget)
+        self.kafka, self.frames, self.in_flight = kafka, kafka.frames(), []
+        self.reader = PairReader(self.frames, kafka.reports(), settings, lambda: kafka.now)
+        self.reader.join_group()
 
     def step(self, random):
-        state, count = self.state, random.randint(1, 4)
-        number = random.randrange(len(self.frames))
-        if number in state.frame_partitions_to_read():
-            records = self.frames[number][self.frame_at[number] :][:count]
-            self.frame_at[number] += len(records)
-            self.frame_at |= state.add_frames(records, NOW)
-        if self.frame_at[number] == len(self.frames[number]):
-            state.join.frame_watermarks[number].advance_to(NOW)
-
-        if self.report_at is None and (start := state.reports_start()) is not None:
-            self.report_at = [
-                next((index for index, report in enumerate(records) if report.time >= start), len(records))
-                for records in self.reports
-            ]
-        number = random.randrange(len(self.reports))
-        if self.report_at and number in state.report_partitions_to_read():
-            records = self.reports[number][self.report_at[number] :][:count]
-            self.report_at[number] += len(records)
-            state.add_reports(records, NOW)
-            if self.report_at[number] == len(self.reports[number]):
-                state.join.report_watermarks[number].advance_to(NOW)
-
-        self.in_flight += state.take_pairs()
+        self.kafka.now += 0.3
+        self.in_flight += self.reader.poll(room=4, timeout_s=0)[0]
         random.shuffle(self.in_flight)
-        done, self.in_flight = self.in_flight[: count - 1], self.in_flight[count - 1 :]
-        self.committed |= state.finish(pair.frame.position for pair in done)
+        done = [self.in_flight.pop() for _ in range(min(random.randint(0, 3), len(self.in_flight)))]
+        self.kafka.producer().commit([], self.reader.offsets_after(pair.frame.position for pair in done))
         return [(pair.frame.image, pair.text) for pair in done]
 
 
@@ -187,13 +167,18 @@ class Replica:
 def test_any_order_of_reading_with_crashes_matches_an_offline_join(random, budget, tiny_tracker):
     frames, all_reports = random_topic(random, "frame"), random_topic(random, "report")
     expected = offline_join(*([item for part in topic for item in part] for topic in (frames, all_reports)))
-    committed, published, replica = dict.fromkeys(range(len(frames))), [], None
+    kafka = MemoryKafka(random=random)
+    kafka.topics = {"frames": frames, "reports": all_reports}
+    published, replica = [], Replica(kafka, budget)
     with pytest.MonkeyPatch.context() as patch:
         if tiny_tracker:
             patch.setattr(offsets, "MAX_SPAN", 4)
             patch.setattr(offsets, "MAX_LISTED", 2)
         for step in range(1200):
-            if replica is None or (step < 200 and random.random() < 0.03):
-                replica = Replica(frames, all_reports, committed, budget)
+            if step < 200 and random.random() < 0.03:
+                replica.frames.close()
+                replica = Replica(kafka, budget)
             published += replica.step(random)
+            if step > 200 and len(published) >= len(expected):
+                break
     assert sorted(published, key=lambda outcome: outcome[0]) == expected

@@ -2,6 +2,9 @@ import math
 
 import pytest
 
+from memory_kafka import MemoryKafka
+from wood_monitor.daemon.reader import TopicEnds
+from wood_monitor.settings import load_settings
 from wood_monitor.stream.outages import Outages
 
 
@@ -43,3 +46,9 @@ def test_a_new_reader_waits_only_if_there_may_have_been_an_outage(has_lost_a_lea
     outages = Outages(30)
     assert outages.note_contact(1000, {0: 5}, has_lost_a_leader) == wait_s
     assert outages.disordered_from({0: 5}) == since
+
+
+def test_the_wait_for_producers_counts_from_the_brokers_answer():
+    asked_and_answered = iter([100, 100, 101, 120, 125, 125, 131, 131, 132, 132])
+    ends = TopicEnds(MemoryKafka().reports(), load_settings(join_window_s=12), lambda: next(asked_and_answered))
+    assert [ends.advance_idle({}) for _ in range(5)] == [math.inf, 100, 100, 100, math.inf]

@@ -40,13 +40,13 @@ def promote_other(command, registry, other_model_folder):
 
 def one_job(models, settings, frame, meanwhile=lambda: None):
     with closing(Worker(lambda: models.serving, ImageStore(settings), settings)) as worker:
-        worker.add([Pair(frame)])
-        worker.feed()
+        worker.submit([Pair(frame)])
+        worker.start_batches()
         for fetching in worker._fetching:
             fetching.result()
         meanwhile()
-        worker.feed()
-        (job,) = worker.finished(None)
+        worker.start_batches()
+        (job,) = worker.poll(None)
     return job
 
 

@@ -38,20 +38,20 @@ def test_two_batches_run_at_once_and_come_back_in_order(worker, scorer, monkeypa
 
     monkeypatch.setattr(scorer, "score", first_comes_last)
     names = ["first", "second", "third", "fourth"]
-    worker.add(framed((image, name) for (image, _), name in zip(PAIRS, names, strict=True)))
-    worker.feed()
-    assert [job.pair.frame.id for _ in range(2) for job in worker.finished(None)] == names
+    worker.submit(framed((image, name) for (image, _), name in zip(PAIRS, names, strict=True)))
+    worker.start_batches()
+    assert [job.pair.frame.id for _ in range(2) for job in worker.poll(None)] == names
 
 
 def test_both_running_batches_are_discarded_and_the_next_one_is_not(worker, scorer):
-    worker.add(framed(PAIRS))
-    worker.feed()
+    worker.submit(framed(PAIRS))
+    worker.start_batches()
     worker.discard_all()
-    worker.add(framed([(b"not a picture", "gear"), PAIRS[0]]))
+    worker.submit(framed([(b"not a picture", "gear"), PAIRS[0]]))
     jobs = []
     while worker.is_busy:
-        jobs += worker.finished(None)
-        worker.feed()
+        jobs += worker.poll(None)
+        worker.start_batches()
     bad, good = jobs
     assert (bad.problem.cause, bad.scores) == ("not_an_image", None)
     assert good.scores.score == pytest.approx(scores_of(scorer, PAIRS[:1])[0].score, abs=0.01)
@@ -59,19 +59,19 @@ def test_both_running_batches_are_discarded_and_the_next_one_is_not(worker, scor
 
 def test_a_frame_by_uri_gets_its_turn_in_an_endless_backlog_of_others(worker, tmp_path):
     (tmp_path / "a.jpg").write_bytes(PAIRS[0][0])
-    worker.add([Pair(Frame(None, 0, None, "by URI", "", text="gear", image_uri="a.jpg"))])
+    worker.submit([Pair(Frame(None, 0, None, "by URI", "", text="gear", image_uri="a.jpg"))])
 
     def next_batch_has_it():
         while worker.has_room:
-            worker.add(framed(PAIRS[:1]))
-        worker.feed()
-        return any(job.pair.frame.id == "by URI" and job.scores for job in worker.finished(None))
+            worker.submit(framed(PAIRS[:1]))
+        worker.start_batches()
+        return any(job.pair.frame.id == "by URI" and job.scores for job in worker.poll(None))
 
     assert any(next_batch_has_it() for _ in range(500))
 
 
 def test_a_large_frame_takes_up_the_room_until_its_batch_starts(worker):
-    worker.add(framed([(bytes(10**6), "gear")]))
+    worker.submit(framed([(bytes(10**6), "gear")]))
     assert not worker.has_room
-    worker.feed()
+    worker.start_batches()
     assert worker.has_room

@@ -9,11 +9,11 @@ from datetime import UTC, datetime, timedelta
 
 import redis
 import structlog
-from kafka.errors import KafkaError
 
 from wood_monitor.errors import WoodError
 from wood_monitor.kafka.alert_log import incidents_in
 from wood_monitor.kafka.consumers import WholeTopicConsumer
+from wood_monitor.kafka.interface import KafkaError
 from wood_monitor.messages import Alert
 from wood_monitor.redis_client import Keys
 from wood_monitor.settings import Settings
@@ -27,11 +27,13 @@ RETRY_S = 30
 
 
 class IncidentRecovery:
-    def __init__(self, client: redis.Redis, settings: Settings, states: SourceStates, silent: Liveness) -> None:
+    """Gives Redis back the open incidents that it has lost, so that each still gets its `resolved` alert."""
+
+    def __init__(self, client: redis.Redis, settings: Settings, states: SourceStates, liveness: Liveness) -> None:
         self._client = client
         self._settings = settings
         self._states = states
-        self._silent = silent
+        self._liveness = liveness
         self._key = Keys(settings).continuity
         self._ticks = 0
         self._found: queue.SimpleQueue[list[Alert]] | None = None
@@ -41,11 +43,11 @@ class IncidentRecovery:
         if not self._is_whole() and self._found is None:
             self._found = queue.SimpleQueue()
             # On a thread, since a topic that also holds the verdicts takes long to read.
-            threading.Thread(target=self._search, args=[self._found], name="recall", daemon=True).start()
+            threading.Thread(target=self._search, args=[self._found], name="recovery", daemon=True).start()
         elif self._found and not self._found.empty():
             alerts, self._found = self._found.get(), None
             for alert in sorted(alerts, key=lambda alert: alert.fired_at, reverse=True):
-                (self._silent if alert.reason == "silent" else self._states).reopen(alert, datetime.now(UTC))
+                (self._liveness if alert.reason == "silent" else self._states).reopen(alert, datetime.now(UTC))
             self._client.hset(self._key, "whole", "1")
             log.info("incidents_recalled", count=len(alerts))
 
@@ -58,7 +60,7 @@ class IncidentRecovery:
         ticks, is_whole, _ = calls.execute()
         if ticks <= self._ticks:
             log.warning("redis_lost_data")
-            self._silent.forget_live_sources()
+            self._liveness.forget_live_sources()
             self._client.hdel(self._key, "whole")
             is_whole, self._found = False, None
         self._ticks = ticks
@@ -75,14 +77,13 @@ class IncidentRecovery:
 
 
 def read_open_incidents(settings: Settings) -> list[Alert]:
-    with closing(WholeTopicConsumer(settings, "alerts")) as reader:
-        return [alert for alert in incidents_in(_to_the_end(reader), settings) if alert.state == "firing"]
+    with closing(WholeTopicConsumer(settings, "alerts")) as consumer:
+        return [alert for alert in incidents_in(_to_the_end(consumer), settings) if alert.state == "firing"]
 
 
-def _to_the_end(reader: WholeTopicConsumer) -> Iterator[Record]:
+def _to_the_end(consumer: WholeTopicConsumer) -> Iterator[Record]:
     """Unlike `History`, this waits for open transactions, one of which may resolve an incident."""
-    unread = set(reader.partitions())
-    reader.start_from(unread, 0)
-    while unread:
-        yield from reader.poll(0.2, 2000)
-        unread -= reader.read_to_end(time.time()).keys()
+    consumer.start_from(consumer.partitions(), 0)
+    ends = consumer.end_offsets().offsets
+    while any(at < ends.get(partition, 0) for partition, at in consumer.positions().items()):
+        yield from consumer.poll(0.2, 2000)

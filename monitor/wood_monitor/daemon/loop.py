@@ -1,123 +1,110 @@
-"""The loop: read, pair, score, decide, commit."""
+"""The daemon's loop: read, pair, score, decide, commit. Start reading at `Loop.step`."""
 
 import time
 from collections import Counter
 from collections.abc import Sequence
 
 import structlog
-from kafka.errors import AuthorizationError, KafkaError, ProducerFencedError
 
 from wood_monitor import metrics
-from wood_monitor.daemon.judge import Judge
-from wood_monitor.daemon.reader import Inflow
+from wood_monitor.daemon.alerter import Alerter
+from wood_monitor.daemon.reader import PairReader, PartitionsChangedError
+from wood_monitor.daemon.source_tracker import SourceTracker
+from wood_monitor.daemon.verdicts import dead_letters
 from wood_monitor.daemon.watchdog import Watchdog
 from wood_monitor.daemon.worker import ScoredFrame, Worker
-from wood_monitor.errors import WoodError
-from wood_monitor.kafka.consumers import GroupConsumer, WholeTopicConsumer
-from wood_monitor.kafka.producer import TransactionalProducer
-from wood_monitor.messages import Alert, DeadLetter
+from wood_monitor.kafka.clients import raise_if_fatal
+from wood_monitor.kafka.interface import KafkaError, Producer
+from wood_monitor.messages import Verdict
 from wood_monitor.settings import Settings
+from wood_monitor.stream.join import Pair
 
 log = structlog.get_logger(__name__)
 
 IDLE_WAIT_S = 0.05
 # With batches queued, nothing read sooner could be scored sooner, and each round of polls takes from the encoders.
 BACKLOG_WAIT_S = 0.5
-# kafka-python drops a group join that completes between two polls, so polls are long until we are in.
-JOINING_POLL_S = 1.0
 RECOVERY_PAUSE_S = 1.0
-WATCH_INTERVAL_S = 1.0
+TICK_INTERVAL_S = 1.0
 
 
 class Loop:
+    """Drives the daemon's parts from one thread."""
+
     def __init__(
         self,
         settings: Settings,
-        frames: GroupConsumer,
-        reports: WholeTopicConsumer,
+        reader: PairReader,
         worker: Worker,
-        judge: Judge,
-        publisher: TransactionalProducer,
+        sources: SourceTracker,
+        producer: Producer,
+        alerter: Alerter,
     ) -> None:
-        self._settings = settings
-        self._frames = frames
-        self._reports = reports
-        self._worker = worker
-        self._judge = judge
-        self._publisher = publisher
-        self._inflow: Inflow | None = None
-        self._next_watch = 0.0
-
-    def is_ready(self) -> bool:
-        return self._inflow is not None
+        self._settings, self._reader, self._worker = settings, reader, worker
+        self._sources, self._producer, self._alerter = sources, producer, alerter
+        self._next_tick = 0.0
 
     def run(self, watchdog: Watchdog) -> None:
-        """On a stop, the batches being scored are committed. Frames behind them stay in Kafka for the next start."""
+        """Step until a stop is requested and the running batches are committed. Later frames stay in Kafka."""
         while watchdog.stop_requested_at is None or self._worker.is_busy:
+            self._worker.is_draining = watchdog.stop_requested_at is not None
             try:
-                if self._step(stopping=watchdog.stop_requested_at is not None) or not self._worker.is_busy:
+                if self.step() or not self._worker.is_busy:
                     watchdog.note_progress()
             except KafkaError as error:
-                self._recover(error)
+                self.recover(error)
+                time.sleep(RECOVERY_PAUSE_S)
                 watchdog.note_progress()
 
-    def _step(self, stopping: bool) -> bool:
-        """Return whether a batch was committed."""
-        records_read = 0 if stopping else self._read()
-        if not stopping:
-            self._worker.feed()
-        waiting_to_join = self._inflow is None and not stopping
-        wait_s = BACKLOG_WAIT_S if self._worker.is_saturated else IDLE_WAIT_S
-        batch = self._worker.finished(0 if records_read or waiting_to_join else wait_s)
-        if self._inflow is None:
-            return False
-        if batch:
-            if not stopping:
-                self._worker.feed()  # The next batch is scored while this one commits.
-            self._settle(batch, self._inflow)
-        if watch_is_due := time.monotonic() >= self._next_watch:
-            self._next_watch = time.monotonic() + WATCH_INTERVAL_S
-            if not self._worker.is_busy:
-                self._judge.use_model(self._worker.serving().current)
-            self._judge.note_last_seen(*self._inflow.state.take_last_seen())
-            self._judge.keep_watch(self._frames.partitions())
-            metrics.UNREAD_FRAMES.set(self._frames.unread())
-        if batch or watch_is_due:
-            self._judge.deliver_alerts(self._publish_alerts)
+    def step(self) -> bool:
+        """Move records along by one stage each. Return whether a batch was committed."""
+        self._worker.submit(self._read())
+        if batch := self._worker.poll(self._wait_s()):
+            verdicts = self._sources.decide(batch)
+            self._alerter.note_last_seen(*self._reader.take_last_seen())
+            self._commit(batch, verdicts)
+            self._sources.record(batch, verdicts)  # After the commit, so that no batch is counted twice.
+            self._alerter.publish()
+        self._tick()
         return bool(batch)
 
-    def _read(self) -> int:
-        """Return how many records came."""
-        if self._inflow is None:
-            self._take_assignment()
-            return 0
-        self._inflow.apply_backpressure(self._worker.has_room)
-        # With the worker busy, the wait is for its batch instead.
-        frames = self._frames.poll(0 if self._worker.is_busy else IDLE_WAIT_S, 2 * self._worker.batch_size)
-        if not self._inflow.is_current():
+    def recover(self, error: KafkaError) -> None:
+        """Start again from what is committed, which is the one way back from any Kafka failure."""
+        raise_if_fatal(error, self._settings)
+        log.error("kafka_failed", error=str(error))
+        metrics.RECOVERIES.inc()
+        self._forget_uncommitted()
+
+    def _read(self) -> list[Pair]:
+        if self._worker.is_draining:
+            return []
+        if not self._reader.is_ready():
+            self._producer.connect()  # First, so that a commit of unknown outcome is settled when offsets are read.
+            self._reader.join_group()
+            return []
+        room = 2 * self._worker.batch_size if self._worker.has_room else 0
+        try:
+            # With the worker busy, the wait is for its batch instead.
+            pairs, unreadable_reports = self._reader.poll(room, 0 if self._worker.is_busy else IDLE_WAIT_S)
+        except PartitionsChangedError:
             log.info("partitions_changed")
             self._forget_uncommitted()
-            return 0
-        pairs, unreadable_reports, reports_read = self._inflow.advance(frames)
-        self._worker.add(pairs)
+            return []
         if unreadable_reports:
-            self._publisher.commit(unreadable_reports)
-        return len(frames) + reports_read
+            self._producer.commit(unreadable_reports)
+        return pairs
 
-    def _settle(self, batch: Sequence[ScoredFrame], inflow: Inflow) -> None:
-        verdicts = self._judge.decide(batch)
-        letters = [
-            DeadLetter(position=scored.pair.frame.position, cause=scored.problem.cause, detail=scored.problem.detail)
-            for scored in batch
-            if scored.problem
-        ]
-        self._judge.note_last_seen(*inflow.state.take_last_seen())
-        checkpoints = inflow.state.finish(scored.pair.frame.position for scored in batch)
+    def _wait_s(self) -> float:
+        if not self._reader.is_idle and not self._worker.is_draining:
+            return 0
+        return BACKLOG_WAIT_S if self._worker.is_saturated else IDLE_WAIT_S
+
+    def _commit(self, batch: Sequence[ScoredFrame], verdicts: Sequence[Verdict]) -> None:
+        frames, letters = [scored.pair.frame for scored in batch], dead_letters(batch)
         with metrics.COMMIT_SECONDS.time():
-            self._publisher.commit([*verdicts, *letters], checkpoints, inflow.assignment)
+            self._producer.commit([*verdicts, *letters], self._reader.offsets_after(each.position for each in frames))
         metrics.BATCH_FRAMES.observe(len(batch))
-        metrics.DELAY_SECONDS.observe(max(0, time.time() - min(scored.pair.frame.time for scored in batch)))
-        self._judge.learn(batch, verdicts)
+        metrics.DELAY_SECONDS.observe(max(0, time.time() - min(frame.time for frame in frames)))
         for verdict in verdicts:
             metrics.VERDICTS.labels(verdict.status, verdict.reason or "").inc()
             if verdict.shadow:
@@ -126,38 +113,19 @@ class Loop:
         for letter in letters:
             log.warning("frame_rejected", position=str(letter.position), cause=letter.cause)
 
-    def _publish_alerts(self, alerts: list[Alert]) -> None:
-        self._publisher.commit(alerts)
-        for alert in alerts:
-            metrics.ALERTS.labels(alert.state).inc()
-            metrics.SILENCED_ALERTS.labels(alert.state).inc(alert.silenced)
-            log.warning(
-                f"incident_{alert.state}", **alert.model_dump(include={"incident_id", "source", "reason", "silenced"})
-            )
-
-    def _take_assignment(self) -> None:
-        # Before the offsets are read, so that a commit of unknown outcome is settled by then.
-        self._publisher.connect()
-        self._frames.read_only(())
-        self._frames.poll(JOINING_POLL_S, 1)
-        if assignment := self._frames.assignment:
-            self._inflow = Inflow(assignment, self._frames, self._reports, self._settings)
-            log.info("ready", partitions=sorted(assignment.partitions))
-
-    def _recover(self, error: KafkaError) -> None:
-        """The one way back from any Kafka failure: start again from what is committed."""
-        if isinstance(error, AuthorizationError):
-            raise WoodError(f"Kafka refused access: {error}") from error
-        if isinstance(error, ProducerFencedError) and self._settings.replica_id:
-            raise WoodError(
-                f"Kafka fenced replica_id {self._settings.replica_id}: another process uses it, or a transaction "
-                "timed out"
-            ) from error
-        log.error("kafka_failed", error=str(error))
-        metrics.RECOVERIES.inc()
-        self._forget_uncommitted()
-        time.sleep(RECOVERY_PAUSE_S)
+    def _tick(self) -> None:
+        """Once a second, do what must happen with no traffic too."""
+        if not self._reader.is_ready() or time.monotonic() < self._next_tick:
+            return
+        self._next_tick = time.monotonic() + TICK_INTERVAL_S
+        if not self._worker.is_busy:
+            self._sources.use_model(self._worker.serving().current)
+        self._sources.show_thresholds()
+        metrics.UNREAD_FRAMES.set(self._reader.unread_frames())
+        self._alerter.note_last_seen(*self._reader.take_last_seen())
+        self._alerter.find_incidents(self._reader.frame_partitions())
+        self._alerter.publish()
 
     def _forget_uncommitted(self) -> None:
-        self._inflow = None
+        self._reader.reset()
         self._worker.discard_all()

@@ -12,6 +12,8 @@ import structlog
 from wood_monitor import redis_client
 from wood_monitor.alerts.outbox import Outbox
 from wood_monitor.alerts.webhook import Webhook
+from wood_monitor.daemon.alerter import Alerter
+from wood_monitor.daemon.reader import PairReader
 from wood_monitor.daemon.watchdog import Watchdog
 from wood_monitor.data.image_store import ImageStore
 from wood_monitor.kafka import clients
@@ -38,9 +40,9 @@ def run_daemon(settings: Settings) -> None:
     clients.ensure_topics(settings, settings.topics)
     client = redis_client.connect(settings)
 
-    from wood_monitor.daemon.judge import Judge
     from wood_monitor.daemon.loop import Loop
     from wood_monitor.daemon.model_watcher import ModelWatcher
+    from wood_monitor.daemon.source_tracker import SourceTracker
     from wood_monitor.daemon.worker import Worker
 
     models = ModelWatcher(settings)
@@ -51,22 +53,23 @@ def run_daemon(settings: Settings) -> None:
     with clients.explained(settings), ExitStack() as parts:
         parts.enter_context(closing(models))
         parts.enter_context(client)
-        judge = Judge(client, settings, models.serving.current)
-        loop = Loop(
-            settings,
-            frames=parts.enter_context(closing(GroupConsumer(settings))),
-            reports=parts.enter_context(closing(WholeTopicConsumer(settings, "reports"))),
-            worker=parts.enter_context(closing(Worker(lambda: models.serving, store, settings, judge.may_have_view))),
-            judge=judge,
-            publisher=parts.enter_context(closing(TransactionalProducer(settings))),
-        )
+        frames = parts.enter_context(closing(GroupConsumer(settings)))
+        reports = parts.enter_context(closing(WholeTopicConsumer(settings, "reports")))
+        reader, breaker = PairReader(frames, reports, settings), redis_client.CircuitBreaker()
+        sources = SourceTracker(client, breaker, settings, models.serving.current)
+        worker = parts.enter_context(closing(Worker(lambda: models.serving, store, settings, sources.may_have_view)))
+        producer = parts.enter_context(closing(TransactionalProducer(settings)))
+        alerter = Alerter(client, breaker, settings, sources.states, producer)
+        loop = Loop(settings, reader, worker, sources, producer, alerter)
         configure_logs(settings.log_level)
         if settings.http_port:
             from wood_monitor.console.routes import Routes
             from wood_monitor.console.server import serving
 
             routes = Routes(settings, client, store, lambda: models.serving.current.scorer)
-            parts.enter_context(serving(settings, routes, {"/healthz": watchdog.is_healthy, "/readyz": loop.is_ready}))
+            parts.enter_context(
+                serving(settings, routes, {"/healthz": watchdog.is_healthy, "/readyz": reader.is_ready})
+            )
         if unknown := unknown_variables():
             log.warning("unknown_variables", names=unknown)
         for stop_signal in STOP_SIGNALS:

@@ -28,6 +28,8 @@ log = structlog.get_logger(__name__)
 
 @dataclass
 class ScoredFrame(Inspection):
+    """A pair, what the model made of it, and which models were serving."""
+
     pair: Pair
     serving: ServingModels
     shadow_scores: Scores | None = None
@@ -42,7 +44,7 @@ class _Queued(NamedTuple):
 
 
 class Worker:
-    """Batches come back in the order in which they started, each scored by the models of that moment."""
+    """Scores pairs in batches. They come back in the order in which they started, by the models of that moment."""
 
     def __init__(
         self,
@@ -65,6 +67,7 @@ class Worker:
         self._threads = ThreadPoolExecutor(BATCHES_AT_ONCE, "worker")
         self._running: deque[Future[list[ScoredFrame]]] = deque()
         self._unwanted = 0
+        self.is_draining = False  # Once set, no further batch starts.
 
     @property
     def is_busy(self) -> bool:
@@ -79,7 +82,8 @@ class Worker:
         queued = len(self._unfetched) + len(self._batcher)
         return queued < 2 * self.batch_size and self._batched_bytes < self._max_bytes
 
-    def add(self, pairs: Iterable[Pair]) -> None:
+    def submit(self, pairs: Iterable[Pair]) -> None:
+        """Queue pairs for the next batches. It never blocks, so heed `has_room`."""
         now = time.monotonic()
         for pair in pairs:
             if pair.frame.image_uri:  # A slow store must not hold up other frames.
@@ -88,8 +92,10 @@ class Worker:
                 self._batcher.add(_Queued(pair), now)
                 self._batched_bytes += len(pair.frame.image)
 
-    def feed(self) -> None:
+    def start_batches(self) -> None:
         """Start the batches that are due, as far as threads are free."""
+        if self.is_draining:
+            return
         while self._fetching and self._fetching[0].done() and self._batched_by_uri < self.batch_size:
             self._batcher.add(self._fetching.popleft().result(), time.monotonic())
             self._batched_by_uri += 1
@@ -100,17 +106,20 @@ class Worker:
             self._batched_by_uri -= sum(bool(queued.pair.frame.image_uri) for queued in batch)
             self._running.append(self._threads.submit(self._score, batch, self.serving()))
 
-    def finished(self, timeout_s: float | None) -> list[ScoredFrame]:
-        """Return the oldest running batch if it ends in time."""
+    def poll(self, timeout_s: float | None) -> list[ScoredFrame]:
+        """Start what is due, and return the oldest running batch if it ends in time."""
+        self.start_batches()
         if not self._running or not wait([self._running[0]], timeout_s).done:
             return []
         frames = self._running.popleft().result()
+        self.start_batches()  # The next one is scored while this one commits.
         if not self._unwanted:
             return frames
         self._unwanted -= 1
         return []
 
     def discard_all(self) -> None:
+        """Drop what is queued, and the results of what is running."""
         self._unfetched.clear()
         while self._fetching:
             self._fetching.pop().cancel()

@@ -7,8 +7,10 @@ from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
 from kafka.errors import (
+    AuthorizationError,
     KafkaError,
     KafkaTimeoutError,
+    ProducerFencedError,
     SaslAuthenticationFailedError,
     TopicAlreadyExistsError,
     TopicAuthorizationFailedError,
@@ -61,6 +63,16 @@ def flush(producer: KafkaProducer) -> None:
     """Send without lingering. Only each record's own future tells whether it arrived."""
     with suppress(UnknownError):  # kafka-python raises it when a batch is split meanwhile.
         producer.flush()
+
+
+def raise_if_fatal(error: KafkaError, settings: Settings) -> None:
+    """Raise WoodError for a failure that starting again cannot mend."""
+    if isinstance(error, AuthorizationError):
+        raise WoodError(f"Kafka refused access: {error}") from error
+    if isinstance(error, ProducerFencedError) and settings.replica_id:
+        raise WoodError(
+            f"Kafka fenced replica_id {settings.replica_id}: another process uses it, or a transaction timed out"
+        ) from error
 
 
 def close_consumer(consumer: KafkaConsumer) -> None:

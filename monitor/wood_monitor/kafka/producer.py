@@ -1,16 +1,15 @@
 """Writing verdicts, alerts and dead letters, each time in one transaction."""
 
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from kafka import KafkaProducer, OffsetAndMetadata, TopicPartition
 from kafka.errors import KafkaError
 
 from wood_monitor.kafka.clients import REQUEST_TIMEOUT_MS, close_producer, flush, new_producer
-from wood_monitor.kafka.consumers import Assignment
+from wood_monitor.kafka.interface import Offsets
 from wood_monitor.messages import Alert, Message, Verdict
 from wood_monitor.settings import Settings
-from wood_monitor.stream.offsets import Checkpoint
 
 MONITOR_HEADER = "monitor"
 # So that a transaction's messages leave together when it flushes, and not in many small requests.
@@ -18,6 +17,8 @@ LINGER_MS, BATCH_BYTES = 100, 2**16
 
 
 class TransactionalProducer:
+    """The `Producer` of the interface, on kafka-python."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._topics = settings.topics
@@ -42,12 +43,7 @@ class TransactionalProducer:
             self._producer = producer
         return self._producer
 
-    def commit(
-        self,
-        messages: Sequence[Message],
-        checkpoints: Mapping[int, Checkpoint] | None = None,
-        assignment: Assignment | None = None,
-    ) -> None:
+    def commit(self, messages: Sequence[Message], offsets: Offsets | None = None) -> None:
         """Publish the messages and move the frame offsets together, or raise KafkaError."""
         producer = self.connect()
         try:
@@ -61,12 +57,12 @@ class TransactionalProducer:
             # kafka-python would commit even after a send has timed out.
             for send in sends:
                 send.get()
-            if checkpoints and assignment:
-                offsets = {
+            if offsets:
+                by_partition = {
                     TopicPartition(self._topics["frames"], partition): OffsetAndMetadata(*checkpoint)
-                    for partition, checkpoint in checkpoints.items()
+                    for partition, checkpoint in offsets.checkpoints.items()
                 }
-                producer.send_offsets_to_transaction(offsets, assignment.membership)
+                producer.send_offsets_to_transaction(by_partition, offsets.assignment.membership)
             producer.commit_transaction()
         except KafkaError:
             # Never reused: it would carry this transaction's offsets into the next.

@@ -24,11 +24,11 @@ def worker_alone(workload):
     settings = load_settings(batch_wait_s=0)
     with closing(Worker(lambda: ServingModels(LoadedModel(scorer, None)), ImageStore(settings), settings)) as worker:
         scores, started = [], time.perf_counter()
-        worker.add(pairs)
-        worker.feed()
+        worker.submit(pairs)
+        worker.start_batches()
         while worker.is_busy:
-            scores += [job.scores.score for job in worker.finished(None)]
-            worker.feed()
+            scores += [job.scores.score for job in worker.poll(None)]
+            worker.start_batches()
         seconds = time.perf_counter() - started
     assert len(scores) == len(pairs)
     sample = range(0, len(pairs), len(pairs) // 4 + 1)

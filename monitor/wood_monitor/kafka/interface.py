@@ -1,0 +1,87 @@
+"""All that the daemon's loop needs of Kafka. The tests run one suite on the real clients and on an in-memory twin.
+
+Any method may raise KafkaError. The loop then starts again from the committed offsets.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from kafka.errors import KafkaError as KafkaError
+from kafka.errors import KafkaTimeoutError as KafkaTimeoutError
+
+from wood_monitor.messages import Message
+from wood_monitor.stream.offsets import Checkpoint
+from wood_monitor.stream.records import Record
+
+
+@dataclass(frozen=True, eq=False)
+class Assignment:
+    """The partitions that the group gave us, and the proof of it that the broker checks at each commit."""
+
+    partitions: frozenset[int]
+    membership: object
+
+
+class Offsets(NamedTuple):
+    """What to commit for each frame partition, and under which assignment."""
+
+    checkpoints: Mapping[int, Checkpoint]
+    assignment: Assignment
+
+
+class EndOffsets(NamedTuple):
+    """Where each partition ends, open transactions included."""
+
+    offsets: dict[int, int]
+    has_ever_lost_a_leader: bool = False
+
+
+class Consumer(Protocol):
+    """Reads one topic's committed records."""
+
+    topic: str
+
+    def partitions(self) -> frozenset[int]:
+        """All of the topic's partitions, assigned or not."""
+
+    def poll(self, timeout_s: float, max_records: int) -> list[Record]:
+        """Return the next records of the partitions that are not paused. It waits only while there are none."""
+
+    def read_only(self, partitions: Collection[int]) -> None:
+        """Resume these partitions, and pause every other."""
+
+    def positions(self) -> dict[int, int]:
+        """The next offset to read in each assigned partition, or -1 while that is not known."""
+
+    def end_offsets(self) -> EndOffsets:
+        """Ask the brokers. Raises KafkaTimeoutError if they do not answer soon."""
+
+
+class FrameConsumer(Consumer, Protocol):
+    """A member of the monitor's group. It joins as it polls, and its partitions come paused."""
+
+    assignment: Assignment | None  # None during a rebalance, and a new object after each.
+
+    def rewind_to_committed(self, assignment: Assignment) -> dict[int, Checkpoint | None]:
+        """Go to what the group has committed, or to the start where it has nothing, and return that."""
+
+    def seek(self, offsets: Mapping[int, int]) -> None:
+        """Go to an offset in each of these partitions."""
+
+
+class ReportConsumer(Consumer, Protocol):
+    """Reads outside the group, and commits nothing."""
+
+    def start_from(self, partitions: Collection[int], start: float) -> None:
+        """Take these partitions, each from its first record with that timestamp or a later one."""
+
+
+class Producer(Protocol):
+    """Publishes the monitor's messages in transactions."""
+
+    def connect(self) -> object:
+        """Settle whatever transaction an earlier failure left open."""
+
+    def commit(self, messages: Sequence[Message], offsets: Offsets | None = None) -> None:
+        """Publish the messages and commit the offsets, all or nothing. It fails if the assignment is out of date."""
