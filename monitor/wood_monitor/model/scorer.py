@@ -16,6 +16,7 @@ from wood_monitor.model.artifact import Model, load_model
 from wood_monitor.model.cache import CachedEncoder
 from wood_monitor.model.encoders.graphs import SIZES
 from wood_monitor.model.factors.damage import ImageFeatures, damaged_regions, image_features_of
+from wood_monitor.model.factors.fusion import EncodedPairs
 from wood_monitor.model.hardware import choose_hardware
 from wood_monitor.model.heads import Scoring, ood_log_odds
 from wood_monitor.model.inputs.images import Pixels
@@ -102,7 +103,7 @@ class Scorer:
                 Scores(reason, score, p_ood, p_cl, p_bc, embedding=packed, note_fit=NoteFit(0, cosine, False))
                 for reason, score, (p_ood, p_cl, p_bc), packed, cosine in papers
             ]
-        ratios = self._model.factors.ratios(features, texts, terms, outputs)
+        ratios = self._model.factors.ratios(EncodedPairs(features, texts, terms, outputs))
         reasons, scores = _reasons(ratios), ratios.logsumexp(1).tolist()
         factors = [dict(zip(OOD_REASONS, row, strict=True)) for row in ratios.tolist()]
         noisy = [index for index, reason in enumerate(reasons) if reason == "noisy"]

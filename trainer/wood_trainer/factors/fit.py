@@ -1,78 +1,92 @@
 """Cross-fits every feature, fits the calibrators on them, and then fits each part on all the pairs."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from wood_monitor.model.factors.damage import PatchClassifiers
-from wood_monitor.model.factors.fusion import Factors, pairing_features
+from wood_monitor.model.factors.fusion import FEATURES, Factors, pairing_features
 from wood_monitor.model.factors.novelty import NOVELTY_FEATURES
 from wood_monitor.model.heads import Scoring
 from wood_trainer.data.examples import Examples
 from wood_trainer.factors import calibrators
 from wood_trainer.factors.alignment import fit_alignment
-from wood_trainer.factors.labelled_patches import GROUPS, LabelledPatches, half_of
+from wood_trainer.factors.calibrators import Calibrator
+from wood_trainer.factors.labelled_patches import GROUPS, half_of
 from wood_trainer.factors.novelty import fit_novelty
-from wood_trainer.factors.patch_classifiers import held_out_heat, train_classifiers
+from wood_trainer.factors.patch_classifiers import TestedClassifiers, held_out_heat
 from wood_trainer.heads.crossfit import Calibration, Fold, auroc, split_families
 
 # Distances shrink as the training set grows, so these folds must each train on nearly all of it.
 NOVELTY_FOLDS = 12
 
 
-class TestedClassifiers(NamedTuple):
-    patch_classifiers: PatchClassifiers
-    harmless: Tensor  # (H, G, C) the held-out features of the pictures with no fault
-    damaged: Tensor  # (K, G, C) those of the visibly damaged ones
-    groups: Tensor  # (K, G) which group's fault each has
+class FactorData(NamedTuple):
+    """What every factor may be fitted on."""
+
+    examples: Examples
+    outliers: Examples | None
+    folds: list[Fold]
+    patches: TestedClassifiers
 
 
-def fit_patch_classifiers(pictures: LabelledPatches) -> TestedClassifiers:
-    patch_classifiers = train_classifiers(pictures)
-    heat = held_out_heat(
-        torch.cat([patch_classifiers.heat(part.float()) for part in pictures.patches.split(32)]), pictures.halves
-    )
-    features, visible = patch_classifiers.features(heat), pictures.damaged.any(1)
-    return TestedClassifiers(
-        patch_classifiers, features[pictures.groups.all(1)], features[visible], pictures.groups[visible]
-    )
+class FactorFit(NamedTuple):
+    """One factor, cross-fitted."""
+
+    held_out: Tensor  # (N, K) the features of each normal pair, from a fit that never saw it
+    blocks: list[list[Calibrator]]  # Each block has the calibrators for the next few of those features.
+    tests: dict[str, tuple[list[Calibrator], Tensor, Tensor]]  # By scenario: calibrators, normal and faulty features.
+    fit_on_all: Callable[[], Any]  # Returns the factor's part of `Factors`.
 
 
-def fit_factors(
-    examples: Examples, outliers: Examples | None, folds: list[Fold], tested: TestedClassifiers, scoring: Scoring
-) -> tuple[Factors, Calibration]:
-    paired, (twins, mispaired) = _cross_fit_pairing(examples, folds)
-    familiar, foreign = _cross_fit_novelty(examples, outliers)
-    clean = tested.patch_classifiers.features(held_out_heat(examples.heat, half_of(examples.links)))
-
-    pairing = calibrators.learned(twins, mispaired, "misaligned")
-    novelty = calibrators.learned(familiar, foreign, "new_domain")
-    undamaged = torch.cat([clean, tested.harmless])
-    damage = [
-        calibrators.learned(undamaged[:, group], tested.damaged[tested.groups[:, group], group], "noisy")
-        for group in range(GROUPS)
-    ]
-    allowance = calibrators.foreign_damage(
-        damage, tested.patch_classifiers.features(outliers.heat.mean(2)) if outliers else None
-    )
-    blocks = [pairing], [novelty, *calibrators.supposed(familiar)], *([calibrator] for calibrator in damage)
-    fusion = calibrators.assemble(*blocks, foreign_damage=allowance)
-    reference_scores = fusion.ratios(torch.cat([paired, familiar, clean.flatten(1)], 1)).logsumexp(1)
-
-    tests = {
-        "misaligned": ([pairing], twins, mispaired),
-        "new_domain": ([novelty], familiar, foreign),
-        "noisy": (damage, clean, tested.damaged[~tested.groups[:, -1]]),
-        "sensor_fault": (damage, clean, tested.damaged[tested.groups[:, -1]]),
-    }
+def fit_factors(data: FactorData, scoring: Scoring) -> tuple[Factors, Calibration]:
+    """Also return every pair's held-out score, and each factor's AUROC on its own faults."""
+    fits = {name: FITTERS[name](data) for name in FEATURES}
+    foreign = data.patches.classifiers.features(data.outliers.heat.mean(2)) if data.outliers else None
+    allowance = calibrators.foreign_damage([each for (each,) in fits["patch_classifiers"].blocks], foreign)
+    fusion = calibrators.assemble(*(block for fit in fits.values() for block in fit.blocks), foreign_damage=allowance)
+    reference_scores = fusion.ratios(torch.cat([fit.held_out for fit in fits.values()], 1)).logsumexp(1)
     figures = {
-        scenario: auroc(calibrators.joint_ratio(judging, normal), calibrators.joint_ratio(judging, faulty))
-        for scenario, (judging, normal, faulty) in tests.items()
+        scenario: auroc(calibrators.joint_ratio(own, normal), calibrators.joint_ratio(own, faulty))
+        for fit in fits.values()
+        for scenario, (own, normal, faulty) in fit.tests.items()
         if len(faulty)
     }
-    factors = Factors(fit_alignment(examples), fit_novelty(examples, outliers), tested.patch_classifiers, fusion)
-    return factors, Calibration(scoring, reference_scores, figures)
+    parts = {name: fit.fit_on_all() for name, fit in fits.items()}
+    return Factors(**parts, calibrators=fusion), Calibration(scoring, reference_scores, figures)
+
+
+def _fit_alignment(data: FactorData) -> FactorFit:
+    paired, (twins, mispaired) = _cross_fit_pairing(data.examples, data.folds)
+    own = [calibrators.learned(twins, mispaired, "misaligned")]
+    return FactorFit(paired, [own], {"misaligned": (own, twins, mispaired)}, lambda: fit_alignment(data.examples))
+
+
+def _fit_novelty(data: FactorData) -> FactorFit:
+    familiar, foreign = _cross_fit_novelty(data.examples, data.outliers)
+    learned = calibrators.learned(familiar, foreign, "new_domain")
+    blocks, tests = [[learned, *calibrators.supposed(familiar)]], {"new_domain": ([learned], familiar, foreign)}
+    return FactorFit(familiar, blocks, tests, lambda: fit_novelty(data.examples, data.outliers))
+
+
+def _fit_damage(data: FactorData) -> FactorFit:
+    classifiers, harmless, damaged, groups = data.patches
+    clean = classifiers.features(held_out_heat(data.examples.heat, half_of(data.examples.links)))
+    undamaged = torch.cat([clean, harmless])
+    own = [
+        calibrators.learned(undamaged[:, group], damaged[groups[:, group], group], "noisy") for group in range(GROUPS)
+    ]
+    tests = {"noisy": (own, clean, damaged[~groups[:, -1]]), "sensor_fault": (own, clean, damaged[groups[:, -1]])}
+    return FactorFit(clean.flatten(1), [[each] for each in own], tests, lambda: classifiers)
+
+
+# One row for each of the monitor's FEATURES.
+FITTERS: dict[str, Callable[[FactorData], FactorFit]] = {
+    "alignment": _fit_alignment,
+    "novelty": _fit_novelty,
+    "patch_classifiers": _fit_damage,
+}
 
 
 def _cross_fit_pairing(examples: Examples, folds: list[Fold]) -> tuple[Tensor, Tensor]:

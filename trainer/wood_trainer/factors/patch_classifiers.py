@@ -1,6 +1,7 @@
 """Trains patch classifiers on each half of the families, so that each can be calibrated on the other half."""
 
 from itertools import product
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +20,25 @@ WEIGHT_DECAY = 0.5
 PICTURE_LOSS_WEIGHT = 0.5
 WORST_PATCHES = 4
 CERTAINLY_CLEAN = -30.0
+
+
+class TestedClassifiers(NamedTuple):
+    """Trained patch classifiers, and their features for pictures that they never saw."""
+
+    classifiers: PatchClassifiers
+    harmless: Tensor  # (H, G, C) the held-out features of the pictures with no fault
+    damaged: Tensor  # (K, G, C) those of the visibly damaged ones
+    groups: Tensor  # (K, G) which group's fault each has
+
+
+def fit_patch_classifiers(pictures: LabelledPatches) -> TestedClassifiers:
+    """Train on each half of the pictures, and measure on the other."""
+    classifiers = train_classifiers(pictures)
+    heat = held_out_heat(
+        torch.cat([classifiers.heat(part.float()) for part in pictures.patches.split(32)]), pictures.halves
+    )
+    features, visible = classifiers.features(heat), pictures.damaged.any(1)
+    return TestedClassifiers(classifiers, features[pictures.groups.all(1)], features[visible], pictures.groups[visible])
 
 
 def train_classifiers(pictures: LabelledPatches) -> PatchClassifiers:

@@ -1,6 +1,8 @@
 """From all the features to one log-likelihood ratio for each reason."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -59,23 +61,43 @@ class Calibrators:
         return linear.minimum(self.soft_caps) + (linear - self.soft_caps).relu().log1p()
 
 
+class EncodedPairs(NamedTuple):
+    """N pairs, as the encoders and WOOD's heads leave them."""
+
+    images: ImageFeatures
+    texts: Tensor  # (N, D)
+    terms: Tensor  # (N, TERM_BUCKETS)
+    outputs: Outputs
+
+
 @dataclass(frozen=True)
 class Factors:
+    """What each factor has learned, and the calibrators that turn all their features into ratios."""
+
     alignment: Alignment
     novelty: Novelty
     patch_classifiers: PatchClassifiers
     calibrators: Calibrators
 
-    def ratios(self, images: ImageFeatures, texts: Tensor, terms: Tensor, outputs: Outputs) -> Tensor:
-        features = [
-            pairing_features(self.alignment, images.vectors, texts, terms, outputs),
-            self.novelty.features(images.vectors, images.textures, texts, terms),
-            self.patch_classifiers.features(images.heat.mean(2)).flatten(1),
-        ]
+    def ratios(self, pairs: EncodedPairs) -> Tensor:
+        """(N, 3) log-likelihood ratios, in the order of OOD_REASONS."""
+        features = [measure(getattr(self, name), pairs) for name, measure in FEATURES.items()]
         return self.calibrators.ratios(torch.cat(features, 1))
 
     def damage_ratio(self, heat: Tensor) -> Tensor:
+        """(N,) the ratio for `noisy` from the patches alone, for pictures that have no text."""
         return self.calibrators.damage_ratio(self.patch_classifiers.features(heat.mean(2)).flatten(1))
+
+
+# Each factor's field in `Factors`, and its (N, K) features. Model folders store a weight for each feature in this
+# order, so a change takes a new format and a migration. The patch classifiers must stay last.
+FEATURES: dict[str, Callable[[Any, EncodedPairs], Tensor]] = {
+    "alignment": lambda part, pairs: pairing_features(
+        part, pairs.images.vectors, pairs.texts, pairs.terms, pairs.outputs
+    ),
+    "novelty": lambda part, pairs: part.features(pairs.images.vectors, pairs.images.textures, pairs.texts, pairs.terms),
+    "patch_classifiers": lambda part, pairs: part.features(pairs.images.heat.mean(2)).flatten(1),
+}
 
 
 def pairing_features(alignment: Alignment, images: Tensor, texts: Tensor, terms: Tensor, outputs: Outputs) -> Tensor:
