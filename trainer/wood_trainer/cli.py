@@ -29,6 +29,8 @@ app = new_app("Train, evaluate and promote the models that wood-monitor runs.")
 
 
 class Preset(StrEnum):
+    """How much of the encoders `fit` trains: nothing, their last two layers, or everything."""
+
     FAST = "fast"
     LIGHT = "light"
     PAPER = "paper"
@@ -174,4 +176,5 @@ def _check_new_folder(out: Path) -> None:
 
 
 def main() -> None:
+    """Run `wood-trainer` with the process's arguments."""
     run_app(app, "wood-trainer")

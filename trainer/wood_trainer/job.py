@@ -44,7 +44,11 @@ class Job:
     cameras: Cameras = field(default_factory=Cameras)  # Found by `checked`.
 
     def checked(self, backbone: Backbone) -> Self:
-        """The same job with its readable rows alone, provided that they are enough."""
+        """Return the job with its rows ready to train on, or raise `WoodError` if they are too few.
+
+        Unreadable rows are dropped, fixed cameras' footage is grouped into stretches of time, and the texts lose what
+        the model is to ignore.
+        """
         rows = without_a_sole_category(readable_rows(self.rows, backbone, "pairs"))
         if wrong := [row for row in rows if row.time_problem]:
             warn(f"ignoring the `time` of {len(wrong):,} pairs (first: {wrong[0].place}: {wrong[0].time_problem})")
@@ -70,7 +74,7 @@ class Job:
         damaged: bool = True,
         patch_classifiers: PatchClassifiers | None = None,
     ) -> tuple[Examples, Examples | None]:
-        """Encode `rows` and the outliers."""
+        """Encode `rows`, with damaged copies if `damaged`, and the outliers if there are any."""
         with closing(CachedEncoder(backbone, self.cache)) as encoder:
             examples = encode_examples(rows, backbone, encoder, "pairs", patch_classifiers)
             if damaged:
@@ -89,7 +93,7 @@ class Job:
         details: Mapping[str, object],
         examples: Examples | None = None,
     ) -> Description:
-        """`examples` are those of all the rows."""
+        """Learn each fixed camera's view, and write the model folder. `examples` must cover all the job's rows."""
         check_pairing(calibration.auroc.get("misaligned"))
         unsaved = Model(describe(backbone, calibration.scoring, self.cameras, {}, {}), backbone, heads, factors, [])
         seeds = seed_views(self.rows, examples, unsaved, self.settings)

@@ -28,13 +28,13 @@ class Recipe:
 
     @property
     def without(self) -> Literal["classifier", "contrastive"] | None:
-        """A head that has no weight in the objective is left out of the score."""
+        """The head, if any, that has no weight in the objective and so is left out of the score."""
         if self.classifier_weight == 0:
             return "classifier"
         return "contrastive" if self.classifier_weight == 1 else None
 
     def steps(self, pairs: int) -> int:
-        """Beside the factors the heads have less to learn, and get half as long."""
+        """How many batches the heads train for. With the factors they have less to learn, and get half the epochs."""
         epochs = self.epochs / 2 if self.factors else self.epochs
         return min(max(math.ceil(epochs * pairs / self.batch_size), self.min_steps), self.max_steps)
 
@@ -54,5 +54,5 @@ class Tuning:
 
 
 def learning_rate_factor(step: int, steps: int) -> float:
-    """The stepped schedule."""
+    """The learning rate's multiplier, which falls from 1 to 0.3 after 60% of the steps, and to 0.09 after 85%."""
     return 0.3 ** sum(step >= max(1, int(share * steps)) for share in (0.6, 0.85))

@@ -16,20 +16,26 @@ from wood_monitor.views.memory import Stored, View
 from wood_monitor.views.view_input import ViewInput
 from wood_trainer.data.examples import Examples
 
-# The latest frames are judged before they are learned, as the daemon will judge later ones.
+# The latest frames are checked before they are learned, as the daemon will check later ones.
 TRIED_SHARE = 1 / 3
 SCORED_AT_ONCE = 256
 
 
 class Seeds(NamedTuple):
-    """`flagged` is the share of each camera's latest frames that a memory of its earlier ones flagged."""
+    """Each fixed camera's first memory of its view, by source.
+
+    `flagged` is the share of each camera's latest frames that a memory of its earlier ones flagged.
+    """
 
     views: dict[str, Stored]
     flagged: dict[str, float]
 
 
 def seed_views(rows: Sequence[Row], examples: Examples | None, model: Model, settings: Settings) -> Seeds:
-    """Each camera's `rows` are in the order of time. Without their `examples`, it learns from the pixels alone."""
+    """Learn each fixed camera's view from its frames, and measure how many of the latest would be flagged.
+
+    Each camera's `rows` must be in the order of time. Without their `examples`, it learns from the pixels alone.
+    """
     seeds = Seeds({}, {})
     cameras = _named_cameras(rows, settings)
     for source, indexes in progress(cameras.items(), len(cameras), "Learning each view") if cameras else ():

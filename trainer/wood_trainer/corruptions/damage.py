@@ -15,12 +15,16 @@ Area = Callable[[int, Generator], Mask]
 
 
 class Fault(NamedTuple):
+    """An effect, the shapes of area that it may cover, and its relative chance of being drawn."""
+
     effect: Callable[[Pixels, Generator], effects.Values]
     areas: Sequence[Area]
     weight: float = 1
 
 
 class Damaged(NamedTuple):
+    """A picture with a generated fault, and where and how much the fault changed it."""
+
     kind: str
     pixels: Pixels
     mask: Mask  # (side, side) from 0, untouched, to 1
@@ -89,10 +93,13 @@ def damage(pixels: Pixels, rng: Generator, faults: Mapping[str, Fault] = ALL_FAU
 
 
 def relight(pixels: Pixels, rng: Generator) -> Pixels:
-    """A change of brightness that a day's light could bring, and a mirror image."""
+    """Perhaps mirror the picture, and perhaps change its brightness as a day's light could. Neither is a fault."""
     return effects.to_pixels(pixels[:, :: rng.choice([-1, 1])] * rng.choice([1, rng.uniform(0.7, 1.25)]))
 
 
 def transmit(pixels: Pixels, rng: Generator) -> Pixels:
-    """Cameras compress a frame after the fault has happened, which wipes out its finest traces."""
+    """Usually pass the picture through a high-quality JPEG.
+
+    Cameras compress a frame after the fault has happened, which wipes out its finest traces.
+    """
     return effects.as_jpeg(pixels, int(rng.integers(85, 99))) if rng.random() < 0.7 else pixels

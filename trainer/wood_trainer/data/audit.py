@@ -34,12 +34,15 @@ REMEDIES: dict[Kind, str] = {
 
 
 class Problem(BaseModel):
+    """One thing that is wrong with the manifest's row at `place`."""
+
     kind: Kind
     place: str
     detail: str
 
 
 def audit(rows: Sequence[Row]) -> list[Problem]:
+    """Find unreadable images, bad times, duplicates, leaks across groups and uninformative texts."""
     problems, readable, thumbnails = [], [], dict[str, Pixels]()
     for row in progress(rows, len(rows), "Checking"):
         try:

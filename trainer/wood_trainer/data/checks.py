@@ -20,7 +20,7 @@ MIN_MISALIGNED_AUROC = 0.7
 
 
 def readable_rows(rows: Sequence[Row], backbone: Backbone, label: str) -> list[Row]:
-    """Leave out, and name, each row that cannot be used, before the slow work starts."""
+    """Return the rows whose images decode, and warn of each other one, before the slow work starts."""
     usable, sound = [], set()
     for row in progress(rows, len(rows), f"Checking the {label}") if len(rows) >= MANY_ROWS else rows:
         try:
@@ -35,7 +35,10 @@ def readable_rows(rows: Sequence[Row], backbone: Backbone, label: str) -> list[R
 
 
 def without_a_sole_category(rows: list[Row], more: Sequence[Row] = ()) -> list[Row]:
-    """Every text would fit every image, which leaves no wrong pairing. `more` follow `rows`, and lose it too."""
+    """Return `rows` and then `more`. If all of `rows` have one category, clear it from both, with a warning.
+
+    With a single category every text would fit every image, which leaves no wrong pairing.
+    """
     if len({row.category for row in rows}) != 1 or not rows[0].category:
         return [*rows, *more]
     warn("every pair has the same category, so it is ignored")
@@ -43,6 +46,7 @@ def without_a_sole_category(rows: list[Row], more: Sequence[Row] = ()) -> list[R
 
 
 def check_pairs(rows: Sequence[Row]) -> None:
+    """Refuse too few pairs or families to fit on, and warn of whatever would make the model unreliable."""
     if len(rows) < MIN_PAIRS:
         raise WoodError(f"fit needs at least {MIN_PAIRS} readable pairs, and the manifest has {len(rows)}")
     links = Links.of(rows)
@@ -64,6 +68,7 @@ def check_pairs(rows: Sequence[Row]) -> None:
 
 
 def check_pairing(misaligned_auroc: float | None) -> None:
+    """Warn if held-out pairs with swapped texts were hard to tell from right ones, or none could be made."""
     if misaligned_auroc is None:
         _warn_of_texts("no two pairs that were held out together differ in both text and category")
     elif misaligned_auroc < MIN_MISALIGNED_AUROC:

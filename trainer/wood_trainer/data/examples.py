@@ -21,7 +21,10 @@ from wood_trainer.data.links import Links, first_of_each, number
 
 @dataclass(frozen=True)
 class Examples:
-    """N pairs. Each distinct image and text is stored once, at its id in `links`, and subsets share the store."""
+    """N encoded pairs, whose properties each give one row for each pair.
+
+    Each distinct image and text is stored once, at its id in `links`, and subsets share the store.
+    """
 
     image_features: ImageFeatures
     text_vectors: Tensor
@@ -40,6 +43,7 @@ class Examples:
 
     @property
     def heat(self) -> Tensor:
+        """(N, GROUPS, HALVES, P) each patch classifier's log-odds that each patch is damaged."""
         return self.image_features.heat[self.links.image_ids]
 
     @property
@@ -52,6 +56,7 @@ class Examples:
 
     @property
     def damaged_images(self) -> Tensor:
+        """(N, D) the vector of each image's damaged copy, valid only where `has_damaged_copy`."""
         return self.damaged_vectors[self.links.image_ids]
 
     @property
@@ -59,9 +64,11 @@ class Examples:
         return torch.isin(self.links.image_ids, self.damaged_image_ids)
 
     def one_for_each_image(self) -> Self:
+        """The subset with the first pair of each distinct image."""
         return self[first_of_each(self.links.image_ids)]
 
     def one_for_each_text(self) -> Self:
+        """The subset with the first pair of each distinct text."""
         return self[first_of_each(self.links.text_ids)]
 
     def __len__(self) -> int:
@@ -93,7 +100,7 @@ def encode_examples(
 def with_damaged_copies(
     examples: Examples, rows: Sequence[Row], backbone: Backbone, encoder: CachedEncoder, seed: int, limit: int | None
 ) -> Examples:
-    """Give up to `limit` of the images the paper's faults. One image of each family comes before any other."""
+    """Encode a copy of up to `limit` images with the paper's faults. Every family gets one before any gets two."""
     links, rng = examples.links, np.random.default_rng(seed)
     shuffled = first_of_each(links.image_ids)[rng.permutation(len(links.image_ids.unique()))]
     leaders = shuffled[first_of_each(links.family_ids[shuffled]).sort().values]
@@ -111,6 +118,7 @@ def with_damaged_copies(
 
 
 def encode_texts(texts: Sequence[str], encoder: CachedEncoder, label: str) -> Tensor:
+    """Return an (N, D) vector for each text, encoding each distinct one once. `label` is for the progress bar."""
     texts = [normalise_text(text) for text in texts]
     batches = in_batches(list(dict.fromkeys(texts)), encoder.batch_size, f"Encoding texts of the {label}")
     return torch.cat([encoder.texts(batch) for batch in batches])[number(texts)]

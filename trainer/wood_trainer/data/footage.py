@@ -101,7 +101,7 @@ def _views_in(sample: Sequence[Picture]) -> tuple[list[Map], float]:
         members = [
             index
             for index in np.flatnonzero(~shown & (structures @ unit(total) > ALIKE / 2)).tolist()
-            # A picture must not be its own witness.
+            # A picture is left out of the template that it is compared with.
             for others in [total - candidates[index] * structures[index]]
             if register(sample[index], unit(others).reshape(sample[index].structure.shape)).is_same_view
         ]

@@ -16,7 +16,10 @@ from wood_monitor.model.inputs.texts import normalise_text
 
 @dataclass(frozen=True)
 class Links:
-    """Ids of N rows, each (N,), and equal where two rows share that thing. A family shares images or groups."""
+    """The ids of N rows' images, texts and so on: each is (N,), and equal where two rows share that thing.
+
+    A family is a set of rows linked by shared images or groups, however indirectly.
+    """
 
     image_ids: Tensor
     text_ids: Tensor
@@ -26,6 +29,7 @@ class Links:
 
     @classmethod
     def of(cls, rows: Sequence[Row]) -> Self:
+        """Number the rows' images, texts, categories and families, each from 0."""
         images = [row.image_identity() for row in rows]
         return cls(
             image_ids=number(images),
@@ -43,9 +47,10 @@ class Links:
         return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     def shuffled_families(self) -> Tensor:
-        """The family ids in a fixed, scrambled order.
+        """Each row's family id, renumbered by a fixed permutation.
 
-        Families are dealt to folds in turn. Where cameras or categories also take turns, each fold would get one.
+        Families are dealt to folds in turn. Unshuffled, cameras or categories that also take turns would each land in
+        one fold.
         """
         return torch.from_numpy(np.random.default_rng(0).permutation(int(self.family_ids.max()) + 1))[self.family_ids]
 

@@ -26,6 +26,8 @@ class Known(NamedTuple):
 
 
 class Categories(NamedTuple):
+    """What the baselines that use categories learn from."""
+
     prompts: Tensor  # (C, D) a text vector for each category
     images: Tensor  # (M, D) training images
     ids: Tensor  # (M,) each image's category
@@ -33,6 +35,7 @@ class Categories(NamedTuple):
 
 
 def cosine(pairs: Features) -> Tensor:
+    """The negated cosine of each image with its own text."""
     return -(pairs.images * pairs.texts).sum(-1)
 
 
@@ -48,12 +51,13 @@ def knn(pairs: Features, known: Known, family_ids: Tensor | None = None) -> Tens
 
 
 def mahalanobis(pairs: Features, known: Known) -> Tensor:
+    """Each image's squared Mahalanobis distance from the training images, with Ledoit-Wolf shrinkage."""
     gaussian = LedoitWolf().fit(known.features.images.double().numpy())
     return torch.from_numpy(gaussian.mahalanobis(pairs.images.double().numpy()))
 
 
 def cosine_knn_sharpness(pairs: Features, known: Known) -> Tensor:
-    """One feature for each scenario, in standard deviations of the training pairs. The largest is the score."""
+    """The largest of the cosine, kNN and blur scores, one for each scenario, standardised on the training pairs."""
     own = known.features
     usual = torch.stack([cosine(own), knn(own, known, known.family_ids), -own.sharpness])
     found = torch.stack([cosine(pairs), knn(pairs, known), -pairs.sharpness])
@@ -66,7 +70,10 @@ def mcm(pairs: Features, categories: Categories) -> Tensor:
 
 
 def clip_energy(pairs: Features, categories: Categories) -> Tensor:
-    """Liu et al., 2020: learn the categories, with low energy for normal images and high for faulty ones."""
+    """Score by energy, having learned the categories with it low for normal images and high for faulty ones.
+
+    The method is that of Liu et al., 2020.
+    """
 
     def loss(normal: Tensor, ids: Tensor, faulty: Tensor) -> Tensor:
         low, high = ENERGY_MARGINS
@@ -77,7 +84,10 @@ def clip_energy(pairs: Features, categories: Categories) -> Tensor:
 
 
 def clip_bce(pairs: Features, categories: Categories) -> Tensor:
-    """Liznerski et al., 2022: learn to match a normal image with some category, and a faulty one with none."""
+    """Score by the negated best match with a category, having learned that only normal images match one.
+
+    The method is that of Liznerski et al., 2022.
+    """
 
     def loss(normal: Tensor, _: Tensor, faulty: Tensor) -> Tensor:
         return functional.softplus(-normal.amax(1)).mean() + functional.softplus(faulty.amax(1)).mean()

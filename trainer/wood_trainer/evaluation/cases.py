@@ -24,16 +24,21 @@ GENERATED_DAMAGE = {
 
 @dataclass(frozen=True)
 class Case:
-    """`scenario` is NORMAL or the name of a fault. With `damage_seed`, the image is damaged as it is read."""
+    """One pair to test on.
+
+    `scenario` is NORMAL or the name of a fault. With `damage_seed`, the image is damaged as it is read.
+    """
 
     row: Row
     scenario: str = NORMAL
     damage_seed: int | None = None
 
     def reading(self, text: str) -> "Case":
+        """The same case with another text."""
         return replace(self, row=replace(self.row, text=text))
 
     def pixels(self, backbone: Backbone) -> Pixels:
+        """Decode the image, and apply its generated fault if it has one."""
         pixels = backbone.decode(self.row.read_image())
         if self.damage_seed is None:
             return pixels
@@ -41,6 +46,7 @@ class Case:
 
 
 def labelled_cases(rows: Sequence[Row]) -> list[Case]:
+    """Make a case of each row, with its label as the scenario. A row with no label is skipped with a warning."""
     cases = []
     for row in rows:
         if label := row.label.lower():
@@ -64,6 +70,7 @@ def generated_cases(rows: Sequence[Row]) -> list[Case]:
 
 
 def check_both_classes(cases: Sequence[Case]) -> None:
+    """Raise `WoodError` unless there are both normal and faulty cases."""
     scenarios = {case.scenario for case in cases}
     remedy = "if all the pairs are normal, pass --generate"
     if NORMAL not in scenarios:

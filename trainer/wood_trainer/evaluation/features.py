@@ -29,6 +29,8 @@ LAPLACIAN = torch.tensor([[0.0, 1, 0], [1, -4, 1], [0, 1, 0]])
 
 
 class Features(NamedTuple):
+    """N encoded pairs, with the sharpness of each image's most blurred tile."""
+
     image_features: ImageFeatures
     texts: Tensor  # (N, D)
     sharpness: Tensor  # (N,)
@@ -45,6 +47,7 @@ def encode_cases(
     label: str,
     patch_classifiers: PatchClassifiers | None = None,
 ) -> Features:
+    """Encode each case's image and text. A picture that several cases share is encoded once."""
     picture_ids = number([(case.row.image_identity(), case.damage_seed) for case in cases])
     distinct = [cases[index] for index in first_of_each(picture_ids)]
     image_features, sharpness = [], []
@@ -67,6 +70,7 @@ def _score(model: Model, cases: Sequence[Case], features: Features) -> list[Scor
 def encode_and_score(
     model: Model, cases: Sequence[Case], cache: Path | None, label: str
 ) -> tuple[Features, list[Scores]]:
+    """Return the cases' features and the model's scores, with codes dropped from the texts if the model does so."""
     cases = [case.reading(model.description.reading_of(case.row.text)) for case in cases]
     with closing(CachedEncoder(model.backbone, cache)) as encoder:
         features = encode_cases(cases, model.backbone, encoder, label, model.patch_classifiers)

@@ -27,12 +27,17 @@ class Estimate(BaseModel):
 
 
 class Separation(BaseModel):
+    """How well one method's scores tell one scenario's faulty pairs from normal ones, in percent."""
+
     auroc: Estimate
     fpr95: Estimate
 
 
 def resample(family_ids: NDArray[np.int64], seed: int) -> Counts:
-    """(RESAMPLES, N): how often each pair is drawn. A family is drawn whole, since its pairs' scores go together."""
+    """Draw bootstrap samples, as (RESAMPLES, N) counts of how often each pair is drawn.
+
+    A family is drawn whole, since its pairs' scores go together.
+    """
     families, family_of_pair = np.unique(family_ids, return_inverse=True)
     chances = np.full(len(families), 1 / len(families))
     draws = np.random.default_rng(seed).multinomial(len(families), chances, RESAMPLES)
@@ -40,7 +45,10 @@ def resample(family_ids: NDArray[np.int64], seed: int) -> Counts:
 
 
 def separation(scores: Values, normal: Mask, faulty: Mask, counts: Counts) -> Separation:
-    """FPR95 is the share of faulty pairs accepted at the threshold that accepts 95% of normal ones."""
+    """Measure AUROC and FPR95, with intervals from the bootstrap samples in `counts`.
+
+    FPR95 is the share of faulty pairs accepted at the threshold that accepts 95% of normal ones.
+    """
     auroc = roc_auc_score(faulty[normal | faulty], scores[normal | faulty])
     fpr95 = np.mean(scores[faulty] <= np.quantile(scores[normal], ACCEPTED_SHARE))
     usable = np.flatnonzero(counts[:, normal].any(1) & counts[:, faulty].any(1))
@@ -53,7 +61,7 @@ def separation(scores: Values, normal: Mask, faulty: Mask, counts: Counts) -> Se
 def resampled_figures(
     normal: Values, normal_counts: Counts, faulty: Values, faulty_counts: Counts
 ) -> tuple[Values, Values]:
-    """Both figures, as shares, for many resamples at once. One library call for each would take minutes."""
+    """AUROC and FPR95, as shares, for many resamples at once. One library call for each would take minutes."""
     order = normal.argsort()
     normal, running = normal[order], normal_counts[:, order].cumsum(1)
     share_below = np.pad(running / running[:, -1:], ((0, 0), (1, 0)))

@@ -23,6 +23,8 @@ PLOT_INCHES = (5, 3.2)
 
 
 class Exhibit(NamedTuple):
+    """One of the worst cases, as the report shows it. `picture` is a data URI."""
+
     id: str
     text: str
     score: float
@@ -30,6 +32,7 @@ class Exhibit(NamedTuple):
 
 
 def render_report(evaluation: Evaluation, backbone: Backbone) -> str:
+    """Return an HTML page with the figures, score histograms, ROC curves and each scenario's worst cases."""
     summary, cases, scores = evaluation
     own, masks = scores[MODEL], scenario_masks(cases)
     normal = masks[NORMAL]

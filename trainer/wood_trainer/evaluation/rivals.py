@@ -19,6 +19,7 @@ from wood_trainer.evaluation.features import Features, encode_cases
 
 
 def pretrained_backbone(model: Model) -> Backbone | None:
+    """The model's backbone as it was before any tuning, or None, with a warning, if that cannot be loaded."""
     training = model.description.training
     if "tuning" not in training:
         return model.backbone
@@ -38,6 +39,7 @@ def score_baselines(
     backbone: Backbone,
     encoder: CachedEncoder,
 ) -> dict[str, Tensor]:
+    """Score `pairs` with each baseline that the training `rows` allow, and return the scores by method."""
     scores = {"pretrained cosine": baselines.cosine(pairs)}
     if not rows:
         notices.print("The other baselines need the model's training pairs: pass --train")

@@ -44,12 +44,15 @@ class Request:
 
 
 class Evaluation(NamedTuple):
+    """An evaluation's figures, with the cases and each method's score for each case."""
+
     summary: Summary
     cases: list[Case]
     scores: dict[str, Values]
 
 
 def evaluate(request: Request, model: Model) -> Evaluation:
+    """Score labelled or generated cases with the model and the baselines, and measure each method."""
     torch.manual_seed(request.seed)
     threshold = Reference.from_scores(model.reference_scores, request.false_alarm_rate).threshold
     generate = request.generate or not any(row.label for row in request.rows)

@@ -22,12 +22,16 @@ MODEL = "this model"
 
 
 class Scenario(BaseModel):
+    """How many of one scenario's pairs the model flagged, and for which reasons."""
+
     pairs: int
     flagged_percent: float
     reasons: dict[OodReason, int]
 
 
 class Summary(BaseModel):
+    """What `evaluate` prints. `methods` is keyed by method, and then by scenario."""
+
     schema_version: Literal[1] = 1
     model_version: str
     threshold: float
@@ -37,6 +41,7 @@ class Summary(BaseModel):
     methods: dict[str, dict[str, Separation]]
 
     def tables(self) -> Iterator[Table]:
+        """Yield the model's figures, the reasons that it gave, and every method's AUROC and FPR95."""
         title = f"Model {self.model_version}, in percent, with 95% intervals"
         table = _table(title, "Scenario", "Pairs", "Flagged", "AUROC", "FPR95")
         for name, scenario in self.scenarios.items():
@@ -56,7 +61,7 @@ class Summary(BaseModel):
 
 
 def scenario_masks(cases: Sequence[Case]) -> dict[str, Mask]:
-    """Normal pairs first, and then each fault."""
+    """A mask over the cases for each scenario that occurs, the normal one first."""
     names = np.array([case.scenario for case in cases])
     order = dict.fromkeys([NORMAL, *OOD_REASONS, *np.unique(names).tolist()])
     return {name: names == name for name in order if name in names}
@@ -65,6 +70,10 @@ def scenario_masks(cases: Sequence[Case]) -> dict[str, Mask]:
 def measure(
     cases: Sequence[Case], scores: Mapping[str, Values], reasons: Sequence[OodReason], threshold: float, seed: int
 ) -> tuple[dict[str, Scenario], dict[str, dict[str, Separation]]]:
+    """Return what the model flagged in each scenario, and each method's AUROC and FPR95 on each kind of fault.
+
+    The faults are also pooled as `all_faults`, and as `paper_faults` where there are the paper's three and more.
+    """
     masks = scenario_masks(cases)
     normal, faults = masks[NORMAL], [name for name in masks if name != NORMAL]
     if set(OOD_REASONS) < set(faults):

@@ -19,6 +19,7 @@ IMAGE_FREEDOM, TEXT_FREEDOM = 30.0, 5.0
 
 
 def fit_alignment(examples: Examples) -> Alignment:
+    """Fit the `misaligned` factor: canonical correlations and category classifiers, on vectors and on TF-IDF."""
     classes = _common_categories(examples.links.category_ids)
 
     def side(vectors: Tensor, projection: Projection, freedom: float) -> Side:

@@ -15,7 +15,7 @@ from wood_monitor.model.factors.novelty import NOVELTY_FEATURES
 # Damage also looks foreign, and a foreign picture also fits its text badly. The soft caps rank these explanations.
 SOFT_CAPS: Mapping[OodReason, float] = {"misaligned": 2.5, "new_domain": 5, "noisy": 8}
 TEXTURE_SOFT_CAP = 3
-# With no examples, a new domain is supposed to raise one of these sums of features.
+# With no examples, a new domain is assumed to raise one of these sums of features.
 DOMAIN_SUMS = (
     ("image", "neighbours"),
     ("image", "texture"),
@@ -23,7 +23,8 @@ DOMAIN_SUMS = (
     ("neighbours", "texture", "wording"),
     ("image", "neighbours", "text", "wording"),
 )
-# A small kappa asks for much rarity before it speaks. Features without examples are weak, and would drown the others.
+# With a small kappa, only a very rare pair gets a high ratio. Calibrators without examples are weak, and would
+# otherwise drown the others.
 KAPPA = 0.03
 TAIL_SHARE = 0.1
 GAUSSIAN_TAIL_LENGTH = 0.47
@@ -36,6 +37,11 @@ FOREIGN_DAMAGE = 4.0
 
 
 class Calibrator(NamedTuple):
+    """A linear map from features to the log-likelihood ratio of one fault against normal.
+
+    Above `soft_cap`, the ratio grows only by its logarithm. One that is not `specific` says only that the pair is rare.
+    """
+
     weights: Tensor  # (K,) over one block of features
     bias: float
     soft_cap: float
@@ -44,7 +50,10 @@ class Calibrator(NamedTuple):
 
 
 def learned(normal: Tensor, faulty: Tensor, reason: OodReason) -> Calibrator:
-    """Logistic regression with balanced classes, whose logit is the ratio. With no examples it never speaks."""
+    """Fit a calibrator by logistic regression with balanced classes, whose logit is the log-likelihood ratio.
+
+    With no faulty examples, it gives a constant ratio too low to count.
+    """
     if not len(faulty):
         return Calibrator(torch.zeros(normal.shape[1], dtype=torch.double), NEVER, SOFT_CAPS[reason], reason)
     features = torch.cat([normal, faulty]).double()
@@ -57,7 +66,7 @@ def learned(normal: Tensor, faulty: Tensor, reason: OodReason) -> Calibrator:
 
 
 def supposed(normal: Tensor) -> list[Calibrator]:
-    """The calibrators on (N, 7) novelty features that need no example of a fault."""
+    """Build calibrators from how rare (N, 7) novelty features are among normal pairs, with no example of a fault."""
     share = math.log(len(DOMAIN_SUMS))
     domain = {names: _by_rarity(normal, names) for names in DOMAIN_SUMS}
     texture_weights, texture_bias = _by_rarity(normal, ["texture"])
@@ -71,6 +80,7 @@ def supposed(normal: Tensor) -> list[Calibrator]:
 
 
 def foreign_damage(patch_classifiers: Sequence[Calibrator], outliers: Tensor | None) -> float:
+    """The damage ratio that an undamaged foreign scene may get: FOREIGN_DAMAGE, or the outliers' median if higher."""
     if outliers is None:
         return FOREIGN_DAMAGE
     return max(FOREIGN_DAMAGE, float(joint_ratio(patch_classifiers, outliers).median()))
@@ -82,7 +92,7 @@ def joint_ratio(calibrators: Sequence[Calibrator], features: Tensor) -> Tensor:
 
 
 def assemble(*blocks: Sequence[Calibrator], foreign_damage: float = FOREIGN_DAMAGE) -> Calibrators:
-    """Each block has the calibrators for the next few features."""
+    """Join calibrators into the form that the monitor serves. Each block has those for the next few features."""
     calibrators = [calibrator for block in blocks for calibrator in block]
     return Calibrators(
         weights=torch.block_diag(*(torch.stack([calibrator.weights for calibrator in block], 1) for block in blocks)),

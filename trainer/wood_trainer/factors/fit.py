@@ -41,7 +41,10 @@ class FactorFit(NamedTuple):
 
 
 def fit_factors(data: FactorData, scoring: Scoring) -> tuple[Factors, Calibration]:
-    """Also return every pair's held-out score, and each factor's AUROC on its own faults."""
+    """Fit the factors and their calibrators.
+
+    The `Calibration` has every pair's held-out score, and each factor's AUROC on its own faults.
+    """
     fits = {name: FITTERS[name](data) for name in FEATURES}
     foreign = data.patches.classifiers.features(data.outliers.heat.mean(2)) if data.outliers else None
     allowance = calibrators.foreign_damage([each for (each,) in fits["patch_classifiers"].blocks], foreign)

@@ -32,20 +32,24 @@ VISIBLE_CHANGE = 1
 
 
 class LabelledPatches(NamedTuple):
+    """N pictures' patch tokens, with masks of the patches that are surely damaged and surely clean."""
+
     patches: Tensor  # (N, P, W) in float16
     damaged: Tensor  # (N, P)
     clean: Tensor  # (N, P)
     halves: Tensor  # (N,) as `half_of` gives them
-    groups: Tensor  # (N, GROUPS) whose classifiers learn from it. A clean picture is for all.
+    groups: Tensor  # (N, GROUPS) which groups' classifiers learn from each picture. A clean one is for all.
 
 
 def half_of(links: Links) -> Tensor:
+    """(N,) which half, 0 or 1, each row is in for cross-fitting the patch classifiers. A family stays whole."""
     return links.shuffled_families() % HALVES
 
 
 def make_labelled_patches(
     rows: Sequence[Row], backbone: Backbone, encoder: CachedEncoder, seed: int, omitted: Collection[str]
 ) -> LabelledPatches:
+    """Draw pictures from `rows`, give most a fault, and encode and label their patches. `omitted` kinds are dropped."""
     links = Links.of(rows)
     distinct = first_of_each(links.image_ids)
     pools = [[rows[index] for index in distinct[half_of(links)[distinct] == half]] for half in range(HALVES)]

@@ -9,12 +9,13 @@ from wood_trainer.data.examples import Examples
 
 BANK_SIZE = 2048
 SHRINKAGE = 0.1
-# Well above bfloat16's rounding, which would otherwise count as news where all the inputs are equal.
+# Well above bfloat16's rounding, which would otherwise count as novelty where all the inputs are equal.
 MIN_VARIANCE = 1e-5
 MIN_TEXTURE_SPREAD, MIN_TEXTURE_VARIANCE = 0.01, 0.05
 
 
 def fit_novelty(examples: Examples, outliers: Examples | None) -> Novelty:
+    """Fit the `new_domain` factor: Gaussians, a bank of neighbours, the terms' rarity and the outliers' direction."""
     pictured, written = examples.one_for_each_image(), examples.one_for_each_text()
     images, texts = fit_gaussian(pictured.images, SHRINKAGE), fit_gaussian(written.texts, SHRINKAGE)
     surprises = -((count_terms(written.terms) + 0.5) / len(written)).log()
@@ -33,7 +34,10 @@ def count_terms(terms: Tensor) -> Tensor:
 
 
 def fit_gaussian(values: Tensor, shrinkage: float, min_variance: float = MIN_VARIANCE) -> Gaussian:
-    """There are often fewer rows than features, so `shrinkage` times the mean variance is added to each."""
+    """Fit the mean and the whitening matrix of (N, D) values.
+
+    There are often fewer rows than features, so `shrinkage` times the mean variance is added to each.
+    """
     centre = values.mean(0)
     covariance = ((values - centre).T @ (values - centre) / len(values)).double()
     identity = torch.eye(len(centre), dtype=torch.double)
@@ -43,4 +47,5 @@ def fit_gaussian(values: Tensor, shrinkage: float, min_variance: float = MIN_VAR
 
 
 def sample_of(vectors: Tensor) -> Tensor:
+    """Up to BANK_SIZE of the vectors, drawn at random without replacement."""
     return vectors[torch.randperm(len(vectors))[:BANK_SIZE]]

@@ -32,7 +32,7 @@ class TestedClassifiers(NamedTuple):
 
 
 def fit_patch_classifiers(pictures: LabelledPatches) -> TestedClassifiers:
-    """Train on each half of the pictures, and measure on the other."""
+    """Train patch classifiers on each half of the pictures, and compute their features on the other half."""
     classifiers = train_classifiers(pictures)
     heat = held_out_heat(
         torch.cat([classifiers.heat(part.float()) for part in pictures.patches.split(32)]), pictures.halves
@@ -42,6 +42,7 @@ def fit_patch_classifiers(pictures: LabelledPatches) -> TestedClassifiers:
 
 
 def train_classifiers(pictures: LabelledPatches) -> PatchClassifiers:
+    """Train one small network for each group of faults and each half of the pictures."""
     spread, centre = torch.std_mean(pictures.patches[:100].float(), (0, 1))
     spread.clamp_(min=1e-3)
     patch_classifiers = [
@@ -58,7 +59,7 @@ def train_classifiers(pictures: LabelledPatches) -> PatchClassifiers:
 
 
 def held_out_heat(heat: Tensor, halves: Tensor) -> Tensor:
-    """(N, G, J, P) to (N, G, P), from the classifiers that never saw each picture."""
+    """Keep each picture's patch logits from the classifiers that never saw it: (N, G, HALVES, P) to (N, G, P)."""
     return heat[torch.arange(len(heat)), :, 1 - halves]
 
 
@@ -86,7 +87,7 @@ def _train_classifier(pictures: LabelledPatches, rows: Tensor, centre: Tensor, s
 
 
 def _loss(heat: Tensor, damaged: Tensor, clean: Tensor) -> Tensor:
-    """A picture is judged by its worst patches, so those count a second time."""
+    """A picture is scored by its worst patches, so those count a second time."""
     each = functional.binary_cross_entropy_with_logits(heat, damaged.float(), (damaged | clean).float())
     false_alarms = functional.softplus(worst_patches(heat.masked_fill(~clean, CERTAINLY_CLEAN), WORST_PATCHES))
     misses = functional.softplus(-worst_patches(heat.masked_fill(clean, CERTAINLY_CLEAN), WORST_PATCHES))

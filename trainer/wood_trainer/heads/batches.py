@@ -13,7 +13,7 @@ MISALIGNED, NEW_DOMAIN, NOISY = map(OOD_REASONS.index, ("misaligned", "new_domai
 
 
 class Batch(NamedTuple):
-    """Row numbers, in which the outliers follow the normal pairs. A NOISY pair takes its image damaged."""
+    """A training batch as row numbers, in which outliers follow the normal pairs. A NOISY pair's image is damaged."""
 
     image_rows: Tensor  # (N,)
     text_rows: Tensor  # (N,)

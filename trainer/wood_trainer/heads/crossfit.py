@@ -23,25 +23,33 @@ HeldOut = dict[str, Tensor]
 
 
 class Calibration(NamedTuple):
+    """How the heads are scored, the held-out normal pairs' scores, and the AUROC on each kind of fault."""
+
     scoring: Scoring
     reference_scores: Tensor
     auroc: dict[str, float]
 
 
 class Fold(NamedTuple):
+    """One split of the pairs, and the heads that were trained on its training rows."""
+
     training_rows: Tensor
     held_out_rows: Tensor
     heads: Heads
 
 
 def split_families(links: Links, folds: int) -> list[tuple[Tensor, Tensor]]:
-    """Training and held-out rows. Each family is held out once, so that every pair gives a reference score."""
+    """Split into up to `folds` pairs of training and held-out rows.
+
+    Each family is held out once, so that every pair gives a reference score.
+    """
     families = links.shuffled_families()
     splits = GroupKFold(min(folds, len(families.unique()))).split(families, groups=families)
     return [(torch.from_numpy(training), torch.from_numpy(held_out)) for training, held_out in splits]
 
 
 def cross_fit(examples: Examples, outliers: Examples | None, recipe: Recipe) -> list[Fold]:
+    """Train a set of heads for each fold, without that fold's held-out families."""
     return [
         Fold(training_rows, held_out_rows, train_heads(examples[training_rows], outliers, recipe))
         for training_rows, held_out_rows in progress(split_families(examples.links, FOLDS), FOLDS, "Cross-fitting")
@@ -49,6 +57,7 @@ def cross_fit(examples: Examples, outliers: Examples | None, recipe: Recipe) -> 
 
 
 def try_heads(heads: Heads, examples: Examples) -> HeldOut:
+    """Run the heads on held-out pairs as they are, with wrong texts, and with damaged images."""
     others, found = examples.links.wrong_texts(torch.arange(len(examples)))
     damaged = examples.has_damaged_copy
     outputs = {
@@ -74,4 +83,5 @@ def calibrate(parts: Sequence[HeldOut], recipe: Recipe) -> Calibration:
 
 
 def auroc(normal: Tensor, faulty: Tensor) -> float:
+    """The chance, from 0 to 1, that a faulty pair scores above a normal one."""
     return float(roc_auc_score([0] * len(normal) + [1] * len(faulty), torch.cat([normal, faulty])))

@@ -30,13 +30,13 @@ def ood_hinge(similarity: Tensor, is_ood: Tensor, margin: float) -> Tensor:
 
 
 def contrastive_loss(similarity: Tensor, is_ood: Tensor, interchangeable: Tensor, margin: float) -> Tensor:
-    """Equation 4."""
+    """Equation 4: the sum of the two hinges, divided by the batch size."""
     total = id_hinge(similarity, is_ood, interchangeable, margin) + ood_hinge(similarity, is_ood, margin)
     return total / len(similarity)
 
 
 def classifier_loss(normal_logits: Tensor, is_ood: Tensor, gates: Tensor, sparsity: float) -> Tensor:
-    """Equation 6, for (N,) logits and (N, 2D) gates.
+    """Equation 6: cross-entropy on (N,) logits, plus a penalty on open (N, 2D) gates.
 
     The paper sums the gates, which would outweigh the cross-entropy a thousandfold. This takes their mean.
     """
@@ -45,5 +45,5 @@ def classifier_loss(normal_logits: Tensor, is_ood: Tensor, gates: Tensor, sparsi
 
 
 def joint_loss(contrastive: Tensor, classifier: Tensor, classifier_weight: float) -> Tensor:
-    """Equation 7, where the weight is lambda."""
+    """Equation 7: the weighted mean of the two heads' losses, where `classifier_weight` is lambda."""
     return (1 - classifier_weight) * contrastive + classifier_weight * classifier

@@ -15,6 +15,7 @@ OPEN_GATE_LOGIT = 30.0
 
 
 def new_heads(width: int, recipe: Recipe) -> Heads:
+    """Make untrained heads, with their gates fixed open if the recipe has none."""
     heads = Heads(width, recipe.dropout)
     if not recipe.gates:
         for tower in (heads.image_tower, heads.text_tower):
@@ -25,13 +26,17 @@ def new_heads(width: int, recipe: Recipe) -> Heads:
 
 
 def adapt_to_data(heads: Heads, examples: Examples, has_outliers: bool) -> None:
+    """Standardise the heads' inputs on `examples`, and let them name `new_domain` only if there are outliers."""
     heads.image_tower.standardise_on(examples.images)
     heads.text_tower.standardise_on(examples.texts)
     heads.known_reasons[NEW_DOMAIN] = has_outliers
 
 
 def train_heads(examples: Examples, outliers: Examples | None, recipe: Recipe) -> Heads:
-    """Randomness comes from torch's global generator, which the caller seeds."""
+    """Train new heads on encoded pairs and faults made from them, and return them frozen.
+
+    Randomness comes from torch's global generator, which the caller seeds.
+    """
     heads = new_heads(examples.images.shape[1], recipe)
     adapt_to_data(heads, examples, outliers is not None)
     parts = [examples, outliers] if outliers else [examples]

@@ -13,25 +13,31 @@ from wood_monitor.terminal.options import read_rows
 
 
 class Manifests(BaseModel):
-    """Stored in model.json, as `training.manifests`."""
+    """The manifests that a model was fitted on, and how their columns were mapped.
+
+    They are stored in model.json, as `training.manifests`.
+    """
 
     pairs: Path | None = None
     outliers: Path | None = None
     columns: list[str] = []
 
     def stored(self) -> dict[str, object]:
+        """The entry for model.json's `training`, with absolute paths."""
         pairs, outliers = (path and str(path.absolute()) for path in (self.pairs, self.outliers))
         return {"manifests": {"pairs": pairs, "outliers": outliers, "columns": self.columns}}
 
 
 class BaseSet(NamedTuple):
+    """The pairs and outliers that the first model was fitted on, and the manifests that they came from."""
+
     manifests: Manifests
     rows: list[Row]
     outlier_rows: list[Row]
 
 
 def read_base_set(given: Manifests, training: Mapping[str, Any]) -> BaseSet:
-    """What the user names beats what the current model's `training` remembers."""
+    """Read the base set's manifests. Those `given` by the user override those in the current model's `training`."""
     recorded = Manifests(**training.get("manifests", {}))
     pairs, outliers = given.pairs or recorded.pairs, given.outliers or recorded.outliers
     if pairs is None:

@@ -28,7 +28,7 @@ from wood_trainer.retraining.selection import scrambled
 
 
 class Contest:
-    """Every model in it has the current one's backbone and recipe."""
+    """Fits a challenger and compares it with its rivals. Every model has the current one's backbone and recipe."""
 
     def __init__(self, current: Model, base: Base, outliers: Sequence[Row], folder: Path, settings: Settings) -> None:
         self.cache = folder / "cache.db"
@@ -39,10 +39,15 @@ class Contest:
         self._recipe = replace(recipe, factors=current.factors is not None)
 
     def fit_challenger(self, rows: Sequence[Row], details: Mapping[str, object]) -> Model:
+        """Fit a model on `rows` in `challenger_folder`, replacing the last one. `details` go into its model.json."""
         self._folder.mkdir(exist_ok=True)
         return self._fit(rows, self.challenger_folder, {**details, "held_out_of": self._base.digest})
 
     def comparisons(self, challenger: Model, pools: Pools) -> Iterator[Comparison]:
+        """Compare the challenger with its rivals on the frozen pairs, the recent ones and the labelled faults.
+
+        The current model is a rival on the frozen pairs only if it was fitted without them.
+        """
         rivals: dict[Rival, Model] = {"original": self._original()}
         if self._current.description.training.get("held_out_of") == self._base.digest:
             rivals["current"] = self._current

@@ -16,11 +16,14 @@ STANDARD_ERRORS = 2.5
 
 
 class Scored(NamedTuple):
+    """One model's scores for a test's cases, and its threshold."""
+
     scores: Values
     threshold: float
 
     @property
     def flags(self) -> Values:
+        """1.0 for each case above the threshold, and 0.0 for the rest."""
         return (self.scores > self.threshold).astype(float)
 
 
@@ -33,7 +36,10 @@ def compare(
     false_alarm_rate: float,
     catches: bool = True,
 ) -> Iterator[Comparison]:
-    """Without `catches`, thresholds are judged by false alarms alone."""
+    """Compare two models on false alarms, and on each fault's AUROC and share caught.
+
+    Without `catches`, the share caught is left out, so thresholds are compared by false alarms alone.
+    """
     kinds = np.array(scenarios)
     normal = kinds == NORMAL
 

@@ -23,7 +23,10 @@ class _Copy(BaseModel):
 def keep_labelled(
     folder: Path, labels: Sequence[Label], fetch: Callable[[Sequence[Label]], Mapping[Position, Row]]
 ) -> None:
-    """Nothing is ever deleted, since there may be no other copy."""
+    """Copy each newly labelled pair into `folder`, and update the labels of those already there.
+
+    Nothing is ever deleted, since there may be no other copy.
+    """
     paths = [folder / f"{scrambled(f'{label.frame}:{label.id}').hex()}.json" for label in labels]
     fresh = fetch([label for label, path in zip(labels, paths, strict=True) if not path.exists()])
     folder.mkdir(exist_ok=True)
@@ -37,7 +40,7 @@ def keep_labelled(
 
 
 def read_labelled(folder: Path, limit: int) -> list[tuple[float, Row]]:
-    """The latest `limit` of each kind, the oldest first, each with the time of its label."""
+    """Read the latest `limit` pairs labelled `ok`, and as many `ood`, oldest first, each with its label's time."""
     spool, pairs = Spool(), []
     for copy in map(_read, folder.glob("*.json")):
         label, image = copy.label, spool.add(base64.b64decode(copy.image))

@@ -1,4 +1,4 @@
-"""The pairs that a challenger trains on, and the two sets that it never sees."""
+"""The pairs that a challenger trains on, and the sets that it never sees."""
 
 import hashlib
 from collections import defaultdict
@@ -16,7 +16,7 @@ MAX_TESTED_IMAGES = 300
 
 @dataclass(frozen=True)
 class Base:
-    """The first model's training set, less the frozen pairs."""
+    """The first model's training set, split into `rows` to train on and `frozen` pairs kept for the gate."""
 
     rows: list[Row]
     frozen: list[Row]
@@ -24,7 +24,10 @@ class Base:
 
     @classmethod
     def of(cls, rows: Sequence[Row]) -> "Base":
-        """The split depends on the images' content, and not on their names or order."""
+        """Set aside up to a fifth of the images as frozen pairs, in whole families where those are small enough.
+
+        The split depends on the images' content, and not on their names or order.
+        """
         images = [row.image_identity() for row in rows]
         room = min(HELD_OUT_SHARE * len(set(images)), MAX_TESTED_IMAGES)
         frozen = _whole_families(images, [row.group for row in rows], room)
@@ -39,6 +42,8 @@ class Base:
 
 @dataclass(frozen=True)
 class Pools:
+    """The pairs that a challenger trains on, and those held out for each of the gate's three tests."""
+
     training: list[Row]
     frozen: list[Row]
     recent: list[Row]
@@ -46,7 +51,10 @@ class Pools:
 
     @classmethod
     def of(cls, base: Base, labelled: Sequence[Row], unlabelled: Sequence[Row]) -> "Pools":
-        """A pair that is labelled faulty is in `faults` alone, and one that comes twice counts once."""
+        """Sort the pairs into pools, holding out about a fifth of the new unlabelled ones as `recent`.
+
+        A pair that is labelled faulty is in `faults` alone, and one that comes twice counts once.
+        """
         latest = {_identity(row): row for row in labelled}
         faults = {identity: row for identity, row in latest.items() if row.label == "ood"}
         frozen = {row.image_identity() for row in base.frozen}
@@ -74,6 +82,7 @@ class Pools:
 
 
 def digest_of(rows: Iterable[Row]) -> str:
+    """A SHA-256 of the rows' images, texts, categories and groups, whatever their order."""
     lines = sorted(repr((*_identity(row), row.category, row.group)) for row in rows)
     return hashlib.sha256("\n".join(lines).encode()).hexdigest()
 

@@ -16,6 +16,8 @@ EXIT_STATUSES: dict[Outcome, int] = {"promoted": 0, "shadowed": 0, "failed": 1, 
 
 
 class Comparison(BaseModel):
+    """One measure of the challenger against a rival. It `is_worse` if it loses by more than `margin` points."""
+
     test: str
     scenario: str
     pairs: int
@@ -34,6 +36,8 @@ class Comparison(BaseModel):
 
 
 class Report(BaseModel):
+    """One run's outcome and its reason, with the pairs that it used and the gate's comparisons."""
+
     format_version: Literal[1] = 1
     started_at: datetime
     ended_at: datetime | None = None
@@ -46,6 +50,7 @@ class Report(BaseModel):
     comparisons: list[Comparison] = []
 
     def table(self) -> Table:
+        """The comparisons as a table for the terminal."""
         table = Table("Pairs", "Scenario", "Measure", "Rival", "", "New", "Margin", "", box=box.SIMPLE_HEAD)
         table.collapse_padding = True
         for each in self.comparisons:

@@ -40,7 +40,10 @@ class Request:
 
 
 def retrain(request: Request, report: Report) -> tuple[Outcome, str]:
-    """Return the outcome and its reason. `report` is filled in on the way, so that it also tells of a failure."""
+    """Fit a challenger if there is enough new data, promote it unless it is worse, and return the outcome and why.
+
+    `report` is filled in on the way, so that it also tells of a failure.
+    """
     registry, settings, started = request.registry, request.settings, time.time()
     report.current = registry.current()
     current = load_model(registry.folder_of(report.current), choose_hardware(settings.device, settings.precision))

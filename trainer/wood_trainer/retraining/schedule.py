@@ -16,7 +16,11 @@ Attempt = Callable[[Report], tuple[Outcome, str]]
 
 
 def run_once(registry: Registry, attempt: Attempt, wait: bool = False) -> Report:
-    """The system frees the lock when its process ends, however that happens."""
+    """Run `attempt` under the registry's retraining lock, and store its report, also if it fails.
+
+    If another run has the lock, this raises `WoodError` unless told to `wait`. The system frees the lock when its
+    process ends, however that happens.
+    """
     try:
         with FileLock(registry.root / ".retrain.lock", blocking=wait):
             report = Report(started_at=datetime.now(UTC))
@@ -36,7 +40,7 @@ def run_once(registry: Registry, attempt: Attempt, wait: bool = False) -> Report
 
 
 def run_every(interval_s: float, registry: Registry, attempt: Attempt) -> Iterator[Report]:
-    """From start to start, or at once after a run that took longer."""
+    """Yield a run's report every `interval_s`, from start to start. After a longer run, the next starts at once."""
     while True:
         due = time.monotonic() + interval_s
         yield run_once(registry, attempt, wait=True)

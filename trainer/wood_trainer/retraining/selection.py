@@ -20,9 +20,9 @@ PAIRS_OF_A_CHANGE = 200
 
 
 class Judged(NamedTuple):
-    """A scored pair. `time` is its verdict's, and `excess` its score less its threshold.
+    """What selection needs of a verdict. `time` is the verdict's own, and `excess` its score less its threshold.
 
-    A fixed view's incidents go by the time at which its frame was `taken`.
+    `taken` is the frame's time, and is set only for a fixed view, whose incidents go by that.
     """
 
     id: str
@@ -37,7 +37,10 @@ class Judged(NamedTuple):
 def select(
     verdicts: Sequence[Judged], incidents: Iterable[Alert], labelled: Collection[Position], settings: Settings
 ) -> tuple[list[Judged], Counter[str]]:
-    """Return the usable ones, the sources taking turns, and how many were left out for each cause."""
+    """Choose the unlabelled verdicts that count as normal traffic, with the sources taking turns.
+
+    Also return how many were left out for each cause.
+    """
     unlabelled = [verdict for verdict in verdicts if verdict.frame not in labelled]
     calm = _outside(incidents, unlabelled)
     sound = _of_sound_sources(calm, settings.false_alarm_rate + settings.alert_slack)
@@ -53,7 +56,10 @@ def select(
 
 
 def changes_first(usable: Sequence[Judged], rebaselines: Iterable[Rebaseline]) -> list[Judged]:
-    """`rebaselines` are the oldest first. The sources that have one take turns too."""
+    """Move to the front up to PAIRS_OF_A_CHANGE verdicts from after each source's latest rebaseline.
+
+    `rebaselines` must be the oldest first. The sources that have one take turns.
+    """
     changed_at = {change.source: change.at.timestamp() for change in rebaselines}
     changed = [verdict for verdict in usable if verdict.time > changed_at.get(verdict.source, math.inf)]
     first = _in_turns(verdict for own in _by_source(changed) for verdict in own[:PAIRS_OF_A_CHANGE])
@@ -61,7 +67,7 @@ def changes_first(usable: Sequence[Judged], rebaselines: Iterable[Rebaseline]) -
 
 
 def scrambled(name: object) -> bytes:
-    """An order that looks random, and is the same in every run."""
+    """A hash of `name`, for an order that looks random and is the same in every run."""
     return hashlib.sha256(str(name).encode()).digest()
 
 

@@ -28,12 +28,14 @@ GONE = "removed by retention"
 
 
 class Traffic(NamedTuple):
+    """A sample of recent pairs that count as normal, and how many were left out for each cause."""
+
     sample: list[tuple[float, Row]]  # Each with the time of its verdict.
     left_out: Counter[str]
 
 
 def collect(settings: Settings, labelled_folder: Path) -> Traffic:
-    """Also brings the copies of labelled pairs up to date."""
+    """Sample recent normal traffic from Kafka, and bring the copies in `labelled_folder` up to date."""
     since = time.time() - 86_400 * settings.retrain_days
     with open_history(settings) as history:
         for topic in (settings.topics[role] for role in ("verdicts", "alerts", "frames")):

@@ -19,7 +19,10 @@ CHECKPOINT_FILE = "state.safetensors"
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """`run` identifies the data and the options. `weights` are all that training changes, by name."""
+    """Saves and restores a tuning run's step, weights and optimiser state.
+
+    `run` identifies the data and the options. The methods' `weights` are all that training changes, by name.
+    """
 
     folder: Path
     run: str
@@ -29,7 +32,7 @@ class Checkpoint:
         return (self.folder / CHECKPOINT_FILE).exists()
 
     def save(self, step: int, weights: Mapping[str, Tensor], optimiser: torch.optim.Optimizer) -> None:
-        """A kill at any moment leaves the previous checkpoint or this one."""
+        """Replace the checkpoint atomically: a kill at any moment leaves the previous one or this one."""
         tensors = {f"weights/{name}": values for name, values in weights.items()}
         for name, values in weights.items():
             tensors |= {f"{key}/{name}": moment for key, moment in optimiser.state.get(values, {}).items()}

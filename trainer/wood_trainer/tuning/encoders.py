@@ -18,7 +18,10 @@ LARGEST_PIECE = 64
 
 
 class TunableBackbone(Backbone):
-    """It merges no tokens. Its patches are empty, since a tuned model has no factors to read them."""
+    """A backbone whose encoders can be trained.
+
+    It merges no tokens. Its patches are empty, since a tuned model has no factors to read them.
+    """
 
     @property
     def path(self) -> str:
@@ -37,9 +40,11 @@ class TunableBackbone(Backbone):
         return {name: weights for name, weights in model.named_parameters() if weights.requires_grad}
 
     def freeze(self) -> None:
+        """Stop every weight from learning, and drop the gradients."""
         self._pretrained.model.requires_grad_(False).zero_grad()
 
     def copy_to(self, folder: Path) -> None:
+        """Save the backbone, with its weights as they are now, in `folder`."""
         self._pretrained.save(folder)
 
     def _build_encoders(self, pretrained: Pretrained) -> Encoders:

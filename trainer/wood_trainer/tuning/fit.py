@@ -35,7 +35,10 @@ from wood_trainer.tuning.steps import Tuner
 def tune_model(
     job: Job, backbone: TunableBackbone, tuning: Tuning, processes: ProcessGroup, checkpoint_every_s: float
 ) -> Description | None:
-    """Only the leading process writes the model, and returns its description."""
+    """Train the encoders with the heads, resuming from any checkpoint, and then calibrate and save the model.
+
+    Only the leading process writes the model and returns its description. The others return None.
+    """
     rows, held_out_rows = _hold_out(job.rows, tuning.held_out_share, job.seed)
     batch_size = min(job.recipe.batch_size, len(rows))
     if processes.size > batch_size:

@@ -17,6 +17,8 @@ PATIENCE = timedelta(days=1)
 
 @dataclass(frozen=True)
 class ProcessGroup:
+    """This process's place among those that share each batch. The default is a process on its own."""
+
     rank: int = 0
     size: int = 1
 
@@ -29,7 +31,7 @@ class ProcessGroup:
         return torch.arange(self.rank, count, self.size)
 
     def gather(self, own: Tensor, count: int) -> Tensor:
-        """All `count` vectors of a batch. Gradients flow back to this process's `own`."""
+        """Collect all `count` vectors of a batch from the processes. Gradients flow back to this one's `own`."""
         places = self.share(count)
         whole = torch.zeros(count, own.shape[1]).index_copy(0, places, own.detach())
         self.add_up([whole])
@@ -42,11 +44,12 @@ class ProcessGroup:
                 distributed.all_reduce(tensor)
 
     def wait_for_all(self) -> None:
+        """Block until every process has reached this call."""
         self.add_up([torch.zeros(1)])
 
 
 def own_device(setting: str) -> str:
-    """Under torchrun, each process on a machine takes its own GPU."""
+    """The device for this process: `setting`, except that under torchrun each process on a machine has its own GPU."""
     if setting in ("auto", "cuda") and "LOCAL_RANK" in os.environ and torch.cuda.is_available():
         return f"cuda:{os.environ['LOCAL_RANK']}"
     return setting
@@ -54,6 +57,10 @@ def own_device(setting: str) -> str:
 
 @contextmanager
 def joined(device: torch.device) -> Iterator[ProcessGroup]:
+    """Join torchrun's process group for the block, or yield a group of one without torchrun.
+
+    Only the leader prints notices. The other processes exit when the block ends without an error.
+    """
     if "WORLD_SIZE" not in os.environ:
         yield ProcessGroup()
         return

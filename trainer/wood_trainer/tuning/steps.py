@@ -30,7 +30,10 @@ CHUNKS_PER_IMAGE = 4
 
 
 class Tuner:
-    """A step's randomness comes from its number, so a resumed or shared run draws the same batches."""
+    """Trains the encoders and the heads together, one batch at a time.
+
+    A step's randomness comes from its number, so a resumed or shared run draws the same batches.
+    """
 
     def __init__(
         self,
@@ -57,7 +60,7 @@ class Tuner:
         self.optimiser = torch.optim.Adam([{"params": group} for group in groups], fused=True)
 
     def step(self, number: int, learning_rate_factor: float) -> float:
-        """Return the loss before the step."""
+        """Draw batch `number`, take one optimiser step on it, and return the loss from before the step."""
         torch.manual_seed(int(np.random.default_rng([self._seed, number]).integers(2**32)))
         batch = draw_batch(self._links, self._outlier_count, self._recipe.batch_size, self._tuning.ood_share)
         places = self._processes.share(len(batch.kinds)).tolist()
