@@ -20,9 +20,10 @@ Picture: TypeAlias = "str | os.PathLike[str] | bytes | Image.Image"
 
 
 class Detector:
-    """A model folder, or a registry's current model. Raises WoodError if it cannot be loaded.
+    """Scores image and text pairs with a model folder, or with a registry's current model.
 
-    `device` and `false_alarm_rate` are the settings of those names, and default as they do.
+    `device` and `false_alarm_rate` are the settings of those names, and default as they do. Raises WoodError if the
+    model cannot be loaded.
     """
 
     def __init__(
@@ -33,11 +34,17 @@ class Detector:
         self._scorer = FileScorer(load_settings(model=Path(model), device=device, false_alarm_rate=false_alarm_rate))
 
     def score(self, image: Picture, text: str) -> Verdict:
-        """`image` is a file's path or bytes, or a Pillow image. One that cannot be read is `rejected`."""
+        """Return the verdict for one pair.
+
+        `image` is a file's path or bytes, or a Pillow image. One that cannot be read is `rejected`.
+        """
         return next(self.score_many([(image, text)]))
 
     def score_many(self, pairs: Iterable[tuple[Picture, str]]) -> Iterator[Verdict]:
-        """In order and in batches, reading only a little ahead. A verdict's `id` is its pair's place, from 0."""
+        """Yield a verdict for each pair, in order. A verdict's `id` is its pair's index, from 0.
+
+        Pairs are scored in batches, reading only a little ahead.
+        """
         rows = (_row(str(place), image, text) for place, (image, text) in enumerate(pairs))
         return self._scorer.verdicts(iter(lambda: list(islice(rows, self._scorer.batch_size)), []))
 

@@ -19,7 +19,7 @@ class UnreadableError(Exception):
         self.detail = detail
 
     def bare(self) -> "UnreadableError":
-        """A copy to keep. This one's traceback would keep the input's bytes alive."""
+        """Return a copy with no traceback, which would keep the input's bytes alive."""
         return UnreadableError(self.cause, self.detail)
 
 

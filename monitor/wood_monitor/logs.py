@@ -8,7 +8,7 @@ from structlog.typing import Processor
 
 
 def configure_logs(level: str) -> None:
-    """Libraries' records and Python's warnings get the same form as our own."""
+    """Log JSON lines to standard error, for our own records, libraries' records and Python's warnings alike."""
     shared: list[Processor] = [
         structlog.stdlib.add_log_level,
         structlog.stdlib.add_logger_name,

@@ -67,7 +67,7 @@ class Position(BaseModel):
 
 
 class Shadow(BaseModel):
-    """What the candidate made of the same pair, at its reference threshold."""
+    """What the shadow model, a candidate for promotion, made of the same pair at its reference threshold."""
 
     model_version: str
     status: LabelValue
@@ -87,6 +87,8 @@ class Diagnosis(BaseModel):
 
 
 class Diagnosed(BaseModel):
+    """A base for messages with a `diagnosis`, which reads one with an unknown cause as None."""
+
     @field_validator("diagnosis", mode="before", check_fields=False)
     @classmethod
     def _skip_an_unknown_cause(cls, value: Any) -> Any:
@@ -96,6 +98,8 @@ class Diagnosed(BaseModel):
 
 
 class Verdict(Diagnosed):
+    """The outcome for one frame: `ok` or `ood` by its score, or else `unpaired` or `rejected`."""
+
     schema_version: Literal[1] = 1
     type: Literal["verdict"] = "verdict"
     id: str
@@ -122,6 +126,8 @@ class Verdict(Diagnosed):
 
 
 class Alert(Diagnosed):
+    """The start (`firing`) or the end (`resolved`) of an incident at one source, with its evidence."""
+
     schema_version: Literal[1] = 1
     type: Literal["alert"] = "alert"
     incident_id: str
@@ -140,10 +146,13 @@ class Alert(Diagnosed):
     diagnosis: Diagnosis | None = None
 
     def resolved(self, now: datetime) -> "Alert":
+        """Return the alert that ends this one's incident at `now`."""
         return self.model_copy(update={"state": "resolved", "resolved_at": now})
 
 
 class DeadLetter(BaseModel):
+    """Says which input record could not be read, and why. It does not hold the record's content."""
+
     schema_version: Literal[1] = 1
     type: Literal["dead_letter"] = "dead_letter"
     position: Position
@@ -152,7 +161,10 @@ class DeadLetter(BaseModel):
 
 
 class Label(BaseModel):
-    """It has the positions itself, since it outlives its verdict."""
+    """An operator's statement that a pair was normal or faulty, for retraining.
+
+    It has the positions of the frame and the report itself, since it outlives its verdict.
+    """
 
     schema_version: Literal[1] = 1
     type: Literal["label"] = "label"
@@ -166,6 +178,8 @@ class Label(BaseModel):
 
 
 class Rebaseline(BaseModel):
+    """An operator's statement that what a source sends from `at` on is normal, after a planned change."""
+
     schema_version: Literal[1] = 1
     type: Literal["rebaseline"] = "rebaseline"
     source: str

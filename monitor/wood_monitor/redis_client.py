@@ -66,11 +66,12 @@ class Keys:
 
     @staticmethod
     def lease(queue: str) -> str:
+        """The key of the lock that a replica holds while it delivers the alerts in `queue`."""
         return f"{queue}:lease"
 
     @staticmethod
     def for_later_reasons(alerts: str) -> str:
-        """The twin of a key that holds alerts, which the first release does not read."""
+        """The twin of a key that holds alerts, for those whose reason the first release does not know."""
         return f"{alerts}:later"
 
 
@@ -94,7 +95,7 @@ class CircuitBreaker:
 
 
 def connect(settings: Settings) -> redis.Redis:
-    """The URL may hold a password, so no message repeats it."""
+    """Return a client that has answered a ping, or raise WoodError. No message repeats the URL or its password."""
     try:
         client = redis.Redis.from_url(
             settings.redis.get_secret_value(),
@@ -115,7 +116,7 @@ def connect(settings: Settings) -> redis.Redis:
 
 @contextmanager
 def connected(settings: Settings) -> Iterator[redis.Redis]:
-    """For a command, which cannot carry on without Redis."""
+    """Connect for a command, which cannot carry on without Redis: any Redis failure becomes a WoodError."""
     try:
         with connect(settings) as client:
             yield client

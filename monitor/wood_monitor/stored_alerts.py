@@ -34,6 +34,7 @@ def enqueue(writes: Pipeline, keys: Keys, alert: Alert) -> None:
 
 
 def stored(alert: Alert) -> str:
+    """Serialise an alert as JSON, with a picture's diagnosis in a field that the first release ignores."""
     fields = alert.model_dump(mode="json")
     if alert.diagnosis and alert.diagnosis.cause not in get_args(NoteCause):
         fields |= {"diagnosis": None, LATER_DIAGNOSIS: fields["diagnosis"]}
@@ -41,7 +42,7 @@ def stored(alert: Alert) -> str:
 
 
 def restored(entry: bytes | None) -> Alert | None:
-    """None for no entry, and for one that only a later release can read."""
+    """Parse what `stored` wrote. Return None for no entry, and for one that only a later release can read."""
     if not entry:
         return None
     try:
@@ -53,5 +54,5 @@ def restored(entry: bytes | None) -> Alert | None:
 
 
 def known(entries: Iterable[bytes]) -> list[tuple[bytes, Alert]]:
-    """The entries that this release can read. The others are left for one that can."""
+    """Pair each entry that this release can read with its alert. The others are left for a release that can."""
     return [(entry, alert) for entry in entries if (alert := restored(entry))]

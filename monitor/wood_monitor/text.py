@@ -5,7 +5,10 @@ KEPT_CHARACTERS = 65_536
 
 
 def as_text(value: object) -> str:
-    """JSON can spell half a surrogate pair, which neither UTF-8 nor a tokenizer accepts."""
+    """Convert any value to a string that is valid as UTF-8, and None to an empty one.
+
+    JSON can spell half a surrogate pair, which neither UTF-8 nor a tokenizer accepts.
+    """
     return "" if value is None else str(value).encode(errors="replace").decode()
 
 

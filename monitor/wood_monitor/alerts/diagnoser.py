@@ -28,7 +28,10 @@ EmbeddingsBySource = Callable[[str], dict[str, RecentEmbeddings]]
 
 
 class Diagnoser:
-    """Every method may raise redis.RedisError."""
+    """Looks for the causes of `misaligned` incidents, within a budget of time.
+
+    Every method may raise redis.RedisError.
+    """
 
     def __init__(self, client: redis.Redis, settings: Settings) -> None:
         self._trends, self._examples = Trends(client, settings), Examples(client, settings)
@@ -37,6 +40,7 @@ class Diagnoser:
         self._spent_s, self._period_end = 0.0, 0.0
 
     def diagnosed(self, alerts: Sequence[Alert]) -> list[Alert]:
+        """Return the alerts, with a diagnosis added to each firing `misaligned` one whose cause is found."""
         embeddings = cache(self._all_embeddings)
         return [
             alert.model_copy(update={"diagnosis": self._cause(alert, alert.model_version, embeddings)})
@@ -46,7 +50,10 @@ class Diagnoser:
         ]
 
     def retry(self, incidents: Sequence[Alert], version: str, now: datetime) -> None:
-        """`incidents` are all the open ones. A late cause is not published again, or it would page twice."""
+        """Look again, at growing intervals, for the causes that are still unknown.
+
+        `incidents` are all the open ones. A late cause is not published again, or it would page twice.
+        """
         waiting, embeddings = list(filter(_lacks_cause, incidents)), cache(self._all_embeddings)
         self._retries = {alert.incident_id: self._retries.get(alert.incident_id, 0) for alert in waiting}
         for alert in waiting:

@@ -27,7 +27,7 @@ Places = NDArray[np.intp]
 
 
 class RecentEmbeddings(NamedTuple):
-    """A source's latest pairs, the oldest first."""
+    """The times and the unit vectors of a source's latest pairs, the oldest first."""
 
     times: NDArray[np.float64]
     images: Vectors
@@ -40,7 +40,10 @@ class RecentEmbeddings(NamedTuple):
 def diagnose(
     source: str, own: RecentEmbeddings, normal: Sequence[bytes], others: Callable[[], Mapping[str, RecentEmbeddings]]
 ) -> Diagnosis | None:
-    """`normal` holds packed embeddings of the source's pairs from before the fault."""
+    """Test for a stuck note, for notes that lag or lead, and for another source's notes. None if no cause fits.
+
+    `normal` holds packed embeddings of the source's pairs from before the fault.
+    """
     images, texts = unpack(normal)
     if _is_one_note(own.texts) and len(texts) >= MIN_RECORDS and not _is_one_note(texts):
         return Diagnosis(cause="stuck", summary="every frame comes with the same note")

@@ -10,7 +10,10 @@ from wood_monitor.sources.liveness import Liveness
 
 
 def open_incidents(client: redis.Redis, settings: Settings) -> list[Alert]:
-    """With their counts so far, the latest first. One that Redis had lost has no diagnosis and no model version."""
+    """Return an alert for every open incident, with its counts so far, the latest first.
+
+    One that Redis had lost has no model version, and no diagnosis unless it is about a picture.
+    """
     alerts = Liveness(client, settings, model_version="").incidents()
     alerts += store.frame_incidents(client, settings)
     published = Outbox(client, settings).published_firing([alert.incident_id for alert in alerts])

@@ -26,7 +26,10 @@ Diagnose = Callable[[Sequence[Alert]], list[Alert]]
 
 
 class Outbox:
-    """Shared by all replicas. An alert leaves a list only once it is delivered, so a crash repeats it at worst."""
+    """The lists of alerts in Redis that wait for Kafka and for the webhook, and a record of those published.
+
+    It is shared by all replicas. An alert leaves a list only once it is delivered, so a crash repeats it at worst.
+    """
 
     def __init__(self, client: redis.Redis, settings: Settings) -> None:
         self._client, self._settings = client, settings
@@ -36,18 +39,19 @@ class Outbox:
         self._silences = Silences(client, settings)
 
     def published_firing(self, incident_ids: list[str]) -> list[Alert | None]:
+        """The firing alert that was published for each of these incidents, or None where none is kept."""
         entries: Any = self._client.hmget(self._firing, incident_ids) if incident_ids else []
         return [restored(entry) for entry in entries]
 
     def published_resolved(self) -> list[Alert]:
-        """The latest first."""
+        """The alerts of the recently resolved incidents, the latest first."""
         lists: Any = [self._client.lrange(name, 0, -1) for name in both_keys(self._past)]
         alerts = ([alert for _, alert in known(entries)] for entries in lists)
         merged = heapq.merge(*alerts, key=lambda alert: alert.resolved_at or alert.fired_at, reverse=True)
         return list({alert.incident_id: alert for alert in merged}.values())
 
     def add_diagnosis(self, incident_id: str, diagnosis: Diagnosis) -> None:
-        """To a published alert, unless its incident has ended meanwhile."""
+        """Add a diagnosis to the kept copy of a published alert, unless its incident has ended meanwhile."""
 
         def amend(writes: Pipeline) -> None:
             if alert := self.published_firing([incident_id])[0]:
@@ -57,6 +61,10 @@ class Outbox:
         self._client.transaction(amend, self._firing)
 
     def deliver_to_kafka(self, publish: Callable[[list[Alert]], None], diagnose: Diagnose) -> None:
+        """Diagnose and `publish` the oldest waiting alerts, and queue those not silenced for any webhook.
+
+        It does nothing while another replica is delivering them.
+        """
         if not self._client.exists(*both_keys(self._for_kafka), *both_keys(self._held)):
             return
         with self._turn(self._for_kafka) as is_ours:
@@ -71,7 +79,7 @@ class Outbox:
                 self._hand_on(entry, alert)
 
     def deliver_to_webhook(self, send: Callable[[Alert], None]) -> bool:
-        """The oldest one. Return whether there was any."""
+        """`send` the oldest waiting alert, unless another replica is delivering. Return whether one was sent."""
         with self._turn(self._unsent) as is_ours:
             waiting = self._oldest(self._unsent) if is_ours else []
             for entry, alert in waiting[:1]:
@@ -103,7 +111,7 @@ class Outbox:
                 writes.execute()
 
     def _marked(self, alerts: Sequence[Alert]) -> list[Alert]:
-        """Whoever heard of an incident hears of its end, and nobody else does."""
+        """Set `silenced`: on a firing alert if its source is, and on a resolved one if its start still was."""
         unheard: dict[str, bool] = {}
         for alert in alerts:
             if alert.state == "firing":

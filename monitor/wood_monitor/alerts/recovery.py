@@ -39,7 +39,10 @@ class IncidentRecovery:
         self._found: queue.SimpleQueue[list[Alert]] | None = None
 
     def reopen_lost_incidents(self) -> None:
-        """Call it regularly. It never waits for Kafka, and may raise redis.RedisError."""
+        """Start a search of the alerts topic if Redis has lost data, or reopen what a finished search found.
+
+        Call it regularly. It never waits for Kafka, and may raise redis.RedisError.
+        """
         if not self._is_whole() and self._found is None:
             self._found = queue.SimpleQueue()
             # On a thread, since a topic that also holds the verdicts takes long to read.
@@ -77,6 +80,7 @@ class IncidentRecovery:
 
 
 def read_open_incidents(settings: Settings) -> list[Alert]:
+    """Read the whole alerts topic, and return the firing alerts that no resolved one matches."""
     with closing(WholeTopicConsumer(settings, "alerts")) as consumer:
         return [alert for alert in incidents_in(_to_the_end(consumer), settings) if alert.state == "firing"]
 

@@ -25,6 +25,8 @@ STAMP = struct.Struct(">dIQ")
 
 
 class Example(BaseModel):
+    """Where a past pair is in Kafka, so that it can be shown again."""
+
     id: str
     at: float
     reason: str | None
@@ -33,19 +35,27 @@ class Example(BaseModel):
 
 
 class EmbeddedVerdict(NamedTuple):
+    """A verdict with its frame's time and its pair's packed embeddings."""
+
     verdict: Verdict
     frame_time: float
     embedding: bytes
 
 
 class Examples:
-    """Shared by all replicas. Embeddings belong to one model's version. Every method may raise redis.RedisError."""
+    """Keeps each source's latest flagged pairs, normal pairs and embeddings, for explanations and diagnoses.
+
+    It is shared by all replicas. Embeddings belong to one model's version. Every method may raise redis.RedisError.
+    """
 
     def __init__(self, client: redis.Redis, settings: Settings) -> None:
         self._client, self._keys = client, Keys(settings)
 
     def add(self, writes: Pipeline, pairs: Sequence[EmbeddedVerdict], is_calm: bool, now: float) -> None:
-        """The pairs are one source's. While it is not calm, even those that pass may be faulty."""
+        """Queue the writes that keep the latest of one source's pairs.
+
+        None is kept as normal unless the source `is_calm`, since even those that pass may otherwise be faulty.
+        """
         source, version = pairs[0].verdict.source, pairs[0].verdict.model_version
         if flagged := [pair.verdict for pair in pairs if pair.verdict.status == "ood"][-KEPT_FLAGGED:]:
             self._push(
@@ -62,12 +72,12 @@ class Examples:
         writes.expire(recent, timedelta(days=1))
 
     def flagged(self, source: str) -> list[Example]:
-        """The latest first."""
+        """The source's last few `ood` pairs, the latest first."""
         entries: Any = self._client.lrange(self._keys.flagged_examples(source), 0, -1)
         return [Example.model_validate_json(entry) for entry in entries]
 
     def normal(self, source: str, version: str) -> list[tuple[Example, bytes]]:
-        """Each with its packed embeddings."""
+        """The source's recent normal pairs under that model, each with its packed embeddings."""
         entries: Any = self._client.lrange(self._keys.normal_examples(version, source), 0, -1)
         return [
             (Example.model_validate_json(entry[packed_embeddings.SIZE :]), entry[: packed_embeddings.SIZE])

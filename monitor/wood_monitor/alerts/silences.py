@@ -11,6 +11,8 @@ from wood_monitor.settings import Settings
 
 
 class Silences:
+    """Starts, ends and looks up silences. Each is a Redis key that holds the reason and expires by itself."""
+
     def __init__(self, client: redis.Redis, settings: Settings) -> None:
         self._client, self._keys = client, Keys(settings)
 
@@ -18,6 +20,7 @@ class Silences:
         self._client.set(self._keys.silence(source), why, px=duration)
 
     def end(self, source: str) -> bool:
+        """End the source's silence, and return whether it had one."""
         return bool(self._client.delete(self._keys.silence(source)))
 
     def among(self, sources: Sequence[str]) -> dict[str, tuple[float, str]]:
@@ -30,4 +33,5 @@ class Silences:
         return {source: (ms / 1000, why) for (source, why), ms in zip(found.items(), reads.execute(), strict=True)}
 
     def covers(self, source: str) -> bool:
+        """Whether the source is silenced now."""
         return bool(self._client.exists(self._keys.silence(source)))

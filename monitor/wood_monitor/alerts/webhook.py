@@ -23,6 +23,8 @@ FINAL_STATUSES = (HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE, H
 
 
 class Webhook:
+    """Starts a thread that posts the outbox's alerts to `url` in order, and retries with a growing pause."""
+
     def __init__(self, outbox: Outbox, url: str, settings: Settings) -> None:
         self._outbox, self._url, self._prefix = outbox, url, settings.prefix
         token = settings.webhook_token
@@ -62,7 +64,10 @@ class Webhook:
 
 
 def notification(alert: Alert, prefix: str) -> dict[str, Any]:
-    """Receivers match an end to its start by the labels, and so the reason, which may change, is an annotation."""
+    """Build the JSON body for an alert, in the format of Alertmanager's webhooks.
+
+    Receivers match an end to its start by the labels, and so the reason, which may change, is an annotation.
+    """
     labels = {"alertname": "WoodIncident", "monitor": prefix, "source": alert.source, "incident_id": alert.incident_id}
     evidence = "" if alert.reason == "silent" else f", {alert.flagged} of {alert.frames} frames flagged"
     cause = f"; {alert.diagnosis.summary}" if alert.diagnosis else ""

@@ -32,6 +32,8 @@ app = new_app("Catch wrong, foreign and damaged inputs in streams of images pair
 
 
 class Output(StrEnum):
+    """The kinds of message that `tail --only` accepts, each named by its topic's role."""
+
     VERDICTS = "verdicts"
     ALERTS = "alerts"
     DEAD_LETTERS = "dead-letters"
@@ -197,4 +199,5 @@ def _exit_on_signals(status: int) -> None:
 
 
 def main() -> None:
+    """Run the `wood-monitor` command with the process's arguments."""
     run_app(app, "wood-monitor")

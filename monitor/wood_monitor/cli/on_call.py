@@ -28,6 +28,8 @@ SourceArgument = Annotated[str, typer.Argument(metavar="SOURCE", parser=as_text)
 
 
 class Truth(StrEnum):
+    """The values that `label` accepts."""
+
     OK = "ok"
     OOD = "ood"
 

@@ -27,22 +27,31 @@ OFFSETS_AT_ONCE = 50_000
 
 
 class Tally(BaseModel):
+    """How many incidents fired, and how many frames were flagged, for one source in one trial."""
+
     incidents: int = 0
     flagged: int = 0
 
 
 class SourceBudget(BaseModel):
+    """One source's number of replayed frames, and its tally for each trial by name."""
+
     frames: int = 0
     settings: dict[str, Tally] = {}
 
 
 class Budget(BaseModel):
+    """The result of a replay: each source's tallies, and how many verdicts had to be skipped."""
+
     sources: dict[str, SourceBudget]
     skipped: dict[str, int]  # By the version of a model that is no longer at hand.
 
 
 def trials_of(settings: Settings, changes: Sequence[str]) -> dict[str, Settings]:
-    """With no changes given, half and twice the current limit. A tried value holds for every source."""
+    """Name the settings to compare: the current ones, and one set for each `--try` value in `changes`.
+
+    With no changes given, it tries half and twice the current `alert_limit`. A tried value holds for every source.
+    """
     trials = {CURRENT: settings}
     for change in changes or [f"alert_limit={settings.alert_limit * factor:g}" for factor in (0.5, 2)]:
         values = {name.strip(): value for name, _, value in (part.partition("=") for part in change.split(","))}
@@ -57,6 +66,7 @@ def trials_of(settings: Settings, changes: Sequence[str]) -> dict[str, Settings]
 
 
 def replay_period(settings: Settings, start: float, end: float, trials: Mapping[str, Settings]) -> Budget:
+    """Replay Kafka's verdicts from `start` to `end` under each trial, and warn of what the replay cannot see."""
     folder = settings.model_folder()
 
     @cache
@@ -77,7 +87,7 @@ def replay_period(settings: Settings, start: float, end: float, trials: Mapping[
 
 
 def verdicts_between(history: History, settings: Settings, start: float, end: float) -> Iterator[tuple[float, Verdict]]:
-    """With their times, in order. One slice of time is in memory at once."""
+    """Yield this monitor's verdicts of a period with their times, in order, reading one slice of time at once."""
     starts = verdict_spans(history, settings, start)
     slices = 1 + sum(map(len, starts.values())) // OFFSETS_AT_ONCE
     firsts = (next(history.read(partition, span), None) for partition, span in starts.items())
@@ -101,7 +111,10 @@ def replay(
     trials: Mapping[str, Settings],
     reference_scores: Callable[[str], Sequence[float] | None],
 ) -> Budget:
-    """`rebaselines` are the period's, the oldest first. Every source starts with no history."""
+    """Put verdicts through the sources' rules under each trial's settings, and count incidents and flagged frames.
+
+    `rebaselines` are the period's, the oldest first. Every source starts with no history.
+    """
     runs = {name: _Run(settings) for name, settings in trials.items()}
     due, frames, skipped = deque(rebaselines), Counter[str](), Counter[str]()
     for time, verdict in verdicts:

@@ -21,7 +21,7 @@ from wood_monitor.views.memory import LEARNING_FRAMES, LEARNING_S, Stage
 
 
 def label_records(settings: Settings, ids: Collection[str], value: LabelValue, why: str) -> list[Label]:
-    """Label all of them or none."""
+    """Label the latest verdict for each id: all of them, or none if any id has no scored verdict."""
     with open_history(settings) as history:
         verdicts = latest_verdicts(history, settings, ids)
     for record_id in ids:
@@ -31,6 +31,7 @@ def label_records(settings: Settings, ids: Collection[str], value: LabelValue, w
 
 
 def label_verdicts(settings: Settings, verdicts: Iterable[Verdict], value: LabelValue, why: str) -> list[Label]:
+    """Publish a label for each verdict. If any has no scored pair, raise WoodError and publish none."""
     now, labels = datetime.now(UTC), []
     for each in verdicts:
         if each.score is None or each.frame is None:
@@ -42,7 +43,10 @@ def label_verdicts(settings: Settings, verdicts: Iterable[Verdict], value: Label
 
 
 def rebaseline_source(settings: Settings, source: str, why: str) -> str:
-    """Return what follows. The record comes first, so that nothing is ever accepted without one."""
+    """Publish a rebaseline, request it in Redis, and return what to tell the operator.
+
+    The record in Kafka comes first, so that nothing is ever accepted without one.
+    """
     with _redis_knowing(source, settings) as client:
         write_decisions(settings, [Rebaseline(source=source, at=datetime.now(UTC), why=why)])
         store.request_rebaseline(client, settings, source)
@@ -51,7 +55,7 @@ def rebaseline_source(settings: Settings, source: str, why: str) -> str:
 
 
 def after_a_rebaseline(settings: Settings, view: Stage | None) -> str:
-    """What the operator must know. `settings` are the source's."""
+    """Tell the operator how much of the source's next input must be normal. `settings` are the source's."""
     if view in ("learning", "ready"):
         return (
             f"Its view is learned anew from its next {LEARNING_FRAMES} frames, over at least {LEARNING_S} seconds, "
@@ -61,7 +65,7 @@ def after_a_rebaseline(settings: Settings, view: Stage | None) -> str:
 
 
 def silence_source(settings: Settings, source: str, duration: timedelta | None, why: str) -> None:
-    """With no `duration`, end its silence."""
+    """Silence a known source for `duration`, or with no duration end its silence."""
     with _redis_knowing(source, settings) as client:
         if duration:
             Silences(client, settings).start(source, duration, why)

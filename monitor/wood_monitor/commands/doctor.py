@@ -18,6 +18,7 @@ AMPLE_REFERENCE_SCORES = 500
 
 
 def examine(settings: Settings) -> Iterator[Finding]:
+    """Check the settings, Kafka, Redis and the model in turn. An error in one becomes a failed finding."""
     checks = (
         ("settings", _check_settings, "correct it"),
         ("broker", check_kafka, "read the broker's log"),

@@ -12,14 +12,14 @@ PANEL, CAPTION, MARGIN = 400, 28, 8
 
 
 def with_heat(picture: Image.Image, heat: NDArray[np.float32]) -> Image.Image:
-    """On a grey copy, so that no colour of the scene looks like damage."""
+    """Paint the heat map in red over a grey copy of the picture, so that no colour of the scene looks like damage."""
     opacities = HEAT_OPACITY * np.tanh(heat.clip(min=0) / HOT_LOG_ODDS)
     mask = Image.fromarray((255 * opacities).astype(np.uint8)).resize(picture.size, Image.Resampling.BICUBIC)
     return Image.composite(Image.new("RGB", picture.size, HEAT_COLOUR), picture.convert("L").convert("RGB"), mask)
 
 
 def sheet(picture: Image.Image, explanation: Explanation) -> Image.Image:
-    """The frame beside its heat map, above the nearest normal examples."""
+    """Draw the frame beside its heat map, above the nearest normal examples."""
     top = [("Frame", picture)]
     if explanation.heat is not None:
         top.append(("Damage, in red", with_heat(picture, explanation.heat)))

@@ -37,6 +37,8 @@ MEANINGS: dict[str | None, str] = {
 
 @dataclass(frozen=True)
 class Neighbour:
+    """A normal pair of the same source, and how similar its picture is to the explained one."""
+
     example: Example
     similarity: float
     text: str | None
@@ -45,7 +47,7 @@ class Neighbour:
 
 @dataclass
 class Explanation:
-    """`gaps` say why any part is missing."""
+    """A verdict with its text, picture, heat map and nearest normal pairs. `gaps` say why any part is missing."""
 
     verdict: Verdict
     text: str | None = None
@@ -56,6 +58,7 @@ class Explanation:
 
     @property
     def summary(self) -> str:
+        """The reason for the verdict, in plain words."""
         fault = self.verdict.diagnosis.summary if self.verdict.diagnosis else ""
         if self.verdict.status == "unpaired":
             return f"No report came for this frame within the join window. {fault}".strip()
@@ -74,10 +77,13 @@ class Explanation:
 
 
 class Explainer:
+    """Builds explanations from the records that Kafka still holds and the normal examples in Redis."""
+
     def __init__(self, history: History, store: ImageStore, examples: Examples, settings: Settings) -> None:
         self._history, self._store, self._examples, self._settings = history, store, examples, settings
 
     def explain(self, verdict: Verdict, scorer: "Scorer") -> Explanation:
+        """Fetch the verdict's pair, find its damage with `scorer`, and add the nearest normal examples."""
         found = Explanation(verdict)
         frame, found.text = self._pairs([verdict])[0]
         try:
@@ -101,7 +107,7 @@ class Explainer:
         return found
 
     def thumbnail(self, record_id: str, frame: Position) -> Image.Image:
-        """Raises UnreadableError."""
+        """Fetch the frame at that position as a small picture. Raises UnreadableError if it is gone or unreadable."""
         record = next(iter(self._history.at([frame])), None)
         return preview(self._image(self._pair(record_id, record, None)[0]), THUMBNAIL_SIDE)
 
@@ -143,7 +149,7 @@ class Explainer:
 
 
 def explain_record(settings: Settings, record_id: str) -> Explanation:
-    """With the model that judged it, if the registry still has that."""
+    """Explain the latest verdict for an id, with the model that gave it if the registry still has that."""
     models, store = settings.model_folder(), ImageStore(settings)
     with open_history(settings) as history, redis_client.connected(settings) as client:
         if not (verdict := latest_verdicts(history, settings, [record_id]).get(record_id)):

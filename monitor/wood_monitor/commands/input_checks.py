@@ -14,6 +14,7 @@ HARMLESS_SHARE = 0.05
 
 
 def check_parsing(role: str, records: Sequence[Frame | Report]) -> Finding:
+    """Report how many sampled records cannot be parsed. More than HARMLESS_SHARE of them is a failure."""
     causes = Counter(record.problem.detail for record in records if record.problem)
     if not causes:
         return passed(role, f"all {len(records):,} in the sample can be parsed")
@@ -23,7 +24,10 @@ def check_parsing(role: str, records: Sequence[Frame | Report]) -> Finding:
 
 
 def check_pairing(frames: Sequence[Frame], reports: Sequence[Report], settings: Settings, now: float) -> Finding:
-    """A frame whose report may still come is left out."""
+    """Report how many sampled frames have their text, and blame the clocks, keys or producer if too few do.
+
+    A frame whose report may still come is left out.
+    """
     times, window_s = defaultdict(list), settings.join_window_s
     for report in reports:
         times[report.key].append(report.time)
@@ -57,7 +61,7 @@ def check_pairing(frames: Sequence[Frame], reports: Sequence[Report], settings: 
 
 
 def check_timestamps(role: str, records: Sequence[Frame | Report], settings: Settings, now: float) -> Finding:
-    """`records` are in each partition's order."""
+    """Report timestamps that are ahead of `now` or out of order. `records` are in each partition's order."""
     ahead_s, behind_s = max(record.time for record in records) - now, 0.0
     for _, own in groupby(records, lambda record: record.position.partition):
         times = [record.time for record in own]

@@ -29,6 +29,7 @@ NEARLY_FULL = 0.8
 
 
 def check_kafka(settings: Settings) -> Iterator[Finding]:
+    """Check the broker, this user's rights, the topics' configuration and a sample of the latest input."""
     with clients.explained(settings), closing(clients.new_admin(settings)) as admin:
         yield passed("broker", f"{settings.kafka} answers")
         topics = {each["name"]: each for each in admin.describe_topics([*settings.topics.values(), settings.labels])}

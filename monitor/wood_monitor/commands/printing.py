@@ -10,6 +10,7 @@ from wood_monitor.terminal import print_table, warn
 
 
 def print_fleet(fleet: Fleet) -> None:
+    """Print a table of the sources, and one of the open incidents if there are any."""
     headings = ["Source", "State", "Frames/min", "Flagged", "Threshold"]
     print_table(headings, map(_row, fleet.sources), f"The last {RECENT_MINUTES} minutes")
     if fleet.incidents:
@@ -22,6 +23,7 @@ def print_fleet(fleet: Fleet) -> None:
 
 
 def print_budget(found: Budget, trials: Sequence[str]) -> None:
+    """Print each source's incidents and share of flagged frames, with a column for each trial."""
     rows = [
         [name, f"{own.frames:,}", *(f"{t.incidents} ({t.flagged / own.frames:.1%})" for t in own.settings.values())]
         for name, own in found.sources.items()
@@ -32,6 +34,7 @@ def print_budget(found: Budget, trials: Sequence[str]) -> None:
 
 
 def print_explanation(found: Explanation) -> None:
+    """Print an explanation as a table, and a warning for each part that is missing."""
     verdict = found.verdict
     rows = [("Source", verdict.source), ("Verdict", f"{verdict.status}. {found.summary}"), ("Text", found.text)]
     if verdict.score is not None:
@@ -46,6 +49,7 @@ def print_explanation(found: Explanation) -> None:
 
 
 def explanation_fields(found: Explanation) -> dict[str, Any]:
+    """The parts of an explanation that go into JSON, which leaves out its pictures and its heat map."""
     nearest = [
         {"id": each.example.id, "frame": each.example.frame, "similarity": each.similarity, "text": each.text}
         for each in found.neighbours

@@ -42,7 +42,10 @@ def replay_rows(
 
 
 def in_order_of_time(rows: Sequence[Row]) -> list[Timed]:
-    """A row that cannot be read at all follows the one before it."""
+    """Sort the rows by time, each with its time. If none has one, each source's rows are a second apart.
+
+    A row that cannot be read at all follows the one before it.
+    """
     if wrong := next((row for row in rows if row.time_problem), None):
         raise WoodError(f"{wrong.place} of the manifest: {wrong.time_problem}")
     if wrong := next((row for row in rows if len(row.source) > MAX_NAME_CHARACTERS), None):

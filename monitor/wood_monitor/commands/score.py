@@ -18,7 +18,7 @@ from wood_monitor.terminal import in_batches
 
 
 class FileScorer:
-    """Its threshold is the model's reference one."""
+    """Gives verdicts for a manifest's rows, at the model's reference threshold and with no state for a source."""
 
     def __init__(self, settings: Settings) -> None:
         self._scorer = load_scorer(settings)
@@ -27,6 +27,7 @@ class FileScorer:
         self.batch_size = self._scorer.batch_size
 
     def verdicts(self, batches: Iterable[Sequence[Row]]) -> Iterator[Verdict]:
+        """Yield a verdict for each row, in order, while up to BATCHES_AT_ONCE batches are scored."""
         running: deque[Future[list[Verdict]]] = deque()
         with ThreadPoolExecutor(BATCHES_AT_ONCE) as threads:
             for batch in batches:
@@ -56,6 +57,7 @@ def score_rows(rows: Sequence[Row], settings: Settings, out: Path) -> Counter[St
 
 
 def inspect_rows(rows: Sequence[Row], scorer: Scorer, settings: Settings) -> list[Inspection]:
+    """Read, decode and score a batch of rows. An unreadable row's problem names its place in the manifest."""
     pairs = []
     for row, decoded in zip(rows, decode_each(lambda row: scorer.decode(row.read_image()), rows), strict=True):
         if isinstance(decoded, UnreadableError):

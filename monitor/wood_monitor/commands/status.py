@@ -22,12 +22,17 @@ State = Literal["incident", "ok", "idle"]
 
 
 class Silence(BaseModel):
+    """When a source's silence ends, and the operator's reason for it."""
+
     until: datetime
     why: str
 
 
 class SourceStatus(BaseModel):
-    """The rates are of the last RECENT_MINUTES. `learned` goes from 0 to 1 while its `view` is being learned."""
+    """One source's state, rates and threshold, as `status` and the console show them.
+
+    The rates are of the last RECENT_MINUTES. `learned` goes from 0 to 1 while its `view` is being learned.
+    """
 
     source: str
     state: State
@@ -42,13 +47,14 @@ class SourceStatus(BaseModel):
 
 
 class Fleet(BaseModel):
-    """The sources that most need a look come first."""
+    """Every source's status, and the open incidents. Sources with an incident come first, and idle ones last."""
 
     sources: list[SourceStatus]
     incidents: list[Alert]
 
 
 def read_fleet(client: redis.Redis, settings: Settings, now: float, only: str | None = None) -> Fleet:
+    """Read the status of every source from Redis, or of the one named by `only`."""
     trends, reasons = Trends(client, settings), defaultdict(list)
     incidents = [alert for alert in open_incidents(client, settings) if only in (None, alert.source)]
     for alert in incidents:

@@ -27,10 +27,13 @@ PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-real-ip")
 
 @dataclass(frozen=True)
 class Guard:
+    """Admits requests that have the token, or only local ones if no token is set, and refuses cross-site POSTs."""
+
     token: str | None
     on_loopback: bool
 
     async def check(self, request: Request) -> None:
+        """Raise HTTPException with status 401 or 403 unless the request is allowed."""
         if self.token:
             if not hmac.compare_digest(_given_token(request.headers), self.token.encode()):
                 challenge = {"WWW-Authenticate": 'Basic realm="wood-monitor", charset="UTF-8"'}
@@ -42,6 +45,7 @@ class Guard:
 
 
 def is_loopback(host: str) -> bool:
+    """Whether `host` is a loopback address or `localhost`. No name is looked up."""
     with suppress(ValueError):
         return ipaddress.ip_address(host).is_loopback
     return host == "localhost"

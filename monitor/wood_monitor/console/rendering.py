@@ -20,16 +20,21 @@ from wood_monitor.text import printable
 def page(
     template: str, status: int = HTTPStatus.OK, headers: Mapping[str, str] | None = None, **values: object
 ) -> Response:
+    """Render a template as an HTML response with the security headers."""
     html = _templates.get_template(template).render(values, now=datetime.now(UTC))
     return Response(html, status, {**HEADERS, **(headers or {})}, "text/html")
 
 
 def picture(image: Image.Image) -> Response:
+    """Encode an image as a JPEG response with the security headers."""
     return Response(_jpeg(image), headers=HEADERS, media_type="image/jpeg")
 
 
 def link(path: str, /, **query: object) -> str:
-    """Relative, so that a proxy may serve the console under any path."""
+    """Build a URL from the query's values that are not None.
+
+    It is relative, so that a proxy may serve the console under any path.
+    """
     return f"./{path}?{urlencode({name: value for name, value in query.items() if value is not None})}".rstrip("?")
 
 

@@ -43,7 +43,7 @@ PageNumber = Annotated[int, Query(alias="page", ge=1)]
 
 @dataclass
 class Wanted:
-    """The other fields tell apart the records of one id."""
+    """The query that names a verdict by its `id`. The other fields tell apart the records of one id."""
 
     id: str
     before: Annotated[float | None, Query(gt=0, lt=2**34)] = None
@@ -51,10 +51,13 @@ class Wanted:
     source: str | None = None
 
     def fits(self, verdict: Verdict) -> bool:
+        """Whether the verdict has the wanted frame position and source, as far as those are given."""
         return self.frame in (None, str(verdict.frame)) and self.source in (None, verdict.source)
 
 
 class Routes:
+    """The handlers of the console's pages and forms. `scorer` returns the serving model's scorer."""
+
     def __init__(
         self, settings: Settings, client: redis.Redis, store: ImageStore, scorer: Callable[[], Scorer]
     ) -> None:
@@ -74,6 +77,7 @@ class Routes:
         return router
 
     def overview(self, find: str = "", number: PageNumber = 1) -> Response:
+        """Show a page of the sources whose name contains `find`, each with its last hour."""
         fleet = read_fleet(self._client, self._settings, now := time.time())
         found = [each for each in fleet.sources if find.strip().casefold() in each.source.casefold()]
         shown = found[(number - 1) * PAGE_SIZE : number * PAGE_SIZE]
@@ -82,6 +86,7 @@ class Routes:
         return page("overview.html", HTTPStatus.OK, REFRESH, fleet=fleet, rows=rows, find=find, paging=paging)
 
     def incidents(self, number: PageNumber = 1) -> Response:
+        """Show a page of the incidents: the open ones, and then the resolved ones."""
         alerts = read_fleet(self._client, self._settings, time.time()).incidents + self._outbox.published_resolved()
         paging = {"number": number, "has_more": len(alerts) > number * PAGE_SIZE}
         return page("incidents.html", alerts=alerts[(number - 1) * PAGE_SIZE : number * PAGE_SIZE], paging=paging)
@@ -92,6 +97,7 @@ class Routes:
         hours: Annotated[int, Query(ge=1, le=KEPT_HOURS)] = 1,
         done: Literal["rebaseline"] | None = None,
     ) -> Response:
+        """Show one source's trend, incidents and latest flagged frames."""
         fleet = read_fleet(self._client, self._settings, now := time.time(), only=name)
         if not fleet.sources:
             raise HTTPException(HTTPStatus.NOT_FOUND, f"the monitor knows no source called {name}")
@@ -107,11 +113,13 @@ class Routes:
         )
 
     def record(self, wanted: Annotated[Wanted, Depends()], done: LabelValue | None = None) -> Response:
+        """Show the explanation of one verdict."""
         with self._history() as history:
             found = self._explainer(history).explain(self._verdict(history, wanted), self._scorer())
         return page("record.html", found=found, before=wanted.before or time.time(), done=done)
 
     def picture(self, record_id: Annotated[str, Query(alias="id")], partition: int, offset: int) -> Response:
+        """Serve a thumbnail of the frame at that position."""
         frame = Position(topic=self._settings.topics["frames"], partition=partition, offset=offset)
         try:
             with self._history() as history:
@@ -122,17 +130,19 @@ class Routes:
     def label(
         self, wanted: Annotated[Wanted, Depends()], label: Annotated[LabelValue, Form()], why: Why = ""
     ) -> Response:
+        """Label the wanted verdict, and redirect to its page."""
         with self._history() as history:
             verdict = self._verdict(history, wanted)
         decisions.label_verdicts(self._settings, [verdict], label, why)
         return RedirectResponse(link("record", **vars(wanted), done=label), HTTPStatus.SEE_OTHER)
 
     def rebaseline(self, name: str, why: Why = "") -> Response:
+        """Rebaseline the source, and redirect to its page."""
         decisions.rebaseline_source(self._settings, name, why)
         return RedirectResponse(link("source", name=name, done="rebaseline"), HTTPStatus.SEE_OTHER)
 
     def silence(self, name: str, hours: Annotated[int, Form(ge=0, le=24 * 366)], why: Why = "") -> Response:
-        """No hours end it."""
+        """Silence the source, or end its silence with 0 hours, and redirect to its page."""
         decisions.silence_source(self._settings, name, timedelta(hours=hours), why)
         return RedirectResponse(link("source", name=name), HTTPStatus.SEE_OTHER)
 

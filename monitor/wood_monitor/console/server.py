@@ -29,6 +29,7 @@ Probes = Mapping[str, Callable[[], bool]]
 
 @contextmanager
 def serving(settings: Settings, routes: Routes, probes: Probes) -> Iterator[None]:
+    """Serve HTTP on a thread for the length of the `with` block. Raises WoodError if the port cannot be used."""
     host, port = settings.http_host, settings.http_port
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)

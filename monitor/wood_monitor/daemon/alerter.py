@@ -26,7 +26,10 @@ REVIEW_INTERVAL_S = 5
 
 
 class Alerter:
-    """While Redis is down, its methods do nothing."""
+    """The loop's work on alerts: it publishes the outbox, and finds silent sources, lost incidents and causes.
+
+    While Redis is down, its methods do nothing.
+    """
 
     def __init__(
         self, client: redis.Redis, breaker: CircuitBreaker, settings: Settings, states: SourceStates, producer: Producer

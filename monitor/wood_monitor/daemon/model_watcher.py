@@ -32,12 +32,17 @@ class LoadedModel(NamedTuple):
 
 
 class ServingModels(NamedTuple):
+    """The model that decides the verdicts, and any shadow that scores the same pairs for comparison."""
+
     current: LoadedModel
     shadow: LoadedModel | None = None
 
 
 class ModelWatcher:
-    """`serving` is replaced whole, so any thread may read it."""
+    """Loads the serving models, and swaps them when the registry's pointer changes.
+
+    `serving` is replaced whole, so any thread may read it.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -52,6 +57,7 @@ class ModelWatcher:
         _show_in_metrics(self.serving)
 
     def start_watching(self) -> None:
+        """Start the thread that follows the registry. For a plain model folder, do nothing."""
         if self._is_registry:
             for version, error in self._first_failures.items():
                 self._note_failure(version, error)

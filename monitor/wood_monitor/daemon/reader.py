@@ -29,7 +29,10 @@ class PartitionsChangedError(Exception):
 
 
 class PairReader:
-    """Call `join_group` until it `is_ready`, and then `poll`."""
+    """Polls the frames and reports topics, and joins their records into pairs.
+
+    Call `join_group` until it `is_ready`, and then `poll`.
+    """
 
     def __init__(
         self, frames: FrameConsumer, reports: ReportConsumer, settings: Settings, clock: Clock = time.time
@@ -86,10 +89,11 @@ class PairReader:
         return self._state.take_last_seen()
 
     def frame_partitions(self) -> frozenset[int]:
-        """Those of all replicas."""
+        """All partitions of the frames topic, whichever replica has them."""
         return self._frames.partitions()
 
     def unread_frames(self) -> int:
+        """How many offsets this replica is behind the ends of its frame partitions."""
         return self._frame_ends.unread()
 
     def _poll_reports(self) -> list[DeadLetter]:

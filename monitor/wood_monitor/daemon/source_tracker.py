@@ -1,4 +1,4 @@
-"""Judges each batch by its sources' state in Redis, and counts it there once it is committed."""
+"""Decides each batch's verdicts by its sources' state in Redis, and counts the batch there once it is committed."""
 
 import time
 import uuid
@@ -23,7 +23,10 @@ from wood_monitor.sources.trends import Trends
 
 
 class SourceTracker:
-    """While Redis is down, it goes by the last known thresholds and its own copies of the views."""
+    """Turns scored frames into verdicts by each source's threshold and view, and keeps those up to date.
+
+    While Redis is down, it goes by the last known thresholds and its own copies of the views.
+    """
 
     def __init__(self, client: redis.Redis, breaker: CircuitBreaker, settings: Settings, model: LoadedModel) -> None:
         self._client, self._breaker, self._settings = client, breaker, settings
@@ -33,7 +36,10 @@ class SourceTracker:
         self._last_known: dict[str, float] = {}
 
     def use_model(self, model: LoadedModel) -> None:
-        """Thresholds belong to a model, and start afresh. Incidents belong to their source, and carry on."""
+        """Switch to this model, if it is another one.
+
+        Thresholds belong to a model, and start afresh. Incidents belong to their source, and carry on.
+        """
         if model is not self._model:
             self._model, self._last_known = model, {}
             self.states.model = self._facts()

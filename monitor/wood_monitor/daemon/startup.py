@@ -32,6 +32,7 @@ STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 def run_daemon(settings: Settings) -> None:
+    """Connect to Kafka and Redis, load the model, and run the loop until SIGTERM or SIGINT."""
     for stop_signal in STOP_SIGNALS:
         signal.signal(stop_signal, lambda *_: sys.exit(0))  # There is nothing to finish yet.
     # The cheap checks come before torch's slow import, so that a mistake is reported at once.

@@ -13,6 +13,8 @@ HUNG_EXIT_STATUS = 3
 
 
 class Watchdog:
+    """A thread that ends the process after `timeout_s` with no progress, or when a requested stop takes too long."""
+
     def __init__(self, timeout_s: float) -> None:
         self.stop_requested_at: float | None = None
         self._timeout_s = timeout_s
@@ -26,11 +28,11 @@ class Watchdog:
         self._last_progress = time.monotonic()
 
     def request_stop(self) -> None:
-        """Takes no lock, so a signal handler may call it."""
+        """Ask the loop to stop, and start the deadline for it. It takes no lock, so a signal handler may call it."""
         self.stop_requested_at = self.stop_requested_at or time.monotonic()
 
     def is_healthy(self) -> bool:
-        """Fails at half the timeout, so that a probe sees the hang before the process is gone."""
+        """Whether there was progress within half the timeout, so that a probe sees a hang before the process ends."""
         return time.monotonic() - self._last_progress < self._timeout_s / 2
 
     def _watch(self) -> None:

@@ -75,10 +75,12 @@ class Worker:
 
     @property
     def is_saturated(self) -> bool:
+        """Whether every thread has a batch, and another full one is waiting."""
         return len(self._running) == BATCHES_AT_ONCE and len(self._batcher) >= self.batch_size
 
     @property
     def has_room(self) -> bool:
+        """Whether the queue is short enough to read more frames. The loop applies backpressure while it is not."""
         queued = len(self._unfetched) + len(self._batcher)
         return queued < 2 * self.batch_size and self._batched_bytes < self._max_bytes
 

@@ -17,15 +17,21 @@ WAITS = 10
 
 
 class Location(NamedTuple):
+    """Where a URI leads, as a protocol and a resolved path."""
+
     protocol: str
     path: str
 
     def contains(self, other: "Location") -> bool:
+        """Whether `other` lies below this folder."""
         return self.protocol == other.protocol and other.path.startswith(self.path.rstrip("/") + "/")
 
 
 class ImageStore:
-    """`read` may run on several threads."""
+    """Reads images by URI, only from under `image_roots`, within limits of size and time.
+
+    `read` may run on several threads.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -39,10 +45,14 @@ class ImageStore:
         self._threads = ThreadPoolExecutor(4 * READERS, "store")
 
     def image_of(self, frame: Frame) -> bytes:
+        """The frame's image file: fetched if it has a URI, or else its own bytes."""
         return self.read(frame.image_uri) if frame.image_uri else frame.image
 
     def read(self, uri: str) -> bytes:
-        """Raises UnreadableError. No message repeats the URI, which may hold a signature or a name."""
+        """Fetch a file, or raise UnreadableError. A relative URI starts from the first root.
+
+        No message repeats the URI, which may hold a signature or a name.
+        """
         roots = self._settings.image_roots
         if not roots:
             raise UnreadableError("image_not_allowed", "images by URI are off; set image_roots")

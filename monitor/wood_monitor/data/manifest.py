@@ -52,6 +52,7 @@ class Row:
     camera: int = 0
 
     def read_image(self) -> bytes:
+        """Return the image file's bytes, or raise UnreadableError."""
         if isinstance(self.image, UnreadableError):
             raise self.image
         if isinstance(self.image, bytes):
@@ -64,7 +65,7 @@ class Row:
             raise UnreadableError("missing_image", f"the image file cannot be read: {error}") from error
 
     def image_identity(self) -> str:
-        """Equal for copies of one file, whatever they are called."""
+        """A digest of the image's bytes, which is equal for copies of one file, whatever they are called."""
         return hashlib.sha256(self.read_image()).hexdigest()
 
 

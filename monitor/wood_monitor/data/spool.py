@@ -8,7 +8,10 @@ from dataclasses import dataclass
 
 
 class Spool:
-    """The file has no name, so even a kill leaves nothing behind. Equal contents are kept once."""
+    """An append-only temporary file of byte strings, in which equal contents are kept once.
+
+    The file has no name, so even a kill leaves nothing behind.
+    """
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115, it lives as long as the rows that point into it.
@@ -29,6 +32,8 @@ class Spool:
 
 @dataclass(frozen=True)
 class Spooled:
+    """A handle to bytes in a spool, with `read_bytes` as on a Path."""
+
     spool: Spool
     start: int
     size: int

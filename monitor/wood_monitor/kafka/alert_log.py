@@ -10,7 +10,10 @@ from wood_monitor.stream.records import Record
 
 
 def incidents_in(records: Iterable[Record], settings: Settings) -> list[Alert]:
-    """Each one's resolved alert, or else its firing one. A crash may have repeated either, in any order."""
+    """Return one alert for each of this monitor's incidents: its resolved alert, or else its firing one.
+
+    A crash may have repeated either, in any order.
+    """
     latest: dict[str, Alert] = {}
     # Monitors may share the topic. An alert that names none is ours only in our own topic.
     ours = settings.prefix.encode()

@@ -26,6 +26,7 @@ REQUEST_TIMEOUT_MS = 10_000
 
 
 def new_consumer(settings: Settings, **options: Any) -> KafkaConsumer:
+    """Make a consumer that, unless `options` differ, reads only committed records and never auto-commits."""
     defaults = {
         "isolation_level": "read_committed",
         "enable_auto_commit": False,
@@ -39,6 +40,7 @@ def new_consumer(settings: Settings, **options: Any) -> KafkaConsumer:
 
 
 def new_producer(settings: Settings, **options: Any) -> KafkaProducer:
+    """Make a producer that creates no topics, has short timeouts, and keeps one request in flight."""
     return KafkaProducer(
         **_connection(settings),
         allow_auto_create_topics=False,
@@ -56,6 +58,7 @@ def new_producer(settings: Settings, **options: Any) -> KafkaProducer:
 
 
 def new_admin(settings: Settings) -> KafkaAdminClient:
+    """Make an admin client with the brokers and credentials of the settings."""
     return KafkaAdminClient(**_connection(settings))
 
 
@@ -76,10 +79,12 @@ def raise_if_fatal(error: KafkaError, settings: Settings) -> None:
 
 
 def close_consumer(consumer: KafkaConsumer) -> None:
+    """Close it without committing, and wait no longer than CLOSE_TIMEOUT_S."""
     consumer.close(autocommit=False, timeout_ms=1000 * CLOSE_TIMEOUT_S)
 
 
 def close_producer(producer: KafkaProducer) -> None:
+    """Close it, by force if its pending records are not sent within CLOSE_TIMEOUT_S."""
     try:
         producer.close(timeout=CLOSE_TIMEOUT_S)
     except KafkaTimeoutError:
@@ -94,13 +99,17 @@ def ensure_topics(settings: Settings, roles: Iterable[str]) -> None:
 
 
 def check_not_hidden(settings: Settings, topic: str) -> None:
-    """To a consumer, a topic that it may not see looks like one that does not exist."""
+    """Raise WoodError if Kafka refuses this user access to the topic.
+
+    To a consumer, a topic that it may not see looks like one that does not exist.
+    """
     with explained(settings), closing(new_admin(settings)) as admin:
         if admin.describe_topics([topic])[0]["error_code"] == TopicAuthorizationFailedError.errno:
             raise WoodError(f"Kafka refused access to {topic}; grant Read on it, even if it does not exist yet")
 
 
 def ensure_labels_topic(settings: Settings) -> None:
+    """Create the labels topic if it is missing, compacted and with one partition."""
     _ensure(settings, {settings.labels}, 1, {"cleanup.policy": "compact"})
 
 

@@ -17,12 +17,13 @@ END_OFFSETS_TIMEOUT_MS = 2000
 
 
 def to_record(fetched: ConsumerRecord) -> Record:
+    """Convert kafka-python's record to ours, whose time is in seconds."""
     position = Position(topic=fetched.topic, partition=fetched.partition, offset=fetched.offset)
     return Record(position, fetched.timestamp / 1000, fetched.key, fetched.value, dict(fetched.headers))
 
 
 class TopicConsumer:
-    """The `Consumer` of the interface."""
+    """Reads one topic with kafka-python, as the `Consumer` of the interface."""
 
     def __init__(self, topic: str, consumer: KafkaConsumer, settings: Settings) -> None:
         self.topic = topic
@@ -66,7 +67,7 @@ class TopicConsumer:
 
 
 class GroupConsumer(TopicConsumer, ConsumerRebalanceListener):  # type: ignore[misc]
-    """The `FrameConsumer` of the interface."""
+    """Reads the frames topic as a member of the monitor's group, as the `FrameConsumer` of the interface."""
 
     def __init__(self, settings: Settings) -> None:
         session_ms = round(1000 * settings.session_timeout_s)
@@ -92,7 +93,10 @@ class GroupConsumer(TopicConsumer, ConsumerRebalanceListener):  # type: ignore[m
         self.assignment = Assignment(partitions, self._consumer.group_metadata())
 
     def rewind_to_committed(self, assignment: Assignment) -> dict[int, Checkpoint | None]:
-        """Always seeks, because the client keeps its old position in a partition that comes back to it."""
+        """Seek to the committed offsets, and return them.
+
+        Always seeks, because the client keeps its old position in a partition that comes back to it.
+        """
         checkpoints: dict[int, Checkpoint | None] = {}
         for number in assignment.partitions:
             partition = TopicPartition(self.topic, number)
@@ -108,7 +112,7 @@ class GroupConsumer(TopicConsumer, ConsumerRebalanceListener):  # type: ignore[m
 
 
 class WholeTopicConsumer(TopicConsumer):
-    """The `ReportConsumer` of the interface, for the topic with any role."""
+    """Reads the topic with any role outside the group, as the `ReportConsumer` of the interface."""
 
     def __init__(self, settings: Settings, role: str) -> None:
         super().__init__(settings.topics[role], new_consumer(settings), settings)

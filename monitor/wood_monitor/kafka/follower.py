@@ -30,6 +30,8 @@ _MESSAGE: TypeAdapter[Published] = TypeAdapter(Annotated[Published, Field(discri
 
 
 class Follower:
+    """Tails the topics with these roles, from their start or from their latest few records."""
+
     def __init__(self, settings: Settings, roles: Collection[str], from_start: bool) -> None:
         self._types = tuple(TYPES_BY_ROLE[role] for role in roles)
         self._consumer = clients.new_consumer(settings)
@@ -49,6 +51,7 @@ class Follower:
             self._consumer.seek(partition, start if from_start else recent)
 
     def poll(self, timeout_s: float) -> list[Published]:
+        """Return the next messages in the order of their timestamps, and warn of any that cannot be parsed."""
         records = [record for part in self._consumer.poll(timeout_ms=1000 * timeout_s).values() for record in part]
         messages = []
         for record in sorted(records, key=lambda record: record.timestamp):
@@ -69,13 +72,14 @@ class Follower:
 
 
 def read_messages(settings: Settings, roles: Collection[str], from_start: bool, follow: bool) -> Iterator[Published]:
+    """Yield the messages of the topics with these roles: for ever with `follow`, or else until caught up."""
     with clients.explained(settings), closing(Follower(settings, roles, from_start)) as follower:
         while follow or not follower.has_caught_up():
             yield from follower.poll(0.2)
 
 
 def describe(message: Published) -> str:
-    """One line for a person."""
+    """Summarise a message in one printable line for a person."""
     if isinstance(message, Alert):
         evidence = f"{message.flagged} of {message.frames} frames flagged"
         if message.reason == "silent":

@@ -25,6 +25,8 @@ NEAR_OFFSETS = 32
 
 
 class History:
+    """A consumer for looking up past records of any topic, by time, span of offsets or position."""
+
     def __init__(self, settings: Settings) -> None:
         self._consumer = clients.new_consumer(settings, fetch_max_wait_ms=10)
 
@@ -45,7 +47,7 @@ class History:
         return {partition: range(starts[partition], ends[partition]) for partition in sorted(partitions)}
 
     def read(self, partition: TopicPartition, span: range) -> Iterator[Record]:
-        """One at a time: a second read moves the first one's place."""
+        """Yield a partition's records in this span of offsets. Reads cannot overlap, since they share a consumer."""
         if not span:
             return
         self._consumer.assign([partition])
@@ -61,11 +63,12 @@ class History:
                 raise KafkaTimeoutError(f"{partition.topic} has stopped answering")
 
     def read_all(self, topic: str) -> Iterator[Record]:
+        """Yield all that the topic holds now, one partition after another."""
         for partition, span in self.spans(topic).items():
             yield from self.read(partition, span)
 
     def at(self, positions: Collection[Position]) -> Iterator[Record]:
-        """The records that retention has left, in no set order."""
+        """Yield the records at these positions, in no set order. Those that retention has removed are left out."""
         wanted = defaultdict(set)
         for position in positions:
             wanted[position.topic, position.partition].add(position.offset)
@@ -81,19 +84,20 @@ class History:
 
 @contextmanager
 def open_history(settings: Settings) -> Iterator[History]:
+    """Provide a `History` and close it afterwards. A Kafka failure meanwhile becomes a WoodError."""
     with clients.explained(settings), closing(History(settings)) as history:
         yield history
 
 
 def parsed(record: Record, kind: type[Parsed]) -> Parsed | None:
-    """None for any other kind of message, since topics may be shared."""
+    """Parse a record's JSON as `kind`. Return None for any other kind of message, since topics may be shared."""
     with suppress(ValidationError):
         return kind.model_validate_json(record.value or b"")
     return None
 
 
 def own_verdict(record: Record, settings: Settings) -> Verdict | None:
-    """None also for another monitor's."""
+    """Parse a record as a verdict on this monitor's frames. Return None for another monitor's, or no verdict."""
     verdict = parsed(record, Verdict)
     return verdict if verdict and verdict.frame and verdict.frame.topic == settings.topics["frames"] else None
 

@@ -10,7 +10,10 @@ from wood_monitor.settings import Settings
 
 
 def write_decisions(settings: Settings, decisions: Sequence[Label | Rebaseline]) -> None:
-    """A frame's later label replaces its earlier one. Every rebaseline is kept."""
+    """Publish labels and rebaselines, and wait until the broker has them.
+
+    A frame's later label replaces its earlier one. Every rebaseline is kept.
+    """
     clients.ensure_labels_topic(settings)
     with clients.explained(settings):
         producer = clients.new_producer(settings)
@@ -26,7 +29,10 @@ def write_decisions(settings: Settings, decisions: Sequence[Label | Rebaseline])
 
 
 def read_decisions(history: History, settings: Settings) -> list[Label | Rebaseline]:
-    """Those that stand, the oldest first. One that cannot be read is an error, since it may mark a fault."""
+    """Return the labels and rebaselines that were neither replaced nor withdrawn, the oldest first.
+
+    One that cannot be read is an error, since it may mark a fault.
+    """
     clients.check_not_hidden(settings, settings.labels)
     standing: dict[bytes | None, Label | Rebaseline] = {}
     for record in history.read_all(settings.labels):

@@ -26,7 +26,7 @@ class TransactionalProducer:
         self._producer: KafkaProducer | None = None
 
     def connect(self) -> KafkaProducer:
-        """A new producer also settles whatever transaction the last one left open."""
+        """Return the producer, making one if need be. A new one settles any transaction that the last left open."""
         if self._producer is None:
             producer = new_producer(
                 self._settings,

@@ -8,7 +8,7 @@ from wood_monitor.settings import Settings
 
 
 def kafka_security(settings: Settings) -> dict[str, Any]:
-    """Options for any of kafka-python's clients."""
+    """Return the TLS and SASL options for any of kafka-python's clients."""
     options: dict[str, Any] = {"security_protocol": settings.kafka_security_protocol.upper()}
     if settings.kafka_security_protocol.endswith("ssl"):
         options["ssl_context"] = _tls_context(settings)

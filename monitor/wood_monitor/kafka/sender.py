@@ -20,6 +20,8 @@ MAX_UNCONFIRMED = 64
 
 
 class Sender:
+    """Produces pairs as separate frames and reports, and creates those two topics if they are missing."""
+
     def __init__(self, settings: Settings) -> None:
         clients.ensure_topics(settings, ("frames", "reports"))
         self._settings = settings
@@ -67,7 +69,7 @@ class Sender:
 
 
 def send_rows(rows: Sequence[Row], settings: Settings, source: str, pairs_per_s: float | None) -> int:
-    """Return how many were sent. `source` is for rows that name none."""
+    """Send a manifest's rows as pairs, and return how many were sent. `source` is for rows that name none."""
     sent = 0
     with clients.explained(settings), closing(Sender(settings)) as sender:
         started = time.monotonic()

@@ -14,6 +14,7 @@ FIRST_SEARCHED_OFFSETS = 2000
 
 
 def verdict_spans(history: History, settings: Settings, since: float = 0) -> dict[TopicPartition, range]:
+    """The offsets that each partition of the verdicts topic holds from `since` on. The topic must exist."""
     topic = settings.topics["verdicts"]
     if not (spans := history.spans(topic, since)):
         raise WoodError(f"there is no topic {topic}; check --prefix")
@@ -29,9 +30,10 @@ def latest_verdicts(
     is_meant: Callable[[Verdict], bool] = lambda _: True,
     max_offsets: float = math.inf,
 ) -> dict[str, Verdict]:
-    """Searches backwards in growing steps, so that a recent record is found at once in a long topic.
+    """Find the latest verdict for each id. An id that has none is left out.
 
-    Ids may be used again, and `before` and `is_meant` then tell them apart. No step starts after `max_offsets`.
+    It searches backwards in growing steps, so that a recent record is found at once in a long topic. Ids may be used
+    again, and `before` and `is_meant` then tell them apart. No step starts after `max_offsets`.
     """
     unread = verdict_spans(history, settings)
     if before is not None:

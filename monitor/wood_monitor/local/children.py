@@ -20,6 +20,7 @@ GUARD_SCRIPT = 'while read -r line; do pids=$line; done; kill -KILL $pids; sleep
 
 
 def free_port() -> int:
+    """A loopback port that is free at this moment. It is not reserved."""
     with socket.create_server((LOOPBACK, 0)) as probe:
         port: int = probe.getsockname()[1]
     return port
@@ -27,22 +28,27 @@ def free_port() -> int:
 
 @dataclass(frozen=True)
 class Child:
+    """A started process, with its log file unless it writes to the terminal."""
+
     name: str
     process: subprocess.Popen[bytes]
     log: Path | None
 
     def check_running(self) -> None:
+        """Raise WoodError if the process has ended."""
         if self.process.poll() is not None:
             raise self.failure(f"stopped with status {self.process.returncode}")
 
     def failure(self, what: str) -> WoodError:
-        """Print the end of the log, which is about to be deleted."""
+        """Print the end of the log, which is about to be deleted, and return an error to raise."""
         if self.log:
             notices.print("\n".join(self.log.read_text(errors="replace").splitlines()[-15:]))
         return WoodError(f"{self.name} {what}; its last output is above")
 
 
 class Children:
+    """Owns child processes and a scratch folder, and removes them on exit, or by a guard process if killed."""
+
     def __init__(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="wood-monitor-"))
         self._running: list[Child] = []
@@ -72,7 +78,10 @@ class Children:
         environment: Mapping[str, str] | None = None,
         quiet: bool = True,
     ) -> Child:
-        """The child gets a session of its own, so that Ctrl-C reaches only its owner."""
+        """Start a command, with its output in a log file if `quiet`.
+
+        The child gets a session of its own, so that Ctrl-C reaches only its owner.
+        """
         log = self.folder / f"{name}.log"
         with log.open("ab") as file:
             output = file if quiet else None
@@ -99,6 +108,7 @@ class Children:
         return self.wait(child)
 
     def wait(self, child: Child) -> int:
+        """Wait for the child to end, and return its exit status."""
         status = child.process.wait()
         self._running = [other for other in self._running if other is not child]
         self._tell_guard()

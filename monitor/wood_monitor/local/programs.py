@@ -29,6 +29,8 @@ MIN_JAVA = 17
 
 @dataclass(frozen=True)
 class Need:
+    """A required program: the commands that it may go by, and its package in each package manager."""
+
     commands: tuple[str, ...]
     conda: str | None
     debian: str
@@ -42,12 +44,15 @@ REDIS = Need(("valkey-server", "redis-server"), conda="valkey-server", debian="r
 
 @dataclass(frozen=True)
 class Programs:
+    """The paths of what the local stack runs."""
+
     java: str
     redis: str
     kafka_jars: Path
 
 
 def provide_programs() -> Programs:
+    """Find Java, Redis and Kafka's jars, and first install or download any that is missing."""
     cache = _cache()
     jars = cache / f"kafka-{hashlib.sha256(KAFKA_POM.read_bytes()).hexdigest()[:12]}"
     with FileLock(cache / "install.lock"):
@@ -58,7 +63,7 @@ def provide_programs() -> Programs:
 
 
 def provide(needs: Sequence[Need]) -> dict[Need, str]:
-    """Return each one's path."""
+    """Return each program's path, after installing any that is missing."""
     with FileLock(_cache() / "install.lock"):
         return _provide(needs, _cache() / "conda")
 

@@ -23,6 +23,8 @@ START_TIMEOUT_S = 120
 
 
 class Stack:
+    """Starts a Kafka broker and a Redis as child processes, and waits until both are ready."""
+
     def __init__(
         self, children: Children, programs: Programs, kafka_port: int, redis_port: int, overrides: Mapping[str, object]
     ) -> None:
@@ -39,6 +41,7 @@ class Stack:
         self.start_kafka()
 
     def start_redis(self) -> None:
+        """Start Redis with no snapshots, and wait until it answers."""
         options = [
             "--bind",
             LOOPBACK,
@@ -54,6 +57,7 @@ class Stack:
         redis_client.connect(self._client_settings()).close()
 
     def start_kafka(self) -> None:
+        """Start the broker, and wait until it can run transactions."""
         self.kafka = self.children.start("Kafka", [*self._java(), "kafka.Kafka", self._properties])
         _wait_for_port(self.kafka, self._kafka_port)
         # The port opens before the broker can run transactions, whose topic is made on first use.
@@ -62,10 +66,12 @@ class Stack:
             clients.close_producer(TransactionalProducer(settings).connect())
 
     def check_running(self) -> None:
+        """Raise WoodError if either server has stopped."""
         self.kafka.check_running()
         self.redis.check_running()
 
     def wait_for_failure(self) -> None:
+        """Block until a server stops, and then raise WoodError."""
         while True:
             self.check_running()
             time.sleep(0.5)
@@ -102,7 +108,10 @@ class Stack:
 def local_stack(
     kafka_port: int | None = None, redis_port: int | None = None, kafka_properties: Mapping[str, object] | None = None
 ) -> Iterator[Stack]:
-    """Ports that are not given are chosen from the free ones."""
+    """Run Kafka and Redis for the length of the `with` block, and then delete their data.
+
+    Ports that are not given are chosen from the free ones.
+    """
     for port in filter(None, (kafka_port, redis_port)):
         try:
             socket.create_server((LOOPBACK, port)).close()

@@ -41,6 +41,8 @@ MIN_PROBE_COSINE = 0.995
 
 
 class Description(BaseModel):
+    """The content of model.json: the model's version, backbone, options, checksums and record of training."""
+
     format_version: Literal[1, 2, 3, 4]
     version: str
     created_at: datetime
@@ -70,6 +72,8 @@ class Cameras:
 
 @dataclass(frozen=True)
 class Model:
+    """A model in memory: its backbone, heads and factors, and the normal scores that calibrate it."""
+
     description: Description
     backbone: Backbone
     heads: Heads
@@ -85,7 +89,10 @@ class Model:
 def describe(
     backbone: Backbone, scoring: Scoring, cameras: Cameras, training: dict[str, Any], digests: dict[str, str]
 ) -> Description:
-    """A model that is not saved yet has no `digests`."""
+    """Make a new model's description, whose version is the time and the start of the heads' digest.
+
+    A model that is not saved yet has no `digests`.
+    """
     now = datetime.now(UTC)
     return Description(
         format_version=FORMAT_VERSION,
@@ -113,7 +120,7 @@ def save_model(
     training: dict[str, Any],
     cameras: Cameras,
 ) -> Description:
-    """Write `folder` whole or not at all. It must be absent or empty."""
+    """Write a model to `folder`, whole or not at all. The folder must be absent or empty."""
     probe_image, probe_text = backbone.probe()
     reference = {"scores": reference_scores, "probe_image": probe_image, "probe_text": probe_text}
     files = {
@@ -145,7 +152,10 @@ def save_model(
 
 
 def load_model(folder: Path, hardware: Hardware, loaded: Backbone | None = None) -> Model:
-    """`folder` may be a registry. The `loaded` backbone is shared if it is the model's own, by its commit."""
+    """Load a model, and check its checksums and that its backbone still encodes as it did in training.
+
+    `folder` may be a registry. The `loaded` backbone is shared if it is the model's own, by its commit.
+    """
     folder = serving_folder(folder)
     description = _read_description(folder)
     weights, reference = (_read_tensors(folder, name, description) for name in (HEADS_FILE, REFERENCE_FILE))
@@ -172,7 +182,7 @@ def load_model(folder: Path, hardware: Hardware, loaded: Backbone | None = None)
 
 
 def read_reference_scores(folder: Path, version: str) -> list[float] | None:
-    """Without loading the backbone. None unless `folder` holds that version."""
+    """Read a model's reference scores without loading its backbone. None unless `folder` holds that version."""
     if not folder.is_dir() or (description := _read_description(folder)).version != version:
         return None
     return _read_tensors(folder, REFERENCE_FILE, description)["scores"].tolist()

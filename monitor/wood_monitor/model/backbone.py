@@ -26,7 +26,10 @@ LARGEST_BATCH = 256
 
 
 class Encoders(NamedTuple):
-    """`encode_image` takes pixels and `encode_text` token ids, each with how many tokens to keep."""
+    """The forward passes that a backbone runs.
+
+    `encode_image` takes pixels and `encode_text` token ids, each with how many tokens to keep.
+    """
 
     encode_image: Callable[[Tensor, Sequence[int]], EncodedImages]
     find_patches: Callable[[Tensor], Tensor]
@@ -66,17 +69,22 @@ class Backbone:
 
     @property
     def path(self) -> str:
-        """What it runs on, and how."""
+        """A description of the device, precision and kernels that it runs on."""
         return str(self.hardware)
 
     def copy_to(self, folder: Path) -> None:
+        """Save the pretrained model, tokenizer and processor into a folder."""
         load_pretrained(self.name, self.revision)[0].save(folder)
 
     def decode(self, data: bytes) -> Pixels:
+        """Decode an image file to pixels of this backbone's size. Raises UnreadableError."""
         return decode(data, *self.view)
 
     def image_runner(self, keep: Callable[[EncodedImages], Sequence[Tensor]]) -> Runner:
-        """`keep` runs beside the encoder, on its device, so that the patches need not leave it."""
+        """Make a runner that encodes images, and returns only what `keep` makes of the output.
+
+        `keep` runs beside the encoder, on its device, so that the patches need not leave it.
+        """
         encode_image, kept = self._encoders.encode_image, self._kept.image
         return self._runner(lambda pixels: keep(encode_image(pixels, kept)), self._image_piece)
 
@@ -96,10 +104,11 @@ class Backbone:
         return self.encode_chunks(self.chunker.split_all(texts))
 
     def encode_chunks(self, texts: Sequence[Chunks]) -> Tensor:
+        """(N, D) unit vectors, for texts that the chunker has split."""
         return _encode_chunks(self._run_chunks, texts)
 
     def find_terms(self, texts: Sequence[str]) -> Tensor:
-        """(N, TERM_BUCKETS), for texts that `normalise_text` returned."""
+        """(N, TERM_BUCKETS) which hashed tokens and token pairs occur in texts that `normalise_text` returned."""
         return torch.from_numpy(np.stack([text.terms for text in self.chunker.split_all(texts)]))
 
     def probe(self) -> tuple[Tensor, Tensor]:

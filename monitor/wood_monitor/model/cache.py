@@ -22,7 +22,10 @@ Outputs = dict[str, Tensor]
 
 
 class CachedEncoder:
-    """Keeps outputs in an SQLite file, which is safe to delete. Where `path` is None, it keeps nothing."""
+    """Encodes with a backbone, and keeps the outputs in an SQLite file, which is safe to delete.
+
+    Where `path` is None, it keeps nothing.
+    """
 
     def __init__(self, backbone: Backbone, path: Path | None) -> None:
         self._backbone = backbone
@@ -39,6 +42,8 @@ class CachedEncoder:
                 self._store.execute("CREATE TABLE IF NOT EXISTS uses_v1 (key BLOB PRIMARY KEY, time REAL)")
 
     def images(self, images: Sequence[Pixels]) -> EncodedImages:
+        """`Backbone.encode_with_patches`, through the cache."""
+
         def encode(batch: Sequence[Pixels]) -> Outputs:
             vectors, patches = self._backbone.encode_with_patches(batch)
             return {"vectors": vectors, "patches": patches.half()}
@@ -47,6 +52,8 @@ class CachedEncoder:
         return EncodedImages(outputs["vectors"], outputs["patches"].float())
 
     def patches(self, images: Sequence[Pixels]) -> Tensor:
+        """`Backbone.encode_patches`, through the cache."""
+
         def encode(batch: Sequence[Pixels]) -> Outputs:
             return {"patches": self._backbone.encode_patches(batch).half()}
 
@@ -54,6 +61,8 @@ class CachedEncoder:
         return self._through_cache(images, contents, encode)["patches"].float()
 
     def texts(self, texts: Sequence[str]) -> Tensor:
+        """`Backbone.encode_texts`, through the cache."""
+
         def encode(batch: Sequence[str]) -> Outputs:
             return {"vectors": self._backbone.encode_texts(batch)}
 
@@ -96,7 +105,7 @@ class CachedEncoder:
 
 
 def forget_unused(path: Path, since: float) -> None:
-    """The file keeps its size, and later outputs fill the room."""
+    """Delete the cached outputs not used since that time. The file keeps its size, and later outputs fill it."""
     with closing(sqlite3.connect(path)) as store, store:
         store.execute("DELETE FROM uses_v1 WHERE time < ?", [since])
         store.execute("DELETE FROM outputs_v1 WHERE key NOT IN (SELECT key FROM uses_v1)")

@@ -10,6 +10,8 @@ from wood_monitor.errors import WoodError
 
 @dataclass(frozen=True)
 class Hardware:
+    """The device that the encoders run on, and the precision of their matrix products."""
+
     device: torch.device
     dtype: torch.dtype
 
@@ -30,11 +32,15 @@ class Hardware:
         return self.describe(kernels)
 
     def describe(self, kernels: str) -> str:
+        """Name the device, the precision and these kernels in one line."""
         return f"{self.device} {str(self.dtype).removeprefix('torch.')}, {kernels}"
 
 
 def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:
-    """Prefer CUDA, and bfloat16 where it is native. Emulated, it is slower than float32."""
+    """Resolve the `device` and `precision` settings.
+
+    `auto` prefers CUDA, and bfloat16 where it is native. Emulated, it is slower than float32.
+    """
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
     elif device != "cpu" and int(device.partition(":")[2] or 0) >= torch.cuda.device_count():

@@ -12,6 +12,8 @@ CLASSIFIER_WIDTHS = (1024, 512, 128)
 
 
 class Outputs(NamedTuple):
+    """What WOOD's heads make of N pairs."""
+
     images: Tensor  # (N, D) adapted unit vectors
     texts: Tensor  # (N, D)
     gates: Tensor  # (N, 2D) in (0, 1)
@@ -25,7 +27,7 @@ class Outputs(NamedTuple):
 
 
 class Tower(nn.Module):
-    """One modality. The residual adapter stands in for tuning the frozen encoder."""
+    """One modality's adapter and feature gate. The residual adapter stands in for tuning the frozen encoder."""
 
     centre: Tensor
     spread: Tensor
@@ -39,7 +41,10 @@ class Tower(nn.Module):
         nn.init.zeros_(self.adapter.weight)
 
     def standardise_on(self, vectors: Tensor) -> None:
-        """Vectors of one domain crowd into a narrow cone. Removing what they share leaves what differs."""
+        """Set the centre and the spread from these training vectors.
+
+        Vectors of one domain crowd into a narrow cone. Removing what they share leaves what differs.
+        """
         self.centre.copy_(vectors.mean(0))
         self.spread.copy_((vectors - self.centre).square().mean().sqrt().clamp(min=0.005))
 
@@ -51,6 +56,8 @@ class Tower(nn.Module):
 
 
 class Heads(nn.Module):
+    """WOOD's network over a pair's vectors: a tower for each modality, a classifier, and a head for the reason."""
+
     known_reasons: Tensor
 
     def __init__(self, width: int, dropout: float = 0.0) -> None:
@@ -88,7 +95,7 @@ class Scoring(NamedTuple):
     without: Literal["classifier", "contrastive"] | None = None
 
     def logits(self, similarity: Tensor, normal_logits: Tensor) -> tuple[Tensor, Tensor]:
-        """A head that is left out finds every pair normal."""
+        """Return the contrastive and the classifier logits. A head that is left out finds every pair normal."""
         certain = torch.full_like(similarity, torch.inf)
         return (
             certain if self.without == "contrastive" else similarity / self.temperature,

@@ -13,6 +13,8 @@ MODEL_TYPES = ("clip", "siglip")
 
 
 class Pretrained(NamedTuple):
+    """A backbone as transformers loads it: the model, its tokenizer and its image processor."""
+
     model: Any
     tokenizer: Any
     processor: Any
@@ -24,7 +26,10 @@ class Pretrained(NamedTuple):
 
 
 def load_pretrained(name: str, revision: str | None) -> tuple[Pretrained, str | None]:
-    """Also return the Hugging Face commit, or None for a folder."""
+    """Load a backbone from a folder or from Hugging Face, trying the local cache first.
+
+    Also return the Hugging Face commit, or None for a folder.
+    """
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:

@@ -27,6 +27,8 @@ Outcome = Literal["promoted", "shadowed", "refused", "too_little_data", "failed"
 
 
 class Change(BaseModel):
+    """One entry in the registry's history: what was done with which version, when and why."""
+
     at: datetime
     action: Action
     version: str
@@ -34,7 +36,10 @@ class Change(BaseModel):
 
 
 class Pointer(BaseModel):
-    """`earlier` is what rollbacks return to, the latest first."""
+    """The content of registry.json: the current and shadow versions, and the latest changes.
+
+    `earlier` is what rollbacks return to, the latest first.
+    """
 
     format_version: Literal[1] = FORMAT_VERSION
     current: Version | None = None
@@ -43,12 +48,16 @@ class Pointer(BaseModel):
     changes: list[Change] = []
 
     def note(self, action: Action, version: str, why: str) -> None:
+        """Add a change to the history, which keeps the latest REMEMBERED_CHANGES."""
         change = Change(at=datetime.now(UTC), action=action, version=version, why=why)
         self.changes = [*self.changes, change][-REMEMBERED_CHANGES:]
 
 
 class Registry:
-    """Readers take no lock and write nothing. A version is whole on disk before the pointer names it."""
+    """Reads and changes a folder of model versions: promotions, shadows and rollbacks.
+
+    Readers take no lock and write nothing. A version is whole on disk before the pointer names it.
+    """
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -62,6 +71,7 @@ class Registry:
         return self._versions / version
 
     def read(self) -> Pointer:
+        """Read the pointer. Raises WoodError if it is absent, damaged or of a later format."""
         try:
             values = json.loads((self.root / POINTER_FILE).read_bytes())
             found = values.get("format_version") if isinstance(values, dict) else None
@@ -75,6 +85,7 @@ class Registry:
             raise WoodError(f"the registry {self.root} is damaged: {POINTER_FILE}: {cause}") from error
 
     def current(self) -> str:
+        """The version that should serve. Raises WoodError if there is none."""
         if version := self.read().current:
             return version
         raise WoodError(f"the registry {self.root} has no current model; give it one with `wood-trainer promote`")
@@ -82,7 +93,10 @@ class Registry:
     def promote(
         self, model: Path, version: str, why: str, kept: int, as_shadow: bool = False, replacing: str | None = None
     ) -> None:
-        """Keep `kept` earlier versions. With `replacing`, do nothing but raise unless that one is still current."""
+        """Copy a model in, make it current or the shadow, and delete the versions that are no longer named.
+
+        It keeps `kept` earlier versions. With `replacing`, it only raises unless that version is still current.
+        """
         try:
             TypeAdapter(Version).validate_python(version)
         except ValidationError:
@@ -104,7 +118,7 @@ class Registry:
         self._clean_up()
 
     def roll_back(self, why: str) -> str:
-        """Return the version that is current again. The other stays in the registry until the next promotion."""
+        """Make the previous version current, and return it. The other stays on disk until the next promotion."""
         with self._changing() as pointer:
             if not pointer.earlier:
                 raise WoodError(f"the registry {self.root} has no earlier version to roll back to")
@@ -114,6 +128,7 @@ class Registry:
         return version
 
     def end_shadow(self, why: str) -> str:
+        """Take the shadow out of the pointer, and return its version."""
         with self._changing() as pointer:
             if not (version := pointer.shadow):
                 raise WoodError(f"the registry {self.root} has no shadow")
@@ -122,6 +137,7 @@ class Registry:
         return version
 
     def add_report(self, outcome: Outcome, content: bytes) -> Path:
+        """Store a retraining's report, delete all but the latest REMEMBERED_REPORTS, and return its path."""
         self._reports.mkdir(exist_ok=True)
         path = self._reports / f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{outcome}.json"
         write_whole(path, content)
@@ -130,7 +146,7 @@ class Registry:
         return path
 
     def last_report_time(self, outcome: Outcome) -> float:
-        """0 where there is none."""
+        """When a retraining last had this outcome, in seconds since 1970, or 0 if no report says so."""
         latest = max(self._reports.glob(f"*-{outcome}.json"), default=None)
         return latest.stat().st_mtime if latest else 0
 
@@ -188,18 +204,22 @@ class Registry:
 
 
 def serving_folder(model_or_registry: Path) -> Path:
+    """The folder of a registry's current version, or the given folder if it is no registry."""
     registry = Registry(model_or_registry)
     return registry.folder_of(registry.current()) if registry.exists() else model_or_registry
 
 
 def folder_of_version(model_or_registry: Path, version: str) -> Path:
-    """Where that version would be, if it is at hand."""
+    """Where a registry would keep that version, or the given folder if it is no registry. It may not be there."""
     registry = Registry(model_or_registry)
     return registry.folder_of(Path(version).name) if registry.exists() else model_or_registry
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    """Readers see the old content or the new, also after a kill or a power cut. There must be one writer."""
+    """Replace a file's content atomically.
+
+    Readers see the old content or the new, also after a kill or a power cut. There must be one writer.
+    """
     staging = path.with_name(".writing")
     staging.write_bytes(content)
     _sync(staging)

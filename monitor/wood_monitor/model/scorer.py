@@ -30,7 +30,7 @@ BATCHES_AT_ONCE = 2
 
 
 class Scorer:
-    """Several threads may use it at once, unless it has a `cache`."""
+    """Runs a loaded model on batches of decoded pairs. Several threads may use it at once, unless it has a `cache`."""
 
     def __init__(self, model: Model, batch_size: int | None = None, cache: CachedEncoder | None = None) -> None:
         self._model = model
@@ -62,14 +62,18 @@ class Scorer:
             self.score([np.zeros((backbone.side, backbone.side, 3), np.uint8)] * size, [""] * size)
 
     def decode(self, image: bytes) -> Pixels:
-        """Raises UnreadableError. It is apart from `score` so that one bad image cannot fail a batch."""
+        """Decode an image file to the pixels that `score` takes.
+
+        Raises UnreadableError. It is apart from `score` so that one bad image cannot fail a batch.
+        """
         return self.backbone.decode(image)
 
     def score(self, images: Sequence[Pixels], texts: Sequence[str]) -> list[Scores]:
+        """Score each image with its text. A batch that the GPU has no memory for is scored in parts."""
         return self._in_parts(len(images), lambda part: self._score_at_once(images[part], texts[part]))
 
     def score_pictures(self, images: Sequence[Pixels]) -> Sequence[Scores | None]:
-        """For damage alone, in a quarter of the work. A model with no factors cannot tell."""
+        """Score images for damage alone, in a quarter of the work. A model with no factors gives None for each."""
         if (factors := self._model.factors) is None:
             return [None] * len(images)
         find_patches = self._cache.patches if self._cache else self.backbone.encode_patches
@@ -87,7 +91,7 @@ class Scorer:
         return self._in_parts(len(images), at_once)
 
     def score_encoded(self, features: ImageFeatures, texts: Tensor, terms: Tensor) -> list[Scores]:
-        """For outputs of this model's backbone."""
+        """Score pairs that this model's backbone has already encoded."""
         outputs = self._model.heads(features.vectors, texts)
         contrastive, classifier = self._scoring.logits(outputs.similarity.double(), outputs.normal_logits.double())
         log_odds = ood_log_odds(contrastive, classifier)
@@ -180,5 +184,6 @@ def _reasons(evidence: Tensor) -> list[OodReason]:
 
 
 def load_scorer(settings: Settings) -> Scorer:
+    """Load the model that the settings name, on the hardware that they choose."""
     hardware = choose_hardware(settings.device, settings.precision)
     return Scorer(load_model(settings.model_folder(), hardware), settings.batch_size)

@@ -15,12 +15,16 @@ SIZE = 4096
 
 
 class EncodedText(NamedTuple):
+    """One text's unit vector and hashed terms, and whether it was too long to be read whole."""
+
     vector: NDArray[np.float32]
     terms: NDArray[np.bool_]
     truncated: bool
 
 
 class TextCache:
+    """A thread-safe LRU cache in front of the backbone's text encoder."""
+
     def __init__(self, backbone: Backbone, size: int = SIZE) -> None:
         self._backbone, self._size = backbone, size
         self._known: OrderedDict[str, EncodedText] = OrderedDict()
@@ -28,6 +32,7 @@ class TextCache:
         self._lock = threading.Lock()
 
     def encode(self, texts: Sequence[str]) -> list[EncodedText]:
+        """Normalise the texts, and return their encodings in order. Only those not in the cache are encoded."""
         texts = [normalise_text(text) for text in texts]
         with self._lock:
             if unseen := [text for text in dict.fromkeys(texts) if text not in self._known]:

@@ -41,6 +41,8 @@ class Settings(
     groups.RetrainingSettings,
     groups.ObservationSettings,
 ):
+    """All the groups of settings in one frozen, validated object. `of` gives the settings of one source."""
+
     model_config = SettingsConfigDict(
         env_prefix=ENVIRONMENT_PREFIX,
         env_ignore_empty=True,
@@ -131,7 +133,10 @@ class Settings(
 
     @property
     def labels(self) -> str:
-        """Checked on use, since a daemon whose own topic has this name by chance can run."""
+        """The labels topic's name. Raises WoodError if another topic has it too.
+
+        It is checked on use, since a daemon whose own topic has this name by chance can run.
+        """
         if (name := self.labels_topic or f"{self.prefix}.labels") in self.topics.values():
             raise WoodError(
                 f"bad setting: labels_topic is compacted, but {name} has another use; name a different topic"
@@ -140,6 +145,7 @@ class Settings(
 
     @property
     def group(self) -> str:
+        """The name of the Kafka consumer group."""
         return f"{self.prefix}-monitor"
 
     @property
@@ -166,6 +172,7 @@ class Settings(
         return {getattr(self, name), *(values[name] for values in self.sources.values() if name in values)}
 
     def model_folder(self) -> Path:
+        """Return the `model` setting, or raise WoodError if it is unset or is not a folder."""
         if self.model is None:
             raise WoodError("no model is set: pass --model with a folder that `wood-trainer fit` wrote")
         if not self.model.is_dir():
@@ -174,12 +181,13 @@ class Settings(
 
 
 def load_settings(file: Path | None = None, **flags: Any) -> Settings:
-    """Flags that are None were not given."""
+    """Merge the YAML file, WOOD_* variables and flags, of which the later win. Flags that are None are ignored."""
     given = {name: value for name, value in flags.items() if value is not None}
     return _validated((_read_file(file) if file else {}) | EnvSettingsSource(Settings)() | given)
 
 
 def changed(settings: Settings, values: Mapping[str, Any]) -> Settings:
+    """Return a copy of the settings with these values replaced, or raise WoodError if it is not valid."""
     return _validated({**dict(settings), **values})
 
 

@@ -60,10 +60,11 @@ class Cusum(BaseModel):
 
     @classmethod
     def starting(cls, at: datetime) -> Self:
+        """A sum at zero, with a new incident id."""
         return cls(incident_id=uuid.uuid4().hex, started_at=at)
 
     def add(self, vote: Vote, rule: CusumRule) -> bool:
-        """Return whether the incident fired with this frame."""
+        """Count one frame's vote, and return whether the incident fired with it."""
         if rule.fire_s and not vote.is_suspect and self.suspect_at and vote.at < self.suspect_at:
             self.late_frames += self.suspect_at - vote.at > MAX_LATENESS
             if self.late_frames <= MAX_LATE_FRAMES:
@@ -86,11 +87,13 @@ class Cusum(BaseModel):
         return self.fired_at is not None
 
     def is_over(self, rule: CusumRule, now: datetime) -> bool:
+        """Whether the sum is back at zero and, if it had fired, no suspect frame came for `resolve_s`."""
         if self.excess > 0:
             return False
         return not self.fired_at or _seconds(self.suspect_at or now, now, self.calm_frames) >= rule.resolve_s
 
     def alert(self, source: str, model_version: str, resolved_at: datetime | None = None) -> Alert:
+        """Build the incident's alert, which is `resolved` if `resolved_at` is given, and else `firing`."""
         return Alert(
             **self.model_dump(include=set(Alert.model_fields)),
             state="resolved" if resolved_at else "firing",
@@ -101,6 +104,7 @@ class Cusum(BaseModel):
         )
 
     def reason(self) -> AlertReason:
+        """The commonest reason among the suspect frames."""
         return max(self.reasons, key=self.reasons.__getitem__)
 
 

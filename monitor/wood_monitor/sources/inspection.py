@@ -15,7 +15,7 @@ from wood_monitor.views.view_input import ViewInput
 
 
 class DecodedPair(NamedTuple):
-    """`text` is None for an unpaired frame, and `settings` are its source's."""
+    """A frame that is ready to inspect. `text` is None for an unpaired one, and `settings` are its source's."""
 
     decoded: Decoded
     text: str | None
@@ -23,6 +23,10 @@ class DecodedPair(NamedTuple):
 
 
 def inspect(scorer: Scorer, pairs: Sequence[DecodedPair]) -> list[Inspection]:
+    """Score a batch of pairs, and return an inspection for each, in order.
+
+    A frame with no text is checked for damage alone, if its source has no notes or may have a fixed view.
+    """
     found = [Inspection(needs_note=pair.settings.notes) for pair in pairs]
     images, texts, alone = {}, {}, []
     for index, (decoded, text, settings) in enumerate(pairs):

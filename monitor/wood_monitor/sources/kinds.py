@@ -42,6 +42,7 @@ class Kind(NamedTuple):
     view_rule: Callable[[Settings], CusumRule] | None = None  # For votes `by_view`.
 
     def rule_for(self, vote: Vote, settings: Settings) -> CusumRule:
+        """The rule that counts this vote: `view_rule` if there is one and a fixed view decided, or else `rule`."""
         return (self.view_rule if vote.by_view and self.view_rule else self.rule)(settings)
 
 

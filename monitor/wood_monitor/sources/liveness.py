@@ -38,7 +38,10 @@ end
 
 
 class Liveness:
-    """Shared by all replicas. Every method may raise redis.RedisError."""
+    """Tracks when each source was last seen, and fires and resolves its `silent` incidents.
+
+    It is shared by all replicas. Every method may raise redis.RedisError.
+    """
 
     def __init__(self, client: redis.Redis, settings: Settings, model_version: str) -> None:
         self._client = client
@@ -50,7 +53,10 @@ class Liveness:
         self._last_seen, self._silent, self._watermarks = keys.last_seen, keys.silent_sources, keys.watermarks
 
     def note_last_seen(self, sources: Mapping[str, float], watermarks: Mapping[int, float]) -> None:
-        """`sources` must hold every frame's source up to `watermarks` that no earlier call did."""
+        """Store these times and watermarks, and resolve the incidents of sources that are sending again.
+
+        `sources` must hold every frame's source up to `watermarks` that no earlier call did.
+        """
         times = {source: round(time, 3) for source, time in sources.items()}  # As an alert's times keep them.
 
         def update(writes: Pipeline) -> None:
@@ -92,7 +98,7 @@ class Liveness:
         self._client.transaction(update, self._silent)
 
     def reopen(self, firing: Alert, now: datetime) -> None:
-        """Take up an incident that Redis may have lost. Of two for one source, the earlier is over."""
+        """Restore an incident that Redis may have lost, from its alert. Of two for one source, the earlier ends."""
         source, start = firing.source, round(firing.started_at.timestamp(), 3)
 
         def update(writes: Pipeline) -> None:
@@ -105,10 +111,11 @@ class Liveness:
         self._client.transaction(update, self._silent)
 
     def incidents(self) -> list[Alert]:
+        """A firing alert for each source that is silent now."""
         return [self._firing(*each) for each in self._up_to(self._client, self._silent, math.inf).items()]
 
     def forget_live_sources(self) -> None:
-        """Times from an older snapshot would make them look silent."""
+        """Drop the last-seen times and watermarks. Those of an older snapshot would make live sources look silent."""
         self._client.delete(self._last_seen, self._watermarks)
 
     def _limit_s(self, source: str) -> float:

@@ -15,7 +15,10 @@ from wood_monitor.views.picture import Map
 
 
 class OfflineStates:
-    """As in Redis, thresholds belong to a model, and views and incidents to their source."""
+    """Holds every source's state in memory.
+
+    As in Redis, thresholds belong to a model, and views and incidents to their source.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self.records = defaultdict[str, SourceRecord](SourceRecord)
@@ -25,6 +28,7 @@ class OfflineStates:
         self._scores: dict[tuple[str, str], RollingThreshold] = {}
 
     def step(self, model: ModelFacts, source: str, frame: Observation, now: datetime) -> Step:
+        """Put one frame through its source's rules, and keep the new state."""
         settings = self._settings.of(source)
         if (model.version, source) not in self._scores:
             self._scores[model.version, source] = model.no_scores(settings)

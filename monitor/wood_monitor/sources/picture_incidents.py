@@ -21,12 +21,16 @@ RECENT_FAULTS, GROWING_FRAMES = 5, 5
 
 
 def view_rule(settings: Settings, slowness: float = 1) -> CusumRule:
+    """The CUSUM rule for a fixed view's faults. `slowness` multiplies the time that one must last to fire."""
     seconds = settings.view_alert_s
     return CusumRule.in_a_row(settings.view_alert_frames, SLACK, slowness * seconds, seconds)
 
 
 class PictureIncident(Cusum):
-    """It stands for each kind of fault that it met twice before it fired or just after, while the fault was growing."""
+    """The CUSUM and the diagnosis for one fault of a fixed view's picture.
+
+    It covers each group of faults that it met twice before it fired or just after, while the fault was growing.
+    """
 
     kinds: dict[FaultGroup, int] = Field(default_factory=dict)
     recent: list[Diagnosis] = Field(default_factory=list)
@@ -34,6 +38,7 @@ class PictureIncident(Cusum):
     growing_frames: int = 0
 
     def reason(self) -> AlertReason:
+        """The reason that goes with its diagnosis."""
         assert self.diagnosis
         return CAUSES[self.diagnosis.cause].reason
 
@@ -43,21 +48,27 @@ class PictureIncident(Cusum):
         return CAUSES[self.diagnosis.cause].group
 
     def explains(self, fault: Diagnosis) -> bool:
+        """Whether the fault is part of this incident. General damage is part of any."""
         return (
             fault.cause == "damaged" or (kind := CAUSES[fault.cause].group) == self.kind or self.kinds.get(kind, 0) > 1
         )
 
     def is_ignored(self, settings: Settings) -> bool:
+        """Whether `view_ignore` names its cause."""
         assert self.diagnosis
         return ("moved" if self.kind == "view" else self.diagnosis.cause) in settings.view_ignore
 
     def grow(self, faults: Sequence[Diagnosis]) -> None:
+        """Count the gravest fault's group towards this incident, in the first few faulty frames after it fired."""
         if faults and self.growing_frames:
             self._count(faults[0])
         self.growing_frames = max(self.growing_frames - 1, 0) if faults else 0
 
     def meet(self, fault: Diagnosis) -> None:
-        """Its diagnosis is the commonest of the latest, since a fault that creeps in is clearest at the end."""
+        """Count a fault towards this incident before it fires, and update the diagnosis.
+
+        That is the commonest of the latest faults, since one that creeps in is clearest at the end.
+        """
         self._count(fault)
         self.recent = [*self.recent, fault][-RECENT_FAULTS:]
         counts = Counter((each.cause, each.direction) for each in self.recent)
@@ -68,7 +79,10 @@ class PictureIncident(Cusum):
 
 
 class PictureIncidents(BaseModel):
-    """Stored in Redis. `rising` is the evidence of whatever no open incident explains."""
+    """One source's open incidents about its picture, as stored in Redis.
+
+    `rising` is the evidence, yet to fire, of whatever no open incident explains.
+    """
 
     rising: PictureIncident | None = None
     open: list[PictureIncident] = []
@@ -85,7 +99,10 @@ class PictureIncidents(BaseModel):
         settings: Settings,
         refine: Callable[[Diagnosis], Diagnosis],
     ) -> list[Change]:
-        """Count one frame. `refine` has the last word on the diagnosis as it fires."""
+        """Count one frame, and return the incidents that fire or resolve with it.
+
+        `refine` may replace an incident's diagnosis as it fires.
+        """
         faults = finding.faults
         gravest = faults[0].cause if faults else finding.ignored
 
@@ -119,11 +136,15 @@ class PictureIncidents(BaseModel):
         return changes
 
     def close_all(self, now: datetime) -> list[Change]:
+        """Resolve every open incident, and drop the rising evidence."""
         ended, self.open, self.rising = self.open, [], None
         return [Change(incident, now) for incident in ended]
 
     def reopen(self, firing: Alert, settings: Settings, now: datetime) -> Alert | None:
-        """Take up a published incident. Of two of one kind, the earlier is over: return the alert that says so."""
+        """Restore an open incident from its published alert.
+
+        Of two incidents of one kind, the earlier is over: return the alert that resolves it.
+        """
         evidence = firing.model_dump(include=set(PictureIncident.model_fields))
         lost = PictureIncident(**evidence, excess=view_rule(settings).limit)
         current = next((each for each in self.open if each.kind == lost.kind), None)
@@ -136,4 +157,5 @@ class PictureIncidents(BaseModel):
 
 
 def is_about_a_picture(alert: Alert) -> bool:
+    """Whether the alert is for a fault in a fixed view's picture, going by its diagnosis."""
     return alert.diagnosis is not None and alert.diagnosis.cause in get_args(PictureCause)

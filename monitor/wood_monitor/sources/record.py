@@ -15,7 +15,10 @@ REMEMBERED_INCIDENTS = 8
 
 
 class SourceRecord(BaseModel, extra="allow"):
-    """Stored in Redis, with each CUSUM as a field of its own. A later release's fields are kept as they are."""
+    """One source's CUSUMs, with its latest batches and resolved incidents, so that none counts twice.
+
+    Stored in Redis, with each CUSUM as a field of its own. A later release's fields are kept as they are.
+    """
 
     cusums: dict[str, Cusum] = {}  # By the name of the kind. One that is at zero is left out.
     last_picture: str | None = None
@@ -67,7 +70,10 @@ class SourceRecord(BaseModel, extra="allow"):
         return [Change(cusum, now)]
 
     def reopen(self, firing: Alert, settings: Settings, now: datetime) -> Alert | None:
-        """Take up a published incident. Of two of one kind, the earlier is over: return the alert that says so."""
+        """Restore an open incident from its published alert.
+
+        Of two incidents of one kind, the earlier is over: return the alert that resolves it.
+        """
         (kind,) = (kind for kind in KINDS if firing.reason in kind.reasons)
         current = self.cusums.get(kind.name)
         if firing.incident_id in self.resolved_ids or (current and current.incident_id == firing.incident_id):
@@ -81,4 +87,5 @@ class SourceRecord(BaseModel, extra="allow"):
         return ended[0].alert(firing.source, firing.model_version) if ended else None
 
     def note_resolved(self, incident_id: str) -> None:
+        """Remember that the incident is over, so that it is not reopened."""
         self.resolved_ids = [*self.resolved_ids, incident_id][-REMEMBERED_INCIDENTS:]

@@ -25,7 +25,10 @@ Templates = Callable[[], Mapping[str, Map]]
 
 
 class ModelFacts(NamedTuple):
-    """What the rules need of a model. `seeds` is None for one from before views were learned."""
+    """What the rules need of a model: its version, its calibration, and its `seeds`.
+
+    Seeds are the views that `fit` learned, by source. They are None for a model from before views were learned.
+    """
 
     version: str
     references: Mapping[float, Reference]  # By false-alarm rate.
@@ -33,29 +36,32 @@ class ModelFacts(NamedTuple):
 
     @classmethod
     def of(cls, version: str, scores: Sequence[float], seeds: Mapping[str, Stored] | None, settings: Settings) -> Self:
+        """Calibrate on the model's reference `scores`, at every false-alarm rate that any source has."""
         rates = settings.every("false_alarm_rate")
         return cls(version, {rate: Reference.from_scores(scores, rate) for rate in rates}, seeds)
 
     def learns_view(self, settings: Settings) -> bool:
-        """`settings` are one source's."""
+        """Whether to look for a fixed view in the source that has these `settings`."""
         return self.seeds is not None if settings.fixed_view == "auto" else settings.fixed_view
 
     def view_of(self, source: str, known: View | None = None) -> View:
-        """Its seed, unless the source has learned a view by itself."""
+        """The view to check a source against: the model's seed, unless the source has learned a view by itself."""
         if self.seeds and source in self.seeds and not (known and (known.is_fixed or known.was_fixed)):
             return View.unpack(self.seeds[source])
         return known or View()
 
     def seed_templates(self) -> dict[str, Map]:
+        """The template of each view that `fit` learned, by source."""
         return {source: self.view_of(source).keys.template() for source in self.seeds or ()}
 
     def no_scores(self, settings: Settings) -> RollingThreshold:
+        """The rolling threshold of a source that has sent no scores yet."""
         return RollingThreshold(self.references[settings.false_alarm_rate], settings.false_alarm_rate)
 
 
 @dataclass
 class SourceState:
-    """`view` is None where no view is looked for."""
+    """All that the rules keep for one source. `view` is None where no view is looked for."""
 
     scores: RollingThreshold
     view: View | None = None
@@ -68,10 +74,13 @@ class SourceState:
 
     @property
     def is_suspicious(self) -> bool:
+        """Whether the source has an open incident about its scores or its picture, or evidence towards one."""
         return self.ood_cusum is not None or self.pictures.trouble != "none"
 
 
 class Step(NamedTuple):
+    """What one frame led to: its view's finding, the threshold that applied, and any alerts."""
+
     finding: Finding | None
     threshold: Threshold
     is_flagged: bool
@@ -79,14 +88,20 @@ class Step(NamedTuple):
 
 
 class SourceRules:
-    """For one source under one model. `templates` gives the other sources' views, and is seldom called."""
+    """Applies one source's frames to its threshold, view and CUSUMs, under one model.
+
+    `templates` gives the other sources' views, and is seldom called.
+    """
 
     def __init__(self, source: str, model_version: str, settings: Settings, templates: Templates = dict) -> None:
         self._source, self._version, self._templates = source, model_version, templates
         self._settings = settings.of(source)
 
     def step(self, state: SourceState, frame: Observation, now: datetime) -> Step:
-        """Update `state` with one frame. A fixed view's incidents go by the frame's time, and the others by `now`."""
+        """Update `state` with one frame, and return what it led to.
+
+        A fixed view's incidents go by the frame's time, and the others by `now`.
+        """
         changes = self._rebaseline(state, frame, now)
         finding, threshold, score = self._check_view(state, frame), state.scores.threshold, frame.score
         is_flagged = is_high = False

@@ -33,11 +33,12 @@ Batch = Mapping[str, Sequence[Observation]]
 
 
 def knows_source(client: redis.Redis, settings: Settings, source: str) -> bool:
+    """Whether Redis holds a record of the source."""
     return bool(client.exists(Keys(settings).record(source)))
 
 
 def frame_incidents(client: redis.Redis, settings: Settings) -> list[Alert]:
-    """The open incidents about frames. Which model saw them fire is not kept."""
+    """Return all open incidents but the `silent` ones. They have no model version, since that is not kept."""
     keys = Keys(settings)
     members: Any = client.smembers(keys.troubled_sources)
     sources = [member.decode() for member in members]
@@ -50,7 +51,10 @@ def frame_incidents(client: redis.Redis, settings: Settings) -> list[Alert]:
 
 
 def request_rebaseline(client: redis.Redis, settings: Settings, source: str) -> None:
-    """The replica that scores the source's next frame carries it out, for its model alone."""
+    """Mark the source in Redis as due for a rebaseline.
+
+    The replica that scores the source's next frame carries it out, for its model alone.
+    """
     name = Keys(settings).record(source)
 
     def update(writes: Pipeline) -> None:
@@ -64,7 +68,10 @@ def request_rebaseline(client: redis.Redis, settings: Settings, source: str) -> 
 
 
 class SourceStates:
-    """Shared by all replicas. Every method may raise redis.RedisError."""
+    """Loads sources' states from Redis, steps them through the rules, and stores them with their alerts.
+
+    It is shared by all replicas. Every method may raise redis.RedisError.
+    """
 
     def __init__(self, client: redis.Redis, settings: Settings, model: ModelFacts) -> None:
         self.model = model
@@ -75,6 +82,7 @@ class SourceStates:
         self._keys = Keys(settings)
 
     def thresholds(self, sources: Collection[str]) -> dict[str, Threshold]:
+        """Each source's current threshold under the serving model."""
         reads = self._client.pipeline(transaction=False)
         for source in sources:
             reads.hmget(self._keys.threshold(self.model.version, source), ["offset", "size", "threshold"])
@@ -86,6 +94,7 @@ class SourceStates:
         }
 
     def reference_threshold(self, source: str) -> float:
+        """The model's own threshold at this source's false-alarm rate. It needs no Redis."""
         return self.model.references[self._settings.of(source).false_alarm_rate].threshold
 
     def preview(self, batch: Batch, now: datetime, from_copies: bool = False) -> dict[str, list[Finding | None]]:
@@ -129,7 +138,7 @@ class SourceStates:
         return {source for source, state in states.items() if state.is_suspicious}
 
     def reopen(self, firing: Alert, now: datetime) -> None:
-        """Take up an incident that Redis may have lost."""
+        """Restore an open incident that Redis may have lost, from its published alert."""
         source, settings = firing.source, self._settings.of(firing.source)
 
         def update(writes: Pipeline) -> None:

@@ -41,13 +41,16 @@ def rolling_threshold(of_model: float, of_baseline: float | None, offset: float,
 
 
 def scores_needed(false_alarm_rate: float) -> int:
-    """With fewer, not even the highest reference score is that rare."""
+    """How many reference scores this rate needs. With fewer, not even the highest of them is that rare."""
     return math.ceil(1 / false_alarm_rate)
 
 
 @dataclass(frozen=True)
 class Reference:
-    """What a model's held-out normal scores say."""
+    """The threshold that a set of normal scores gives, and the statistics by which drift from them is measured.
+
+    The scores are a model's held-out ones, or a source's baseline.
+    """
 
     threshold: float
     high_cut: float
@@ -56,6 +59,7 @@ class Reference:
 
     @classmethod
     def from_scores(cls, scores: Sequence[float], false_alarm_rate: float) -> Self:
+        """Calibrate on normal scores. Raises WoodError if there are too few for the rate."""
         if len(scores) < (needed := scores_needed(false_alarm_rate)):
             raise WoodError(
                 f"a false_alarm_rate of {false_alarm_rate:g} needs a model calibrated on at least {needed:,} pairs, "
@@ -70,19 +74,24 @@ class Reference:
 
 @dataclass(frozen=True)
 class Drift:
-    """One source's recent scores under one model."""
+    """One source's recent scores under one model, and the `offset` that they add to its threshold."""
 
     offset: float = 0.0
     window: NDArray[np.float32] = field(default_factory=lambda: np.empty(0, np.float32))
 
     def is_high(self, score: float, reference: Reference) -> bool:
+        """Whether the score is above the reference's HIGH_QUANTILE, moved by the offset."""
         return score > reference.high_cut + self.offset
 
     def is_at_limit(self, reference: Reference) -> bool:
+        """Whether the offset has risen as far as it may."""
         return self.offset >= reference.max_offset > 0
 
     def after(self, scores: Sequence[float], reference: Reference, suspicious: bool) -> "Drift":
-        """While the source is `suspicious`, the offset may only rise from below zero back to zero."""
+        """Return the drift with these scores added, leaving out the high ones.
+
+        While the source is `suspicious`, the offset may only rise from below zero back to zero.
+        """
         if suspicious and self.offset >= 0:
             return self
         window = _extended(self.window, [score for score in scores if not self.is_high(score, reference)])
@@ -95,6 +104,7 @@ class Drift:
 
 
 def baseline_size(false_alarm_rate: float) -> int:
+    """How many scores a source must send after a rebaseline to complete its own reference."""
     return max(MIN_BASELINE_SIZE, scores_needed(false_alarm_rate))
 
 
@@ -108,10 +118,11 @@ class Baseline:
         return len(self.scores) >= baseline_size(false_alarm_rate)
 
     def after(self, scores: Sequence[float]) -> "Baseline":
+        """Return the baseline with these scores added, leaving out any that repeats the one before."""
         return Baseline(_extended(self.scores, scores))
 
     def reference(self, false_alarm_rate: float) -> Reference | None:
-        """It is rough until the baseline is complete."""
+        """Calibrate on the scores so far, or return None for too few. It is rough until the baseline is complete."""
         if len(self.scores) < scores_needed(false_alarm_rate):
             return None
         return Reference.from_scores(self.scores.tolist(), false_alarm_rate)
@@ -136,13 +147,16 @@ class RollingThreshold:
         return rolling_threshold(self.model_reference.threshold, of_baseline, self.drift.offset, len(self.drift.window))
 
     def is_high(self, score: float) -> bool:
+        """Whether the score is high for this source. None is while a baseline is being taken."""
         return not self._is_taking_baseline() and self.drift.is_high(score, self.reference)
 
     def start_baseline(self) -> None:
+        """Forget the drift, and take the next scores as the source's own reference."""
         self.drift, self.baseline, self.pending = Drift(), Baseline(), []
         self._find_reference()
 
     def learn(self, score: float, suspicious: bool) -> None:
+        """Add a score to an incomplete baseline, or else to the drift, which moves every STEP_SCORES scores."""
         if self.baseline and self._is_taking_baseline():
             self.baseline = self.baseline.after([score])
             self._find_reference()

@@ -26,7 +26,10 @@ CELLS = FIRST_BIN + BINS
 
 @dataclass(frozen=True)
 class Trend:
-    """A row for each minute from `start`. The histogram counts from the full hour before that."""
+    """One source's counts of verdicts, with a row for each minute from `start`, and a histogram of its scores.
+
+    The histogram is of scores less their threshold, and counts from the full hour before `start`.
+    """
 
     start: float
     minutes: NDArray[np.int64]
@@ -46,13 +49,17 @@ class Trend:
 
 
 class Trends:
-    """Shared by all replicas. Every method may raise redis.RedisError."""
+    """Writes and reads each source's counts by the minute, for `status` and the console.
+
+    It is shared by all replicas. Every method may raise redis.RedisError.
+    """
 
     def __init__(self, client: redis.Redis, settings: Settings) -> None:
         self._client, self._keys = client, Keys(settings)
         self._lifetime_s = 86_400 * settings.state_ttl_days
 
     def add(self, writes: Pipeline, source: str, verdicts: Sequence[Verdict], now: float) -> None:
+        """Queue the writes that count one source's verdicts in the current minute."""
         hour, minute = divmod(int(now // 60), 60)
         scored = [(each.score, each.threshold or 0.0) for each in verdicts if each.score is not None]
         row = minute * COLUMNS
@@ -70,16 +77,18 @@ class Trends:
         writes.expire(self._keys.trend(hour, source), 3600 * (KEPT_HOURS + 1))
 
     def note_sources(self, writes: Pipeline, sources: Sequence[str], now: float) -> None:
+        """Queue the writes that mark these sources as active now, and forget those idle for `state_ttl_days`."""
         writes.zadd(self._keys.sources, dict.fromkeys(sources, now))
         writes.zremrangebyscore(self._keys.sources, "-inf", now - self._lifetime_s)
         writes.expire(self._keys.sources, self._lifetime_s)
 
     def last_verdicts(self) -> dict[str, float]:
-        """The time of each source's, the latest first."""
+        """The time of each source's last verdict, the latest first."""
         entries: Any = self._client.zrevrange(self._keys.sources, 0, -1, withscores=True)
         return {source.decode(): time for source, time in entries}
 
     def read(self, sources: Sequence[str], hours: int, now: float) -> list[Trend]:
+        """Each source's trend over the last `hours`, up to and including the current minute."""
         last_hour, minute = divmod(int(now // 60), 60)
         names = [
             self._keys.trend(hour, source) for source in sources for hour in range(last_hour - hours, last_hour + 1)

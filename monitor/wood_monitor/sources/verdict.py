@@ -42,7 +42,7 @@ class Inspection:
 
 @dataclass(frozen=True)
 class Subject:
-    """What a verdict is about."""
+    """The frame that a verdict is about. Its methods build that verdict."""
 
     id: str
     source: str
@@ -52,6 +52,7 @@ class Subject:
     time: datetime | None = None
 
     def observed(self, found: Inspection) -> Observation:
+        """Reduce an inspection to what the source's rules need."""
         score: float | None = None
         reason: AlertReason = "rejected"
         if not found.problem and not found.scores:
@@ -63,7 +64,7 @@ class Subject:
     def judged(
         self, found: Inspection, threshold: Threshold, finding: Finding | None = None, shadow: Shadow | None = None
     ) -> Verdict:
-        """A fixed view's finding takes the place of the model's score."""
+        """Build the verdict for an inspection. A fixed view's finding takes the place of the model's score."""
         scores = found.scores
         if finding and finding.margins and (math.isfinite(scores.score) if scores else not found.needs_note):
             scores = _view_scores(finding, scores)
@@ -77,6 +78,7 @@ class Subject:
         return verdict
 
     def scored(self, scores: Scores, threshold: Threshold, shadow: Shadow | None = None) -> Verdict:
+        """Build an `ok` or `ood` verdict by the threshold, or a `rejected` one if the score is not finite."""
         if not math.isfinite(scores.score):
             return self.rejected(UnreadableError("not_scorable", "the model's output is not a finite number"))
         is_ood = scores.score > threshold.value
@@ -99,7 +101,7 @@ class Subject:
 
 
 def as_datetime(time: float) -> datetime:
-    """A producer may stamp a record with any number."""
+    """Convert seconds since 1970 to UTC, clamped to a valid range, since a producer may stamp any number."""
     return datetime.fromtimestamp(min(max(time, 0), LAST_TIME), UTC)
 
 

@@ -26,7 +26,10 @@ MAX_COMPARED_SOURCES = 1000
 
 
 class Loaded(NamedTuple):
-    """`names` are the key frames that Redis holds. `view` is None if neither it nor this replica has one."""
+    """A source's view and picture incidents as they were read, so that `save` can tell what has changed.
+
+    `names` are the key frames that Redis holds. `view` is None if neither Redis nor this replica has one.
+    """
 
     view: View | None
     incidents: PictureIncidents
@@ -35,13 +38,14 @@ class Loaded(NamedTuple):
 
 
 def read_incidents(client: redis.Redis, settings: Settings, sources: Sequence[str]) -> list[PictureIncidents]:
+    """Read each source's picture incidents, which are empty for an unknown source."""
     return [
         PictureIncidents.model_validate_json(text or "{}") for text in _read(client, settings, sources, INCIDENTS_FIELD)
     ]
 
 
 def read_views(client: redis.Redis, settings: Settings, sources: Sequence[str]) -> list[View | None]:
-    """Without their pictures."""
+    """Read each source's view without its key frames' pictures, or None for a source that has none."""
     return [text and View.model_validate_json(text) for text in _read(client, settings, sources, STATE_FIELD)]
 
 
@@ -53,17 +57,24 @@ def _read(client: redis.Redis, settings: Settings, sources: Sequence[str], field
 
 
 class ViewStore:
-    """The copy saves reading the pictures for every batch, serves while Redis is down, and refills an emptied one."""
+    """Loads and saves each source's view and picture incidents in Redis, and keeps a copy of the view.
+
+    The copy saves reading the pictures for every batch, serves while Redis is down, and refills an emptied Redis.
+    """
 
     def __init__(self, client: redis.Redis, settings: Settings) -> None:
         self._client, self._settings, self._keys = client, settings, Keys(settings)
         self._copies: OrderedDict[str, tuple[bytes, dict[str, Picture]]] = OrderedDict()
 
     def ask(self, reads: Pipeline, source: str) -> None:
+        """Queue the read whose answer `load` takes."""
         reads.hmget(self._keys.view(source), [STATE_FIELD, INCIDENTS_FIELD])
 
     def load(self, source: str, answer: Sequence[bytes | None], with_view: bool) -> Loaded:
-        """`answer` is Redis's to `ask`. It may raise redis.RedisError."""
+        """Build a source's view and incidents from Redis's answer to `ask`.
+
+        It falls back on the copy if the stored view is absent or unreadable, and may raise redis.RedisError.
+        """
         state, incidents = answer[0], PictureIncidents.model_validate_json(answer[1] or "{}")
         if not with_view:
             return Loaded(None, incidents)
@@ -77,12 +88,13 @@ class ViewStore:
         return Loaded(self.copy_of(source), incidents)
 
     def copy_of(self, source: str) -> View | None:
+        """The view as this replica last loaded or saved it, or None."""
         return self._with_pictures(source, self._copies[source][0]) if source in self._copies else None
 
     def save(
         self, writes: Pipeline, source: str, before: Loaded, view: View | None, incidents: PictureIncidents
     ) -> None:
-        """Write only the pictures that have changed."""
+        """Queue the writes that store the view and the incidents. Of the pictures, only new ones are written."""
         name, fields = self._keys.view(source), dict[Any, Any]()
         if view:
             if not before.names:
@@ -110,7 +122,7 @@ class ViewStore:
             writes.expire(name, timedelta(days=self._settings.state_ttl_days))
 
     def templates(self) -> Mapping[str, Map]:
-        """Of the sources that were seen last."""
+        """The templates of the fixed views, by source, for the sources that were seen most recently."""
         sources = list(Trends(self._client, self._settings).last_verdicts())[:MAX_COMPARED_SOURCES]
         sources = list(dict.fromkeys([*sources, *self._copies]))
         return {

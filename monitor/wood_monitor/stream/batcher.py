@@ -7,6 +7,8 @@ Item = TypeVar("Item")
 
 
 class Batcher(Generic[Item]):
+    """A queue that releases a batch once it holds `size` items, or its oldest has waited `max_wait_s`."""
+
     def __init__(self, size: int, max_wait_s: float) -> None:
         self.size = size
         self._max_wait_s = max_wait_s

@@ -25,7 +25,7 @@ class Pair:
 
     @property
     def text(self) -> str | None:
-        """None where there is nothing to score the frame against."""
+        """The report's text or else the frame's own, or None where there is nothing to score the frame against."""
         if self.report is None:
             return self.frame.text
         return None if self.report.problem else self.report.text
@@ -39,6 +39,7 @@ class Watermark:
         self._recent = deque([-math.inf] * WATERMARK_RECORDS, WATERMARK_RECORDS)
 
     def observe(self, time: float) -> None:
+        """Count a record's time, and advance to the median of the latest records' times."""
         # The median, so that a producer with a wrong clock neither expires nor holds back the others' records.
         self._recent.append(time)
         self.advance_to(statistics.median_low(self._recent))
@@ -48,7 +49,10 @@ class Watermark:
 
 
 class Join:
-    """The result depends on the records' times alone, not on the order in which the topics are read."""
+    """Holds each frame until the watermarks show which report with its key, if any, belongs to it.
+
+    The result depends on the records' times alone, not on the order in which the topics are read.
+    """
 
     def __init__(
         self,
@@ -119,15 +123,15 @@ class Join:
         return settled
 
     def reports_needed_from(self) -> float:
-        """No waiting or unread frame can take an earlier report. Minus infinity until that is known."""
+        """The earliest time of a report that a waiting or unread frame can take, or minus infinity if not known."""
         earliest = min(self._frame_time(self.frame_watermarks), self.frames_disordered_from)
         return earliest - self._disorder_s - self._window_s
 
     def report_partitions_to_read(self, blocked_frame_partitions: Collection[int] = ()) -> set[int]:
-        """Leave out partitions that are already past what the earliest frame needs.
+        """The report partitions that are not yet past what the earliest frame needs.
 
-        A blocked frame partition cannot move until one of its frames settles, so its watermark must not hold
-        the reports back.
+        A blocked frame partition cannot move until one of its frames settles, so its watermark must not hold the
+        reports back.
         """
         moving = self.frame_watermarks.keys() - blocked_frame_partitions
         earliest = self._frame_time(moving) if moving or self._waiting else self._frame_time(self.frame_watermarks)
@@ -135,7 +139,10 @@ class Join:
         return {partition for partition, time in self._report_times().items() if time <= horizon}
 
     def frame_partitions_behind(self) -> set[int]:
-        """These hold the reports back. Pausing them to save memory would deadlock the two sides."""
+        """The frame partitions whose watermark is before the earliest waiting frame.
+
+        They hold the reports back, so pausing them to save memory would deadlock the two sides.
+        """
         earliest = self._frame_time(())
         return {partition for partition, watermark in self.frame_watermarks.items() if watermark.time < earliest}
 

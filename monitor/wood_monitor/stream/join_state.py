@@ -12,7 +12,10 @@ from wood_monitor.stream.records import Record, parse_frame, parse_report
 
 
 class JoinState:
-    """Lives for one assignment. After a rebalance or a failed transaction, a new one starts from Kafka's offsets."""
+    """The join and each frame partition's offset tracker, for one assignment.
+
+    After a rebalance or a failed transaction, a new one starts from Kafka's offsets.
+    """
 
     def __init__(
         self, committed: Mapping[int, Checkpoint | None], report_partitions: Iterable[int], settings: Settings
@@ -28,7 +31,10 @@ class JoinState:
         self._last_seen: dict[str, float] = {}
 
     def add_frames(self, records: Iterable[Record], now: float) -> dict[int, int]:
-        """Return, for each partition whose tracker filled up, the offset from which to read it again."""
+        """Parse frames and add them to the join, skipping those that are already finished.
+
+        Return, for each partition whose tracker filled up, the offset from which to read it again.
+        """
         rewinds: dict[int, int] = {}
         for record in records:
             partition, offset = record.position.partition, record.position.offset
@@ -54,7 +60,10 @@ class JoinState:
         return rewinds
 
     def add_reports(self, records: Iterable[Record], now: float) -> list[DeadLetter]:
-        """Return dead letters for unreadable reports. Every replica reads them, so only partition 0's owner does."""
+        """Parse reports and add them to the join. Return dead letters for the unreadable ones.
+
+        Every replica reads all reports, so only the owner of frame partition 0 returns any.
+        """
         letters = []
         for record in records:
             report = parse_report(record, self._settings)
@@ -64,6 +73,7 @@ class JoinState:
         return letters
 
     def take_pairs(self) -> list[Pair]:
+        """Remove and return the frames that need no report, and those that have stopped waiting for one."""
         pairs, self._needing_no_report = self._needing_no_report, []
         return pairs + self.join.take_settled()
 
@@ -75,6 +85,10 @@ class JoinState:
         return last_seen, {partition: min(time, limit) for partition, time in times.items() if math.isfinite(time)}
 
     def frame_partitions_to_read(self) -> set[int]:
+        """The partitions whose offset tracker has room.
+
+        For backpressure, once `max_waiting_bytes` are waiting it names only those that hold the join back.
+        """
         over_budget = self.join.waiting_bytes >= self._settings.max_waiting_bytes
         return (self.join.frame_partitions_behind() if over_budget else set(self._trackers)) - self._blocked()
 
@@ -87,7 +101,7 @@ class JoinState:
         return self.join.report_partitions_to_read(self._blocked())
 
     def finish(self, frames: Iterable[Position]) -> dict[int, Checkpoint]:
-        """Return what to commit with these frames' verdicts."""
+        """Mark these frames as finished, and return the checkpoints to commit with their verdicts."""
         offsets = defaultdict(list)
         for position in frames:
             offsets[position.partition].append(position.offset)

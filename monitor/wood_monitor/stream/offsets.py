@@ -1,7 +1,7 @@
 """Which frames of a partition are finished, in a form that fits in Kafka's offset metadata.
 
 Frames finish out of order. The committed offset is the lowest open one, so the metadata must say which
-later ones are open too, or a restart would judge the finished ones again.
+later ones are open too, or a restart would score the finished ones again.
 """
 
 import base64
@@ -19,12 +19,17 @@ MAX_LISTED = 250
 
 
 class Checkpoint(NamedTuple):
+    """What is committed for a partition: its lowest open offset, and metadata that names the other open ones."""
+
     offset: int
     metadata: str
 
 
 class OffsetTracker:
-    """Every offset below `end` is finished unless it is open."""
+    """Tracks which offsets of one partition are open, that is, read but still without a verdict.
+
+    Every offset below `end` is finished unless it is open.
+    """
 
     def __init__(self, end: int = 0, open_offsets: Iterable[int] = ()) -> None:
         self._end = end
@@ -34,7 +39,10 @@ class OffsetTracker:
 
     @classmethod
     def restore(cls, checkpoint: Checkpoint) -> Self:
-        """Empty metadata, as an operator's reset leaves, means that nothing from the offset on is finished."""
+        """Rebuild a tracker from a committed checkpoint.
+
+        Empty metadata, as an operator's reset leaves, means that nothing from the offset on is finished.
+        """
         if not checkpoint.metadata:
             return cls(checkpoint.offset)
         try:
@@ -78,7 +86,7 @@ class OffsetTracker:
         return offset in self._open
 
     def finish(self, offsets: Collection[int]) -> Checkpoint:
-        """Close `offsets`. If the checkpoint is not then committed, this tracker must be thrown away."""
+        """Close `offsets`, and return the checkpoint. If that is not then committed, throw this tracker away."""
         for offset in offsets:
             del self._open[offset]
         low = self._lowest_open()

@@ -19,7 +19,7 @@ class _Outage:
 
 
 class Outages:
-    """Learns of them from regular look-ups of a topic's end offsets."""
+    """Infers broker outages from regular look-ups of a topic's end offsets, and tracks the records they delay."""
 
     def __init__(self, longest_wait_s: float) -> None:
         self._longest_wait_s = min(longest_wait_s, RECONNECT_S)
@@ -30,16 +30,17 @@ class Outages:
 
     @property
     def is_waiting(self) -> bool:
-        """While producers may still hold records, an idle partition proves nothing."""
+        """Whether producers may still hold records from an outage. Until then an idle partition proves nothing."""
         return bool(self._recent) and self._recent[-1].ends is None
 
     def note_failure(self, now: float) -> None:
+        """Note a failed look-up. It starts an outage, unless one is still being waited out."""
         self._has_failed = True
         if not self.is_waiting:
             self._recent.append(_Outage(self._last_contact if math.isfinite(self._last_contact) else now - HOLD_S))
 
     def note_contact(self, now: float, ends: Mapping[int, int], has_ever_lost_a_leader: bool) -> float:
-        """Return how long a wait starts now, or 0."""
+        """Note a successful look-up. Return the seconds to wait for producers if it ends an outage, or else 0."""
         gap, wait_s = now - self._last_contact, 0.0
         is_suspicious = gap > max(self._longest_wait_s / 2, SHORTEST_SUSPICIOUS_GAP_S)
         if is_suspicious and (math.isfinite(gap) or has_ever_lost_a_leader):  # Nobody was looking.

@@ -22,6 +22,8 @@ OBJECT_WITH_FIELDS = re.compile(r'\s*\{\s*("(\\.|[^"\\]){0,256}"\s*:|\}\s*$)')
 
 @dataclass(frozen=True)
 class Record:
+    """A Kafka record before parsing, with its timestamp in seconds."""
+
     position: Position
     time: float
     key: bytes | None
@@ -31,7 +33,10 @@ class Record:
 
 @dataclass(frozen=True)
 class Frame:
-    """Has an `image`, an `image_uri` or a `problem`. `text` is set where the frame carries its own."""
+    """A parsed record of the frames topic, with an `image`, an `image_uri` or a `problem`.
+
+    `text` is set where the frame carries its own.
+    """
 
     position: Position
     time: float
@@ -49,12 +54,17 @@ class Frame:
 
 
 def is_known_source(source: str, cause: str | None) -> bool:
-    """False where the source may have been in a value that is absent or does not parse."""
+    """Whether a frame's source can be trusted, given the `cause` for which it was rejected, if any.
+
+    It cannot where the default source stands in for one that may have been in an absent or unparsable value.
+    """
     return source != DEFAULT_SOURCE or cause not in ("bad_json", "empty_image")
 
 
 @dataclass(frozen=True)
 class Report:
+    """A parsed record of the reports topic: the text for the frames with its key, or else a `problem`."""
+
     position: Position
     time: float
     key: bytes | None
@@ -63,7 +73,10 @@ class Report:
 
 
 def parse_frame(record: Record, settings: Settings) -> Frame:
-    """Never raises: an unreadable frame keeps as much of its identity as could be read."""
+    """Read a frame from an image file's bytes or from JSON.
+
+    It never raises: an unreadable frame gets a `problem`, and keeps as much of its identity as could be read.
+    """
     frame_id = _header_text(record.headers.get("id")) or _header_text(record.key) or str(record.position)
     source = _header_text(record.headers.get("source")) or DEFAULT_SOURCE
     key, image, uri, text, problem = record.key, record.value or b"", None, None, None
@@ -89,7 +102,7 @@ def parse_frame(record: Record, settings: Settings) -> Frame:
 
 
 def parse_report(record: Record, settings: Settings) -> Report:
-    """Never raises."""
+    """Read a report from plain text or from JSON. It never raises: an unreadable report gets a `problem`."""
     key, (id_field, text_field) = record.key, settings.report_fields
     try:
         if record.value is None:

@@ -22,6 +22,7 @@ notices = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_
 
 
 def new_app(summary: str) -> typer.Typer:
+    """Make a Typer application that has `--version`, and shows its help when given no arguments."""
     app = typer.Typer(help=summary, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
     @app.callback()
@@ -48,16 +49,17 @@ def run_app(app: typer.Typer, name: str) -> None:
 
 
 def warn(message: str) -> None:
+    """Print a warning to standard error, with its control characters escaped."""
     notices.print(f"warning: {printable(message)}")
 
 
 def print_json(value: object) -> None:
-    """On one line, in UTF-8 whatever the locale."""
+    """Print a value as JSON on one line, in UTF-8 whatever the locale."""
     typer.echo(to_json(value))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Iterable[object]], title: str | None = None) -> None:
-    """Cells are only ever text, and none is cut short."""
+    """Print a table to standard output. Cells are never read as markup, and none is cut short."""
     table = Table(title=title, box=box.SIMPLE_HEAD)
     for heading in headings:
         table.add_column(printable(heading), overflow="fold")
@@ -67,7 +69,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Iterable[object]], title
 
 
 def progress(items: Iterable[Item], total: int, label: str) -> Iterator[Item]:
-    """Show a bar on a terminal, and a line for each quarter in a log."""
+    """Yield the items, and show a bar on a terminal, or a line for each quarter in a log."""
     if notices.is_terminal:
         with Progress(console=notices) as bar:
             yield from bar.track(items, total, description=label)
@@ -79,5 +81,6 @@ def progress(items: Iterable[Item], total: int, label: str) -> Iterator[Item]:
 
 
 def in_batches(items: Sequence[Item], size: int, label: str) -> Iterator[Sequence[Item]]:
+    """Yield slices of up to `size` items, and show the progress under `label`."""
     starts = range(0, len(items), size)
     return (items[start : start + size] for start in progress(starts, len(starts), label))

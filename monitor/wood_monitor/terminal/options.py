@@ -38,6 +38,7 @@ ColumnOption = Annotated[
 def read_rows(
     manifest: Path, column_options: list[str] | None, borrowed: bool = False, needs_text: bool = True
 ) -> list[Row]:
+    """Read a manifest as `read_manifest` does, with its columns given as `--column FIELD=NAME` values."""
     columns = {}
     for option in column_options or []:
         field, _, name = option.partition("=")
@@ -48,14 +49,14 @@ def read_rows(
 
 
 def check_parent(flag: str, path: Path) -> None:
-    """Fail now, not after the slow work."""
+    """Raise WoodError unless the nearest existing folder above `path` is writable, before any slow work starts."""
     parent = next(folder for folder in path.resolve().parents if folder.exists())
     if not parent.is_dir() or not os.access(parent, os.W_OK):
         raise WoodError(f"{flag} {path} cannot be written, because {parent} is not a writable folder")
 
 
 def parse_duration(flag: str, text: str) -> float:
-    """Return seconds."""
+    """Convert a duration such as `90m` or `1h30m` to seconds. `flag` names the option in an error."""
     folded = text.strip().lower()
     seconds = sum(float(amount) * SECONDS[unit] for amount, unit in DURATION_PART.findall(folded))
     if DURATION_PART.sub("", folded) or not 0.001 <= seconds <= 366 * SECONDS["d"]:

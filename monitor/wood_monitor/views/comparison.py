@@ -43,6 +43,8 @@ class Hidden(NamedTuple):
 
 
 class Comparison(NamedTuple):
+    """Every measure of one picture against its source's key frames. `anchored_*` use the anchors alone."""
+
     similarity: float  # Of its structure with the likeliest key's.
     light_gap: float  # To the key that is lit most alike.
     anchor_light_gap: float
@@ -64,7 +66,7 @@ class Comparison(NamedTuple):
 
 
 def compare(picture: Picture, keys: Sequence[Picture], is_anchor: Sequence[bool]) -> Comparison:
-    """At least one of the keys must be an anchor."""
+    """Measure how the picture differs from the key frames, at least one of which must be an anchor."""
     cosines, gaps = similarities(picture, keys), light_gaps(picture, keys)
     order = np.argsort(gaps - cosines, kind="stable").tolist()
     near = [keys[index] for index in order[:NEAREST]]
@@ -93,17 +95,22 @@ def compare(picture: Picture, keys: Sequence[Picture], is_anchor: Sequence[bool]
 
 
 def light_gaps(picture: Picture, others: Sequence[Picture]) -> Map:
-    """The median over the places, so that a passer-by does not count as other light."""
+    """How much the logarithm of the picture's brightness differs from each of the others'.
+
+    It is the median over the places, so that a passer-by does not count as other light.
+    """
     differences = np.abs(np.stack([other.light for other in others]) - picture.light).reshape(len(others), -1)
     gaps: Map = np.sort(differences)[:, differences.shape[1] // 2]
     return gaps
 
 
 def is_featureless(picture: Picture) -> bool:
+    """Whether almost all of the picture is flat."""
     return flat_share(picture) > FEATURELESS_SHARE
 
 
 def flat_share(picture: Picture) -> float:
+    """The share of the picture's cells that have next to no contrast."""
     return float(np.mean(picture.contrast < FLAT))
 
 

@@ -59,6 +59,7 @@ class UsualMeasures(BaseModel):
     noted_s: float | None = None
 
     def note(self, measures: dict[str, float]) -> None:
+        """Add a value to each of these measures, and keep the latest USUAL_COUNT."""
         for name, value in measures.items():
             self.values[name] = [*self.values.get(name, []), round(value, 3)][-USUAL_COUNT:]
 
@@ -67,6 +68,7 @@ class UsualMeasures(BaseModel):
         return values[int(share * len(values))] if values else default
 
     def wear_limit(self, name: str) -> float:
+        """The source's limit for `blur`, `dirt` or `damage`: above its usual values, and 1 to 2 times the floor."""
         floor = WEAR_FLOORS[name]
         return min(max(self.quantile(name, 0.9, 0) + floor / 2, floor), 2 * floor)
 
@@ -81,6 +83,7 @@ class Check(NamedTuple):
 
     @property
     def margin(self) -> float:
+        """The ratio on the scale of a score, which is above 0 for a fault."""
         return MARGIN_SCALE * (min(max(self.ratio, 0), 3) - 1)
 
     def diagnosis(self) -> Diagnosis:
@@ -93,16 +96,21 @@ class Check(NamedTuple):
 
 
 def picture_measures(compared: Comparison) -> dict[str, float]:
+    """The measures of a picture that `UsualMeasures` follows, by name."""
     wear = {name: getattr(compared.wear, name) for name in WEAR_FLOORS}
     return wear | {"in_place": compared.place.in_place, "shifted": compared.place.shifted}
 
 
 def note_measures(note: NoteFit) -> dict[str, float]:
+    """The measures of a note's fit that `UsualMeasures` follows, by name."""
     return {"cosine": note.cosine} | ({"misaligned": note.misaligned} if note.is_familiar else {})
 
 
 def gross_checks(compared: Comparison, usual: UsualMeasures) -> Iterator[Check]:
-    """Each explains those after it, so only the first that fails counts."""
+    """Yield the checks for a picture that is too dark, too bright, covered or moved.
+
+    Each explains those after it, so only the first that fails counts.
+    """
     yield Check("too_dark", compared.darker / (DARKER_AND_BLACK if compared.is_black else DARKER))
     yield Check("too_bright", compared.glare / GLARE)
     moved = _moved(compared, usual)
@@ -119,7 +127,11 @@ def gross_checks(compared: Comparison, usual: UsualMeasures) -> Iterator[Check]:
 
 
 def wear_checks(compared: Comparison, usual: UsualMeasures, tolerance: float, is_first_day: bool) -> Iterator[Check]:
-    """In the same order. The patch classifiers say little about a light that they meet for the first time."""
+    """Yield the checks for blur, dirt and other damage. As in `gross_checks`, the first that fails counts.
+
+    On the first day, only blur is checked in a new light: the patch classifiers say little about a light that they meet
+    for the first time.
+    """
     is_new_light = compared.light_gap > SAME_LIGHT
     wears: list[tuple[Wear, float]] = [(compared.wear, LENIENCY if is_new_light else 1)]
     if compared.anchored_wear:
@@ -141,11 +153,12 @@ def wear_checks(compared: Comparison, usual: UsualMeasures, tolerance: float, is
 
 
 def blur_in_another_view(compared: Comparison, usual: UsualMeasures, tolerance: float) -> Check:
+    """Check the focus of a camera that has moved, by its overall sharpness, since its cells no longer line up."""
     return Check("defocused", compared.softness / (usual.wear_limit("blur") * tolerance * LENIENCY))
 
 
 def note_margin(note: NoteFit, usual: UsualMeasures, tolerance: float) -> float:
-    """Above 0 for a note that does not fit.
+    """How badly a note fits its picture, by the source's usual fit. It is above 0 for a wrong note.
 
     The trained model takes any new wording for a wrong one. So such a note need only be about the picture at all.
     """

@@ -22,7 +22,10 @@ ANCHOR_LIFE_S = 14 * 86_400
 
 
 class Key(BaseModel):
-    """An anchor outlasts the other keys, so that a slow change is still measured against the old view."""
+    """One key frame: a past frame that new ones are compared with. Its picture is kept apart, under its `id`.
+
+    An anchor outlasts the other keys, so that a slow change is still measured against the old view.
+    """
 
     id: str
     born_s: float  # In the time for which its source has been watched.
@@ -32,7 +35,10 @@ class Key(BaseModel):
 
 
 class KeyFrames(BaseModel):
-    """A frame waits before it is `trusted`, so that the start of a fault is not learned."""
+    """A view's key frames: the `trusted` ones, and candidates `waiting` in quarantine.
+
+    A frame waits before it is trusted, so that the start of a fault is not learned.
+    """
 
     trusted: list[Key] = []
     waiting: list[Key] = []
@@ -42,7 +48,7 @@ class KeyFrames(BaseModel):
     model_config = {"arbitrary_types_allowed": True}
 
     def compare(self, frame: ViewInput) -> Comparison:
-        """There must be a trusted key."""
+        """Compare a frame with the trusted keys, of which there must be one. The result is cached on the frame."""
         state = tuple(f"{key.id}{key.is_anchor:d}" for key in self.trusted)
         if state not in frame.comparisons:
             anchors = [key.is_anchor for key in self.trusted]
@@ -51,18 +57,20 @@ class KeyFrames(BaseModel):
         return comparison
 
     def names(self) -> list[str]:
+        """The ids of all keys, trusted or waiting."""
         return [key.id for key in (*self.trusted, *self.waiting)]
 
     def template(self) -> Map:
+        """The mean structure of the trusted keys."""
         return template_of(self._pictures_of(self.trusted))
 
     def trust(self, picture: Picture, now_s: float) -> None:
-        """At once."""
+        """Make the picture a trusted key without quarantine, unless it is a key already."""
         if key := self._new_key(picture, now_s):
             self._admit(key)
 
     def offer(self, picture: Picture, comparison: Comparison, now_s: float, is_like_anchors: bool) -> None:
-        """Put it in quarantine, if it adds to what is known and there is room."""
+        """Put the picture in quarantine, if it adds to what is known and there is room."""
         is_due = self.offered_s is None or now_s - self.offered_s >= CANDIDATE_INTERVAL_S
         if not is_due or len(self.waiting) == MAX_WAITING:
             return
@@ -72,7 +80,7 @@ class KeyFrames(BaseModel):
             self.waiting.append(key)
 
     def pass_a_frame(self, is_calm: bool) -> None:
-        """Trust those that have waited long enough, unless a fault may be under way."""
+        """Count one frame of quarantine, and trust the keys that have served it, unless a fault may be under way."""
         for key in self.waiting:
             key.waited += 1
         while is_calm and self.waiting and self.waiting[0].waited >= QUARANTINE_FRAMES:
@@ -124,4 +132,5 @@ class KeyFrames(BaseModel):
 
 
 def is_novel(comparison: Comparison) -> bool:
+    """Whether the picture differs enough from every key, in structure or in light, to be worth keeping."""
     return comparison.similarity < SAME_STRUCTURE or comparison.light_gap > SAME_EXPOSURE

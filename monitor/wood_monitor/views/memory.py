@@ -50,7 +50,11 @@ class Finding:
 
 
 class View(BaseModel):
-    """Stored in Redis and in model folders, with each key frame's picture beside it."""
+    """What one source usually shows: its key frames, its usual measures, and how far it has been learned.
+
+    A trial takes it from `undecided` to `moving` if it has no fixed view, or else through `learning` to `ready`. It is
+    stored in Redis and in model folders, with each key frame's picture beside it.
+    """
 
     stage: Stage = "undecided"
     side: int = 0  # Of the decoded frames. Those of another size have other detail.
@@ -69,12 +73,13 @@ class View(BaseModel):
 
     @classmethod
     def unpack(cls, stored: Stored) -> Self:
-        """Raises ValueError or KeyError unless `stored` came from `pack`."""
+        """Rebuild a view from the fields of `pack`. Raises ValueError or KeyError for any others."""
         view = cls.model_validate_json(stored[STATE_FIELD])
         view.keys.pictures = {name: Picture.unpack(stored[KEY_FIELD + name]) for name in view.keys.names()}
         return view
 
     def pack(self) -> dict[str, bytes]:
+        """Serialise it as named fields: its state as JSON, and each key frame's picture."""
         pictures = {KEY_FIELD + name: picture.pack() for name, picture in self.keys.pictures.items()}
         return {STATE_FIELD: self.model_dump_json().encode(), **pictures}
 
@@ -84,6 +89,7 @@ class View(BaseModel):
 
     @property
     def may_be_fixed(self) -> bool:
+        """Whether its trial is still running, and has found a frame that shows the same view as earlier ones."""
         return self.stage == "undecided" and self.matches > 0
 
     @property
@@ -97,7 +103,10 @@ class View(BaseModel):
         self._start("learning" if self.is_fixed else "undecided")
 
     def check_frame(self, frame: ViewInput, time: float, settings: Settings, trouble: Trouble) -> Finding | None:
-        """Check a frame, and learn from it. `trouble` is with the source's picture. None if it has no fixed view."""
+        """Check a frame, and learn from it. Return None if the source has no fixed view.
+
+        `trouble` says whether an incident about the source's picture is rising or open.
+        """
         self._pass_time(time)
         if self.side != len(frame.pixels):
             self.side = len(frame.pixels)

@@ -35,7 +35,7 @@ class Picture:
 
     @classmethod
     def of(cls, pixels: Bytes, heat: Map | None = None) -> Self:
-        """From square RGB `pixels`, and each group of faults' (G, P, P) log-odds of damage."""
+        """Build it from square RGB `pixels`, and each group of faults' (G, P, P) log-odds of damage."""
         grey = Image.fromarray(pixels).convert("L").resize((SIDE, SIDE), Image.Resampling.BICUBIC)
         fine = np.sqrt(pooled(np.square(laplace(np.asarray(grey, np.float32)) / 4), CELLS))
         detail = np.rint(DETAIL_STEPS * np.log1p(fine / DETAIL_FLOOR)).clip(max=255).astype(np.uint8)
@@ -47,7 +47,7 @@ class Picture:
 
     @classmethod
     def unpack(cls, data: bytes) -> Self:
-        """Raises ValueError unless `data` came from `pack`."""
+        """Rebuild a picture from the bytes of `pack`. Raises ValueError for any others."""
         thumbnail, detail, heat = np.split(np.frombuffer(data, np.uint8), [THUMBNAIL**2, THUMBNAIL**2 + CELLS**2])
         maps = heat.view(np.int8).reshape(HEAT_GROUPS, PATCHES, PATCHES) if len(heat) else None
         return cls(thumbnail.reshape(THUMBNAIL, THUMBNAIL), detail.reshape(CELLS, CELLS), maps)
@@ -63,6 +63,7 @@ class Picture:
 
     @property
     def heat(self) -> Map | None:
+        """(HEAT_GROUPS, PATCHES, PATCHES) the patch classifiers' log-odds of damage, if there are any."""
         return None if self.packed_heat is None else self.packed_heat.astype(np.float32) / np.float32(HEAT_STEPS)
 
     @cached_property
@@ -84,7 +85,7 @@ class Picture:
 
     @cached_property
     def shade(self) -> Map:
-        """(CELLS, CELLS) the same, for each cell."""
+        """(CELLS, CELLS) the logarithm of each cell's brightness."""
         return np.log(pooled(self.thumbnail.astype(np.float32), CELLS) + BLACK_LEVEL)
 
     @cached_property
@@ -118,4 +119,5 @@ def pooled(values: Map, side: int) -> Map:
 
 
 def unit(values: Map) -> Map:
+    """Scale a map to unit length. One that is almost zero stays small."""
     return values / np.float32(max(float(np.linalg.norm(values)), 1e-3))

@@ -30,15 +30,17 @@ class Registration(NamedTuple):
 
     @property
     def is_same_view(self) -> bool:
+        """Whether the picture fits the template clearly better in place than at any shift."""
         return self.in_place - self.shifted > SAME_VIEW_LEAD
 
 
 def template_of(pictures: Sequence[Picture]) -> Map:
-    """Their mean structure, in which whatever comes and goes has faded."""
+    """The pictures' mean structure, of unit length, in which whatever comes and goes has faded."""
     return unit(np.sum([picture.structure for picture in pictures], 0))
 
 
 def register(picture: Picture, template: Map) -> Registration:
+    """Cross-correlate the picture with a template, and return its best fits in place and shifted."""
     cosines = fft.irfft2(fft.rfft2(template, _PADDED) * fft.rfft2(picture.structure, _PADDED).conj(), _PADDED)
     far = np.where(_DISTANCES >= LEAST_SHIFT, cosines, -1)
     row, column = np.unravel_index(far.argmax(), far.shape)
@@ -47,7 +49,10 @@ def register(picture: Picture, template: Map) -> Registration:
 
 
 def whose_view(picture: Picture, templates: Mapping[str, Map], own: Map | None = None) -> str | None:
-    """The source whose template it shows, clearly better than its `own`: a renamed camera has two alike."""
+    """Return the source whose view the picture shows, or None.
+
+    That template must fit clearly better than the camera's `own`, since a renamed camera has two alike.
+    """
     best = max(templates, key=lambda source: float(np.vdot(picture.structure, templates[source])), default=None)
     if best is None:
         return None
@@ -57,7 +62,7 @@ def whose_view(picture: Picture, templates: Mapping[str, Map], own: Map | None =
 
 
 def similarities(picture: Picture, others: Sequence[Picture]) -> Map:
-    """The cosine of its structure with each of the others', allowing for shake."""
+    """The cosine of the picture's structure with each of the others', allowing for shake."""
     shaken = np.lib.stride_tricks.sliding_window_view(np.pad(picture.structure, SHAKE), picture.structure.shape)
     structures = np.stack([other.structure.ravel() for other in others])
     cosines: Map = (structures @ shaken.reshape(-1, THUMBNAIL**2).T).max(1)

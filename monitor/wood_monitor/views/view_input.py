@@ -13,7 +13,10 @@ from wood_monitor.views.picture import HEAT_GROUPS, Bytes, Map, Picture, tile_di
 
 @dataclass(eq=False)
 class ViewInput:
-    """`heat` is each group of faults' (G, P, P) log-odds of damage. What takes time is worked out on first use."""
+    """A frame's pixels, with what the model found in them and in its note.
+
+    `heat` is each group of faults' (G, P, P) log-odds of damage. What takes time is worked out on first use.
+    """
 
     pixels: Bytes
     heat: Map | None = None
@@ -23,6 +26,7 @@ class ViewInput:
 
     @classmethod
     def of(cls, pixels: Bytes, scores: Scores | None) -> Self:
+        """Take the heat and the note's fit from `scores`, as far as they are usable."""
         if scores is None:
             return cls(pixels)
         heat = np.frombuffer(scores.heat, np.float32)
@@ -40,5 +44,5 @@ class ViewInput:
         return tile_digests(self.pixels)
 
     def prepare(self) -> None:
-        """Do the work now, on the caller's thread."""
+        """Compute the slow cached properties now, on the caller's thread."""
         _ = self.picture.structure, self.picture.contrast, self.picture.light, self.tiles

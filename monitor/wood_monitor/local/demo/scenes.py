@@ -36,7 +36,10 @@ def belt_pair(rng: np.random.Generator, unlike: str = "") -> tuple[bytes, str]:
 
 
 def station_pair(rng: np.random.Generator, station: int, pan: float = 0) -> tuple[bytes, str]:
-    """The same from a fixed camera above a workbench. `pan` turns it right, by up to half of its picture."""
+    """A JPEG of one part from a fixed camera above a workbench, and a note about it.
+
+    `pan` turns the camera right, by up to half of its picture.
+    """
     colour, part = _choose_part(rng, "")
     image = _workbench(station).copy()
     _lay_part(image, colour, part, int(rng.integers(150, 175)), rng)
@@ -46,7 +49,7 @@ def station_pair(rng: np.random.Generator, station: int, pan: float = 0) -> tupl
 
 
 def yard_pair(rng: np.random.Generator) -> tuple[bytes, str]:
-    """What a camera sees once it has been knocked round to face the window."""
+    """A JPEG of a yard, and a note about it: what a camera sees once it is knocked round to face the window."""
     image = Image.new("RGB", (SIDE, SIDE), _vary((150, 195, 235), rng))
     draw = ImageDraw.Draw(image)
     horizon = int(rng.integers(130, 200))
@@ -145,6 +148,7 @@ def _photograph(image: Image.Image, rng: np.random.Generator) -> bytes:
 
 
 def as_jpeg(image: Image.Image) -> bytes:
+    """Encode the image as a JPEG file of high quality."""
     buffer = io.BytesIO()
     image.save(buffer, "JPEG", quality=90)
     return buffer.getvalue()

@@ -22,6 +22,8 @@ RIGHT_STATUS = {NORMAL: "ok", NEW: "ok", CUT_OFF: "rejected", NO_NOTE: "unpaired
 
 
 class Scoreboard:
+    """Collects the monitor's verdicts and alerts, and compares them with what the demo staged."""
+
     def __init__(self, shots: Sequence[Shot]) -> None:
         self.verdicts: dict[str, Verdict] = {}
         self.repeated_verdicts = 0
@@ -39,6 +41,7 @@ class Scoreboard:
         return any(alert.state == "resolved" and alert.source in FAULTS for alert in self._alerts.values())
 
     def live(self) -> Table:
+        """A table with a row for each camera: a mark for each verdict so far, and its incidents."""
         legend = "   ".join(f"{mark} {status}" for status, (mark, _) in MARKS.items())
         table = Table("Source", "Verdicts", "Incident", caption=legend, box=None, pad_edge=False)
         for camera in CAMERAS:
@@ -48,6 +51,7 @@ class Scoreboard:
         return table
 
     def summary(self) -> Table:
+        """A table of right and wrong verdicts for each staged case. Every shot must have its verdict."""
         columns = ("Staged", "Right", "Wrong", "Reasons given", "Alert")
         table = Table(*columns, title="Caught and missed", box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
         alerts = {fault: "; ".join(self._incidents(camera)) or "missed" for camera, (fault, _) in FAULTS.items()}

@@ -35,6 +35,8 @@ CAMERAS = (*KNOWN_CAMERAS, NEW_CAMERA)
 
 @dataclass(frozen=True)
 class Shot:
+    """One pair that the demo sends. `staged` names its fault or other case, and `text` is None for no report."""
+
     id: str
     source: str
     staged: str
@@ -44,12 +46,15 @@ class Shot:
 
 @dataclass(frozen=True)
 class Script:
+    """The demo's data: the normal pairs and outliers to train on, and the shots to stream in order."""
+
     training: list[Row]
     outliers: list[Row]
     shots: list[Shot]
 
 
 def rendered_script() -> Script:
+    """Make the script from synthetic footage of fixed cameras, the same on every run."""
     rng = np.random.default_rng(0)
 
     def film(camera: str, is_turned: bool = False) -> Row:

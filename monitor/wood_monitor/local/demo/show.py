@@ -38,6 +38,7 @@ console = Console(markup=False, highlight=False)
 
 
 def run_demo(rows: Sequence[Row] | None, backbone: str, stay: bool) -> None:
+    """Start the servers, fit a model, and stream staged faults through the monitor. With no `rows`, render some."""
     script = own_script(rows) if rows else rendered_script()
     if rows:
         console.print(f"A sample of your pairs: {len(script.training)} to train on, and others to stream.")

@@ -24,11 +24,16 @@ Runner = Callable[[Rows], Pending]
 
 @functools.cache
 def cpu_thread_count() -> int:
-    """One for each core, within OMP_NUM_THREADS and a container's quota, which torch does not heed."""
+    """How many CPU threads encode: one a core, within OMP_NUM_THREADS and a container's quota.
+
+    torch itself does not heed the quota.
+    """
     return min(torch.get_num_threads(), int(joblib.cpu_count()))
 
 
 def on_cpu_threads(encode: Encode, largest_piece: int) -> Runner:
+    """Make a runner that spreads a batch over the CPU threads, in pieces of at most `largest_piece` rows."""
+
     def encode_piece(rows: Rows) -> Sequence[Tensor]:
         return encode(torch.from_numpy(np.stack(rows)))
 
@@ -41,10 +46,12 @@ def on_cpu_threads(encode: Encode, largest_piece: int) -> Runner:
 
 
 def pieces(rows: Rows, size: int) -> list[Rows]:
+    """Cut the rows into runs of `size`, of which the last may be shorter."""
     return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
 def joined(parts: Sequence[Pending]) -> Pending:
+    """Combine pending pieces into one, which waits for them all and concatenates their outputs."""
     return lambda: [torch.cat(outputs) for outputs in zip(*(part() for part in parts), strict=True)]
 
 

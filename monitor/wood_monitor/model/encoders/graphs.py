@@ -23,6 +23,8 @@ class _Graph(NamedTuple):
 
 
 class Graphs:
+    """A runner that pads each piece of a batch to one of SIZES, and replays a CUDA graph captured on first use."""
+
     def __init__(self, encode: Encode, device: torch.device) -> None:
         self._encode, self._device = encode, device
         self._uploads = torch.cuda.Stream(device)

@@ -23,7 +23,7 @@ class EncodedImages(NamedTuple):
 
 
 class ImageEncoder:
-    """Takes (N, side, side, 3) bytes."""
+    """A CLIP or SigLIP vision tower, from (N, side, side, 3) bytes to unit vectors and early patch tokens."""
 
     def __init__(self, model: Any, processor: Any, hardware: Hardware) -> None:
         vision = model.vision_model
@@ -53,6 +53,7 @@ class ImageEncoder:
         )
 
     def patches(self, pixels: Tensor) -> Tensor:
+        """(N, P, W) patch tokens, for which only the early layers run."""
         return self._patches_of(self._early_tokens(pixels))
 
     def _early_tokens(self, pixels: Tensor) -> Tensor:

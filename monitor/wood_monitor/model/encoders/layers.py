@@ -16,7 +16,10 @@ USUAL_ROWS = 256
 
 
 class Dense:
-    """A matrix product. Only these drop precision: rounding the residual stream too moves scores more."""
+    """A linear layer in the hardware's precision, with an optional GELU.
+
+    Only these drop precision: rounding the residual stream too moves scores more.
+    """
 
     def __init__(self, weight: Tensor, bias: Tensor | None, hardware: Hardware, gelu: str | None = None) -> None:
         self._hardware, self._gelu = hardware, gelu
@@ -40,12 +43,15 @@ class Dense:
 
 
 def norm_of(norm: nn.LayerNorm, hardware: Hardware) -> Callable[[Tensor], Tensor]:
+    """Return a function that applies the layer norm, with its weights copied to the device."""
     weight, bias = (values.to(hardware.device, copy=True) for values in (norm.weight, norm.bias))
     epsilon = norm.eps
     return lambda tokens: functional.layer_norm(tokens, weight.shape, weight, bias, epsilon)
 
 
 class FeedForward:
+    """The second half of a transformer layer: layer norm, MLP and residual connection."""
+
     def __init__(self, norm: nn.LayerNorm, mlp: Any, hardware: Hardware) -> None:
         gelu = FUSED_GELUS.get(mlp.config.hidden_act)
         self._norm = norm_of(norm, hardware)
@@ -58,6 +64,8 @@ class FeedForward:
 
 
 class Layer:
+    """A pre-norm transformer layer for inference, with its queries, keys and values in one matrix product."""
+
     def __init__(self, layer: Any, hardware: Hardware) -> None:
         attention = layer.self_attn
         query, key, value = attention.q_proj, attention.k_proj, attention.v_proj
@@ -87,7 +95,10 @@ class Layer:
         return self.feed_forward(tokens + self._combine(_side_by_side(gathered)))
 
     def attend_openly(self, tokens: Tensor, bias: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The first half alone. Also return the (N, T, W) keys, and the (N, T) attention that each token got."""
+        """Run the attention half alone, for merging.
+
+        Return the tokens, the (N, T, W) keys, and the (N, T) attention that each token got.
+        """
         queries, keys, values = self._by_head(tokens)
         attention = _attention(queries, keys, bias)
         tokens = tokens + self._combine(_side_by_side(attention @ values))

@@ -19,14 +19,17 @@ UNRIVALLED = 1e9
 
 
 class KeptTokens(BaseModel):
-    """How many leave each of the image layers after the early ones, and each text layer but the last."""
+    """How many tokens leave each of the image layers after the early ones, and each text layer but the last."""
 
     image: tuple[PositiveInt, ...] = ()
     text: tuple[PositiveInt, ...] = ()
 
     @classmethod
     def lean(cls, config: Any) -> "KeptTokens":
-        """CLIP's text is left whole: no token there may see a later one."""
+        """Scale the default backbone's counts to the backbone with this configuration.
+
+        CLIP's text is left whole: no token there may see a later one.
+        """
         vision, text = config.vision_config, config.text_config
         patches, text_layers = (vision.image_size // vision.patch_size) ** 2, text.num_hidden_layers - 1
         return cls(
@@ -43,10 +46,11 @@ def _counts(pattern: Sequence[int], tokens: int, layers: int) -> tuple[int, ...]
 def through_layers(
     layers: Sequence[Layer], tokens: Tensor, kept: Sequence[int], pinned: int | None, mask: Tensor | None = None
 ) -> tuple[Tensor, Tensor | None]:
-    """Return the (N, T, W) tokens, and the bias for any later attention to them.
+    """Run tokens through the layers, and merge them down to the `kept` count in each.
 
-    With no `kept`, that is `mask`. Otherwise it is (N, 1, 1, T), and makes each token count for all that it stands
-    for. The token at `pinned`, the first or the last, stays itself and keeps its place.
+    Return the (N, T, W) tokens, and the bias for any later attention to them. With no `kept`, that is `mask`. Otherwise
+    it is (N, 1, 1, T), and makes each token count for all that it stands for. The token at `pinned`, the first or the
+    last, stays itself and keeps its place.
     """
     if not kept:
         for layer in layers:

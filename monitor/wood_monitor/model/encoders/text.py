@@ -16,7 +16,7 @@ MISSTATED_CLIP_END = 2
 
 
 class TextEncoder:
-    """Takes (N, T) token ids, and returns (N, D) float32 unit vectors."""
+    """A CLIP or SigLIP text tower, from (N, T) token ids to (N, D) float32 unit vectors."""
 
     def __init__(self, model: Any, hardware: Hardware) -> None:
         text = model.text_model

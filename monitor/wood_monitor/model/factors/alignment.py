@@ -17,7 +17,7 @@ LIKE_IMAGE, SAME_TEXT = 0.85, 0.998
 
 @dataclass(frozen=True)
 class Side:
-    """What is known of the images, or of the texts."""
+    """What the alignment factor has learned about one side of the pairs: the images, or the texts."""
 
     bank: Tensor  # (M, D) a sample of the training vectors
     centre: Tensor  # (D,)
@@ -26,6 +26,7 @@ class Side:
     category_bias: Tensor  # (C,)
 
     def views(self, vectors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The unit vectors in three spaces: as pretrained, centred, and projected on the correlated directions."""
         centred = functional.normalize(vectors - self.centre)
         return vectors, centred, functional.normalize(centred @ self.correlated)
 
@@ -34,11 +35,14 @@ class Side:
         return self.views(self.bank)
 
     def category_chances(self, centred: Tensor) -> Tensor:
+        """(N, C) the probability of each category, from centred unit vectors."""
         return functional.linear(centred, self.category_weights, self.category_bias).softmax(1)
 
 
 @dataclass(frozen=True)
 class Projection:
+    """Centres vectors, projects them on fitted axes, and scales them to unit length."""
+
     centre: Tensor  # (D,)
     axes: Tensor  # (D, K)
 
@@ -48,19 +52,22 @@ class Projection:
 
 @dataclass(frozen=True)
 class TfIdf:
-    """The terms that the training texts use often."""
+    """The terms that the training texts use often, and each one's inverse document frequency."""
 
     buckets: Tensor  # (V,)
     rarity: Tensor  # (V,)
 
     def weigh(self, terms: Tensor) -> Tensor:
-        """(N, TERM_BUCKETS) to (N, V) unit vectors."""
+        """Turn (N, TERM_BUCKETS) terms into (N, V) TF-IDF vectors of unit length."""
         return functional.normalize(terms[:, self.buckets] * self.rarity)
 
 
 @dataclass(frozen=True)
 class TermAlignment:
-    """A text as its terms. The encoder blurs what it seldom met, such as jargon and codes."""
+    """Matches images with texts by their TF-IDF terms.
+
+    The text encoder blurs what it seldom met, such as jargon and codes.
+    """
 
     tf_idf: TfIdf
     image: Projection
@@ -70,19 +77,22 @@ class TermAlignment:
     category_bias: Tensor  # (C,)
 
     def category_chances(self, weighed: Tensor) -> Tensor:
+        """(N, C) the probability of each category, from TF-IDF vectors."""
         centred = functional.normalize(weighed - self.text.centre)
         return functional.linear(centred, self.category_weights, self.category_bias).softmax(1)
 
 
 @dataclass(frozen=True)
 class Alignment:
+    """The factor for mismatched pairs: how close an image and its text are, and whether their categories agree."""
+
     image: Side
     text: Side
     by_terms: TermAlignment
     category_shares: Tensor  # (C,)
 
     def features(self, image_vectors: Tensor, text_vectors: Tensor, terms: Tensor) -> Tensor:
-        """(N, 14): three for each view and one for the categories, and then the same for the terms."""
+        """(N, 14) features: three for each of `Side.views` and one for the categories, then four for the terms."""
         images, texts = self.image.views(image_vectors), self.text.views(text_vectors)
         features = []
         for view in zip(images, texts, self.image.bank_views, self.text.bank_views, SHARPNESS, strict=True):

@@ -27,6 +27,7 @@ class ImageFeatures:
 
     @classmethod
     def joined(cls, parts: Iterable[Self]) -> Self:
+        """Concatenate several batches into one."""
         return cls(*map(torch.cat, zip(*(vars(part).values() for part in parts), strict=True)))
 
 
@@ -44,16 +45,21 @@ class PatchClassifiers:
         return type(self)(**{name: values.to(device) for name, values in vars(self).items()})
 
     def heat(self, patches: Tensor) -> Tensor:
+        """Turn (N, P, W) patch tokens into (N, G, J, P): each classifier's log-odds that a patch is damaged."""
         hidden = torch.einsum("tw,gjwh->gjth", patches.flatten(0, 1), self.hidden_weights) + self.hidden_bias
         logits: Tensor = hidden.relu() @ self.output_weights + self.output_bias
         return logits.view(*logits.shape[:2], *patches.shape[:2]).movedim(2, 0)
 
     def features(self, heat: Tensor) -> Tensor:
-        """(N, G, P) to (N, G, C). One very hot patch and a lukewarm whole are both signs, of different faults."""
+        """Turn (N, G, P) heat into (N, G, C) features: the mean of the hottest patches, at each of the `depths`.
+
+        One very hot patch and a lukewarm whole are both signs, of different faults.
+        """
         return torch.stack([worst_patches(heat, depth) for depth in self.depths.tolist()], -1)
 
 
 def image_features_of(encoded: EncodedImages, patch_classifiers: PatchClassifiers | None) -> ImageFeatures:
+    """Reduce the patch tokens to textures and heat, both of which are empty without patch classifiers."""
     if patch_classifiers is None:
         return ImageFeatures(encoded.vectors, encoded.vectors[:, :0], encoded.vectors[:, :0])
     deviation, mean = torch.std_mean(encoded.patches, 1)
@@ -65,7 +71,7 @@ def image_features_of(encoded: EncodedImages, patch_classifiers: PatchClassifier
 
 
 def worst_patches(heat: Tensor, count: int) -> Tensor:
-    """(..., P) to (...)."""
+    """The mean of the `count` highest values along the last axis, from (..., P) to (...)."""
     return heat.topk(min(count, heat.shape[-1])).values.mean(-1)
 
 

@@ -31,7 +31,10 @@ class Calibrators:
     excused_damage: Tensor  # () up to this ratio, what they find in a foreign scene counts as foreign
 
     def ratios(self, features: Tensor) -> Tensor:
-        """(N, K) to (N, 3), in the order of OOD_REASONS. Their logsumexp is the score."""
+        """Turn (N, K) features into (N, 3) log-likelihood ratios, in the order of OOD_REASONS.
+
+        Their logsumexp is the score.
+        """
         capped = self._capped(features.double() @ self.weights + self.bias)
 
         def total(reason: OodReason, specific: bool) -> Tensor:
@@ -53,7 +56,7 @@ class Calibrators:
         return torch.stack([ratios[reason] for reason in OOD_REASONS], 1)
 
     def damage_ratio(self, features: Tensor) -> Tensor:
-        """(N,) from the patch classifiers' features alone, which are the last ones."""
+        """(N,) the ratio for `noisy` from the patch classifiers' features alone, which are the last ones."""
         linear = features.double() @ self.weights[-features.shape[1] :] + self.bias
         return self._capped(linear)[:, (self.reasons == OOD_REASONS.index("noisy")) & self.specific].logsumexp(1)
 
@@ -101,5 +104,5 @@ FEATURES: dict[str, Callable[[Any, EncodedPairs], Tensor]] = {
 
 
 def pairing_features(alignment: Alignment, images: Tensor, texts: Tensor, terms: Tensor, outputs: Outputs) -> Tensor:
-    """(N, 16): WOOD's two heads, and then the alignment's own features."""
+    """(N, 16) features for whether each text fits its image: WOOD's two heads, and then the alignment's own."""
     return torch.column_stack([outputs.similarity, outputs.normal_logits, alignment.features(images, texts, terms)])

@@ -12,7 +12,11 @@ FORMAT_1_WORST_PATCHES = 4
 
 
 def from_format_1(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """It had one feature for each group of classifiers, and none for the terms. Those it gets have no weight."""
+    """Convert the factors' tensors from format 1 to the current one.
+
+    Format 1 had one feature for each group of patch classifiers, and none for the terms. The features that are added
+    get no weight.
+    """
     width, categories = len(tensors["alignment.image.centre"]), len(tensors["alignment.category_shares"])
     shapes = {
         "lexicon.rarity": (1,),

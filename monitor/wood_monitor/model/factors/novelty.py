@@ -13,6 +13,8 @@ NOVELTY_FEATURES = ("image", "neighbours", "texture", "text", "image like outlie
 
 @dataclass(frozen=True)
 class Gaussian:
+    """A fitted normal distribution, as its mean and the matrix that whitens values from it."""
+
     centre: Tensor  # (D,)
     whitening: Tensor  # (D, D)
 
@@ -22,6 +24,8 @@ class Gaussian:
 
 @dataclass(frozen=True)
 class Novelty:
+    """The factor for unfamiliar pairs: the distributions of the training images, textures, texts and terms."""
+
     images: Gaussian
     textures: Gaussian
     texts: Gaussian
@@ -30,7 +34,7 @@ class Novelty:
     surprises: Tensor  # (TERM_BUCKETS,) minus the log of the share of training texts that have each term
 
     def features(self, image_vectors: Tensor, textures: Tensor, text_vectors: Tensor, terms: Tensor) -> Tensor:
-        """(N, 7) in the order of NOVELTY_FEATURES."""
+        """(N, 7) measures of how unusual each pair is, in the order of NOVELTY_FEATURES."""
         images, texts = self.images.whiten(image_vectors), self.texts.whiten(text_vectors)
         nearest = (image_vectors @ self.bank.T).topk(min(NEIGHBOURS, len(self.bank))).values.mean(1)
         terms = terms.float()

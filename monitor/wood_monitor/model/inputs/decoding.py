@@ -19,7 +19,7 @@ MAX_THREADS = 8
 
 
 def decode_one(decode: Callable[[Source], Pixels], source: Source) -> Decoded:
-    """An error takes its image's place, so that one bad image cannot fail a batch."""
+    """Return the pixels, or the UnreadableError in their place, so that one bad image cannot fail a batch."""
     try:
         return decode(source)
     except UnreadableError as problem:
@@ -27,6 +27,7 @@ def decode_one(decode: Callable[[Source], Pixels], source: Source) -> Decoded:
 
 
 def decode_each(decode: Callable[[Source], Pixels], sources: Sequence[Source]) -> list[Decoded]:
+    """Apply `decode_one` to every source on a shared pool of threads, and keep their order."""
     attempt = functools.partial(decode_one, decode)
     size = max(1, math.ceil(len(sources) / _thread_count()))
     shares = _threads().map(lambda at: list(map(attempt, sources[at : at + size])), range(0, len(sources), size))

@@ -15,6 +15,7 @@ FILE_META_BYTES = 1024
 
 
 def display(data: bytes, max_pixels: int) -> Image.Image:
+    """Render a DICOM file's first frame in 8 bits, through its own window or look-up table if it has one."""
     # pydicom would inflate the whole file, to any size, before its header could be checked.
     if uid.DeflatedExplicitVRLittleEndian.encode() in data[:FILE_META_BYTES]:
         raise UnreadableError("unsupported_image", "deflated DICOM is not read; send another transfer syntax")

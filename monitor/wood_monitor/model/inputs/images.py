@@ -37,7 +37,7 @@ def decode(data: bytes, side: int, resample: Image.Resampling) -> Pixels:
 
 
 def preview(data: bytes, side: int) -> Image.Image:
-    """What the model sees, but in the frame's own proportions, within a square."""
+    """Decode an image for people: what the model sees, but in the frame's own proportions, within a square."""
 
     def shrink(image: Image.Image) -> Image.Image:
         scale = min(side / max(image.size), 1)

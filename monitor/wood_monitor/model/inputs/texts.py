@@ -18,6 +18,8 @@ TERM_BUCKETS, PAIR_STRIDE = 8191, 1_000_003
 
 
 class Chunks(NamedTuple):
+    """One text as padded chunks of token ids, with its hashed terms and whether its end was cut off."""
+
     token_ids: list[list[int]]
     terms: NDArray[np.bool_]  # (TERM_BUCKETS,)
     truncated: bool
@@ -32,6 +34,8 @@ def normalise_text(text: str) -> str:
 
 
 class Chunker:
+    """Tokenises texts, and splits each into at most MAX_CHUNKS chunks of the encoder's fixed length."""
+
     def __init__(self, tokenizer: Any, length: int) -> None:
         self._tokenizer = tokenizer
         *self._opening, self._closing = tokenizer("").input_ids
