@@ -36,3 +36,9 @@ def test_send_names_what_it_cannot_send_and_sends_the_rest(line, command, tmp_pa
     assert result.status == 1
     assert all(part in result.err for part in ("not sending line 1", "send p1:", "send p2:", "sent 20 of 23"))
     assert line.record_count("frames") == 20
+
+
+def test_send_takes_frames_alone_from_a_source_that_has_no_notes(line, command, tmp_path, monkeypatch):
+    monkeypatch.setenv("WOOD_NOTES", "false")
+    assert command("wood-monitor", "send", write_manifest(tmp_path, [(b"pixels", None)]), *line.flags).status == 0
+    assert (line.record_count("frames"), line.record_count("reports")) == (1, 0)

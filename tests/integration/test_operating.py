@@ -126,3 +126,10 @@ def test_explain_keeps_the_text_once_the_frame_has_expired(stack, prefix, model_
         flags = "--model", model_folder, "--redis", stack.redis_url, *line.flags
         found = json.loads(command("wood-monitor", "explain", "old-0", *flags, "--json").out)
     assert (found["text"], found["picture"]) == (pairs[0][1], None)
+
+
+def test_the_doctor_fails_a_model_that_one_sources_rate_asks_too_much_of(line, command, tmp_path):
+    (tmp_path / "wood.yaml").write_text("sources: {strict: {false_alarm_rate: 0.001}}")
+    flags = "--config", tmp_path / "wood.yaml", "--model", line.model, "--redis", line.stack.redis_url, "--json"
+    found = findings_of(command("wood-monitor", "doctor", *line.flags, *flags))
+    assert "at least 1,000 pairs" in found["model", "failed"]["detail"]

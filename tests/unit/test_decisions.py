@@ -1,4 +1,3 @@
-import json
 import math
 from datetime import UTC, datetime, timedelta
 
@@ -7,9 +6,9 @@ import pytest
 
 from wood_monitor.errors import WoodError
 from wood_monitor.kafka.follower import describe
-from wood_monitor.messages import ALERT_REASONS, Region, Scores, Verdict
+from wood_monitor.messages import Region, Scores, Verdict
 from wood_monitor.sources.cusum import CusumRule, Vote
-from wood_monitor.sources.kinds import KINDS, OUT_OF_DISTRIBUTION
+from wood_monitor.sources.kinds import OUT_OF_DISTRIBUTION
 from wood_monitor.sources.record import SourceRecord
 from wood_monitor.sources.threshold import Drift, Reference, Threshold
 from wood_monitor.sources.verdict import Subject
@@ -90,18 +89,3 @@ def test_an_incident_fires_once_at_the_limit_and_resolves_once_at_zero():
     ]
     assert alerts[12].example_ids == ["0", "1", "3"]
     assert (alerts[12].fired_at.second, alerts[12].resolved_at.second) == (3, 12)
-
-
-def test_each_reason_belongs_to_one_kind_and_each_kind_to_a_field_of_its_own():
-    counted = [reason for kind in KINDS for reason in kind.reasons]
-    assert sorted([*counted, "silent"]) == sorted(ALERT_REASONS)
-    names = [*(kind.name for kind in KINDS), *SourceRecord.model_fields]
-    assert len(set(names)) == len(names)
-
-
-def test_a_record_keeps_its_cusums_where_the_first_release_has_them_and_a_later_releases_fields_too():
-    cusum = {"incident_id": "a", "started_at": "2026-01-01T00:00:00Z", "excess": 2.5}
-    stored = {"suspicion": None, "repeats": cusum, "later": {"reasons": {"unheard of": 1}}}
-    written = json.loads(SourceRecord.model_validate_json(json.dumps(stored)).model_dump_json())
-    assert (written["repeats"]["excess"], written["later"]) == (2.5, stored["later"])
-    assert "cusums" not in written

@@ -110,3 +110,8 @@ def test_replay_checks_a_camera_that_has_no_notes(replay, monkeypatch):
 def test_replay_refuses_a_wrong_time_before_it_writes(replay, time, message):
     result, messages = replay(station_pairs(2, 0), time=[START, time])
     assert (result.status, message in result.err, messages) == (1, True, [])
+
+
+def test_replay_refuses_a_source_whose_name_the_daemon_would_refuse(replay):
+    result, messages = replay(station_pairs(1, 0), source=["a" * 1025])
+    assert (result.status, "over 1024 characters" in result.err, messages) == (1, True, [])

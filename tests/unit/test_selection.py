@@ -12,12 +12,12 @@ from wood_monitor.data.manifest import Row
 from wood_monitor.messages import Position, Rebaseline
 from wood_monitor.settings import load_settings
 from wood_trainer.retraining.pools import Base, Pools
-from wood_trainer.retraining.selection import Judged, changes_first, select
+from wood_trainer.retraining.selection import ScoredVerdict, changes_first, select
 
 
 def judged(excesses, source="cam"):
     return [
-        Judged(str(number), source, number, excess, Position(topic=source, partition=0, offset=number), None)
+        ScoredVerdict(str(number), source, number, excess, Position(topic=source, partition=0, offset=number), None)
         for number, excess in enumerate(excesses)
     ]
 

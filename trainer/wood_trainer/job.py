@@ -64,7 +64,7 @@ class Job:
             raise WoodError("none of the outliers can be read")
         if len({row.image_identity() for row in outlier_rows}) == 1:
             warn("the outliers have only one image, which is too few to learn a new domain from")
-        notices.print(f"Fitting on {len(rows):,} pairs with {backbone.name} ({backbone.path})")
+        notices.print(f"Fitting on {len(rows):,} pairs with {backbone.name} ({backbone.execution_path})")
         return replace(self, rows=rows, outlier_rows=outlier_rows, cameras=cameras)
 
     def encode(
@@ -102,7 +102,7 @@ class Job:
             "seed": self.seed,
             "pairs": len(self.rows),
             "outliers": len(self.outlier_rows),
-            "hardware": backbone.path,
+            "hardware": backbone.execution_path,
             "recipe": asdict(self.recipe),
             **self.details,
             **details,

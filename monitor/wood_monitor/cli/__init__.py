@@ -116,7 +116,7 @@ def send(
     from wood_monitor.kafka.sender import send_rows
 
     settings = load_settings(config, kafka=kafka, redis=redis, prefix=prefix)
-    rows = read_rows(manifest, column)
+    rows = read_rows(manifest, column, needs_text=False not in settings.every("notes"))
     sent = send_rows(rows, settings, source, rate)
     if sent < len(rows):
         raise WoodError(f"sent {sent} of {len(rows)} pairs; the warnings above name the others")

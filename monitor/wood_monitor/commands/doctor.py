@@ -12,7 +12,7 @@ from wood_monitor.commands.kafka_checks import check_kafka
 from wood_monitor.data.image_store import ImageStore
 from wood_monitor.errors import WoodError
 from wood_monitor.settings import Settings, unknown_variables
-from wood_monitor.sources.threshold import Reference
+from wood_monitor.sources.rules import ModelFacts
 
 AMPLE_REFERENCE_SCORES = 500
 
@@ -59,7 +59,7 @@ def _check_model(settings: Settings) -> Iterator[Finding]:
     from wood_monitor.model.scorer import load_scorer
 
     scorer = load_scorer(settings)
-    Reference.from_scores(scorer.reference_scores, settings.false_alarm_rate)
+    ModelFacts.of(scorer.version, scorer.reference_scores, None, settings)  # Checks every source's rate.
     detail = f"{scorer.version} loads, and was calibrated on {len(scorer.reference_scores):,} pairs"
     if len(scorer.reference_scores) < AMPLE_REFERENCE_SCORES:
         yield warning("model", detail, "its false-alarm rate is rough; fit or retrain on 2,000 or more")

@@ -77,5 +77,5 @@ def _messages(timed: Sequence[Timed], scorer: Scorer, settings: Settings) -> Ite
             at = as_datetime(time)
             subject = Subject(row.id, row.source or DEFAULT_SOURCE, scorer.version, time=at)
             step = states.step(model, subject.source, subject.observed(found), at)
-            yield subject.judged(found, step.threshold, step.finding)
+            yield subject.verdict(found, step.threshold, step.finding)
             yield from step.alerts

@@ -41,7 +41,9 @@ class FileScorer:
         verdicts = []
         for row, found in zip(rows, inspect_rows(rows, self._scorer, self._settings), strict=True):
             subject = Subject(row.id, row.source or DEFAULT_SOURCE, self._scorer.version)
-            verdicts.append(subject.judged(found, self._model.no_scores(self._settings.of(subject.source)).threshold))
+            verdicts.append(
+                subject.verdict(found, self._model.new_threshold(self._settings.of(subject.source)).current)
+            )
         return verdicts
 
 

@@ -22,7 +22,7 @@ def decide(
         frame = scored.pair.frame
         finding = next(remaining[frame.source]) if frame.has_known_source and frame.source in remaining else None
         verdicts.append(
-            _subject(scored).judged(_with_report(scored), thresholds[frame.source], finding, _shadow(scored))
+            _subject(scored).verdict(_with_report(scored), thresholds[frame.source], finding, _shadow(scored))
         )
     return verdicts
 

@@ -40,7 +40,7 @@ class _Queued(NamedTuple):
 
     pair: Pair
     decoded: Decoded | None = None
-    view: object = None  # That of the backbone which decoded it.
+    decoding: object = None  # The size and resampling of the backbone that decoded it.
 
 
 class Worker:
@@ -135,7 +135,7 @@ class Worker:
 
     def _fetch(self, pair: Pair) -> _Queued:
         scorer = self.serving().current.scorer
-        return _Queued(pair, decode_one(partial(self._decode, scorer), pair), scorer.backbone.view)
+        return _Queued(pair, decode_one(partial(self._decode, scorer), pair), scorer.backbone.decoding)
 
     def _decode(self, scorer: Scorer, pair: Pair) -> Pixels:
         frame = pair.frame
@@ -144,9 +144,11 @@ class Worker:
         return scorer.decode(self._store.image_of(frame))
 
     def _decoded_for(self, scorer: Scorer, batch: Sequence[_Queued]) -> list[_Queued]:
-        view = scorer.backbone.view
-        fresh = iter(decode_each(partial(self._decode, scorer), [each.pair for each in batch if each.view != view]))
-        return [each if each.view == view else _Queued(each.pair, next(fresh), view) for each in batch]
+        decoding = scorer.backbone.decoding
+        fresh = iter(
+            decode_each(partial(self._decode, scorer), [each.pair for each in batch if each.decoding != decoding])
+        )
+        return [each if each.decoding == decoding else _Queued(each.pair, next(fresh), decoding) for each in batch]
 
     def _score(self, batch: Sequence[_Queued], serving: ServingModels) -> list[ScoredFrame]:
         """An unpaired frame is decoded too, so that an unreadable one is `rejected` either way."""

@@ -77,7 +77,7 @@ def send_rows(rows: Sequence[Row], settings: Settings, source: str, pairs_per_s:
             if pairs_per_s:
                 time.sleep(max(0, started + sent / pairs_per_s - time.monotonic()))
             try:
-                sender.send(row.id, row.source or source, row.read_image(), row.text)
+                sender.send(row.id, row.source or source, row.read_image(), row.text if row.has_text else None)
                 sent += 1
             except UnreadableError as problem:
                 warn(f"not sending {row.place}: {problem.detail}")

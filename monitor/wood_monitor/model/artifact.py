@@ -1,4 +1,4 @@
-"""The model folder. docs/model.md describes its format."""
+"""The model folder. docs/formats.md describes its format."""
 
 import hashlib
 import json

@@ -50,7 +50,7 @@ class Backbone:
         vision, text = pretrained.model.config.vision_config, pretrained.model.config.text_config
         self.side: int = vision.image_size
         self.chunker = Chunker(pretrained.tokenizer, text.max_position_embeddings)
-        self.view = self.side, Image.Resampling(pretrained.processor.resample)  # Equal ones decode alike.
+        self.decoding = self.side, Image.Resampling(pretrained.processor.resample)  # Equal ones decode alike.
         image_values = max(3 * self.side**2, (self.side // vision.patch_size) ** 2 * vision.hidden_size)
         self._image_piece = max(1, PIECE_VALUES // image_values)
         text_piece = max(1, PIECE_VALUES // (text.max_position_embeddings * text.hidden_size))
@@ -68,7 +68,7 @@ class Backbone:
         return LARGEST_BATCH if on_gpu else min(cpu_thread_count() * self._image_piece, LARGEST_BATCH)
 
     @property
-    def path(self) -> str:
+    def execution_path(self) -> str:
         """A description of the device, precision and kernels that it runs on."""
         return str(self.hardware)
 
@@ -78,7 +78,7 @@ class Backbone:
 
     def decode(self, data: bytes) -> Pixels:
         """Decode an image file to pixels of this backbone's size. Raises UnreadableError."""
-        return decode(data, *self.view)
+        return decode(data, *self.decoding)
 
     def image_runner(self, keep: Callable[[EncodedImages], Sequence[Tensor]]) -> Runner:
         """Make a runner that encodes images, and returns only what `keep` makes of the output.

@@ -1,4 +1,4 @@
-"""A folder of immutable model versions, and a pointer to the one that serves. docs/retraining.md has its format."""
+"""A folder of immutable model versions, and a pointer to the one that serves. docs/formats.md has its format."""
 
 import filecmp
 import json

@@ -31,7 +31,7 @@ class OfflineStates:
         """Put one frame through its source's rules, and keep the new state."""
         settings = self._settings.of(source)
         if (model.version, source) not in self._scores:
-            self._scores[model.version, source] = model.no_scores(settings)
+            self._scores[model.version, source] = model.new_threshold(settings)
         if model.learns_view(settings):
             self.views[source] = model.view_of(source, self.views.get(source))
         scores = self._scores[model.version, source]

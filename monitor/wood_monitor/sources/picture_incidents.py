@@ -43,20 +43,22 @@ class PictureIncident(Cusum):
         return CAUSES[self.diagnosis.cause].reason
 
     @property
-    def kind(self) -> FaultGroup:
+    def group(self) -> FaultGroup:
         assert self.diagnosis
         return CAUSES[self.diagnosis.cause].group
 
     def explains(self, fault: Diagnosis) -> bool:
         """Whether the fault is part of this incident. General damage is part of any."""
         return (
-            fault.cause == "damaged" or (kind := CAUSES[fault.cause].group) == self.kind or self.kinds.get(kind, 0) > 1
+            fault.cause == "damaged"
+            or (group := CAUSES[fault.cause].group) == self.group
+            or self.kinds.get(group, 0) > 1
         )
 
     def is_ignored(self, settings: Settings) -> bool:
         """Whether `view_ignore` names its cause."""
         assert self.diagnosis
-        return ("moved" if self.kind == "view" else self.diagnosis.cause) in settings.view_ignore
+        return ("moved" if self.group == "view" else self.diagnosis.cause) in settings.view_ignore
 
     def grow(self, faults: Sequence[Diagnosis]) -> None:
         """Count the gravest fault's group towards this incident, in the first few faulty frames after it fired."""
@@ -115,8 +117,8 @@ class PictureIncidents(BaseModel):
         unexplained = next((fault for fault in faults if not any(each.explains(fault) for each in self.open)), None)
         for incident in list(self.open):
             own = next(filter(incident.explains, faults), None)
-            is_in_sight = not gravest or ORDER.index(CAUSES[gravest].group) > ORDER.index(incident.kind)
-            if own or is_in_sight or incident.is_ignored(settings):
+            is_visible = not gravest or ORDER.index(CAUSES[gravest].group) > ORDER.index(incident.group)
+            if own or is_visible or incident.is_ignored(settings):
                 incident.add(vote(own), rule)
                 if incident.is_over(rule, at):
                     self.open.remove(incident)
@@ -125,7 +127,7 @@ class PictureIncidents(BaseModel):
             self.rising = self.rising or PictureIncident.starting(at)
             self.rising.meet(unexplained)
         if rising := self.rising:
-            if rising.add(vote(unexplained), view_rule(settings, SLOW_TO_FIRE if rising.kind == "dirt" else 1)):
+            if rising.add(vote(unexplained), view_rule(settings, SLOW_TO_FIRE if rising.group == "dirt" else 1)):
                 assert rising.diagnosis
                 rising.diagnosis, rising.recent, self.rising = refine(rising.diagnosis), [], None
                 rising.growing_frames = GROWING_FRAMES
@@ -147,7 +149,7 @@ class PictureIncidents(BaseModel):
         """
         evidence = firing.model_dump(include=set(PictureIncident.model_fields))
         lost = PictureIncident(**evidence, excess=view_rule(settings).limit)
-        current = next((each for each in self.open if each.kind == lost.kind), None)
+        current = next((each for each in self.open if each.group == lost.group), None)
         if current and current.incident_id == lost.incident_id:
             return None
         if current and current.fired_at and current.fired_at >= firing.fired_at:

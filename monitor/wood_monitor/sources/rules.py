@@ -54,7 +54,7 @@ class ModelFacts(NamedTuple):
         """The template of each view that `fit` learned, by source."""
         return {source: self.view_of(source).keys.template() for source in self.seeds or ()}
 
-    def no_scores(self, settings: Settings) -> RollingThreshold:
+    def new_threshold(self, settings: Settings) -> RollingThreshold:
         """The rolling threshold of a source that has sent no scores yet."""
         return RollingThreshold(self.references[settings.false_alarm_rate], settings.false_alarm_rate)
 
@@ -63,7 +63,7 @@ class ModelFacts(NamedTuple):
 class SourceState:
     """All that the rules keep for one source. `view` is None where no view is looked for."""
 
-    scores: RollingThreshold
+    threshold: RollingThreshold
     view: View | None = None
     record: SourceRecord = field(default_factory=SourceRecord)
     pictures: PictureIncidents = field(default_factory=PictureIncidents)
@@ -103,14 +103,14 @@ class SourceRules:
         A fixed view's incidents go by the frame's time, and the others by `now`.
         """
         changes = self._rebaseline(state, frame, now)
-        finding, threshold, score = self._check_view(state, frame), state.scores.threshold, frame.score
+        finding, threshold, score = self._check_view(state, frame), state.threshold.current, frame.score
         is_flagged = is_high = False
         if finding and finding.margins:
             is_flagged, score = bool(finding.faults or finding.has_wrong_note), None  # The view decides.
             changes += self._count_picture(state, frame, finding)
         elif score is not None:
             is_flagged = score > threshold.value
-            is_high = state.scores.is_high(score) and not (state.view and state.view.may_be_fixed)
+            is_high = state.threshold.is_high(score) and not (state.view and state.view.may_be_fixed)
             changes += self._noted(state, state.pictures.close_all(now))  # Its view is no longer checked.
 
         is_repeat = frame.picture is not None and frame.picture == state.record.last_picture
@@ -122,14 +122,16 @@ class SourceRules:
 
         if score is not None:
             cusum = state.ood_cusum
-            state.scores.learn(score, suspicious=bool(cusum and (cusum.excess >= SUSPICIOUS_EXCESS or cusum.fired_at)))
+            state.threshold.learn(
+                score, suspicious=bool(cusum and (cusum.excess >= SUSPICIOUS_EXCESS or cusum.fired_at))
+            )
         return Step(finding, threshold, is_flagged, [change.alert(self._source, self._version) for change in changes])
 
     def _rebaseline(self, state: SourceState, frame: Observation, now: datetime) -> list[Change]:
         if not state.record.rebaseline_due or (frame.score is None and not frame.view_input):
             return []
         state.record.rebaseline_due = False
-        state.scores.start_baseline()
+        state.threshold.start_baseline()
         if state.view:
             now = (frame.time or now) if state.view.is_fixed else now
             state.view.relearn()

@@ -122,12 +122,12 @@ class SourceStates:
             found = self._read(list(batch), with_scores=True)
             writes.multi()
             for source, (state, loaded) in zip(batch, found, strict=True):
-                states[source], drift = state, state.scores.drift
+                states[source], drift = state, state.threshold.drift
                 if state.record.admit(batch_id):
                     rules = SourceRules(source, self.model.version, self._settings, self._templates)
                     alerts = [alert for frame in batch[source] for alert in rules.step(state, frame, now).alerts]
                     self._store(writes, source, state, loaded, alerts)
-                    self._store_scores(writes, source, state.scores, drift)
+                    self._store_scores(writes, source, state.threshold, drift)
 
         # Runs again if another replica changes one of the keys meanwhile.
         self._client.transaction(update, *(name for source in batch for name in self._keys_of(source)))
@@ -170,8 +170,8 @@ class SourceStates:
             state = self._state(source, text, loaded)
             if with_scores:
                 offset, window, baseline, pending = next(answers)
-                state.scores = replace(
-                    state.scores,
+                state.threshold = replace(
+                    state.threshold,
                     drift=Drift(float(offset or 0), _unpacked(window)),
                     baseline=None if baseline is None else Baseline(_unpacked(baseline)),
                     pending=np.frombuffer(pending or b"", "<f8").tolist(),
@@ -183,7 +183,7 @@ class SourceStates:
         settings = self._settings.of(source)
         view = self.model.view_of(source, loaded.view) if self.model.learns_view(settings) else None
         return SourceState(
-            self.model.no_scores(settings), view, SourceRecord.model_validate_json(record or "{}"), loaded.incidents
+            self.model.new_threshold(settings), view, SourceRecord.model_validate_json(record or "{}"), loaded.incidents
         )
 
     def _templates(self) -> Mapping[str, Map]:

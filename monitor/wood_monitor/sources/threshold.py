@@ -142,7 +142,7 @@ class RollingThreshold:
         self._find_reference()
 
     @property
-    def threshold(self) -> Threshold:
+    def current(self) -> Threshold:
         of_baseline = self.reference.threshold if self.baseline else None
         return rolling_threshold(self.model_reference.threshold, of_baseline, self.drift.offset, len(self.drift.window))
 

@@ -61,7 +61,7 @@ class Subject:
             score, reason = found.scores.score, found.scores.reason
         return Observation(self.id, score, reason, found.picture_digest, self.time, found.view_input)
 
-    def judged(
+    def verdict(
         self, found: Inspection, threshold: Threshold, finding: Finding | None = None, shadow: Shadow | None = None
     ) -> Verdict:
         """Build the verdict for an inspection. A fixed view's finding takes the place of the model's score."""

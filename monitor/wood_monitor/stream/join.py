@@ -1,4 +1,4 @@
-"""Pair frames with reports by key and record time. docs/streaming.md states the rules."""
+"""Pair frames with reports by key and record time. docs/guarantees.md states the rules."""
 
 import bisect
 import heapq

@@ -1,4 +1,4 @@
-"""An evaluation's figures, as JSON and as terminal tables. docs/evaluation.md describes the fields."""
+"""An evaluation's figures, as JSON and as terminal tables. docs/training.md describes the fields."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal

@@ -43,7 +43,7 @@ def compare(
     kinds = np.array(scenarios)
     normal = kinds == NORMAL
 
-    def judged(scenario: str, measure: Measure, theirs: Sequence[Values], ours: Sequence[Values]) -> Comparison:
+    def compared(scenario: str, measure: Measure, theirs: Sequence[Values], ours: Sequence[Values]) -> Comparison:
         """A figure is the mean of the first of its parts, and each part adds to its error."""
         before, after = 100 * float(theirs[0].mean()), 100 * float(ours[0].mean())
         # Around zero, as McNemar's test has it, or a single case would have no error at all.
@@ -66,10 +66,10 @@ def compare(
     for scenario in dict.fromkeys(scenarios):
         own = kinds == scenario
         if scenario != NORMAL and normal.any():
-            yield judged(scenario, "AUROC", *(_placements(each.scores, normal, own) for each in (rival, challenger)))
+            yield compared(scenario, "AUROC", *(_placements(each.scores, normal, own) for each in (rival, challenger)))
         if scenario == NORMAL or catches:
             measure: Measure = "false alarms" if scenario == NORMAL else "caught"
-            yield judged(scenario, measure, [rival.flags[own]], [challenger.flags[own]])
+            yield compared(scenario, measure, [rival.flags[own]], [challenger.flags[own]])
 
 
 def _placements(scores: Values, normal: Mask, faulty: Mask) -> list[Values]:

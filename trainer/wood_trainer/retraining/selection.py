@@ -19,7 +19,7 @@ CHANCE = 2
 PAIRS_OF_A_CHANGE = 200
 
 
-class Judged(NamedTuple):
+class ScoredVerdict(NamedTuple):
     """What selection needs of a verdict. `time` is the verdict's own, and `excess` its score less its threshold.
 
     `taken` is the frame's time, and is set only for a fixed view, whose incidents go by that.
@@ -35,8 +35,8 @@ class Judged(NamedTuple):
 
 
 def select(
-    verdicts: Sequence[Judged], incidents: Iterable[Alert], labelled: Collection[Position], settings: Settings
-) -> tuple[list[Judged], Counter[str]]:
+    verdicts: Sequence[ScoredVerdict], incidents: Iterable[Alert], labelled: Collection[Position], settings: Settings
+) -> tuple[list[ScoredVerdict], Counter[str]]:
     """Choose the unlabelled verdicts that count as normal traffic, with the sources taking turns.
 
     Also return how many were left out for each cause.
@@ -55,7 +55,7 @@ def select(
     return _in_turns(usable), +Counter(left_out)
 
 
-def changes_first(usable: Sequence[Judged], rebaselines: Iterable[Rebaseline]) -> list[Judged]:
+def changes_first(usable: Sequence[ScoredVerdict], rebaselines: Iterable[Rebaseline]) -> list[ScoredVerdict]:
     """Move to the front up to PAIRS_OF_A_CHANGE verdicts from after each source's latest rebaseline.
 
     `rebaselines` must be the oldest first. The sources that have one take turns.
@@ -71,28 +71,28 @@ def scrambled(name: object) -> bytes:
     return hashlib.sha256(str(name).encode()).digest()
 
 
-def _outside(incidents: Iterable[Alert], verdicts: Sequence[Judged]) -> list[Judged]:
+def _outside(incidents: Iterable[Alert], verdicts: Sequence[ScoredVerdict]) -> list[ScoredVerdict]:
     periods = defaultdict(list)
     for alert in incidents:
         if alert.reason != "silent":
             end = alert.resolved_at.timestamp() if alert.resolved_at else math.inf
             periods[alert.source].append((alert.started_at.timestamp() - INCIDENT_LEAD_S, end))
 
-    def is_calm(verdict: Judged) -> bool:
+    def is_calm(verdict: ScoredVerdict) -> bool:
         times = [verdict.time, *([verdict.taken.timestamp()] if verdict.taken else [])]
         return not any(start <= time <= end for start, end in periods[verdict.source] for time in times)
 
     return list(filter(is_calm, verdicts))
 
 
-def _of_sound_sources(verdicts: Sequence[Judged], highest_share: float) -> list[Judged]:
+def _of_sound_sources(verdicts: Sequence[ScoredVerdict], highest_share: float) -> list[ScoredVerdict]:
     """An incident may not have fired yet, or be older than the alerts that Kafka still holds."""
     counts = Counter(verdict.source for verdict in verdicts)
     flags = Counter(verdict.source for verdict in verdicts if verdict.excess > 0)
     return [each for each in verdicts if flags[each.source] <= _most_by_chance(highest_share * counts[each.source])]
 
 
-def _without_excess_flags(verdicts: Sequence[Judged], false_alarm_rate: float) -> list[Judged]:
+def _without_excess_flags(verdicts: Sequence[ScoredVerdict], false_alarm_rate: float) -> list[ScoredVerdict]:
     """False alarms stay in, or each model would be narrower than the last. Any more flags are taken for faults."""
     accepted = [verdict for verdict in verdicts if verdict.excess <= 0]
     flagged = sorted((verdict for verdict in verdicts if verdict.excess > 0), key=lambda verdict: verdict.excess)
@@ -103,12 +103,12 @@ def _most_by_chance(expected: float) -> float:
     return expected + CHANCE * math.sqrt(expected)
 
 
-def _in_turns(verdicts: Iterable[Judged]) -> list[Judged]:
+def _in_turns(verdicts: Iterable[ScoredVerdict]) -> list[ScoredVerdict]:
     queues = _by_source(sorted(verdicts, key=lambda verdict: scrambled(verdict.frame)))
     return list(filter(None, chain.from_iterable(zip_longest(*queues))))
 
 
-def _by_source(verdicts: Iterable[Judged]) -> Iterable[list[Judged]]:
+def _by_source(verdicts: Iterable[ScoredVerdict]) -> Iterable[list[ScoredVerdict]]:
     by_source = defaultdict(list)
     for verdict in verdicts:
         by_source[verdict.source].append(verdict)

@@ -20,7 +20,7 @@ from wood_monitor.stream.join import Pair
 from wood_monitor.stream.records import parse_frame, parse_report
 from wood_monitor.terminal import warn
 from wood_trainer.retraining.labelled import keep_labelled
-from wood_trainer.retraining.selection import Judged, changes_first, select
+from wood_trainer.retraining.selection import ScoredVerdict, changes_first, select
 
 MAX_SCANNED_OFFSETS = 200_000
 SCANNED_AT_ONCE = 1000
@@ -62,7 +62,7 @@ def collect(settings: Settings, labelled_folder: Path) -> Traffic:
     return Traffic([(verdict.time, rows[verdict.frame]) for verdict in chosen if verdict.frame in rows], left_out)
 
 
-def _recent_verdicts(history: History, settings: Settings, since: float) -> Iterator[Judged]:
+def _recent_verdicts(history: History, settings: Settings, since: float) -> Iterator[ScoredVerdict]:
     """Of a long period, evenly spaced stretches."""
     spans = history.spans(settings.topics["verdicts"], since)
     stride = SCANNED_AT_ONCE * math.ceil((1 + sum(map(len, spans.values()))) / MAX_SCANNED_OFFSETS)
@@ -72,7 +72,9 @@ def _recent_verdicts(history: History, settings: Settings, since: float) -> Iter
                 verdict = own_verdict(record, settings)
                 if verdict and verdict.frame and verdict.score is not None and verdict.threshold is not None:
                     excess, taken = verdict.score - verdict.threshold, verdict.time if verdict.view else None
-                    yield Judged(verdict.id, verdict.source, record.time, excess, verdict.frame, verdict.report, taken)
+                    yield ScoredVerdict(
+                        verdict.id, verdict.source, record.time, excess, verdict.frame, verdict.report, taken
+                    )
 
 
 class _Fetcher:
@@ -84,7 +86,7 @@ class _Fetcher:
         self._history, self._settings, self._left_out = history, settings, left_out
         self._store = ImageStore(settings)
 
-    def still_held(self, verdicts: Sequence[Judged]) -> list[Judged]:
+    def still_held(self, verdicts: Sequence[ScoredVerdict]) -> list[ScoredVerdict]:
         held = {
             partition: span
             for role in ("frames", "reports")
@@ -98,7 +100,7 @@ class _Fetcher:
         self._left_out += Counter({GONE: len(verdicts) - len(found)})
         return found
 
-    def fetch(self, wanted: Sequence[Judged | Label]) -> dict[Position, Row]:
+    def fetch(self, wanted: Sequence[ScoredVerdict | Label]) -> dict[Position, Row]:
         unseen, rows = {each.frame: each for each in wanted}, {}
         records = self._history.at({each.report for each in wanted if each.report})
         reports = {record.position: parse_report(record, self._settings) for record in records}

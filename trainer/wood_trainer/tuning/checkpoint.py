@@ -1,4 +1,4 @@
-"""Where a tuning run has got to. docs/training.md describes the format."""
+"""Where a tuning run has got to. docs/formats.md describes the format."""
 
 import os
 from collections import defaultdict

@@ -24,7 +24,7 @@ class TunableBackbone(Backbone):
     """
 
     @property
-    def path(self) -> str:
+    def execution_path(self) -> str:
         return self.hardware.describe("transformers")
 
     def thaw(self, last_layers: int | None) -> dict[str, nn.Parameter]:

@@ -94,7 +94,7 @@ class Layer:
             gathered = functional.scaled_dot_product_attention(queries, keys, values, bias, scale=1)
         return self.feed_forward(tokens + self._combine(_side_by_side(gathered)))
 
-    def attend_openly(self, tokens: Tensor, bias: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def attend_with_weights(self, tokens: Tensor, bias: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Run the attention half alone, for merging.
 
         Return the tokens, the (N, T, W) keys, and the (N, T) attention that each token got.

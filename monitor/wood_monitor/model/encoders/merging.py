@@ -60,7 +60,7 @@ def through_layers(
     for layer, count in zip(layers, kept, strict=True):
         bias = sizes.log()[:, None, None]
         if count < tokens.shape[1]:
-            tokens, keys, attention = layer.attend_openly(tokens, bias)
+            tokens, keys, attention = layer.attend_with_weights(tokens, bias)
             if pinned is not None:
                 attention[:, pinned] = UNRIVALLED
             tokens, sizes = merge(tokens, sizes, keys, attention, count)
