@@ -6,8 +6,8 @@ BIN := .venv/bin
 demo: install  ## DATA=MANIFEST runs it on your own pairs, and STAY=1 keeps its console open
 	$(BIN)/wood-monitor demo $(if $(DATA),--data "$(DATA)") $(if $(STAY),--stay)
 
-test: install  ## The integration tests mostly wait, so the unit tests run beside them
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
+test: install  ## The integration tests mostly wait, so four files run at once, each process with its own servers
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder
 
 test-long: install
 	$(BIN)/pytest -m long

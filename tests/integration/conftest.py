@@ -1,6 +1,5 @@
 import uuid
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -11,14 +10,6 @@ from wood_monitor.redis_client import connect
 from wood_monitor.settings import load_settings
 from wood_monitor.sources.rules import ModelFacts
 from wood_monitor.sources.store import SourceStates
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """Tests in no other group share a process, so that the servers are installed and started once."""
-    for item in items:
-        if item.path.parent == Path(__file__).parent and not item.get_closest_marker("xdist_group"):
-            item.add_marker(pytest.mark.xdist_group("servers"))
 
 
 @pytest.fixture(scope="session")

@@ -21,8 +21,6 @@ from wood_monitor.settings import DEFAULT_BACKBONE, load_settings
 from wood_trainer.fit import fit_model
 from wood_trainer.job import Job
 
-pytestmark = pytest.mark.xdist_group("backbone")  # Slow, and needs no server.
-
 
 @pytest.fixture(scope="module")
 def backbone():
