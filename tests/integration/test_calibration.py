@@ -27,7 +27,7 @@ class Run(NamedTuple):
         return 100 * np.mean((scores > self.thresholds)[start:end])
 
 
-@pytest.fixture(params=[1, 2], ids=["one writer", "two writers"])
+@pytest.fixture(params=[1, pytest.param(2, marks=pytest.mark.long)], ids=["one writer", "two writers"])
 def replay(request, new_states):
     """Return each record's threshold, and how many records had passed at each alert or warning."""
 

@@ -20,6 +20,7 @@ def test_sent_pairs_get_the_verdicts_that_score_gives(line, command, tmp_path):
     manifest = write_manifest(tmp_path, belt_pairs(40, seed=6) + yard_pairs(10, seed=6))
     assert command("wood-monitor", "score", manifest, "--model", line.model, "--out", tmp_path / "v.jsonl").status == 0
     assert command("wood-monitor", "send", manifest, *line.flags).status == 0
+    line.forks = False  # So that one test has the interpreter's own start and exit.
     daemon = line.start(log_level="debug")
     streamed = line.verdicts(50)
 

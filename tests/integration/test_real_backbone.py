@@ -51,6 +51,7 @@ def test_the_end_of_a_long_report_counts(backbone):
     assert vectors[0] @ vectors[1] < 0.99
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("outlier_count", [0, 8])
 def test_each_fault_gets_its_reason_even_where_all_pictures_are_alike(backbone, tmp_path, outlier_count):
     rows = read_manifest(write_manifest(tmp_path, belt_pairs(64, seed=1) + yard_pairs(outlier_count, seed=1)))

@@ -10,7 +10,8 @@ import urllib.request
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.admin import ConfigResource
 
-from wood_monitor.local.children import free_port
+from forking import Forked
+from wood_monitor.local.children import Child, free_port
 
 QUICK = {"join_window_s": 3, "join_disorder_s": 0.3, "batch_size": 16, "batch_wait_s": 0.05, "session_timeout_s": 4}
 PARTITIONS = {"frames": 3, "reports": 2, "verdicts": 1, "alerts": 1, "dead-letters": 1}
@@ -33,17 +34,14 @@ class Daemon:
         settings = QUICK | {"fixed_view": False} | servers | settings
         variables = {f"WOOD_{key.upper()}": str(value) for key, value in settings.items()}
         flags = ["--model", line.model, "--prefix", line.prefix, "--http-port", str(self.port)]
-        program = (
-            ["-c", f"{prelude}\nimport wood_monitor.cli\nwood_monitor.cli.main()"]
-            if prelude
-            else ["-m", "wood_monitor"]
-        )
+        program = f"{prelude}\nimport wood_monitor.cli\nwood_monitor.cli.main()"
+        environment = os.environ | variables | {"OMP_NUM_THREADS": str(threads)}
         self._children = line.stack.children
-        self.child = self._children.start(
-            name,
-            [sys.executable, *program, "run", *flags],
-            os.environ | variables | {"OMP_NUM_THREADS": str(threads)},
-        )
+        if line.forks:
+            log = self._children.folder / f"{name}.log"
+            self.child = self._children.adopt(Child(name, Forked(program, ["run", *flags], environment, log), log))
+        else:
+            self.child = self._children.start(name, [sys.executable, "-c", program, "run", *flags], environment)
 
     def get(self, path):
         try:
@@ -73,6 +71,8 @@ class Daemon:
 
 class Line:
     """One prefix's topics."""
+
+    forks = "pytest" in sys.modules  # The benchmarks measure a whole start and its memory.
 
     def __init__(self, stack, prefix, model):
         self.stack, self.prefix, self.model = stack, prefix, model

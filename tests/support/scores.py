@@ -17,7 +17,7 @@ def normal(count):
 
 
 def observed(scores):
-    return [Observation("id", float(score), "noisy") for score in scores]
+    return [Observation("id", score, "noisy") for score in scores]
 
 
 def outbox_of(states):

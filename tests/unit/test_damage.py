@@ -63,7 +63,7 @@ def test_a_picture_is_calibrated_by_the_judge_of_the_other_half():
     assert held_out_heat(heat, torch.tensor([0, 1])).tolist() == [[[20] * 16], [[10] * 16]]
 
 
-def test_each_features_is_the_mean_of_so_many_worst_patches():
+def test_each_feature_is_the_mean_of_so_many_worst_patches():
     patch_classifiers = PatchClassifiers(*torch.empty(4), depths=torch.tensor([1, 2, 99]))
     assert patch_classifiers.features(torch.tensor([[[0.0, 8, -2, 2]]])).tolist() == [[[8, 5, 2]]]
 

@@ -179,6 +179,4 @@ def test_any_order_of_reading_with_crashes_matches_an_offline_join(random, budge
                 replica.frames.close()
                 replica = Replica(kafka, budget)
             published += replica.step(random)
-            if step > 200 and len(published) >= len(expected):
-                break
     assert sorted(published, key=lambda outcome: outcome[0]) == expected

@@ -3,9 +3,11 @@
 import json
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from wood_monitor.messages import ALERT_REASONS
 from wood_monitor.settings import load_settings
-from wood_monitor.sources.cusum import CusumRule
+from wood_monitor.sources.cusum import Cusum, CusumRule, Vote
 from wood_monitor.sources.kinds import KINDS, Kind
 from wood_monitor.sources.record import SourceRecord
 from wood_monitor.sources.rules import ModelFacts, SourceRules, SourceState
@@ -30,7 +32,7 @@ def test_unpaired_frames_fire_at_the_limit():
     assert alerts_for([Observation("a", None, "unpaired")] * 60) == {58: ("unpaired", "firing")}
 
 
-def test_a_new_row_is_all_that_a_kind_needs():
+def test_a_new_row_is_counted_stored_and_resolved():
     def vote(signals):
         return signals.vote("frozen", signals.frame.time > signals.now)
 
@@ -55,3 +57,11 @@ def test_a_record_keeps_its_cusums_where_the_first_release_has_them_and_a_later_
     written = json.loads(SourceRecord.model_validate_json(json.dumps(stored)).model_dump_json())
     assert (written["repeats"]["excess"], written["later"]) == (2.5, stored["later"])
     assert "cusums" not in written
+
+
+@pytest.mark.parametrize("frames", [2, 8, 11, 13, 50])
+def test_rounding_moves_neither_the_frame_that_fires_nor_the_one_that_resolves(frames):
+    rule, cusum = CusumRule.in_a_row(frames, slack=frames / (frames + 1)), Cusum.starting(NOW)
+    fired = [cusum.add(Vote("a", NOW, "frozen", True, True), rule) for _ in range(frames)]
+    cusum.add(Vote("a", NOW, "frozen", False, False), rule)
+    assert (fired.index(True) + 1, cusum.is_over(rule, NOW)) == (frames, True)

@@ -23,7 +23,7 @@ from wood_monitor.stream.records import Record
 
 log = structlog.get_logger(__name__)
 
-RETRY_S = 30
+RETRY_S = 10
 
 
 class IncidentRecovery:

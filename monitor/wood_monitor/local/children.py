@@ -93,7 +93,10 @@ class Children:
                 stderr=output,
                 start_new_session=True,
             )
-        child = Child(name, process, log if quiet else None)
+        return self.adopt(Child(name, process, log if quiet else None))
+
+    def adopt(self, child: Child) -> Child:
+        """Take charge of a running process."""
         self._running.append(child)
         self._tell_guard()
         return child

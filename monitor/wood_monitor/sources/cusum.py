@@ -10,6 +10,8 @@ from wood_monitor.messages import Alert, AlertReason
 from wood_monitor.views.memory import SHORTEST_STEP_S
 
 MAX_EXAMPLES = 5
+# A sum this near to its limit or to zero is there.
+ROUNDING = 1e-9
 # Frames that are later than this, so many times in a row, have a clock that was set back.
 MAX_LATENESS, MAX_LATE_FRAMES = timedelta(minutes=2), 16
 
@@ -39,7 +41,10 @@ class CusumRule(NamedTuple):
 
     @classmethod
     def in_a_row(cls, frames: int, slack: float, fire_s: float = 0, resolve_s: float = 0) -> Self:
-        """The rule that fires after so many suspect frames with no good one between them."""
+        """The rule that so many suspect frames in a row just fire. A good frame between them only delays it.
+
+        It resolves after `frames * (1 - slack) / slack` good frames.
+        """
         return cls(slack, frames * (1 - slack), fire_s, resolve_s)
 
 
@@ -70,10 +75,10 @@ class Cusum(BaseModel):
             if self.late_frames <= MAX_LATE_FRAMES:
                 return False  # Partitions are read out of step, and a good frame from earlier mends nothing.
             self.suspect_at = vote.at
-        # Rounded, so that the limit is reached with the frame that should reach it.
-        self.excess = round(min(max(self.excess + vote.is_suspect - rule.slack, 0.0), rule.limit), 9)
+        excess = self.excess + bool(vote.is_suspect) - rule.slack
+        self.excess = rule.limit if excess > rule.limit - ROUNDING else excess if excess > ROUNDING else 0.0
         self.frames += 1
-        self.flagged += vote.is_flagged
+        self.flagged += bool(vote.is_flagged)
         if not vote.is_suspect:
             self.calm_frames += 1
             return False
@@ -82,7 +87,7 @@ class Cusum(BaseModel):
         if self.fired_at:
             return False
         self.example_ids = [*self.example_ids, vote.id][-MAX_EXAMPLES:]  # The latest, since the first may be chance.
-        if self.excess >= round(rule.limit, 9) and _seconds(self.started_at, vote.at, self.frames) >= rule.fire_s:
+        if self.excess >= rule.limit and _seconds(self.started_at, vote.at, self.frames) >= rule.fire_s:
             self.fired_at = vote.at
         return self.fired_at is not None
 

@@ -16,10 +16,10 @@ REPEAT_SLACK = 7 / 8
 
 
 class Signals(NamedTuple):
-    """All that is known of one frame when it is counted."""
+    """What a vote can see of one frame."""
 
     frame: Observation
-    now: datetime  # The monitor's clock. `frame.time` is the producer's.
+    now: datetime  # The monitor's clock, or in `replay` the frame's time.
     settings: Settings  # Those of the frame's source.
     finding: Finding | None  # What the source's view made of the frame, if it has or may have one.
     is_flagged: bool  # Whether its verdict is `ood`.
@@ -39,11 +39,11 @@ class Kind(NamedTuple):
     reasons: tuple[AlertReason, ...]  # What its alerts may say. No two kinds share one.
     vote: Callable[[Signals], Vote | None]  # None for a frame that says nothing either way.
     rule: Callable[[Settings], CusumRule]  # When the votes fire and resolve it. A limit of 0 turns it off.
-    view_rule: Callable[[Settings], CusumRule] | None = None  # For votes `by_view`.
+    rule_by_view: Callable[[Settings], CusumRule] | None = None  # For votes `by_view`.
 
     def rule_for(self, vote: Vote, settings: Settings) -> CusumRule:
         """The rule that counts this vote: `view_rule` if there is one and a fixed view decided, or else `rule`."""
-        return (self.view_rule if vote.by_view and self.view_rule else self.rule)(settings)
+        return (self.rule_by_view if vote.by_view and self.rule_by_view else self.rule)(settings)
 
 
 def _vote_on_score(signals: Signals) -> Vote | None:

@@ -79,11 +79,11 @@ def supposed(normal: Tensor) -> list[Calibrator]:
     ]
 
 
-def foreign_damage(patch_classifiers: Sequence[Calibrator], outliers: Tensor | None) -> float:
+def foreign_damage(of_damage: Sequence[Calibrator], outliers: Tensor | None) -> float:
     """The damage ratio that an undamaged foreign scene may get: FOREIGN_DAMAGE, or the outliers' median if higher."""
     if outliers is None:
         return FOREIGN_DAMAGE
-    return max(FOREIGN_DAMAGE, float(joint_ratio(patch_classifiers, outliers).median()))
+    return max(FOREIGN_DAMAGE, float(joint_ratio(of_damage, outliers).median()))
 
 
 def joint_ratio(calibrators: Sequence[Calibrator], features: Tensor) -> Tensor:
