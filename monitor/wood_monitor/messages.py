@@ -16,6 +16,8 @@ NoteCause = Literal["lag", "other_source", "stuck"]
 PictureCause = Literal["covered", "too_dark", "too_bright", "moved", "other_view", "defocused", "dirty", "damaged"]
 Direction = Literal["left", "right", "up", "down"]
 ViewState = Literal["undecided", "learning", "ready"]
+ProblemKind = Literal["stalled", "redis", "alerts", "dead_letters", "webhook"]
+PROBLEM_KINDS: tuple[ProblemKind, ...] = get_args(ProblemKind)
 DEFAULT_SOURCE = "default"
 
 
@@ -185,6 +187,16 @@ class Rebaseline(BaseModel):
     source: str
     at: AwareDatetime
     why: str = ""
+
+
+class Problem(BaseModel):
+    """Something that keeps one replica from its work. It goes to people directly, since Kafka may be the cause."""
+
+    kind: ProblemKind
+    replica: str
+    summary: str
+    started_at: datetime
+    resolved_at: datetime | None = None
 
 
 Message = Verdict | Alert | DeadLetter

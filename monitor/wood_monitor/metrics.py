@@ -2,7 +2,7 @@
 
 from prometheus_client import Counter, Gauge, Histogram
 
-from wood_monitor.messages import OOD_REASONS
+from wood_monitor.messages import OOD_REASONS, PROBLEM_KINDS
 
 VERDICTS = Counter("wood_verdicts", "Verdicts committed.", ["status", "reason"])
 ALERTS = Counter("wood_alerts", "Alerts committed.", ["state"])
@@ -13,6 +13,8 @@ WEBHOOK_POSTS = Counter("wood_webhook_posts", "Attempts to deliver an alert to t
 RECOVERIES = Counter("wood_recoveries", "Restarts from the committed offsets after a Kafka failure.")
 KAFKA_TIMEOUTS = Counter("wood_kafka_timeouts", "Regular look-ups that Kafka did not answer.")
 REDIS_FAILURES = Counter("wood_redis_failures", "Calls to Redis that failed.")
+PROBLEM = Gauge("wood_problem", "1 while this replica has that problem.", ["kind"])
+LOST_FRAMES = Counter("wood_lost_frames", "Frames that left Kafka before they were judged.")
 UNREAD_FRAMES = Gauge("wood_unread_frames", "Offsets of this replica's frame partitions that it has not read.")
 WAITING_FRAMES = Gauge("wood_waiting_frames", "Frames that wait for their report.")
 SCORING_SECONDS = Histogram("wood_scoring_seconds", "The worker's time for one batch.")
@@ -33,3 +35,7 @@ for state in ("firing", "resolved"):
     SILENCED_ALERTS.labels(state)
 for status, reason in (("ok", ""), ("unpaired", ""), *(("ood", reason) for reason in OOD_REASONS)):
     VERDICTS.labels(status, reason)
+for kind in PROBLEM_KINDS:
+    PROBLEM.labels(kind)
+for outcome in ("delivered", "failed", "refused"):
+    WEBHOOK_POSTS.labels(outcome)

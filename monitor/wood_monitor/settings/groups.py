@@ -77,6 +77,10 @@ class ServerSettings(Group, title="Servers"):
     """Brokers, separated by commas. Flag: `--kafka`."""
     redis: SecretStr = SecretStr(f"redis://127.0.0.1:{LOCAL_REDIS_PORT}")
     """A Redis or Valkey URL. It is never logged. Flag: `--redis`."""
+    redis_sentinels: Brokers | None = None
+    """Sentinels, as `HOST:PORT` with commas. They then name the server, and `redis` gives only its other options."""
+    redis_sentinel_service: str = "mymaster"
+    """The name by which they know it."""
     prefix: Name = "wood"
     """Starts the names of the topics, the group (`<prefix>-monitor`) and the Redis keys. Flag: `--prefix`."""
     frames_topic: Name | None = None
@@ -93,8 +97,10 @@ class ServerSettings(Group, title="Servers"):
     """By default `<prefix>.labels`. If you create it yourself, set `cleanup.policy=compact`."""
     new_topic_partitions: int = Field(default=3, ge=1)
     """For topics that `run` or `send` has to create. Existing topics are never changed."""
+    new_topic_replicas: int | None = Field(default=None, ge=1)
+    """Their replication factor. By default it is 3, or the number of brokers if that is less."""
     max_message_bytes: int = Field(default=10 * 2**20, ge=2**16, le=64 * 2**20)
-    """The size limit of those new topics, and of what `send` sends."""
+    """The size limit of those new topics, and of what `send` sends. A cluster that refuses it is asked for 8 MiB."""
     replica_id: Name | None = None
     """A name that is unique to this replica and stays across restarts. With one, a restart aborts a transaction that a
     crash left open. Without, readers wait up to 30 s for it to time out."""
@@ -103,7 +109,8 @@ class ServerSettings(Group, title="Servers"):
     session_timeout_s: float = Field(default=15, ge=1, le=120)
     """How long a dead replica keeps its partitions."""
     stall_timeout_s: float = Field(default=300, gt=0)
-    """A batch or commit that takes this long ends the process. `/healthz` fails at half of it."""
+    """A batch or commit that takes this long ends the process. A replica that [does no work](operations.md#health)
+    says so after a sixth of it, and fails `/healthz` at half."""
 
 
 class SecuritySettings(Group, title="Security"):
@@ -127,6 +134,8 @@ class SecuritySettings(Group, title="Security"):
     """For an encrypted key."""
     redis_password: SecretStr | None = None
     """Used where the URL has none. It needs no escaping."""
+    redis_sentinel_password: SecretStr | None = None
+    """For Sentinels that ask for one."""
 
 
 class InputSettings(Group, title="Input"):
@@ -158,6 +167,11 @@ class InputSettings(Group, title="Input"):
     waits this long."""
     max_waiting_bytes: int = Field(default=256 * 2**20, ge=1)
     """Reading frames pauses when this much is waiting for reports, or for the worker."""
+    max_report_bytes: int = Field(default=128 * 2**20, ge=2**16)
+    """The memory for the reports in the window. Texts beyond it wait in a temporary file."""
+    producer_timeout_s: float = Field(default=60, ge=0)
+    """How long your producers wait for a broker that has stopped answering, which is librdkafka's `socket.timeout.ms`.
+    [After an outage](guarantees.md#after-an-outage), no frame is called `unpaired` until they have tried again."""
 
 
 class NoteSettings(Group, title="Notes"):
