@@ -7,13 +7,14 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, field_validator
 
 OodReason = Literal["misaligned", "new_domain", "noisy"]
 OOD_REASONS: tuple[OodReason, ...] = get_args(OodReason)
-AlertReason = OodReason | Literal["frozen", "silent", "unpaired", "rejected"]
+AlertReason = OodReason | Literal["frozen", "silent", "unpaired", "rejected", "lost"]
 ALERT_REASONS: tuple[AlertReason, ...] = tuple(reason for part in get_args(AlertReason) for reason in get_args(part))
 Status = Literal["ok", "ood", "unpaired", "rejected"]
 Calibration = Literal["reference", "rolling", "last_known"]
 LabelValue = Literal["ok", "ood"]
 NoteCause = Literal["lag", "other_source", "stuck"]
 PictureCause = Literal["covered", "too_dark", "too_bright", "moved", "other_view", "defocused", "dirty", "damaged"]
+LossCause = Literal["retention", "topic_recreated"]
 Direction = Literal["left", "right", "up", "down"]
 ViewState = Literal["undecided", "learning", "ready"]
 ProblemKind = Literal["stalled", "redis", "alerts", "dead_letters", "webhook"]
@@ -80,7 +81,7 @@ class Shadow(BaseModel):
 class Diagnosis(BaseModel):
     """What is wrong with a picture or its notes. A `lag` is in records, and negative for notes that run ahead."""
 
-    cause: NoteCause | PictureCause
+    cause: NoteCause | PictureCause | LossCause
     summary: str
     lag: int | None = None
     other_source: str | None = None
@@ -95,7 +96,7 @@ class Diagnosed(BaseModel):
     @classmethod
     def _skip_an_unknown_cause(cls, value: Any) -> Any:
         """A later release may have written it, and the rest of its message is still good."""
-        known = (*get_args(NoteCause), *get_args(PictureCause))
+        known = (*get_args(NoteCause), *get_args(PictureCause), *get_args(LossCause))
         return None if isinstance(value, dict) and value.get("cause") not in known else value
 
 

@@ -1,25 +1,20 @@
 """The connection to Redis, and the names of the monitor's keys."""
 
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import TypeVar
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
 
 import redis
-import structlog
+from pydantic import SecretStr
 from redis.backoff import NoBackoff
 from redis.retry import Retry
+from redis.sentinel import MasterNotFoundError
 
-from wood_monitor import metrics
 from wood_monitor.errors import WoodError
 from wood_monitor.settings import Settings
 
-log = structlog.get_logger(__name__)
-
 FORMAT_VERSION, VIEW_FORMAT_VERSION = 1, 1
-TIMEOUT_S, RETRY_S = 2, 5
-
-Result = TypeVar("Result")
+TIMEOUT_S = 2
 
 
 class Keys:
@@ -38,6 +33,10 @@ class Keys:
         self.silenced_alerts = f"{start}held"
         self.firing_alerts = f"{start}firing"
         self.resolved_alerts = f"{start}past"
+        self.dead_letters = f"{start}letters"
+        self.losses = f"{start}losses"
+        self.replicas = f"{start}replicas"
+        self.attempts = f"{start}attempts"
         self.write_test = f"{start}doctor"
 
     def record(self, source: str) -> str:
@@ -48,6 +47,9 @@ class Keys:
 
     def view(self, source: str) -> str:
         return f"{self._start}view:{VIEW_FORMAT_VERSION}:{source}"
+
+    def topic_ids(self, topic: str) -> str:
+        return f"{self._start}topic:{topic}"
 
     def silence(self, source: str) -> str:
         return f"{self._start}silence:{source}"
@@ -75,43 +77,70 @@ class Keys:
         return f"{alerts}:later"
 
 
-class CircuitBreaker:
-    """Leaves a failed Redis alone for a while, so that its timeouts do not slow every batch."""
+class RedisUnreachableError(WoodError):
+    """Redis does not answer, which unlike a refusal may pass."""
 
-    def __init__(self) -> None:
-        self._retry_at = 0.0
 
-    def attempt(self, call: Callable[[], Result]) -> Result | None:
-        """Return the call's result, or None if Redis fails now or has just failed."""
-        if time.monotonic() < self._retry_at:
-            return None
-        try:
-            return call()
-        except redis.RedisError as error:
-            self._retry_at = time.monotonic() + RETRY_S
-            metrics.REDIS_FAILURES.inc()
-            log.warning("redis_failed", error=str(error))
-            return None
+def new_client(settings: Settings) -> redis.Redis:
+    """Make a client without connecting. No message repeats the URL, which may hold a password."""
+    options: dict[str, Any] = {
+        "socket_timeout": TIMEOUT_S,
+        "socket_connect_timeout": TIMEOUT_S,
+        "retry": Retry(NoBackoff(), 1),  # Once, for a connection that a restart closed.
+    }
+    url, password = settings.redis.get_secret_value(), _revealed(settings.redis_password)
+    try:
+        if not settings.redis_sentinels:
+            return redis.Redis.from_url(url, password=password, **options)
+        own = {"password": password} | redis.connection.parse_url(url)
+    except (ValueError, TypeError):
+        raise WoodError("bad setting: redis: should be a URL such as redis://HOST:PORT/0") from None
+    tls = {name: value for name, value in own.items() if name.startswith("ssl")} | {"ssl": url.startswith("rediss:")}
+    addresses = [each.strip().rpartition(":") for each in settings.redis_sentinels.split(",")]
+    sentinels = redis.Sentinel(
+        [(host, int(port)) for host, _, port in addresses],
+        sentinel_kwargs={"password": _revealed(settings.redis_sentinel_password), **options, **tls},
+    )
+    own = {name: value for name, value in own.items() if name not in ("host", "port", "connection_class")}
+    options |= own | tls
+    client: redis.Redis = sentinels.master_for(settings.redis_sentinel_service, **options)
+    return client
 
 
 def connect(settings: Settings) -> redis.Redis:
-    """Return a client that has answered a ping, or raise WoodError. No message repeats the URL or its password."""
+    """Return a client whose server has answered and can be used, or raise WoodError."""
+    client = new_client(settings)
     try:
-        client = redis.Redis.from_url(
-            settings.redis.get_secret_value(),
-            password=settings.redis_password.get_secret_value() if settings.redis_password else None,
-            socket_timeout=TIMEOUT_S,
-            socket_connect_timeout=TIMEOUT_S,
-            retry=Retry(NoBackoff(), 1),  # Once, for a connection that a restart closed.
-        )
         client.ping()
+        with suppress(redis.ResponseError):  # Some hosts forbid INFO.
+            cluster: Any = client.info("cluster")
+            if cluster.get("cluster_enabled"):
+                raise WoodError("Redis Cluster is not supported; use one server, with Sentinel if it must fail over")
     except (ValueError, TypeError):
         raise WoodError("bad setting: redis: should be a URL such as redis://HOST:PORT/0") from None
     except redis.RedisError as error:
-        raise WoodError(
-            f"cannot reach Redis ({error}); check --redis, or start a local one with `wood-monitor stack`"
-        ) from error
+        kind = WoodError if isinstance(error, redis.AuthenticationError) else RedisUnreachableError
+        advice = (
+            "redis_sentinels" if settings.redis_sentinels else "--redis, or start a local one with `wood-monitor stack`"
+        )
+        raise kind(f"cannot reach Redis ({describe(error)}); check {advice}") from error
     return client
+
+
+def describe(error: redis.RedisError) -> str:
+    """The error in a few words. A failed transaction's own message quotes its command, and Sentinel's its options."""
+    if isinstance(error, MasterNotFoundError):
+        return "no Sentinel names a primary"
+    return str(error).rpartition("caused error: ")[2]
+
+
+def reconnect(client: redis.Redis) -> None:
+    """Drop the idle connections. After a failover they would stay with the old primary, which takes no writes."""
+    client.connection_pool.disconnect(inuse_connections=False)
+
+
+def _revealed(secret: SecretStr | None) -> str | None:
+    return secret.get_secret_value() if secret else None
 
 
 @contextmanager

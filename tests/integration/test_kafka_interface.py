@@ -26,6 +26,12 @@ class RealKafka:
         record = value, key.encode(), list((headers or {}).items()), partition, time and round(1000 * time)
         self._line.producer.send(self._settings.topics[topic], *record).get()
 
+    def expire_frames(self):
+        self._line.expire_frames()
+
+    def recreate_frames(self):
+        self._line.recreate("frames")
+
     def frames(self):
         return GroupConsumer(self._settings)
 
@@ -82,7 +88,7 @@ def test_a_record_comes_as_it_was_sent_and_a_paused_partition_waits(kafka):
     kafka.send("frames", "a", b"image", partition=1, time=sent_at, headers={"source": b"cam"})
     with closing(kafka.frames()) as frames:
         assignment = assigned(frames)
-        assert assignment.partitions == frames.partitions() == {0, 1, 2}
+        assert assignment.partitions == frames.describe().partitions == {0, 1, 2}
         assert frames.rewind_to_committed(assignment) == {0: None, 1: None, 2: None}
         frames.read_only([1])
         (record,) = read(frames, 1)
@@ -137,6 +143,28 @@ def test_reports_start_at_a_time_and_at_the_end_of_a_partition_that_has_none_sin
     for key, partition, age_s in [("old", 0, 30), ("recent", 0, 10), ("late", 0, 40), ("old too", 1, 30)]:
         kafka.send("reports", key, b"", partition, now - age_s)
     with closing(kafka.reports()) as reports:
-        reports.start_from(reports.partitions(), now - 10)
+        reports.start_from(reports.describe().partitions, now - 10)
         assert reports.positions() == {0: 1, 1: 1}
         assert keys(read(reports, 2)) == ["recent", "late"]
+
+
+def test_reading_passes_over_expired_frames_and_a_recreated_topic_has_another_id(kafka):
+    kafka.send("frames", "expired", b"")
+    with closing(kafka.frames()) as frames:
+        frames.rewind_to_committed(assigned(frames))
+        frames.seek({0: 0})
+        kafka.expire_frames()
+        kafka.send("frames", "kept", b"")
+        frames.read_only([0])
+        assert (keys(read(frames, 1)), frames.start_offsets([0, 1])) == (["kept"], {0: 1, 1: 0})
+        before = frames.describe()
+        kafka.recreate_frames()
+        assert frames.describe().id not in ("", before.id)
+
+
+def test_a_consumer_that_reconnects_joins_again(kafka):
+    with closing(kafka.frames()) as frames:
+        assigned(frames)
+        frames.reconnect()
+        assert (frames.assignment, frames.positions()) == (None, {})
+        assert assigned(frames).partitions == {0, 1, 2}

@@ -13,7 +13,14 @@ from kafka.admin import ConfigResource
 from forking import Forked
 from wood_monitor.local.children import Child, free_port
 
-QUICK = {"join_window_s": 3, "join_disorder_s": 0.3, "batch_size": 16, "batch_wait_s": 0.05, "session_timeout_s": 4}
+QUICK = {
+    "join_window_s": 3,
+    "join_disorder_s": 0.3,
+    "batch_size": 16,
+    "batch_wait_s": 0.05,
+    "session_timeout_s": 4,
+    "producer_timeout_s": 0,
+}
 PARTITIONS = {"frames": 3, "reports": 2, "verdicts": 1, "alerts": 1, "dead-letters": 1}
 
 
@@ -74,11 +81,15 @@ class Line:
 
     forks = "pytest" in sys.modules  # The benchmarks measure a whole start and its memory.
 
-    def __init__(self, stack, prefix, model):
+    def __init__(self, stack, prefix, model, replicas=1):
         self.stack, self.prefix, self.model = stack, prefix, model
         self.flags = ["--kafka", stack.kafka_address, "--prefix", prefix]
         self.admin = KafkaAdminClient(bootstrap_servers=stack.kafka_address)
-        topics = {f"{prefix}.{role}": {"num_partitions": count} for role, count in PARTITIONS.items()}
+        self._replicas = replicas
+        topics = {
+            f"{prefix}.{role}": {"num_partitions": count, "replication_factor": replicas}
+            for role, count in PARTITIONS.items()
+        }
         self.admin.create_topics(topics, wait_for_metadata=True)
         self.producer = KafkaProducer(bootstrap_servers=stack.kafka_address)
         self._consumer = KafkaConsumer(
@@ -125,6 +136,22 @@ class Line:
     def expire_frames(self):
         partitions = (TopicPartition(f"{self.prefix}.frames", number) for number in range(PARTITIONS["frames"]))
         self.admin.delete_records(dict.fromkeys(partitions, -1))
+
+    def delete(self, role):
+        self.admin.delete_topics([f"{self.prefix}.{role}"])
+        eventually(lambda: f"{self.prefix}.{role}" not in self.admin.list_topics())
+
+    def create(self, role):
+        shape = {"num_partitions": PARTITIONS[role], "replication_factor": self._replicas}
+        self.admin.create_topics({f"{self.prefix}.{role}": shape}, wait_for_metadata=True)
+
+    def recreate(self, role):
+        self.delete(role)
+        self.create(role)
+        self.reconnect()
+
+    def add_partitions(self, role, total):
+        self.admin.create_partitions({f"{self.prefix}.{role}": total})
 
     def record_count(self, role):
         partitions = [TopicPartition(f"{self.prefix}.{role}", number) for number in range(PARTITIONS[role])]

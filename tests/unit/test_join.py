@@ -6,9 +6,10 @@ from hypothesis import strategies as st
 
 from memory_kafka import MemoryKafka
 from wood_monitor.daemon.reader import PairReader
+from wood_monitor.daemon.text_spool import TextSpool
 from wood_monitor.messages import Position
 from wood_monitor.settings import Settings
-from wood_monitor.stream import offsets
+from wood_monitor.stream import offsets, report_table
 from wood_monitor.stream.join_state import JoinState
 from wood_monitor.stream.records import Record
 
@@ -180,3 +181,67 @@ def test_any_order_of_reading_with_crashes_matches_an_offline_join(random, budge
                 replica = Replica(kafka, budget)
             published += replica.step(random)
     assert sorted(published, key=lambda outcome: outcome[0]) == expected
+
+
+def test_a_frame_with_a_report_settles_while_one_without_waits_for_a_producer_that_timed_out():
+    state = new_state()
+    state.join.reports_held_from = 101
+    state.add_frames([record(102, "paired"), record(102, "held", offset=1)], NOW)
+    state.add_reports([record(102, "paired", "prompt")], NOW)
+    assert (texts_when_reports_reach(state, NOW), state.report_partitions_to_read()) == (["prompt"], set())
+    state.join.frame_watermarks[0].advance_to(NOW)
+    assert state.report_partitions_to_read() == {0}
+    state.add_reports([record(102, "held", "resent", offset=1)], NOW)
+    assert texts_when_reports_reach(state, NOW) == ["resent"]
+
+
+@pytest.mark.parametrize("stamp", [-62135596800, -1e15, -0.001, 0, 0.001])
+def test_a_timestamp_that_was_never_set_counts_as_now_and_silences_no_source(stamp):
+    state = new_state()
+    state.add_frames([record(stamp)], NOW)
+    state.add_reports([record(NOW - 1, value="note")], NOW)
+    assert (state.take_last_seen()[0], texts_when_reports_reach(state, NOW + 5)) == ({"default": NOW}, ["note"])
+
+
+def test_a_backlog_from_the_future_pairs_by_its_own_stamps_within_the_memory_budget():
+    kafka, most_bytes, published, image = MemoryKafka(1, 1), 0, [], bytes(2**20)
+    for number in range(120):
+        kafka.send("frames", "camera", image, time=NOW + 1800 + number)
+        kafka.send("reports", "camera", str(number).encode(), time=NOW + 1800 + number)
+    replica = Replica(kafka, budget=2**20)
+    for _ in range(1000):
+        kafka.now += 0.3
+        published += replica.reader.poll(room=4, timeout_s=0)[0]
+        most_bytes = max(most_bytes, replica.reader._state.join.waiting_bytes)
+    assert [pair.text for pair in sorted(published, key=lambda pair: pair.frame.position.offset)] == [
+        str(number) for number in range(120)
+    ]
+    assert most_bytes < 22 * 2**20
+
+
+def test_one_key_for_all_costs_about_one_look_up_for_each_frame(monkeypatch):
+    state, looks = new_state(), []
+    find = state.join.reports.find
+    monkeypatch.setattr(state.join.reports, "find", lambda *arguments: looks.append(1) or find(*arguments))
+    state.add_frames([record(100 + number / 1000, offset=number) for number in range(200)], NOW)
+    state.add_reports(reports(*((100 + number / 2000, "note") for number in range(400))), NOW)
+    assert (texts_when_reports_reach(state, NOW), len(looks)) == (["note"] * 200, 600)
+
+
+def test_texts_beyond_the_memory_for_them_wait_on_disk_and_come_back_whole(monkeypatch):
+    monkeypatch.setattr(report_table, "TEXT_MEMORY_BYTES", 3000)
+    spool, texts = TextSpool(), [f"{number} größe\0" * 100 for number in range(10)]
+    state = JoinState({0: None}, [0], Settings.model_construct(), overflow=spool)
+    state.add_reports([record(100, str(n), text, offset=n) for n, text in enumerate(texts)], NOW)
+    assert sum(spool.get(ticket) is not None for ticket in range(10)) == 7
+    state.add_frames([record(100, str(number), offset=number) for number in range(10)], NOW)
+    state.join.frame_watermarks[0].advance_to(NOW)
+    assert texts_when_reports_reach(state, NOW) == texts
+    assert [spool.get(ticket) for ticket in range(10)] == [None] * 10
+
+
+def test_past_max_reports_the_oldest_are_dropped_and_counted():
+    state = new_state(max_reports=2)
+    state.add_reports([record(100 + number, str(number), "note", offset=number) for number in range(3)], NOW)
+    state.add_frames([record(100, str(number), offset=number) for number in range(3)], NOW)
+    assert (texts_when_reports_reach(state, NOW), state.join.reports.dropped) == (["note", "note", None], 1)

@@ -46,7 +46,7 @@ def test_a_new_row_is_counted_stored_and_resolved():
 
 def test_each_reason_belongs_to_one_kind_and_each_kind_to_a_field_of_its_own():
     counted = [reason for kind in KINDS for reason in kind.reasons]
-    assert sorted([*counted, "silent"]) == sorted(ALERT_REASONS)
+    assert sorted([*counted, "silent", "lost"]) == sorted(ALERT_REASONS)
     names = [*(kind.name for kind in KINDS), *SourceRecord.model_fields]
     assert len(set(names)) == len(names)
 

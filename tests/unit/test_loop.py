@@ -2,7 +2,7 @@
 
 from collections import Counter
 from contextlib import ExitStack, closing
-from unittest.mock import create_autospec
+from unittest.mock import Mock, create_autospec
 
 import pytest
 from kafka.errors import KafkaError, TopicAuthorizationFailedError
@@ -10,6 +10,7 @@ from kafka.errors import KafkaError, TopicAuthorizationFailedError
 from memory_kafka import MemoryKafka
 from samples import belt_pairs
 from wood_monitor.daemon.alerter import Alerter
+from wood_monitor.daemon.dead_letters import DeferredLetters
 from wood_monitor.daemon.loop import Loop
 from wood_monitor.daemon.model_watcher import LoadedModel, ServingModels
 from wood_monitor.daemon.reader import PairReader
@@ -30,7 +31,7 @@ class Replica:
     """Its Redis side only lists the ids that it is told to count."""
 
     def __init__(self, kafka, scorer):
-        settings = load_settings(batch_wait_s=0, join_window_s=10, join_disorder_s=1)
+        settings = load_settings(batch_wait_s=0, join_window_s=10, join_disorder_s=1, producer_timeout_s=0)
         self.kafka, self.counted, self.producer = kafka, [], kafka.producer()
         self.frames = kafka.frames()
         self.reader = PairReader(self.frames, kafka.reports(), settings, lambda: kafka.now)
@@ -38,7 +39,9 @@ class Replica:
         sources, self.alerter = create_autospec(SourceTracker, instance=True), create_autospec(Alerter, instance=True)
         sources.decide = lambda batch: decide(batch, {"default": Threshold(0, "reference")}, {})
         sources.record = lambda _, verdicts: self.counted.extend(verdict.id for verdict in verdicts)
-        self.loop = Loop(settings, self.reader, self.worker, sources, self.producer, self.alerter)
+        self.redis = Mock()
+        self.letters = DeferredLetters(self.redis, Mock(flush=lambda job: job()), settings)
+        self.loop = Loop(settings, self.reader, self.worker, sources, self.producer, self.alerter, self.letters)
 
     def step(self):
         self.kafka.now += 0.1
@@ -49,6 +52,9 @@ class Replica:
 
     def until(self, condition):
         assert any(self.step() or condition() for _ in range(5000))
+
+    def losses(self):
+        return [(loss.cause, loss.frames) for call in self.alerter.note_losses.call_args_list for loss in call.args[0]]
 
     def settle(self):
         """Until the join window has passed, and the worker has nothing left."""
@@ -175,3 +181,80 @@ def test_a_stop_commits_the_running_batches_and_leaves_the_rest_to_the_next_star
 def test_a_refusal_of_access_ends_the_loop(start):
     with pytest.raises(WoodError, match="refused access"):
         start().loop.recover(TopicAuthorizationFailedError("frames"))
+
+
+def test_frames_that_retention_removed_are_announced_once_with_their_count(kafka, start):
+    send_pairs(kafka, 6)
+    (first := start()).settle()
+    first.frames.close()
+    send_pairs(kafka, 9)
+    kafka.expire_frames()
+    for expected in ([("retention", 3)] * 3, []):
+        (replica := start()).settle()
+        assert (first.losses(), replica.losses()) == ([], expected)
+        replica.frames.close()
+
+
+def test_a_recreated_topic_is_read_from_its_start_and_its_unjudged_frames_are_announced(kafka, start):
+    send_pairs(kafka, 6)
+    (replica := start()).settle()
+    kafka.send("frames", "waiting", IMAGE)
+    replica.until(lambda: replica.reader._state.join.waiting_frames)
+    kafka.recreate_frames()
+    kafka.now += 1
+    ids = send_pairs(kafka, 30)
+    replica.settle()
+    assert (Counter(kafka.verdict_ids()[6:]), replica.losses()) == (ids, [("topic_recreated", 1)])
+
+
+def test_offsets_that_were_committed_for_a_deleted_topic_are_not_followed(kafka, start):
+    send_pairs(kafka, 6)
+    (replica := start()).settle()
+    replica.frames.close()
+    late_commit = kafka.checkpoints
+    kafka.recreate_frames()
+    kafka.checkpoints, ids = late_commit, send_pairs(kafka, 30)
+    start().settle()
+    assert Counter(kafka.verdict_ids()[6:]) == ids
+
+
+def test_verdicts_go_on_while_dead_letters_are_refused_and_the_letters_wait_in_redis(kafka, start):
+    kafka.takes_letters, ids = False, send_pairs(kafka, 6)
+    kafka.send("frames", "bad", b"")
+    (replica := start()).settle()
+    assert Counter(kafka.verdict_ids()) == ids + Counter(["bad"])
+    ((_, letter),) = (call.args for call in replica.redis.rpush.call_args_list)
+    assert DeadLetter.model_validate_json(letter).cause == "empty_image"
+
+
+def test_a_frame_settles_only_after_a_new_report_partition_is_read(kafka, start):
+    (replica := start()).settle()
+    kafka.send("reports", "a", b"superseded", time=kafka.now - 1)
+    kafka.topics["reports"].append([])
+    kafka.send("reports", "a", b"right", partition=2)
+    kafka.send("frames", "a", IMAGE)
+    replica.settle()
+    assert [verdict.report.partition for verdict in kafka.published] == [2]
+
+
+def test_waiting_within_the_window_is_no_stall_and_each_other_wait_is(kafka, start, monkeypatch):
+    replica = start()
+    assert "outside its consumer group" in replica.loop.stall_cause()
+    kafka.send("frames", "early", IMAGE)
+    replica.until(lambda: kafka.now > 10_005)
+    assert replica.loop.stall_cause() is None
+    replica.settle()
+    kafka.send("reports", "unreadable", b"note")
+    kafka.send("frames", "late", IMAGE)
+    with monkeypatch.context() as patch:
+        patch.setattr(replica.reader._reports, "poll", lambda *_: [])
+        replica.settle()
+        assert "reports cannot be read" in replica.loop.stall_cause()
+    replica.settle()
+    kafka.send("frames", "unread", IMAGE)
+    monkeypatch.setattr(replica.frames, "poll", lambda *_: [])
+    replica.settle()
+    assert "frames that cannot be read" in replica.loop.stall_cause()
+    kafka.is_down = True
+    replica.settle()
+    assert "does not answer" in replica.loop.stall_cause()

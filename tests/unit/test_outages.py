@@ -3,7 +3,7 @@ import math
 import pytest
 
 from memory_kafka import MemoryKafka
-from wood_monitor.daemon.reader import TopicEnds
+from wood_monitor.daemon.topic_ends import TopicEnds
 from wood_monitor.settings import load_settings
 from wood_monitor.stream.outages import Outages
 
@@ -51,4 +51,14 @@ def test_a_new_reader_waits_only_if_there_may_have_been_an_outage(has_lost_a_lea
 def test_the_wait_for_producers_counts_from_the_brokers_answer():
     asked_and_answered = iter([100, 100, 101, 120, 125, 125, 131, 131, 132, 132])
     ends = TopicEnds(MemoryKafka().reports(), load_settings(join_window_s=12), lambda: next(asked_and_answered))
-    assert [ends.advance_idle({}) for _ in range(5)] == [math.inf, 100, 100, 100, math.inf]
+    assert [ends.look_up() or ends.disordered_from() for _ in range(5)] == [math.inf, 100, 100, 100, math.inf]
+
+
+def test_a_producer_that_waits_for_a_frozen_broker_gets_its_whole_timeout():
+    outages = Outages(30, producer_timeout_s=60)
+    keep_contact(outages, 990, 1000, offset=5)
+    outages.note_failure(1001)
+    keep_contact(outages, 1010, 1084, offset=7)
+    assert outages.disordered_from({0: 7}) == 1000
+    keep_contact(outages, 1085, 1085, offset=7)
+    assert outages.disordered_from({0: 7}) == math.inf

@@ -2,6 +2,7 @@
 
 import redis
 
+from wood_monitor.alerts.losses import Losses
 from wood_monitor.alerts.outbox import Outbox
 from wood_monitor.messages import Alert
 from wood_monitor.settings import Settings
@@ -15,7 +16,7 @@ def open_incidents(client: redis.Redis, settings: Settings) -> list[Alert]:
     One that Redis had lost has no model version, and no diagnosis unless it is about a picture.
     """
     alerts = Liveness(client, settings, model_version="").incidents()
-    alerts += store.frame_incidents(client, settings)
+    alerts += store.frame_incidents(client, settings) + Losses(client, settings).incidents()
     published = Outbox(client, settings).published_firing([alert.incident_id for alert in alerts])
     kept = ("diagnosis", "model_version", "silenced")
     alerts = [

@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 import redis
 import structlog
 
+from wood_monitor.alerts.losses import Losses
 from wood_monitor.errors import WoodError
 from wood_monitor.kafka.alert_log import incidents_in
 from wood_monitor.kafka.consumers import WholeTopicConsumer
@@ -35,6 +36,7 @@ class IncidentRecovery:
         self._states = states
         self._liveness = liveness
         self._key = Keys(settings).continuity
+        self._losses = Losses(client, settings)
         self._ticks = 0
         self._found: queue.SimpleQueue[list[Alert]] | None = None
 
@@ -50,7 +52,8 @@ class IncidentRecovery:
         elif self._found and not self._found.empty():
             alerts, self._found = self._found.get(), None
             for alert in sorted(alerts, key=lambda alert: alert.fired_at, reverse=True):
-                (self._liveness if alert.reason == "silent" else self._states).reopen(alert, datetime.now(UTC))
+                keeper = {"silent": self._liveness.reopen, "lost": self._losses.reopen}
+                keeper.get(alert.reason, self._states.reopen)(alert, datetime.now(UTC))
             self._client.hset(self._key, "whole", "1")
             log.info("incidents_recalled", count=len(alerts))
 
@@ -87,7 +90,7 @@ def read_open_incidents(settings: Settings) -> list[Alert]:
 
 def _to_the_end(consumer: WholeTopicConsumer) -> Iterator[Record]:
     """Unlike `History`, this waits for open transactions, one of which may resolve an incident."""
-    consumer.start_from(consumer.partitions(), 0)
+    consumer.start_from(consumer.describe().partitions, 0)
     ends = consumer.end_offsets().offsets
     while any(at < ends.get(partition, 0) for partition, at in consumer.positions().items()):
         yield from consumer.poll(0.2, 2000)

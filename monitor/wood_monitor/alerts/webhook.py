@@ -2,6 +2,8 @@
 
 import hashlib
 import threading
+from collections import deque
+from datetime import datetime
 from http import HTTPStatus
 from typing import Any
 
@@ -11,13 +13,15 @@ import structlog
 
 from wood_monitor import metrics
 from wood_monitor.alerts.outbox import Outbox
-from wood_monitor.messages import Alert
+from wood_monitor.messages import Alert, Problem
 from wood_monitor.settings import Settings
 
 log = structlog.get_logger(__name__)
 
 TIMEOUT_S = 10
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.5, 60
+REDIS_PAUSE_S = 2
+MAX_UNSENT_PROBLEMS = 100
 # The receiver will never take this very alert. Any other failure may pass, or be put right by the operator.
 FINAL_STATUSES = (HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE, HTTPStatus.UNPROCESSABLE_ENTITY)
 
@@ -29,8 +33,15 @@ class Webhook:
         self._outbox, self._url, self._prefix = outbox, url, settings.prefix
         token = settings.webhook_token
         self._headers = {"Authorization": f"Bearer {token.get_secret_value()}"} if token else {}
+        self.failure: str | None = None  # Set while posts fail.
+        self._problems: deque[Problem] = deque(maxlen=MAX_UNSENT_PROBLEMS)
         self._closed = threading.Event()
         threading.Thread(target=self._run, name="webhook", daemon=True).start()
+
+    def tell(self, problem: Problem) -> None:
+        """Have a replica's own problem posted. It waits in memory, since Redis may be the problem."""
+        if problem.kind != "webhook":
+            self._problems.append(problem)
 
     def close(self) -> None:
         self._closed.set()
@@ -39,24 +50,31 @@ class Webhook:
         pause_s = FIRST_PAUSE_S
         while not self._closed.wait(pause_s):
             try:
-                while not self._closed.is_set() and self._outbox.deliver_to_webhook(self._send):
+                while not self._closed.is_set() and self._deliver_one():
                     pass
-                pause_s = FIRST_PAUSE_S
+                pause_s, self.failure = FIRST_PAUSE_S, None
             except redis.RedisError:
-                pause_s = min(2 * pause_s, LONGEST_PAUSE_S)  # The loop reports it.
+                pause_s = REDIS_PAUSE_S  # The stream's own thread reports it.
             except Exception as error:  # Its text would hold the URL, which is often a secret.
                 pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
                 metrics.WEBHOOK_POSTS.labels("failed").inc()
                 status = getattr(getattr(error, "response", None), "status_code", None)
+                self.failure = f"The webhook cannot be reached ({status or type(error).__name__})"
                 log.warning("webhook_failed", error=type(error).__name__, status=status, retry_in_s=pause_s)
 
-    def _send(self, alert: Alert) -> None:
-        body = notification(alert, self._prefix)
+    def _deliver_one(self) -> bool:
+        if not self._problems:
+            return self._outbox.deliver_to_webhook(lambda alert: self._post(notification(alert, self._prefix)))
+        self._post(problem_notification(self._problems[0], self._prefix))
+        self._problems.popleft()
+        return True
+
+    def _post(self, body: dict[str, Any]) -> None:
         options: dict[str, Any] = {"timeout": TIMEOUT_S, "allow_redirects": False, "stream": True}
         with requests.post(self._url, json=body, headers=self._headers, **options) as response:
             if response.status_code in FINAL_STATUSES:
                 metrics.WEBHOOK_POSTS.labels("refused").inc()
-                log.error("webhook_refused", status=response.status_code, incident_id=alert.incident_id)
+                log.error("webhook_refused", status=response.status_code, **body["groupLabels"])
             elif response.status_code >= HTTPStatus.MULTIPLE_CHOICES:
                 raise requests.HTTPError(response=response)
             else:
@@ -69,7 +87,7 @@ def notification(alert: Alert, prefix: str) -> dict[str, Any]:
     Receivers match an end to its start by the labels, and so the reason, which may change, is an annotation.
     """
     labels = {"alertname": "WoodIncident", "monitor": prefix, "source": alert.source, "incident_id": alert.incident_id}
-    evidence = "" if alert.reason == "silent" else f", {alert.flagged} of {alert.frames} frames flagged"
+    evidence = "" if alert.reason in ("silent", "lost") else f", {alert.flagged} of {alert.frames} frames flagged"
     cause = f"; {alert.diagnosis.summary}" if alert.diagnosis else ""
     annotations = {
         "summary": f"{alert.source}: {alert.reason}{evidence}{cause}",
@@ -77,22 +95,34 @@ def notification(alert: Alert, prefix: str) -> dict[str, Any]:
         "example_ids": ", ".join(alert.example_ids),
         "model_version": alert.model_version,
     }
+    return _body(labels, annotations, alert.fired_at, alert.resolved_at)
+
+
+def problem_notification(problem: Problem, prefix: str) -> dict[str, Any]:
+    """Build a body of the same format for one of a replica's own problems."""
+    labels = {"alertname": "WoodMonitorProblem", "monitor": prefix, "replica": problem.replica, "problem": problem.kind}
+    labels["incident_id"] = f"{problem.replica}-{problem.kind}-{problem.started_at.timestamp():.0f}"
+    return _body(labels, {"summary": problem.summary}, problem.started_at, problem.resolved_at)
+
+
+def _body(labels: dict[str, str], annotations: dict[str, str], start: datetime, end: datetime | None) -> dict[str, Any]:
+    status, incident_id = "resolved" if end else "firing", labels["incident_id"]
     entry = {
-        "status": alert.state,
+        "status": status,
         "labels": labels,
         "annotations": annotations,
-        "startsAt": alert.fired_at.isoformat(),
-        "endsAt": alert.resolved_at.isoformat() if alert.resolved_at else "0001-01-01T00:00:00Z",
+        "startsAt": start.isoformat(),
+        "endsAt": end.isoformat() if end else "0001-01-01T00:00:00Z",
         "generatorURL": "",
-        "fingerprint": hashlib.blake2b(alert.incident_id.encode(), digest_size=8).hexdigest(),
+        "fingerprint": hashlib.blake2b(incident_id.encode(), digest_size=8).hexdigest(),
     }
     return {
         "version": "4",
-        "groupKey": f'{{}}:{{incident_id="{alert.incident_id}"}}',
+        "groupKey": f'{{}}:{{incident_id="{incident_id}"}}',
         "truncatedAlerts": 0,
-        "status": alert.state,
+        "status": status,
         "receiver": "wood-monitor",
-        "groupLabels": {"incident_id": alert.incident_id},
+        "groupLabels": {"incident_id": incident_id},
         "commonLabels": labels,
         "commonAnnotations": annotations,
         "externalURL": "",

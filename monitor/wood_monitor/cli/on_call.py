@@ -70,7 +70,7 @@ def status(
         fleet = read_fleet(client, settings, time.time())
     if as_json:
         return print_json(fleet)
-    if not fleet.sources:
+    if not (fleet.sources or fleet.problems or fleet.incidents):
         raise WoodError("the monitor knows no source yet; check --prefix and --redis, or run `wood-monitor doctor`")
     return print_fleet(fleet)
 

@@ -26,6 +26,7 @@ RIGHTS = {
 }
 SAMPLED_FRAMES, SAMPLED_REPORTS = 50, 20_000  # Of each partition.
 NEARLY_FULL = 0.8
+LEAST_KAFKA = (2, 8)
 
 
 def check_kafka(settings: Settings) -> Iterator[Finding]:
@@ -33,6 +34,9 @@ def check_kafka(settings: Settings) -> Iterator[Finding]:
     with clients.explained(settings), closing(clients.new_admin(settings)) as admin:
         yield passed("broker", f"{settings.kafka} answers")
         topics = {each["name"]: each for each in admin.describe_topics([*settings.topics.values(), settings.labels])}
+        brokers = len(admin.describe_cluster()["brokers"])
+        if (version := admin._manager.broker_version) < LEAST_KAFKA:
+            yield failure("broker", f"it is Kafka {version[0]}.{version[1]}", "upgrade it to 2.8 or later")
         lacking = list(_lacking_rights(admin, topics, settings))
         hidden = [name for name, topic in topics.items() if topic["error_code"] == TopicAuthorizationFailedError.errno]
         present = [name for name, topic in topics.items() if not topic["error_code"]]
@@ -45,6 +49,10 @@ def check_kafka(settings: Settings) -> Iterator[Finding]:
     if lacking and any("READ" not in _rights(topic) for topic in inputs):
         return
     yield from _check_topics(settings, present + hidden, configs)
+    replication = list(_check_replication([topics[name] for name in present], brokers))
+    yield from replication
+    if any(finding.result == "failed" for finding in replication):
+        return
     with open_history(settings) as history:
         yield from _check_traffic(history, settings, configs.get(settings.topics["frames"], {}))
 
@@ -89,6 +97,17 @@ def _check_topics(
         if 0 <= (days := int(configs.get(name, {}).get("retention.ms", -1)) / 86_400_000) < settings.retrain_days:
             remedy = f"raise its retention.ms, or lower retrain_days from {settings.retrain_days:g}"
             yield warning("topics", f"{name} is kept for {days:.2g} days, less than retraining looks back", remedy)
+
+
+def _check_replication(topics: list[Mapping[str, Any]], brokers: int) -> Iterator[Finding]:
+    if down := [each["name"] for each in topics if any(part["leader_id"] < 0 for part in each["partitions"])]:
+        yield failure("replication", f"{', '.join(down)}: a partition has no leader", "start the broker that holds it")
+    single = [each["name"] for each in topics if any(len(part["replica_nodes"]) < 2 for part in each["partitions"])]
+    if single and brokers > 1:
+        detail = f"{', '.join(single)}: with one replica, they are gone whenever one broker is"
+        yield warning("replication", detail, "raise their replication factor with kafka-reassign-partitions")
+    elif topics and not down:
+        yield passed("replication", "there is only one broker" if single else "every partition is replicated")
 
 
 def _check_traffic(history: History, settings: Settings, config: Mapping[str, str]) -> Iterator[Finding]:

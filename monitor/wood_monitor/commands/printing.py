@@ -10,7 +10,7 @@ from wood_monitor.terminal import print_table, warn
 
 
 def print_fleet(fleet: Fleet) -> None:
-    """Print a table of the sources, and one of the open incidents if there are any."""
+    """Print a table of the sources, and any open incidents and problems."""
     headings = ["Source", "State", "Frames/min", "Flagged", "Threshold"]
     print_table(headings, map(_row, fleet.sources), f"The last {RECENT_MINUTES} minutes")
     if fleet.incidents:
@@ -20,6 +20,11 @@ def print_fleet(fleet: Fleet) -> None:
             for each in fleet.incidents
         ]
         print_table(["Source", "Reason", "Fired (UTC)", "Diagnosis", "Example"], rows, "Open incidents")
+    if fleet.problems:
+        problems = [[each.replica, f"{each.started_at:%m-%d %H:%M}", each.summary] for each in fleet.problems]
+        print_table(["Replica", "Since (UTC)", "Problem"], problems, "The monitor's own problems")
+    if not fleet.replicas:
+        warn("no replica has reported in the last minute, so these figures may be out of date")
 
 
 def print_budget(found: Budget, trials: Sequence[str]) -> None:

@@ -10,8 +10,9 @@ import redis
 from pydantic import BaseModel
 
 from wood_monitor.alerts.incidents import open_incidents
+from wood_monitor.alerts.replicas import Replicas
 from wood_monitor.alerts.silences import Silences
-from wood_monitor.messages import Alert, AlertReason
+from wood_monitor.messages import Alert, AlertReason, Problem
 from wood_monitor.settings import Settings
 from wood_monitor.sources.trends import FLAGGED, FRAMES, SCORED, Trend, Trends
 from wood_monitor.sources.view_store import read_views
@@ -51,6 +52,8 @@ class Fleet(BaseModel):
 
     sources: list[SourceStatus]
     incidents: list[Alert]
+    replicas: list[str] = []  # Those that have reported lately.
+    problems: list[Problem] = []
 
 
 def read_fleet(client: redis.Redis, settings: Settings, now: float, only: str | None = None) -> Fleet:
@@ -58,7 +61,8 @@ def read_fleet(client: redis.Redis, settings: Settings, now: float, only: str | 
     trends, reasons = Trends(client, settings), defaultdict(list)
     incidents = [alert for alert in open_incidents(client, settings) if only in (None, alert.source)]
     for alert in incidents:
-        reasons[alert.source].append(alert.reason)
+        if alert.reason != "lost":  # Its source is the topic.
+            reasons[alert.source].append(alert.reason)
     last_verdicts = trends.last_verdicts()
     names = sorted(name for name in last_verdicts.keys() | reasons.keys() if only in (None, name))
     silences = {
@@ -72,7 +76,13 @@ def read_fleet(client: redis.Redis, settings: Settings, now: float, only: str | 
     for status, view in zip(sources, read_views(client, settings, names), strict=True):
         if view:
             status.view, status.learned = view.stage, view.progress if view.stage == "learning" else None
-    return Fleet(sources=sorted(sources, key=lambda each: get_args(State).index(each.state)), incidents=incidents)
+    running = Replicas(client, settings).running(datetime.fromtimestamp(now, UTC))
+    return Fleet(
+        sources=sorted(sources, key=lambda each: get_args(State).index(each.state)),
+        incidents=incidents,
+        replicas=[each.replica for each in running],
+        problems=[problem for each in running for problem in each.problems],
+    )
 
 
 def _status(

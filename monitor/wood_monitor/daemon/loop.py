@@ -1,5 +1,6 @@
 """The daemon's loop: read, pair, score, decide, commit. Start reading at `Loop.step`."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -8,13 +9,14 @@ import structlog
 
 from wood_monitor import metrics
 from wood_monitor.daemon.alerter import Alerter
+from wood_monitor.daemon.dead_letters import DeferredLetters
 from wood_monitor.daemon.reader import PairReader, PartitionsChangedError
 from wood_monitor.daemon.source_tracker import SourceTracker
 from wood_monitor.daemon.verdicts import dead_letters
 from wood_monitor.daemon.watchdog import Watchdog
 from wood_monitor.daemon.worker import ScoredFrame, Worker
 from wood_monitor.kafka.clients import raise_if_fatal
-from wood_monitor.kafka.interface import KafkaError, Producer
+from wood_monitor.kafka.interface import DeadLettersError, KafkaError, Producer
 from wood_monitor.messages import Verdict
 from wood_monitor.settings import Settings
 from wood_monitor.stream.join import Pair
@@ -26,6 +28,7 @@ IDLE_WAIT_S = 0.05
 BACKLOG_WAIT_S = 0.5
 RECOVERY_PAUSE_S = 1.0
 TICK_INTERVAL_S = 1.0
+LEAST_RECONNECT_INTERVAL_S = 10
 
 
 class Loop:
@@ -39,22 +42,28 @@ class Loop:
         sources: SourceTracker,
         producer: Producer,
         alerter: Alerter,
+        letters: DeferredLetters,
     ) -> None:
         self._settings, self._reader, self._worker = settings, reader, worker
-        self._sources, self._producer, self._alerter = sources, producer, alerter
-        self._next_tick = 0.0
+        self._sources, self._producer, self._alerter, self._letters = sources, producer, alerter, letters
+        self._next_tick = self._next_reconnect = self._failed_at = -math.inf
+        self._failure = ""
 
     def run(self, watchdog: Watchdog) -> None:
         """Step until a stop is requested and the running batches are committed. Later frames stay in Kafka."""
         while watchdog.stop_requested_at is None or self._worker.is_busy:
             self._worker.is_draining = watchdog.stop_requested_at is not None
             try:
-                if self.step() or not self._worker.is_busy:
+                if self.step() or not (cause := self.stall_cause()):
                     watchdog.note_progress()
+                elif not self._worker.is_busy:
+                    watchdog.note_stall(cause)
+                    if watchdog.stall(self._settings.patience_s):
+                        self._reconnect()
             except KafkaError as error:
                 self.recover(error)
+                watchdog.note_stall(self._failure)
                 time.sleep(RECOVERY_PAUSE_S)
-                watchdog.note_progress()
 
     def step(self) -> bool:
         """Move records along by one stage each. Return whether a batch was committed."""
@@ -64,16 +73,33 @@ class Loop:
             self._alerter.note_last_seen(*self._reader.take_last_seen())
             self._commit(batch, verdicts)
             self._sources.record(batch, verdicts)  # After the commit, so that no batch is counted twice.
-            self._alerter.publish()
         self._tick()
         return bool(batch)
 
+    def stall_cause(self) -> str | None:
+        """What the loop is waiting for, or None if it owes no verdict."""
+        # Between two failures, all may look well for a moment.
+        if time.monotonic() - self._failed_at < self._settings.patience_s / 5:
+            return self._failure
+        return "frames wait for the worker" if self._worker.has_work else self._reader.stall_cause()
+
     def recover(self, error: KafkaError) -> None:
         """Start again from what is committed, which is the one way back from any Kafka failure."""
-        raise_if_fatal(error, self._settings)
+        raise_if_fatal(error)
         log.error("kafka_failed", error=str(error))
         metrics.RECOVERIES.inc()
+        self._letters.is_deferring |= isinstance(error, DeadLettersError)
+        self._failure, self._failed_at = f"Kafka fails ({error})", time.monotonic()
         self._forget_uncommitted()
+
+    def _reconnect(self) -> None:
+        """New clients mend whatever state the old ones were stuck in."""
+        is_reading = self._reader.is_ready() and not self._reader.is_idle
+        if time.monotonic() >= self._next_reconnect and not is_reading and not self._worker.is_draining:
+            self._next_reconnect = time.monotonic() + max(self._settings.patience_s, LEAST_RECONNECT_INTERVAL_S)
+            log.warning("reconnecting")
+            self._worker.discard_all()
+            self._reader.reconnect()
 
     def _read(self) -> list[Pair]:
         if self._worker.is_draining:
@@ -90,8 +116,13 @@ class Loop:
             log.info("partitions_changed")
             self._forget_uncommitted()
             return []
-        if unreadable_reports:
-            self._producer.commit(unreadable_reports)
+        if losses := self._reader.take_losses():
+            self._alerter.note_losses(losses)
+            self._alerter.note_last_seen(*self._reader.take_last_seen())
+            if (offsets := self._reader.offsets_after([])).checkpoints:
+                self._producer.commit([], offsets)  # Or every restart would announce them again.
+        if letters := self._letters.divert(unreadable_reports):
+            self._producer.commit(letters)
         return pairs
 
     def _wait_s(self) -> float:
@@ -102,7 +133,8 @@ class Loop:
     def _commit(self, batch: Sequence[ScoredFrame], verdicts: Sequence[Verdict]) -> None:
         frames, letters = [scored.pair.frame for scored in batch], dead_letters(batch)
         with metrics.COMMIT_SECONDS.time():
-            self._producer.commit([*verdicts, *letters], self._reader.offsets_after(each.position for each in frames))
+            offsets = self._reader.offsets_after(frame.position for frame in frames)
+            self._producer.commit([*verdicts, *self._letters.divert(letters)], offsets)
         metrics.BATCH_FRAMES.observe(len(batch))
         metrics.DELAY_SECONDS.observe(max(0, time.time() - min(frame.time for frame in frames)))
         for verdict in verdicts:
@@ -123,8 +155,7 @@ class Loop:
         self._sources.show_thresholds()
         metrics.UNREAD_FRAMES.set(self._reader.unread_frames())
         self._alerter.note_last_seen(*self._reader.take_last_seen())
-        self._alerter.find_incidents(self._reader.frame_partitions())
-        self._alerter.publish()
+        self._alerter.find_incidents(self._reader.frames_topic)
 
     def _forget_uncommitted(self) -> None:
         self._reader.reset()

@@ -1,48 +1,80 @@
 """Decides each batch's verdicts by its sources' state in Redis, and counts the batch there once it is committed."""
 
-import time
+import threading
 import uuid
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections import defaultdict, deque
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 import redis
+import structlog
 
 from wood_monitor import metrics
 from wood_monitor.alerts.samples import EmbeddedVerdict, Examples
 from wood_monitor.daemon.model_watcher import LoadedModel
+from wood_monitor.daemon.redis_thread import RedisThread
 from wood_monitor.daemon.verdicts import decide, observations
 from wood_monitor.daemon.worker import ScoredFrame
 from wood_monitor.messages import Verdict
-from wood_monitor.redis_client import CircuitBreaker
 from wood_monitor.settings import Settings
 from wood_monitor.sources.rules import ModelFacts
 from wood_monitor.sources.store import REMEMBERED_SOURCES, SourceStates
 from wood_monitor.sources.threshold import Threshold
 from wood_monitor.sources.trends import Trends
+from wood_monitor.sources.verdict import Observation
+from wood_monitor.views.memory import Finding
+
+log = structlog.get_logger(__name__)
+
+
+# While Redis is away, a frame that waits to be counted takes about 3 KB, or 150 KB with its pixels.
+MAX_UNCOUNTED_FRAMES, MAX_FRAMES_WITH_PIXELS = 50_000, 512
+FRAMES_AT_ONCE = 1024
+
+
+@dataclass
+class _Uncounted:
+    """Committed frames that Redis has yet to count. Under one `id`, it counts them once however often it is told."""
+
+    states: SourceStates
+    at: datetime
+    frames: dict[str, list[Observation]]
+    history: list[EmbeddedVerdict]
+    id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
+
+    def take_in(self, later: "_Uncounted") -> None:
+        self.at = later.at
+        self.history += later.history
+        for source, frames in later.frames.items():
+            self.frames.setdefault(source, []).extend(frames)
 
 
 class SourceTracker:
-    """Turns scored frames into verdicts by each source's threshold and view, and keeps those up to date.
+    """Decides each batch's verdicts, and has Redis count the batch afterwards.
 
-    While Redis is down, it goes by the last known thresholds and its own copies of the views.
+    While Redis is slow or down, it goes by the last known thresholds and its own copies of the views, and the batches
+    wait to be counted.
     """
 
-    def __init__(self, client: redis.Redis, breaker: CircuitBreaker, settings: Settings, model: LoadedModel) -> None:
-        self._client, self._breaker, self._settings = client, breaker, settings
+    def __init__(self, client: redis.Redis, thread: RedisThread, settings: Settings, model: LoadedModel) -> None:
+        self._client, self._thread, self._settings = client, thread, settings
         self._model = model
         self.states = SourceStates(client, settings, self._facts())
         self._trends, self._examples = Trends(client, settings), Examples(client, settings)
         self._last_known: dict[str, float] = {}
+        self._findings: Mapping[str, Sequence[Finding | None]] = {}
+        self._lock = threading.Lock()
+        self._waiting: deque[_Uncounted] = deque()
+        self._waiting_frames = 0
+        self._counting: _Uncounted | None = None
 
     def use_model(self, model: LoadedModel) -> None:
-        """Switch to this model, if it is another one.
-
-        Thresholds belong to a model, and start afresh. Incidents belong to their source, and carry on.
-        """
+        """Change models. Thresholds belong to a model and start afresh, while incidents carry on."""
         if model is not self._model:
-            self._model, self._last_known = model, {}
-            self.states.model = self._facts()
+            self._model = model
+            with self._lock:
+                self.states, self._last_known = self.states.under(self._facts()), {}
 
     def may_have_view(self, source: str) -> bool:
         """False for a source that lately had no fixed view. Any thread may ask."""
@@ -51,63 +83,102 @@ class SourceTracker:
     def decide(self, batch: Sequence[ScoredFrame]) -> list[Verdict]:
         """A verdict for each frame. Nothing is stored."""
         self.use_model(batch[0].serving.current)
-        thresholds = self._thresholds({scored.pair.frame.source for scored in batch})
-        frames, now = observations(batch), datetime.now(UTC)
-        findings = self._breaker.attempt(lambda: self.states.preview(frames, now))
-        if findings is None:
-            findings = self.states.preview(frames, now, from_copies=True)
-        return decide(batch, thresholds, findings)
+        states, frames, now = self.states, observations(batch), datetime.now(UTC)
+        sources = {scored.pair.frame.source for scored in batch}
+        if found := self._thread.ask(lambda: (self._thresholds(states, sources), states.preview(frames, now))):
+            thresholds, self._findings = found
+        else:
+            thresholds = {
+                source: Threshold(self._last_known.get(source, states.reference_threshold(source)), "last_known")
+                for source in sources
+            }
+            self._findings = states.preview(frames, now, from_copies=True)
+        return decide(batch, thresholds, self._findings)
 
     def record(self, batch: Sequence[ScoredFrame], verdicts: Sequence[Verdict]) -> None:
-        """Update the sources' thresholds, views and incidents, and note what the console and the diagnoses need."""
-
-        def update() -> None:
-            suspicious = self.states.record(uuid.uuid4().hex[:12], frames, datetime.now(UTC))
-            self._note_history(batch, verdicts, suspicious)
-
-        if frames := observations(batch):
-            self._breaker.attempt(update)
+        """Have the batch that was last decided counted towards its sources' thresholds, views and incidents."""
+        frames = observations(batch)
+        if self._waiting_frames > MAX_FRAMES_WITH_PIXELS:
+            frames = {source: _without_pixels(own, self._findings.get(source)) for source, own in frames.items()}
+        history = [
+            EmbeddedVerdict(verdict, scored.pair.frame.time, scored.scores.embedding if scored.scores else b"")
+            for scored, verdict in zip(batch, verdicts, strict=True)
+            if scored.pair.frame.has_known_source
+        ]
+        if not history:
+            return
+        with self._lock:
+            self._waiting.append(_Uncounted(self.states, datetime.now(UTC), frames, history))
+            self._waiting_frames += len(history)
+            while self._waiting_frames > MAX_UNCOUNTED_FRAMES:
+                self._waiting_frames -= (dropped := len(self._waiting.popleft().history))
+                log.warning("frames_not_counted", frames=dropped)
+        self._thread.owe(self._count)
 
     def show_thresholds(self) -> None:
         """Bring the threshold metric up to date."""
         own = self._model.reference.threshold
+        with self._lock:
+            known = list(self._last_known.values())
         metrics.THRESHOLD.labels("model").set(own)
-        metrics.THRESHOLD.labels("lowest_source").set(min(self._last_known.values(), default=own))
-        metrics.THRESHOLD.labels("highest_source").set(max(self._last_known.values(), default=own))
+        metrics.THRESHOLD.labels("lowest_source").set(min(known, default=own))
+        metrics.THRESHOLD.labels("highest_source").set(max(known, default=own))
 
-    def _thresholds(self, sources: set[str]) -> dict[str, Threshold]:
-        thresholds = self._breaker.attempt(lambda: self.states.thresholds(sources))
-        if thresholds is None:
-            return {
-                source: Threshold(self._last_known.get(source, self.states.reference_threshold(source)), "last_known")
-                for source in sources
-            }
-        for source, threshold in thresholds.items():
-            self._last_known.pop(source, None)
-            if threshold.calibration == "rolling":
-                self._last_known[source] = threshold.value
-        while len(self._last_known) > REMEMBERED_SOURCES:
-            del self._last_known[next(iter(self._last_known))]
+    def _thresholds(self, states: SourceStates, sources: Collection[str]) -> dict[str, Threshold]:
+        thresholds = states.thresholds(sources)
+        with self._lock:
+            for source, threshold in thresholds.items() if states is self.states else ():
+                self._last_known.pop(source, None)
+                if threshold.calibration == "rolling":
+                    self._last_known[source] = threshold.value
+            while len(self._last_known) > REMEMBERED_SOURCES:
+                del self._last_known[next(iter(self._last_known))]
         return thresholds
 
-    def _note_history(
-        self, batch: Sequence[ScoredFrame], verdicts: Sequence[Verdict], suspicious: Collection[str]
-    ) -> None:
-        by_source, embedded, now = defaultdict(list), defaultdict(list), time.time()
-        for scored, verdict in zip(batch, verdicts, strict=True):
-            frame = scored.pair.frame
-            if frame.has_known_source:
-                by_source[frame.source].append(verdict)
-            if scored.scores and verdict.score is not None:
-                embedded[frame.source].append(EmbeddedVerdict(verdict, frame.time, scored.scores.embedding))
+    def _count(self) -> None:
+        """Count the oldest batches in one update, so that even a slow Redis keeps up."""
+        if (due := self._counting or self._take_due()) is None:
+            return
+        self._counting = None
+        try:
+            suspicious = due.states.record(due.id, due.frames, due.at)
+        except redis.RedisError:
+            self._counting = due
+            raise
+        self._note_history(due, suspicious)
+        if any(each.verdict.calibration == "last_known" for each in due.history):
+            self._thresholds(due.states, due.frames.keys())
+        if self._waiting:
+            self._thread.owe(self._count)
+
+    def _take_due(self) -> _Uncounted | None:
+        with self._lock:
+            if not self._waiting:
+                return None
+            due = self._waiting.popleft()
+            while self._waiting and self._waiting[0].states is due.states and len(due.history) < FRAMES_AT_ONCE:
+                due.take_in(self._waiting.popleft())
+            self._waiting_frames -= len(due.history)
+            return due
+
+    def _note_history(self, counted: _Uncounted, suspicious: Collection[str]) -> None:
+        by_source, now = defaultdict(list), counted.at.timestamp()
+        for each in counted.history:
+            by_source[each.verdict.source].append(each)
         writes = self._client.pipeline(transaction=False)
         self._trends.note_sources(writes, list(by_source), now)
         for source, own in by_source.items():
-            self._trends.add(writes, source, own, now)
-        for source, pairs in embedded.items():
-            self._examples.add(writes, pairs, source not in suspicious, now)
+            self._trends.add(writes, source, [each.verdict for each in own], now)
+            if embedded := [each for each in own if each.embedding and each.verdict.score is not None]:
+                self._examples.add(writes, embedded, source not in suspicious, now)
         writes.execute()
 
     def _facts(self) -> ModelFacts:
         scorer = self._model.scorer
         return ModelFacts.of(scorer.version, scorer.reference_scores, scorer.seeds, self._settings)
+
+
+def _without_pixels(frames: Sequence[Observation], findings: Sequence[Finding | None] | None) -> list[Observation]:
+    """What the copy of the view found then stands in. The view itself learns nothing from these frames."""
+    found = findings or [None] * len(frames)
+    return [frame._replace(view_input=None, finding=finding) for frame, finding in zip(frames, found, strict=True)]

@@ -4,16 +4,22 @@ import atexit
 import gc
 import signal
 import sys
-from contextlib import ExitStack, closing
-from typing import TYPE_CHECKING
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any, TypeVar
 
+import redis
 import structlog
 
 from wood_monitor import redis_client
 from wood_monitor.alerts.outbox import Outbox
+from wood_monitor.alerts.replicas import Replicas
 from wood_monitor.alerts.webhook import Webhook
-from wood_monitor.daemon.alerter import Alerter
+from wood_monitor.daemon.crash_guard import CrashGuard
+from wood_monitor.daemon.dead_letters import DeferredLetters
+from wood_monitor.daemon.health import Health
+from wood_monitor.daemon.publisher import Publisher
 from wood_monitor.daemon.reader import PairReader
+from wood_monitor.daemon.redis_thread import RedisThread
 from wood_monitor.daemon.watchdog import Watchdog
 from wood_monitor.data.image_store import ImageStore
 from wood_monitor.kafka import clients
@@ -30,6 +36,8 @@ log = structlog.get_logger(__name__)
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
+Part = TypeVar("Part")
+
 
 def run_daemon(settings: Settings) -> None:
     """Connect to Kafka and Redis, load the model, and run the loop until SIGTERM or SIGINT."""
@@ -39,8 +47,9 @@ def run_daemon(settings: Settings) -> None:
     serving_folder(settings.model_folder())
     store = ImageStore(settings)
     clients.ensure_topics(settings, settings.topics)
-    client = redis_client.connect(settings)
+    client = _connect_to_redis(settings)
 
+    from wood_monitor.daemon.alerter import Alerter
     from wood_monitor.daemon.loop import Loop
     from wood_monitor.daemon.model_watcher import ModelWatcher
     from wood_monitor.daemon.source_tracker import SourceTracker
@@ -52,17 +61,24 @@ def run_daemon(settings: Settings) -> None:
     atexit.register(gc.unfreeze)  # Triton's bindings print a warning for whatever is never collected.
     watchdog = Watchdog(settings.stall_timeout_s)
     with clients.explained(settings), ExitStack() as parts:
-        parts.enter_context(closing(models))
-        parts.enter_context(client)
-        frames = parts.enter_context(closing(GroupConsumer(settings)))
-        reports = parts.enter_context(closing(WholeTopicConsumer(settings, "reports")))
-        reader, breaker = PairReader(frames, reports, settings), redis_client.CircuitBreaker()
-        sources = SourceTracker(client, breaker, settings, models.serving.current)
-        worker = parts.enter_context(closing(Worker(lambda: models.serving, store, settings, sources.may_have_view)))
-        producer = parts.enter_context(closing(TransactionalProducer(settings)))
-        alerter = Alerter(client, breaker, settings, sources.states, producer)
-        loop = Loop(settings, reader, worker, sources, producer, alerter)
+
+        def owned(part: Part) -> Part:
+            parts.callback(part.close)  # type: ignore[attr-defined]
+            return part
+
+        owned(models)
+        owned(client)
+        reader = PairReader(owned(GroupConsumer(settings)), owned(WholeTopicConsumer(settings, "reports")), settings)
         configure_logs(settings.log_level)
+        thread = RedisThread(client)
+        sources = SourceTracker(client, thread, settings, models.serving.current)
+        letters = DeferredLetters(client, thread, settings)
+        publisher = owned(Publisher(client, settings, letters, lambda: sources.states.model.version))
+        owned(thread)  # So that it closes first, and its last alerts are published.
+        guard = CrashGuard(client, thread, settings)
+        worker = owned(Worker(lambda: models.serving, store, settings, sources.may_have_view, guard))
+        alerter = Alerter(client, thread, settings, sources)
+        loop = Loop(settings, reader, worker, sources, owned(TransactionalProducer(settings)), alerter, letters)
         if settings.http_port:
             from wood_monitor.console.routes import Routes
             from wood_monitor.console.server import serving
@@ -76,12 +92,33 @@ def run_daemon(settings: Settings) -> None:
         for stop_signal in STOP_SIGNALS:
             signal.signal(stop_signal, lambda *_: watchdog.request_stop())
         _log_start(models.serving.current)
+        health, receivers = owned(Health(settings, Replicas(client, settings), thread)), list[Any]()
         if url := settings.webhook_url:
-            parts.enter_context(closing(Webhook(Outbox(client, settings), url.get_secret_value(), settings)))
+            receivers.append(webhook := owned(Webhook(Outbox(client, settings), url.get_secret_value(), settings)))
+            health.listeners.append(webhook.tell)
         models.start_watching()
         watchdog.start()
+        health.start(
+            {
+                "stalled": lambda: watchdog.stall(settings.patience_s),
+                "redis": lambda: thread.failure,
+                "alerts": lambda: publisher.failures.get("alerts"),
+                "dead_letters": lambda: publisher.failures.get("dead letters"),
+                "webhook": lambda: next((each.failure for each in receivers if each.failure), None),
+            }
+        )
         loop.run(watchdog)
     log.info("stopped")
+
+
+def _connect_to_redis(settings: Settings) -> redis.Redis:
+    """At the very first start, a Redis that does not answer is likely a wrong setting. Later it is an outage."""
+    try:
+        return redis_client.connect(settings)
+    except redis_client.RedisUnreachableError:
+        if not clients.has_run_before(settings):
+            raise
+        return redis_client.new_client(settings)
 
 
 # No name in `run_daemon` may hold the first model, or its memory would outlast a swap.

@@ -1,4 +1,4 @@
-"""Ends a process that has hung. Neither a Kafka commit nor a GPU call can be interrupted or timed out."""
+"""Times the loop's work, and ends a process that has hung: a Kafka commit or a GPU call cannot be interrupted."""
 
 import os
 import threading
@@ -10,22 +10,36 @@ log = structlog.get_logger(__name__)
 
 STOP_TIMEOUT_S = 25
 HUNG_EXIT_STATUS = 3
+HANGS = "a batch or a commit has not returned"
 
 
 class Watchdog:
-    """A thread that ends the process after `timeout_s` with no progress, or when a requested stop takes too long."""
+    """A thread that ends the process if the loop stands still for `timeout_s`, or a requested stop takes too long."""
 
     def __init__(self, timeout_s: float) -> None:
         self.stop_requested_at: float | None = None
         self._timeout_s = timeout_s
-        self._last_progress = time.monotonic()
+        self._last_progress = self._last_turn = time.monotonic()
+        self._cause = HANGS
 
     def start(self) -> None:
         self.note_progress()
         threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
 
     def note_progress(self) -> None:
-        self._last_progress = time.monotonic()
+        """Note that verdicts were committed, or that none is owed."""
+        self._last_progress = self._last_turn = time.monotonic()
+        self._cause = HANGS
+
+    def note_stall(self, cause: str) -> None:
+        """Note that the loop is turning, but that verdicts are owed and none comes."""
+        self._last_turn, self._cause = time.monotonic(), cause
+
+    def stall(self, longer_than_s: float) -> str | None:
+        """What is wrong, if there has been no progress for that long."""
+        if time.monotonic() - self._last_progress > longer_than_s:
+            return f"No frame is being judged: {self._cause}"
+        return None
 
     def request_stop(self) -> None:
         """Ask the loop to stop, and start the deadline for it. It takes no lock, so a signal handler may call it."""
@@ -39,7 +53,7 @@ class Watchdog:
         while True:
             time.sleep(min(1.0, self._timeout_s / 4))
             now = time.monotonic()
-            stalled_s = now - self._last_progress
+            stalled_s = now - self._last_turn
             if stalled_s > self._timeout_s or now - (self.stop_requested_at or now) > STOP_TIMEOUT_S:
                 log.error("hung", stalled_s=round(stalled_s), stopping=self.stop_requested_at is not None)
                 os._exit(HUNG_EXIT_STATUS)

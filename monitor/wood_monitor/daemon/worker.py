@@ -4,15 +4,17 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import structlog
 
 from wood_monitor import metrics
+from wood_monitor.daemon.crash_guard import CrashGuard
 from wood_monitor.daemon.model_watcher import ServingModels
 from wood_monitor.data.image_store import READERS, ImageStore
+from wood_monitor.errors import UnreadableError
 from wood_monitor.messages import Scores
 from wood_monitor.model.inputs.decoding import Decoded, decode_each, decode_one
 from wood_monitor.model.inputs.images import Pixels
@@ -24,6 +26,8 @@ from wood_monitor.stream.batcher import Batcher
 from wood_monitor.stream.join import Pair
 
 log = structlog.get_logger(__name__)
+
+Result = TypeVar("Result")
 
 
 @dataclass
@@ -52,14 +56,15 @@ class Worker:
         store: ImageStore,
         settings: Settings,
         may_have_view: Callable[[str], bool] = lambda _: False,
+        guard: CrashGuard | None = None,
     ) -> None:
         """`may_have_view` only moves work off the loop's thread, so it may be out of date."""
         self._settings, self._may_have_view = settings, may_have_view
         self.batch_size = serving().current.scorer.batch_size
         self.serving = serving
-        self._store = store
+        self._store, self._guard = store, guard
         self._unfetched: deque[Pair] = deque()
-        self._fetching: deque[Future[_Queued]] = deque()
+        self._fetching: deque[Future[list[_Queued]]] = deque()
         self._fetchers = ThreadPoolExecutor(READERS, "fetcher")
         self._batcher = Batcher[_Queued](self.batch_size, settings.batch_wait_s)
         self._max_bytes = settings.max_waiting_bytes
@@ -72,6 +77,11 @@ class Worker:
     @property
     def is_busy(self) -> bool:
         return bool(self._running)
+
+    @property
+    def has_work(self) -> bool:
+        """Whether any pair is queued, being fetched or being scored."""
+        return bool(self._running or self._unfetched or self._fetching or len(self._batcher))
 
     @property
     def is_saturated(self) -> bool:
@@ -99,14 +109,18 @@ class Worker:
         if self.is_draining:
             return
         while self._fetching and self._fetching[0].done() and self._batched_by_uri < self.batch_size:
-            self._batcher.add(self._fetching.popleft().result(), time.monotonic())
+            self._batcher.add(self._fetching.popleft().result()[0], time.monotonic())
             self._batched_by_uri += 1
         while self._unfetched and len(self._fetching) < max(self.batch_size, READERS):
-            self._fetching.append(self._fetchers.submit(self._fetch, self._unfetched.popleft()))
+            self._fetching.append(
+                self._fetchers.submit(self._guarded, "fetch", [_Queued(self._unfetched.popleft())], self._fetch)
+            )
         while len(self._running) < BATCHES_AT_ONCE and (batch := self._batcher.take(time.monotonic())):
             self._batched_bytes -= sum(len(queued.pair.frame.image) for queued in batch)
             self._batched_by_uri -= sum(bool(queued.pair.frame.image_uri) for queued in batch)
-            self._running.append(self._threads.submit(self._score, batch, self.serving()))
+            self._running.append(
+                self._threads.submit(self._guarded, "score", batch, partial(self._score, serving=self.serving()))
+            )
 
     def poll(self, timeout_s: float | None) -> list[ScoredFrame]:
         """Start what is due, and return the oldest running batch if it ends in time."""
@@ -133,9 +147,19 @@ class Worker:
         self._fetchers.shutdown(cancel_futures=True)
         self._threads.shutdown()
 
-    def _fetch(self, pair: Pair) -> _Queued:
+    def _guarded(
+        self, stage: str, batch: Sequence[_Queued], work: Callable[[Sequence[_Queued]], list[Result]]
+    ) -> list[Result]:
+        if not self._guard:
+            return work(batch)
+        # With its size, since a recreated topic has other frames at the same positions.
+        names = [f"{each.pair.frame.position}/{len(each.pair.frame.image)}/{stage}" for each in batch]
+        return self._guard.run(batch, names, work, _set_aside)
+
+    def _fetch(self, batch: Sequence[_Queued]) -> list[_Queued]:
         scorer = self.serving().current.scorer
-        return _Queued(pair, decode_one(partial(self._decode, scorer), pair), scorer.backbone.decoding)
+        decode = partial(self._decode, scorer)
+        return [_Queued(each.pair, decode_one(decode, each.pair), scorer.backbone.decoding) for each in batch]
 
     def _decode(self, scorer: Scorer, pair: Pair) -> Pixels:
         frame = pair.frame
@@ -181,3 +205,8 @@ class Worker:
             if decoded is not None
         ]
         return inspect(scorer, pairs)
+
+
+def _set_aside(queued: _Queued) -> _Queued:
+    problem = UnreadableError("crashed", "the process ended each time that it worked on this frame or its report")
+    return _Queued(replace(queued.pair, frame=replace(queued.pair.frame, problem=problem)))

@@ -1,16 +1,18 @@
 """Kafka clients with the options that all of ours need, and the topics that they use."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 
-from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.errors import (
     AuthorizationError,
+    InvalidConfigurationError,
     KafkaError,
     KafkaTimeoutError,
-    ProducerFencedError,
+    LeaderNotAvailableError,
+    PolicyViolationError,
     SaslAuthenticationFailedError,
     TopicAlreadyExistsError,
     TopicAuthorizationFailedError,
@@ -18,11 +20,54 @@ from kafka.errors import (
 )
 
 from wood_monitor.errors import WoodError
+from wood_monitor.kafka.batches import BoundedFetcher
 from wood_monitor.kafka.security import kafka_security
 from wood_monitor.settings import Settings
 
 CLOSE_TIMEOUT_S = 5
 REQUEST_TIMEOUT_MS = 10_000
+LEAST_CONNECT_TIMEOUT_S = 2
+USUAL_REPLICAS = 3
+# Confluent Cloud and MSK Serverless allow no more.
+HOSTED_MESSAGE_BYTES = 8 * 2**20
+
+Client = TypeVar("Client")
+
+_unanswering: set[str] = set()  # Brokers to try last.
+
+
+class _Consumer(KafkaConsumer):  # type: ignore[misc]
+    """kafka-python leaves a partition that has no leader out of its look-ups, as if it were empty."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._fetcher.__class__ = BoundedFetcher
+
+    def beginning_offsets(self, partitions: Collection[TopicPartition], timeout_ms: float) -> Any:
+        with self._needing_leaders(partitions):
+            return super().beginning_offsets(partitions, timeout_ms)
+
+    def end_offsets(self, partitions: Collection[TopicPartition], timeout_ms: float) -> Any:
+        with self._needing_leaders(partitions):
+            return super().end_offsets(partitions, timeout_ms)
+
+    def offsets_for_times(self, timestamps: Mapping[TopicPartition, int], timeout_ms: float) -> Any:
+        with self._needing_leaders(timestamps):
+            return super().offsets_for_times(timestamps, timeout_ms)
+
+    @contextmanager
+    def _needing_leaders(self, partitions: Collection[TopicPartition]) -> Iterator[None]:
+        def check() -> None:
+            if lacking := [each for each in partitions if self._cluster.leader_for_partition(each) == -1]:
+                self._cluster.request_update()
+                raise LeaderNotAvailableError(f"partition {lacking[0].partition} of {lacking[0].topic} has no leader")
+
+        check()
+        try:
+            yield
+        except KeyError as missing:
+            raise LeaderNotAvailableError(f"{missing} has no leader") from None
+        check()
 
 
 def new_consumer(settings: Settings, **options: Any) -> KafkaConsumer:
@@ -35,14 +80,16 @@ def new_consumer(settings: Settings, **options: Any) -> KafkaConsumer:
         "fetch_max_wait_ms": 100,
         "metadata_max_age_ms": 10_000,
         "metrics_enabled": False,
+        "request_timeout_ms": REQUEST_TIMEOUT_MS,
     }
-    return KafkaConsumer(**_connection(settings) | defaults | options)
+    return _connect(_Consumer, settings, **defaults | options)
 
 
 def new_producer(settings: Settings, **options: Any) -> KafkaProducer:
     """Make a producer that creates no topics, has short timeouts, and keeps one request in flight."""
-    return KafkaProducer(
-        **_connection(settings),
+    return _connect(
+        KafkaProducer,
+        settings,
         allow_auto_create_topics=False,
         max_request_size=settings.max_message_bytes,
         max_block_ms=2 * REQUEST_TIMEOUT_MS,
@@ -59,23 +106,19 @@ def new_producer(settings: Settings, **options: Any) -> KafkaProducer:
 
 def new_admin(settings: Settings) -> KafkaAdminClient:
     """Make an admin client with the brokers and credentials of the settings."""
-    return KafkaAdminClient(**_connection(settings))
+    return _connect(KafkaAdminClient, settings, request_timeout_ms=REQUEST_TIMEOUT_MS)
 
 
-def flush(producer: KafkaProducer) -> None:
+def flush(producer: KafkaProducer, timeout_s: float | None = None) -> None:
     """Send without lingering. Only each record's own future tells whether it arrived."""
     with suppress(UnknownError):  # kafka-python raises it when a batch is split meanwhile.
-        producer.flush()
+        producer.flush(timeout_s)
 
 
-def raise_if_fatal(error: KafkaError, settings: Settings) -> None:
+def raise_if_fatal(error: KafkaError) -> None:
     """Raise WoodError for a failure that starting again cannot mend."""
     if isinstance(error, AuthorizationError):
         raise WoodError(f"Kafka refused access: {error}") from error
-    if isinstance(error, ProducerFencedError) and settings.replica_id:
-        raise WoodError(
-            f"Kafka fenced replica_id {settings.replica_id}: another process uses it, or a transaction timed out"
-        ) from error
 
 
 def close_consumer(consumer: KafkaConsumer) -> None:
@@ -83,10 +126,10 @@ def close_consumer(consumer: KafkaConsumer) -> None:
     consumer.close(autocommit=False, timeout_ms=1000 * CLOSE_TIMEOUT_S)
 
 
-def close_producer(producer: KafkaProducer) -> None:
-    """Close it, by force if its pending records are not sent within CLOSE_TIMEOUT_S."""
+def close_producer(producer: KafkaProducer, timeout_s: float = CLOSE_TIMEOUT_S) -> None:
+    """Close it, by force if its pending records are not sent in time."""
     try:
-        producer.close(timeout=CLOSE_TIMEOUT_S)
+        producer.close(timeout=timeout_s)
     except KafkaTimeoutError:
         # With records pending, `close` gives up before it has stopped its thread.
         producer._sender.force_close()
@@ -96,6 +139,12 @@ def ensure_topics(settings: Settings, roles: Iterable[str]) -> None:
     """Create the topics with these roles where they are missing. Existing ones are left as they are."""
     configs = {"max.message.bytes": str(settings.max_message_bytes)}
     _ensure(settings, {settings.topics[role] for role in roles}, settings.new_topic_partitions, configs)
+
+
+def has_run_before(settings: Settings) -> bool:
+    """Whether the monitor's group has committed offsets."""
+    with explained(settings), closing(new_admin(settings)) as admin:
+        return bool(admin.list_group_offsets(settings.group)[settings.group])
 
 
 def check_not_hidden(settings: Settings, topic: str) -> None:
@@ -117,9 +166,19 @@ def _ensure(settings: Settings, topics: set[str], partitions: int, configs: dict
     with explained(settings), closing(new_admin(settings)) as admin:
         missing = sorted(topics - set(admin.list_topics()))
         for topic in missing:
+            replicas = settings.new_topic_replicas or min(USUAL_REPLICAS, len(admin.describe_cluster()["brokers"]))
             with suppress(TopicAlreadyExistsError):  # Another replica got there first.
-                admin.create_topics({topic: {"num_partitions": partitions, "configs": configs}})
+                _create(admin, topic, {"num_partitions": partitions, "replication_factor": replicas}, configs)
         admin.wait_for_topics(missing)
+
+
+def _create(admin: KafkaAdminClient, topic: str, shape: dict[str, int], configs: dict[str, str]) -> None:
+    try:
+        admin.create_topics({topic: {**shape, "configs": configs}})
+    except (PolicyViolationError, InvalidConfigurationError):
+        if int(configs.get("max.message.bytes", 0)) <= HOSTED_MESSAGE_BYTES:
+            raise
+        _create(admin, topic, shape, configs | {"max.message.bytes": str(HOSTED_MESSAGE_BYTES)})
 
 
 class _BootstrapFailures(logging.Handler):
@@ -156,11 +215,18 @@ def explained(settings: Settings) -> Iterator[None]:
         logger.removeHandler(failures)
 
 
-def _connection(settings: Settings) -> dict[str, Any]:
-    return {
-        "bootstrap_servers": settings.kafka.replace(" ", "").split(","),
-        "client_id": settings.group,
-        "bootstrap_timeout_ms": round(1000 * settings.connect_timeout_s),
-        "reconnect_backoff_max_ms": 2000,
-        **kafka_security(settings),
-    }
+def _connect(kind: Callable[..., Client], settings: Settings, **options: Any) -> Client:
+    """Try the brokers in turn. Given them all, kafka-python would spend its whole timeout on one that never answers."""
+    addresses = sorted(settings.kafka.replace(" ", "").split(","), key=_unanswering.__contains__)
+    share_s = max(settings.connect_timeout_s / len(addresses), min(settings.connect_timeout_s, LEAST_CONNECT_TIMEOUT_S))
+    options |= {"client_id": settings.group, "reconnect_backoff_max_ms": 2000, **kafka_security(settings)}
+    for address in addresses:
+        try:
+            client: Any = kind(bootstrap_servers=address, bootstrap_timeout_ms=round(1000 * share_s), **options)
+        except KafkaTimeoutError as error:
+            _unanswering.add(address)
+            failure = error
+        else:
+            _unanswering.discard(address)
+            return client  # type: ignore[no-any-return]
+    raise failure

@@ -1,41 +1,56 @@
 """The interface's consumers, on kafka-python: frames through the group, and any other topic whole."""
 
 from collections.abc import Collection, Mapping
+from contextlib import ExitStack
+from typing import Any
 
-from kafka import ConsumerRebalanceListener, KafkaConsumer, TopicPartition
+from kafka import ConsumerRebalanceListener, TopicPartition
 from kafka.consumer.fetcher import ConsumerRecord
-from kafka.errors import UnknownTopicOrPartitionError
+from kafka.errors import TopicAuthorizationFailedError, UnknownTopicOrPartitionError
 
+from wood_monitor.kafka.batches import Refused
 from wood_monitor.kafka.clients import REQUEST_TIMEOUT_MS, close_consumer, new_consumer
-from wood_monitor.kafka.interface import Assignment, EndOffsets
+from wood_monitor.kafka.interface import Assignment, EndOffsets, TopicInfo
 from wood_monitor.messages import Position
 from wood_monitor.settings import Settings
 from wood_monitor.stream.offsets import Checkpoint
 from wood_monitor.stream.records import Record
 
-END_OFFSETS_TIMEOUT_MS = 2000
+LOOKUP_TIMEOUT_MS = 2000
 
 
 def to_record(fetched: ConsumerRecord) -> Record:
     """Convert kafka-python's record to ours, whose time is in seconds."""
     position = Position(topic=fetched.topic, partition=fetched.partition, offset=fetched.offset)
-    return Record(position, fetched.timestamp / 1000, fetched.key, fetched.value, dict(fetched.headers))
+    problem = fetched.value.problem if isinstance(fetched.value, Refused) else None
+    return Record(position, fetched.timestamp / 1000, fetched.key, fetched.value, dict(fetched.headers), problem)
 
 
 class TopicConsumer:
     """Reads one topic with kafka-python, as the `Consumer` of the interface."""
 
-    def __init__(self, topic: str, consumer: KafkaConsumer, settings: Settings) -> None:
-        self.topic = topic
-        self._consumer = consumer
-        # On a connection of its own, where no fetch delays it. Its end offsets include open transactions,
-        # so a partition does not count as idle while one may still commit.
-        self._lookup = new_consumer(settings, isolation_level="read_uncommitted")
+    def __init__(self, topic: str, settings: Settings, **options: Any) -> None:
+        self.topic, self._settings, self._options = topic, settings, options
+        self._partitions: list[TopicPartition] = []
+        self._connect()
 
-    def partitions(self) -> frozenset[int]:
-        if partitions := self._lookup.partitions_for_topic(self.topic):
-            return frozenset(partitions)
-        raise UnknownTopicOrPartitionError(self.topic)
+    def reconnect(self) -> None:
+        old = self._consumer, self._lookup
+        self._connect()
+        for consumer in old:
+            close_consumer(consumer)
+
+    def describe(self) -> TopicInfo:
+        cluster, manager = self._lookup._cluster, self._lookup._manager
+        cluster.add_topic(self.topic)
+        self._lookup._net.run(manager.wait_for, manager.call_soon(cluster.refresh_metadata), LOOKUP_TIMEOUT_MS)
+        if self.topic in cluster.unauthorized_topics:
+            raise TopicAuthorizationFailedError(self.topic)
+        if not (partitions := cluster.partitions_for_topic(self.topic)):
+            raise UnknownTopicOrPartitionError(self.topic)
+        self._partitions = [TopicPartition(self.topic, number) for number in partitions]
+        topic_id = cluster.topic_id(self.topic)
+        return TopicInfo(topic_id.hex if topic_id else "", frozenset(partitions))
 
     def poll(self, timeout_s: float, max_records: int) -> list[Record]:
         fetched = self._consumer.poll(timeout_ms=1000 * timeout_s, max_records=max_records)
@@ -56,14 +71,22 @@ class TopicConsumer:
         return {number: -1 if at is None else at for number, at in known.items()}
 
     def end_offsets(self) -> EndOffsets:
-        partitions = [TopicPartition(self.topic, number) for number in self.partitions()]
-        found = self._lookup.end_offsets(partitions, timeout_ms=END_OFFSETS_TIMEOUT_MS)
-        has_ever_lost_a_leader = any(map(self._lookup._cluster.leader_epoch_for_partition, partitions))
+        found = self._lookup.end_offsets(self._partitions, timeout_ms=LOOKUP_TIMEOUT_MS)
+        has_ever_lost_a_leader = any(map(self._lookup._cluster.leader_epoch_for_partition, self._partitions))
         return EndOffsets({partition.partition: end for partition, end in found.items()}, has_ever_lost_a_leader)
 
     def close(self) -> None:
         close_consumer(self._consumer)
         close_consumer(self._lookup)
+
+    def _connect(self) -> None:
+        with ExitStack() as on_failure:
+            # On a connection of its own, where no fetch delays it. Its end offsets include open transactions,
+            # so a partition does not count as idle while one may still commit.
+            lookup = new_consumer(self._settings, isolation_level="read_uncommitted")
+            on_failure.callback(close_consumer, lookup)
+            self._consumer, self._lookup = new_consumer(self._settings, **self._options), lookup
+            on_failure.pop_all()
 
 
 class GroupConsumer(TopicConsumer, ConsumerRebalanceListener):  # type: ignore[misc]
@@ -71,19 +94,25 @@ class GroupConsumer(TopicConsumer, ConsumerRebalanceListener):  # type: ignore[m
 
     def __init__(self, settings: Settings) -> None:
         session_ms = round(1000 * settings.session_timeout_s)
-        consumer = new_consumer(
+        self.assignment: Assignment | None = None
+        super().__init__(
+            settings.topics["frames"],
             settings,
             group_id=settings.group,
             session_timeout_ms=session_ms,
             heartbeat_interval_ms=min(1000, session_ms // 4),
             max_partition_fetch_bytes=4 * 2**20,
         )
-        super().__init__(settings.topics["frames"], consumer, settings)
-        self.assignment: Assignment | None = None
-        consumer.subscribe([self.topic], listener=self)
+
+    def start_offsets(self, partitions: Collection[int]) -> dict[int, int]:
+        wanted = [TopicPartition(self.topic, number) for number in partitions]
+        found = self._lookup.beginning_offsets(wanted, timeout_ms=REQUEST_TIMEOUT_MS)
+        return {partition.partition: start for partition, start in found.items()}
 
     def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
         self.assignment = None
+        # Where only new metadata asked for this rebalance, kafka-python would forget to finish it.
+        self._consumer._coordinator.request_rejoin()
 
     def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
         # This runs on the client's I/O thread, where nothing may block. The membership is taken now because
@@ -110,12 +139,17 @@ class GroupConsumer(TopicConsumer, ConsumerRebalanceListener):  # type: ignore[m
                 self._consumer.seek_to_beginning(partition)
         return checkpoints
 
+    def _connect(self) -> None:
+        super()._connect()
+        self.assignment = None
+        self._consumer.subscribe([self.topic], listener=self)
+
 
 class WholeTopicConsumer(TopicConsumer):
     """Reads the topic with any role outside the group, as the `ReportConsumer` of the interface."""
 
     def __init__(self, settings: Settings, role: str) -> None:
-        super().__init__(settings.topics[role], new_consumer(settings), settings)
+        super().__init__(settings.topics[role], settings)
 
     def start_from(self, partitions: Collection[int], start: float) -> None:
         assigned = [TopicPartition(self.topic, number) for number in partitions]

@@ -84,6 +84,8 @@ def describe(message: Published) -> str:
         evidence = f"{message.flagged} of {message.frames} frames flagged"
         if message.reason == "silent":
             evidence = f"from {message.started_at.isoformat(timespec='seconds')}"
+        elif message.reason == "lost":
+            evidence = f"{message.frames} frames"
         state = message.state.upper()
         line = f"ALERT {state:<8} {message.source}: {message.reason}, {evidence}, incident {message.incident_id}"
         line += f"; {message.diagnosis.summary}" if message.diagnosis else ""

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from kafka.errors import KafkaError as KafkaError
-from kafka.errors import KafkaTimeoutError as KafkaTimeoutError
 
 from wood_monitor.messages import Message
 from wood_monitor.stream.offsets import Checkpoint
@@ -30,6 +29,17 @@ class Offsets(NamedTuple):
     assignment: Assignment
 
 
+class TopicInfo(NamedTuple):
+    """What the cluster says of a topic. A recreated one has another `id`, which is empty before Kafka 2.8."""
+
+    id: str
+    partitions: frozenset[int]
+
+
+class DeadLettersError(KafkaError):  # type: ignore[misc]
+    """A transaction failed, and its dead letters may be the cause."""
+
+
 class EndOffsets(NamedTuple):
     """Where each partition ends, open transactions included."""
 
@@ -42,8 +52,8 @@ class Consumer(Protocol):
 
     topic: str
 
-    def partitions(self) -> frozenset[int]:
-        """All of the topic's partitions, assigned or not."""
+    def describe(self) -> TopicInfo:
+        """Ask the brokers for the topic's id and all of its partitions. It fails if they do not answer soon."""
 
     def poll(self, timeout_s: float, max_records: int) -> list[Record]:
         """Return the next records of the partitions that are not paused. It waits only while there are none."""
@@ -55,7 +65,10 @@ class Consumer(Protocol):
         """The next offset to read in each assigned partition, or -1 while that is not known."""
 
     def end_offsets(self) -> EndOffsets:
-        """Ask the brokers. Raises KafkaTimeoutError if they do not answer soon."""
+        """Ask the brokers about the partitions that were last described. It fails if they do not all answer soon."""
+
+    def reconnect(self) -> None:
+        """Start afresh, with new clients and no partition."""
 
 
 class FrameConsumer(Consumer, Protocol):
@@ -65,6 +78,9 @@ class FrameConsumer(Consumer, Protocol):
 
     def rewind_to_committed(self, assignment: Assignment) -> dict[int, Checkpoint | None]:
         """Go to what the group has committed, or to the start where it has nothing, and return that."""
+
+    def start_offsets(self, partitions: Collection[int]) -> dict[int, int]:
+        """The first offset that retention has left in each of these partitions."""
 
     def seek(self, offsets: Mapping[int, int]) -> None:
         """Go to an offset in each of these partitions."""

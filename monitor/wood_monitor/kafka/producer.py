@@ -1,29 +1,38 @@
 """Writing verdicts, alerts and dead letters, each time in one transaction."""
 
+import time
 import uuid
+from collections import deque
 from collections.abc import Sequence
+from typing import Any
 
 from kafka import KafkaProducer, OffsetAndMetadata, TopicPartition
-from kafka.errors import KafkaError
+from kafka.errors import KafkaError, ProducerFencedError
+from kafka.producer.transaction_manager import EndTxnHandler, TxnOffsetCommitHandler
 
+from wood_monitor.errors import WoodError
 from wood_monitor.kafka.clients import REQUEST_TIMEOUT_MS, close_producer, flush, new_producer
-from wood_monitor.kafka.interface import Offsets
-from wood_monitor.messages import Alert, Message, Verdict
+from wood_monitor.kafka.interface import DeadLettersError, Offsets
+from wood_monitor.messages import Alert, DeadLetter, Message, Verdict
 from wood_monitor.settings import Settings
 
 MONITOR_HEADER = "monitor"
 # So that a transaction's messages leave together when it flushes, and not in many small requests.
 LINGER_MS, BATCH_BYTES = 100, 2**16
+TOPIC_TIMEOUT_S = 2
+MAX_FENCINGS, FENCING_PERIOD_S = 3, 60
 
 
 class TransactionalProducer:
-    """The `Producer` of the interface, on kafka-python."""
+    """The `Producer` of the interface, on kafka-python. A replica's second one needs a `suffix` for its id."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, suffix: str = "") -> None:
         self._settings = settings
         self._topics = settings.topics
-        self._transactional_id = f"{settings.group}-{settings.replica_id or uuid.uuid4().hex}"
+        self._transactional_id = f"{settings.group}-{settings.replica_id or uuid.uuid4().hex}{suffix}"
         self._producer: KafkaProducer | None = None
+        self._has_resent = False
+        self._fenced_at = deque[float](maxlen=MAX_FENCINGS)
 
     def connect(self) -> KafkaProducer:
         """Return the producer, making one if need be. A new one settles any transaction that the last left open."""
@@ -38,8 +47,10 @@ class TransactionalProducer:
             try:
                 producer.init_transactions()
             except KafkaError:
-                close_producer(producer)
+                close_producer(producer, 0)
                 raise
+            producer.config["max_block_ms"] = 1000 * TOPIC_TIMEOUT_S  # The wait for a topic that is gone.
+            self._watch_for_resends(producer)
             self._producer = producer
         return self._producer
 
@@ -48,11 +59,8 @@ class TransactionalProducer:
         producer = self.connect()
         try:
             producer.begin_transaction()
-            sends = []
-            for message in messages:
-                topic, key = self._destination(message)
-                headers = [(MONITOR_HEADER, self._settings.prefix.encode())] if isinstance(message, Alert) else []
-                sends.append(producer.send(topic, message.model_dump_json().encode(), key.encode(), headers))
+            self._send_dead_letters(producer, [each for each in messages if isinstance(each, DeadLetter)])
+            sends = [self._send(producer, each) for each in messages if not isinstance(each, DeadLetter)]
             flush(producer)
             # kafka-python would commit even after a send has timed out.
             for send in sends:
@@ -64,15 +72,57 @@ class TransactionalProducer:
                 }
                 producer.send_offsets_to_transaction(by_partition, offsets.assignment.membership)
             producer.commit_transaction()
-        except KafkaError:
-            # Never reused: it would carry this transaction's offsets into the next.
-            self._producer = None
-            close_producer(producer)
+        except KafkaError as error:
+            self._discard()  # It would carry this transaction's offsets into the next.
+            self._check_fencing(error)
             raise
+        if self._has_resent:
+            self._discard()
 
     def close(self) -> None:
         if self._producer is not None:
             close_producer(self._producer)
+
+    def _discard(self) -> None:
+        producer, self._producer = self._producer, None
+        close_producer(producer, 0)
+
+    def _watch_for_resends(self, producer: KafkaProducer) -> None:
+        """The first copy of a request that was sent again may still arrive, and would act on the next transaction.
+
+        A new producer has a new epoch, under which the broker refuses it.
+        """
+        manager, self._has_resent = producer._transaction_manager, False
+        enqueue = manager._enqueue_request
+
+        def watched(request: Any) -> None:
+            self._has_resent |= isinstance(request, EndTxnHandler | TxnOffsetCommitHandler) and request.is_retry
+            enqueue(request)
+
+        manager._enqueue_request = watched
+
+    def _check_fencing(self, error: KafkaError) -> None:
+        """A transaction that times out is fenced once. Two processes with one id fence each other again and again."""
+        if isinstance(error, ProducerFencedError) and (replica_id := self._settings.replica_id):
+            self._fenced_at.append(now := time.monotonic())
+            if len(self._fenced_at) == MAX_FENCINGS and now - self._fenced_at[0] < FENCING_PERIOD_S:
+                raise WoodError(f"Kafka fenced replica_id {replica_id}: another process uses it") from error
+
+    def _send_dead_letters(self, producer: KafkaProducer, letters: Sequence[DeadLetter]) -> None:
+        """They go first and get little time, so that trouble with their topic is told apart, and soon."""
+        try:
+            sends = [self._send(producer, letter) for letter in letters]
+            if sends:
+                flush(producer, TOPIC_TIMEOUT_S)
+            for send in sends:
+                send.get(TOPIC_TIMEOUT_S)
+        except KafkaError as error:
+            raise DeadLettersError(str(error)) from error
+
+    def _send(self, producer: KafkaProducer, message: Message) -> Any:
+        topic, key = self._destination(message)
+        headers = [(MONITOR_HEADER, self._settings.prefix.encode())] if isinstance(message, Alert) else []
+        return producer.send(topic, message.model_dump_json().encode(), key.encode(), headers)
 
     def _destination(self, message: Message) -> tuple[str, str]:
         if isinstance(message, Verdict):

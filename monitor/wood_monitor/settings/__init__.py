@@ -144,6 +144,11 @@ class Settings(
         return name
 
     @property
+    def patience_s(self) -> float:
+        """How long a stall or another failure lasts before it is announced."""
+        return self.stall_timeout_s / 6
+
+    @property
     def group(self) -> str:
         """The name of the Kafka consumer group."""
         return f"{self.prefix}-monitor"

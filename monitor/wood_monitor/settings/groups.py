@@ -167,8 +167,8 @@ class InputSettings(Group, title="Input"):
     waits this long."""
     max_waiting_bytes: int = Field(default=256 * 2**20, ge=1)
     """Reading frames pauses when this much is waiting for reports, or for the worker."""
-    max_report_bytes: int = Field(default=128 * 2**20, ge=2**16)
-    """The memory for the reports in the window. Texts beyond it wait in a temporary file."""
+    max_reports: int = Field(default=1_000_000, ge=1)
+    """The most reports that a replica holds. Beyond that it drops the oldest, and logs `reports_dropped`."""
     producer_timeout_s: float = Field(default=60, ge=0)
     """How long your producers wait for a broker that has stopped answering, which is librdkafka's `socket.timeout.ms`.
     [After an outage](guarantees.md#after-an-outage), no frame is called `unpaired` until they have tried again."""

@@ -6,7 +6,7 @@ Time here is the lowest of the frame partitions' watermarks, so lag or a dead re
 import hashlib
 import math
 from collections.abc import Collection, Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from itertools import chain
 from typing import Any
 
@@ -16,6 +16,7 @@ from redis.client import Pipeline
 from wood_monitor.messages import Alert
 from wood_monitor.redis_client import Keys
 from wood_monitor.settings import Settings
+from wood_monitor.sources.verdict import as_datetime
 from wood_monitor.stored_alerts import enqueue
 
 # ZADD GT, which Redis 6.0 lacks.
@@ -136,7 +137,7 @@ class Liveness:
         return {source.decode(): start for source, start in entries}
 
     def _resolve(self, writes: Pipeline, source: str, start: float, end: float) -> None:
-        resolved = self._firing(source, start).resolved(datetime.fromtimestamp(end, UTC))
+        resolved = self._firing(source, start).resolved(as_datetime(end))
         enqueue(writes, self._keys, resolved)
         writes.zrem(self._silent, source)
 
@@ -151,7 +152,7 @@ class Liveness:
             flagged=0,
             reasons={},
             example_ids=[],
-            started_at=datetime.fromtimestamp(start, UTC),
-            fired_at=datetime.fromtimestamp(start + self._limit_s(source), UTC),
+            started_at=as_datetime(start),
+            fired_at=as_datetime(start + self._limit_s(source)),
             model_version=self.model_version,
         )

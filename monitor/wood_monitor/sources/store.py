@@ -1,5 +1,6 @@
 """Each source's rolling threshold and incidents, in Redis. docs/formats.md lists the keys."""
 
+import copy
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -46,7 +47,7 @@ def frame_incidents(client: redis.Redis, settings: Settings) -> list[Alert]:
     return [
         incident.alert(source, "")
         for source, text, pictures in zip(sources, texts, read_incidents(client, settings, sources), strict=True)
-        for incident in (*SourceRecord.model_validate_json(text or "{}").open_incidents(), *pictures.open)
+        for incident in (*_record_of(source, text).open_incidents(), *pictures.open)
     ]
 
 
@@ -59,7 +60,7 @@ def request_rebaseline(client: redis.Redis, settings: Settings, source: str) -> 
 
     def update(writes: Pipeline) -> None:
         text: Any = writes.get(name)
-        record = SourceRecord.model_validate_json(text or "{}")
+        record = _record_of(source, text)
         record.rebaseline_due = True
         writes.multi()
         writes.set(name, record.model_dump_json(), keepttl=True)
@@ -80,6 +81,12 @@ class SourceStates:
         self._views = ViewStore(client, settings)
         self._lifetime = timedelta(days=settings.state_ttl_days)
         self._keys = Keys(settings)
+
+    def under(self, model: ModelFacts) -> "SourceStates":
+        """The same states and copies of the views, under another model."""
+        other = copy.copy(self)
+        other.model = model
+        return other
 
     def thresholds(self, sources: Collection[str]) -> dict[str, Threshold]:
         """Each source's current threshold under the serving model."""
@@ -182,9 +189,7 @@ class SourceStates:
     def _state(self, source: str, record: bytes | None, loaded: Loaded) -> SourceState:
         settings = self._settings.of(source)
         view = self.model.view_of(source, loaded.view) if self.model.learns_view(settings) else None
-        return SourceState(
-            self.model.new_threshold(settings), view, SourceRecord.model_validate_json(record or "{}"), loaded.incidents
-        )
+        return SourceState(self.model.new_threshold(settings), view, _record_of(source, record), loaded.incidents)
 
     def _templates(self) -> Mapping[str, Map]:
         return {**self.model.seed_templates(), **self._views.templates()}
@@ -219,6 +224,15 @@ class SourceStates:
 
     def _keys_of(self, source: str) -> tuple[str, ...]:
         return self._keys.record(source), self._keys.threshold(self.model.version, source), self._keys.view(source)
+
+
+def _record_of(source: str, stored: bytes | None) -> SourceRecord:
+    """One source's damaged record must not stop the others' from being counted."""
+    try:
+        return SourceRecord.model_validate_json(stored or "{}")
+    except (ValueError, TypeError):
+        log.warning("record_unreadable", source=source)
+        return SourceRecord()
 
 
 def _packed(scores: NDArray[np.float32]) -> bytes:

@@ -89,7 +89,11 @@ class ViewStore:
 
     def copy_of(self, source: str) -> View | None:
         """The view as this replica last loaded or saved it, or None."""
-        return self._with_pictures(source, self._copies[source][0]) if source in self._copies else None
+        if (found := self._copies.get(source)) is None:  # One look, since another thread may replace it.
+            return None
+        view = View.model_validate_json(found[0])
+        view.keys.pictures = dict(found[1])
+        return view
 
     def save(
         self, writes: Pipeline, source: str, before: Loaded, view: View | None, incidents: PictureIncidents

@@ -1,6 +1,5 @@
 """Pair frames with reports by key and record time. docs/guarantees.md states the rules."""
 
-import bisect
 import heapq
 import itertools
 import math
@@ -10,10 +9,13 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
 from wood_monitor.stream.records import Frame, Report
+from wood_monitor.stream.report_table import Entry, ReportTable
 
 # What a waiting frame costs beyond its image, so that the byte budget also bounds tiny frames.
 FRAME_OVERHEAD_BYTES = 1024
 WATERMARK_RECORDS = 15
+# Producers write -1, 0 or 1, or a time before 1970, for a timestamp that was never set.
+UNSET_UNTIL = 1.0
 
 
 @dataclass(frozen=True)
@@ -60,22 +62,27 @@ class Join:
         report_partitions: Iterable[int],
         window_s: float,
         disorder_s: float,
+        reports: ReportTable,
     ) -> None:
         self.frame_watermarks = {partition: Watermark() for partition in frame_partitions}
         self.report_watermarks = {partition: Watermark() for partition in report_partitions}
         # After an outage, unread records may be this early whatever the watermarks say.
         self.frames_disordered_from = self.reports_disordered_from = math.inf
+        # For longer still, a report from this time on may be missing altogether.
+        self.reports_held_from = math.inf
+        self.reports = reports
         self.waiting_bytes = 0
         self._window_s = window_s
         self._disorder_s = disorder_s
-        self._reports: dict[bytes | None, list[Report]] = {}
         self._waiting: dict[int, Frame] = {}
-        self._waiting_by_key: dict[bytes | None, set[int]] = {}
+        self._future_stamps: dict[int, float] = {}
+        self._unmatched_by_key: dict[bytes | None, set[int]] = {}
+        self._keys_with_news: set[bytes | None] = set()
         self._tickets = itertools.count()
-        # Heaps of (time, ticket, ...). Entries for frames that have left are skipped when they surface.
-        self._reports_by_time: list[tuple[float, int, bytes | None]] = []
+        # Heaps of (time, ticket). Entries for frames that have left are skipped when they surface.
         self._waiting_by_time: list[tuple[float, int]] = []
-        self._reviews: list[tuple[float, int]] = []
+        self._matched: list[tuple[float, int]] = []  # By when the match is final.
+        self._expiring: list[tuple[float, int]] = []  # By when the frame's window ends.
 
     @property
     def waiting_frames(self) -> int:
@@ -86,41 +93,41 @@ class Join:
         self._tick(self.frame_watermarks[partition], time, now)
 
     def add_frame(self, frame: Frame, now: float) -> None:
-        frame = replace(frame, time=self._tick(self.frame_watermarks[frame.position.partition], frame.time, now))
         ticket = next(self._tickets)
-        self._waiting[ticket] = frame
-        self._waiting_by_key.setdefault(frame.key, set()).add(ticket)
+        time = self._tick(self.frame_watermarks[frame.position.partition], frame.time, now)
+        if time < frame.time:
+            self._future_stamps[ticket] = frame.time
+        self._waiting[ticket] = frame = replace(frame, time=time)
         self.waiting_bytes += len(frame.image) + FRAME_OVERHEAD_BYTES
-        heapq.heappush(self._waiting_by_time, (frame.time, ticket))
-        self._schedule_review(ticket)
+        heapq.heappush(self._waiting_by_time, (time, ticket))
+        if not self._match(ticket):
+            self._unmatched_by_key.setdefault(frame.key, set()).add(ticket)
+            heapq.heappush(self._expiring, (time + self._window_s, ticket))
 
     def add_report(self, report: Report, now: float) -> None:
-        report = replace(report, time=self._tick(self.report_watermarks[report.position.partition], report.time, now))
-        bisect.insort(self._reports.setdefault(report.key, []), report, key=_report_order)
-        heapq.heappush(self._reports_by_time, (report.time, next(self._tickets), report.key))
-        for ticket in self._waiting_by_key.get(report.key, ()):
-            if self._choose(self._waiting[ticket]) is report:
-                self._schedule_review(ticket)
+        time = self._tick(self.report_watermarks[report.position.partition], report.time, now)
+        # One from the future is filed under its own stamp too, for a frame from the same clock.
+        for filed_at in {time, max(time, report.time)}:
+            self.reports.add(replace(report, time=time), filed_at)
+        if report.key in self._unmatched_by_key:
+            self._keys_with_news.add(report.key)
 
     def take_settled(self) -> list[Pair]:
         """Return the frames whose outcome no unread report can change, and forget reports none can need."""
-        complete_before = min(self._report_times().values()) - self._disorder_s
-        settled = []
-        while self._reviews and self._reviews[0][0] < complete_before:
-            _, ticket = heapq.heappop(self._reviews)
-            if frame := self._waiting.pop(ticket, None):
-                settled.append(Pair(frame, self._choose(frame)))
-                self.waiting_bytes -= len(frame.image) + FRAME_OVERHEAD_BYTES
-                self._waiting_by_key[frame.key].remove(ticket)
-                if not self._waiting_by_key[frame.key]:
-                    del self._waiting_by_key[frame.key]
-        needed_from = self.reports_needed_from()
-        while self._reports_by_time and self._reports_by_time[0][0] < needed_from:
-            *_, key = heapq.heappop(self._reports_by_time)
-            del self._reports[key][0]
-            if not self._reports[key]:
-                del self._reports[key]
+        while self._keys_with_news:
+            for ticket in list(self._unmatched_by_key.get(key := self._keys_with_news.pop(), ())):
+                if self._match(ticket):
+                    self._note_matched(key, ticket)
+        ordered_until = min(self._report_times(self.reports_disordered_from).values())
+        settled = self._settle(self._matched, ordered_until - self._disorder_s)
+        settled += self._settle(self._expiring, min(ordered_until, self.reports_held_from) - self._disorder_s)
+        self.reports.forget_before(self.reports_needed_from())
         return settled
+
+    def has_overdue_frames(self, now: float) -> bool:
+        """Whether a frame waits that would have settled if the reports had been read up to `now`."""
+        heaps = [self._matched] if math.isfinite(self.reports_held_from) else [self._matched, self._expiring]
+        return bool(self._waiting) and any(heap[0][0] + self._disorder_s < now for heap in heaps if heap)
 
     def reports_needed_from(self) -> float:
         """The earliest time of a report that a waiting or unread frame can take, or minus infinity if not known."""
@@ -136,7 +143,8 @@ class Join:
         moving = self.frame_watermarks.keys() - blocked_frame_partitions
         earliest = self._frame_time(moving) if moving or self._waiting else self._frame_time(self.frame_watermarks)
         horizon = earliest + self._window_s + self._disorder_s
-        return {partition for partition, time in self._report_times().items() if time <= horizon}
+        times = self._report_times(min(self.reports_disordered_from, self.reports_held_from))
+        return {partition for partition, time in times.items() if time <= horizon}
 
     def frame_partitions_behind(self) -> set[int]:
         """The frame partitions whose watermark is before the earliest waiting frame.
@@ -146,11 +154,8 @@ class Join:
         earliest = self._frame_time(())
         return {partition for partition, watermark in self.frame_watermarks.items() if watermark.time < earliest}
 
-    def _report_times(self) -> dict[int, float]:
-        return {
-            number: min(watermark.time, self.reports_disordered_from)
-            for number, watermark in self.report_watermarks.items()
-        }
+    def _report_times(self, limit: float) -> dict[int, float]:
+        return {number: min(watermark.time, limit) for number, watermark in self.report_watermarks.items()}
 
     def _frame_time(self, partitions: Iterable[int]) -> float:
         """The earliest of the waiting frames' times and these partitions' watermarks."""
@@ -160,25 +165,44 @@ class Join:
         return min([waiting, *(self.frame_watermarks[partition].time for partition in partitions)])
 
     def _tick(self, watermark: Watermark, time: float, now: float) -> float:
-        """Return the time to join by. One from the future moves no watermark, and beyond the window counts as now."""
+        """Return the time to join by.
+
+        An unset one counts as its partition's. One from the future moves no watermark, and beyond the window is now.
+        """
+        if time <= UNSET_UNTIL:
+            return watermark.time if math.isfinite(watermark.time) else now
         if time <= now + self._disorder_s:
             watermark.observe(time)
         return time if time <= now + self._window_s + self._disorder_s else now
 
-    def _choose(self, frame: Frame) -> Report | None:
-        """The latest report at or before the frame, or else the first after it, within the window."""
-        reports = self._reports.get(frame.key, [])
-        after = bisect.bisect_right(reports, frame.time, key=lambda report: report.time)
-        nearest = reports[max(after - 1, 0) : after + 1]
-        return next((report for report in nearest if abs(report.time - frame.time) <= self._window_s), None)
-
-    def _schedule_review(self, ticket: int) -> None:
-        """A new report only ever brings a frame's review forward, so the first one to fall due is final."""
+    def _choose(self, ticket: int) -> Entry | None:
         frame = self._waiting[ticket]
-        report = self._choose(frame)
-        due = max(frame.time, report.time) if report else frame.time + self._window_s
-        heapq.heappush(self._reviews, (due, ticket))
+        if ticket in self._future_stamps and (
+            entry := self.reports.find(frame.key, self._future_stamps[ticket], self._window_s)
+        ):
+            return entry
+        return self.reports.find(frame.key, frame.time, self._window_s)
 
+    def _match(self, ticket: int) -> bool:
+        """Schedule the frame if it has a report. Any better one is earlier, and so has been read by then."""
+        if entry := self._choose(ticket):
+            heapq.heappush(self._matched, (max(self._waiting[ticket].time, entry.report.time), ticket))
+        return entry is not None
 
-def _report_order(report: Report) -> tuple[float, int, int]:
-    return report.time, report.position.partition, report.position.offset
+    def _note_matched(self, key: bytes | None, ticket: int) -> None:
+        if (tickets := self._unmatched_by_key.get(key)) is not None:
+            tickets.discard(ticket)
+            if not tickets:
+                del self._unmatched_by_key[key]
+
+    def _settle(self, heap: list[tuple[float, int]], before: float) -> list[Pair]:
+        settled = []
+        while heap and heap[0][0] < before:
+            _, ticket = heapq.heappop(heap)
+            if ticket in self._waiting:
+                entry, frame = self._choose(ticket), self._waiting.pop(ticket)
+                settled.append(Pair(frame, self.reports.report_of(entry) if entry else None))
+                self.waiting_bytes -= len(frame.image) + FRAME_OVERHEAD_BYTES
+                self._future_stamps.pop(ticket, None)
+                self._note_matched(frame.key, ticket)
+        return settled

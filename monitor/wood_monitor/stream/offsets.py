@@ -6,6 +6,7 @@ later ones are open too, or a restart would score the finished ones again.
 
 import base64
 import json
+import re
 from collections import OrderedDict, deque
 from collections.abc import Collection, Iterable
 from typing import NamedTuple, Self
@@ -24,6 +25,11 @@ class Checkpoint(NamedTuple):
     offset: int
     metadata: str
 
+    def is_of_another_topic(self, topic_id: str) -> bool:
+        """Whether it was committed for a topic that has since been deleted, and had the same name."""
+        named = re.search(r'"topic":"(\w+)"', self.metadata)
+        return bool(topic_id and named and named[1] != topic_id)
+
 
 class OffsetTracker:
     """Tracks which offsets of one partition are open, that is, read but still without a verdict.
@@ -35,7 +41,7 @@ class OffsetTracker:
         self._end = end
         self._open = OrderedDict.fromkeys(sorted(open_offsets))  # A set that knows its lowest member.
         self._not_yet_reread = deque(self._open)
-        self._next_to_read = self._lowest_open()
+        self.next_to_read = self._lowest_open()
 
     @classmethod
     def restore(cls, checkpoint: Checkpoint) -> Self:
@@ -61,14 +67,23 @@ class OffsetTracker:
 
     def skip_to(self, offset: int) -> None:
         """Note that `offset` is the next record. Retention or compaction removed any unread ones before it."""
-        if offset < self._next_to_read:
+        if offset < self.next_to_read:
             raise WoodError(
-                f"the frames topic went back from offset {self._next_to_read} to {offset}, so it was recreated or "
-                "truncated; reset the group's offsets"
+                f"the frames topic went back from offset {self.next_to_read} to {offset}, so it was truncated; "
+                "reset the group's offsets"
             )
-        self._next_to_read = offset
+        self.next_to_read = offset
         while self._not_yet_reread and self._not_yet_reread[0] < offset:
             del self._open[self._not_yet_reread.popleft()]
+        self._end = max(self._end, offset)
+
+    def unread_before(self, offset: int) -> int:
+        """How many offsets below this one still have to be read for their verdict."""
+        return sum(each < offset for each in self._not_yet_reread) + max(offset - self._end, 0)
+
+    def unfinished_before(self, offset: int) -> int:
+        """How many offsets below the topic's end have no verdict, whether they were read or not."""
+        return len(self._open) + max(offset - self._end, 0)
 
     def has_room_for(self, offset: int) -> bool:
         """Whether every later checkpoint would still fit if `offset` were opened."""
@@ -77,7 +92,7 @@ class OffsetTracker:
     def admit(self, offset: int) -> bool:
         """Note that `offset` was read, and return whether it still needs a verdict."""
         self.skip_to(offset)
-        self._next_to_read += 1
+        self.next_to_read += 1
         if self._not_yet_reread and self._not_yet_reread[0] == offset:
             self._not_yet_reread.popleft()
         if offset >= self._end:
@@ -85,12 +100,14 @@ class OffsetTracker:
             self._open[offset] = None
         return offset in self._open
 
-    def finish(self, offsets: Collection[int]) -> Checkpoint:
+    def finish(self, offsets: Collection[int], topic_id: str = "") -> Checkpoint:
         """Close `offsets`, and return the checkpoint. If that is not then committed, throw this tracker away."""
         for offset in offsets:
             del self._open[offset]
         low = self._lowest_open()
         stored: dict[str, object] = {"v": FORMAT_VERSION, "low": low, "end": self._end}
+        if topic_id:
+            stored["topic"] = topic_id
         distances = [offset - low for offset in self._open]
         if len(distances) <= MAX_LISTED:
             stored["open"] = distances

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 # The longest that the usual clients wait, by default, to reconnect and to give a record up.
 RECONNECT_S = 30
 HOLD_S = 300
+# After its timeout, a producer needs up to this long to find the new leader and send again.
+RESEND_S = 15
 REMEMBERED = 100
 SHORTEST_SUSPICIOUS_GAP_S = 2
 
@@ -21,7 +23,9 @@ class _Outage:
 class Outages:
     """Infers broker outages from regular look-ups of a topic's end offsets, and tracks the records they delay."""
 
-    def __init__(self, longest_wait_s: float) -> None:
+    def __init__(self, longest_wait_s: float, producer_timeout_s: float = 0) -> None:
+        """With `producer_timeout_s`, it waits until even a request that a frozen broker swallowed is sent again."""
+        self._resend_s = producer_timeout_s and producer_timeout_s + RESEND_S
         self._longest_wait_s = min(longest_wait_s, RECONNECT_S)
         self._recent: deque[_Outage] = deque(maxlen=REMEMBERED)
         self._last_contact = -math.inf
@@ -47,7 +51,7 @@ class Outages:
             self.note_failure(now)
         if self._has_failed:
             wait_s = min(self._longest_wait_s, 2 * gap)  # Clients double their pause after each attempt.
-            self._wait_until = max(self._wait_until, now + wait_s)
+            self._wait_until = max(self._wait_until, now + max(wait_s, self._resend_s))
         self._last_contact, self._has_failed = now, False
         if self.is_waiting and now >= self._wait_until:
             self._recent[-1].ends = ends

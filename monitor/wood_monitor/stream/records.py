@@ -2,6 +2,7 @@
 
 import base64
 import codecs
+import hashlib
 import json
 import re
 from collections.abc import Mapping
@@ -16,19 +17,21 @@ from wood_monitor.text import as_text, shortened
 # Ids and sources are repeated in verdicts and Redis keys, where a huge one would fail the whole batch.
 MAX_NAME_CHARACTERS = 1024
 MAX_URI_CHARACTERS = 4096
+MAX_KEPT_KEY_BYTES = 256
 # Text such as "{see above}" is no JSON, but a report that starts like this was meant to be.
 OBJECT_WITH_FIELDS = re.compile(r'\s*\{\s*("(\\.|[^"\\]){0,256}"\s*:|\}\s*$)')
 
 
 @dataclass(frozen=True)
 class Record:
-    """A Kafka record before parsing, with its timestamp in seconds."""
+    """A Kafka record before parsing, with its timestamp in seconds. With a `problem`, its value was left unread."""
 
     position: Position
     time: float
     key: bytes | None
     value: bytes | None
     headers: Mapping[str, bytes | None]
+    problem: UnreadableError | None = None
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ def is_known_source(source: str, cause: str | None) -> bool:
 
     It cannot where the default source stands in for one that may have been in an absent or unparsable value.
     """
-    return source != DEFAULT_SOURCE or cause not in ("bad_json", "empty_image")
+    return source != DEFAULT_SOURCE or cause not in ("bad_json", "empty_image", "record_too_large", "unreadable_batch")
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,8 @@ def parse_frame(record: Record, settings: Settings) -> Frame:
     source = _header_text(record.headers.get("source")) or DEFAULT_SOURCE
     key, image, uri, text, problem = record.key, record.value or b"", None, None, None
     try:
+        if record.problem:
+            raise record.problem
         if _starts_like_an_object(image):
             fields = _json_object(image)
             own_id = _scalar_text(fields, settings.id_field)
@@ -98,13 +103,15 @@ def parse_frame(record: Record, settings: Settings) -> Frame:
     except UnreadableError as error:
         image, uri, problem = b"", None, error.bare()
     names = frame_id[:MAX_NAME_CHARACTERS], source[:MAX_NAME_CHARACTERS]
-    return Frame(record.position, record.time, key, *names, image, text and shortened(text), problem, uri)
+    return Frame(record.position, record.time, _kept(key), *names, image, text and shortened(text), problem, uri)
 
 
 def parse_report(record: Record, settings: Settings) -> Report:
     """Read a report from plain text or from JSON. It never raises: an unreadable report gets a `problem`."""
     key, (id_field, text_field) = record.key, settings.report_fields
     try:
+        if record.problem:
+            raise record.problem
         if record.value is None:
             raise UnreadableError("missing_text", "the report has no value")
         try:
@@ -120,12 +127,18 @@ def parse_report(record: Record, settings: Settings) -> Report:
         if not key:
             raise UnreadableError("missing_key", "the report has no key to join it by")
     except UnreadableError as error:
-        return Report(record.position, record.time, key, problem=error.bare())
-    return Report(record.position, record.time, key, shortened(text))
+        return Report(record.position, record.time, _kept(key), problem=error.bare())
+    return Report(record.position, record.time, _kept(key), shortened(text))
 
 
 def _header_text(value: bytes | None) -> str:
-    return (value or b"").decode(errors="backslashreplace")
+    """Only as much as shows that it is too long for a name."""
+    return (value or b"")[: 4 * MAX_NAME_CHARACTERS + 1].decode(errors="backslashreplace")
+
+
+def _kept(key: bytes | None) -> bytes | None:
+    """A long key's digest joins just as well, and costs no memory."""
+    return hashlib.sha256(key).digest() if key and len(key) > MAX_KEPT_KEY_BYTES else key
 
 
 def _starts_like_an_object(value: bytes) -> bool:
