@@ -78,6 +78,8 @@ def test_topics_follow_the_prefix_unless_named():
         ("kafka: localhost:99999", "kafka: should be HOST:PORT"),
         ("verdicts_topic: wood.frames", "must each differ"),
         ("webhook_url: example.org/hunter2", "webhook_url: should be an http"),
+        ("alertmanager_url: http://a:9093, b:9093/hunter2", "alertmanager_url: should be an http"),
+        ("alertmanager_url: ['http://me:[hunter2]@a']", "alertmanager_url: should be an http"),
         ("image_roots: [frames]", "image_roots.0: should be an absolute path or s3://"),
         ("kafka_security_protocol: SASL_SSL", "needs kafka_username and kafka_password"),
         ("kafka_username: me\nkafka_password: hunter2", "need kafka_security_protocol sasl_ssl"),

@@ -38,6 +38,11 @@ class Outbox:
         self._firing, self._past = keys.firing_alerts, keys.resolved_alerts
         self._silences = Silences(client, settings)
 
+    def unpublished(self) -> list[Alert]:
+        """All the alerts that wait for Kafka."""
+        lists: Any = [self._client.lrange(name, 0, -1) for name in both_keys(self._for_kafka)]
+        return [alert for entries in lists for _, alert in known(entries)]
+
     def published_firing(self, incident_ids: list[str]) -> list[Alert | None]:
         """The firing alert that was published for each of these incidents, or None where none is kept."""
         entries: Any = self._client.hmget(self._firing, incident_ids) if incident_ids else []

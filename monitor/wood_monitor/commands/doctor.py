@@ -7,6 +7,7 @@ from typing import Any
 import redis
 
 from wood_monitor import redis_client
+from wood_monitor.alerts.alertmanager import webhook_mistake
 from wood_monitor.commands.findings import Finding, failure, passed, warning
 from wood_monitor.commands.kafka_checks import check_kafka
 from wood_monitor.data.image_store import ImageStore
@@ -37,6 +38,8 @@ def _check_settings(settings: Settings) -> Iterator[Finding]:
     ImageStore(settings)
     if unknown := unknown_variables():
         yield warning("settings", f"{', '.join(unknown)} set nothing", "check their spelling")
+    if mistake := webhook_mistake(settings):
+        yield warning("settings", *mistake.split("; "))
 
 
 def _check_redis(settings: Settings) -> Iterator[Finding]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import structlog
 
 from wood_monitor import redis_client
+from wood_monitor.alerts.alertmanager import Alertmanager, webhook_mistake
 from wood_monitor.alerts.outbox import Outbox
 from wood_monitor.alerts.webhook import Webhook
 from wood_monitor.daemon.alerter import Alerter
@@ -78,6 +79,10 @@ def run_daemon(settings: Settings) -> None:
         _log_start(models.serving.current)
         if url := settings.webhook_url:
             parts.enter_context(closing(Webhook(Outbox(client, settings), url.get_secret_value(), settings)))
+        if mistake := webhook_mistake(settings):
+            log.warning("webhook_misdirected", advice=mistake)
+        if settings.alertmanager_url:
+            parts.enter_context(closing(Alertmanager(client, settings, problems=list)))
         models.start_watching()
         watchdog.start()
         loop.run(watchdog)

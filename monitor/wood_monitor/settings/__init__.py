@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Self
+from urllib.parse import urlsplit
 
 import yaml
-from pydantic import PrivateAttr, SecretStr, ValidationError, field_validator, model_validator
+from pydantic import AnyHttpUrl, PrivateAttr, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
 from wood_monitor.errors import WoodError, list_problems
@@ -66,7 +67,18 @@ class Settings(
             raise ValueError("should be an http:// or https:// address")
         return value
 
-    @field_validator("image_roots", "view_ignore", mode="before")
+    @field_validator("alertmanager_url")
+    @classmethod
+    def _are_web_addresses(cls, urls: tuple[SecretStr, ...]) -> tuple[SecretStr, ...]:
+        for url in urls:
+            try:
+                AnyHttpUrl(url.get_secret_value())
+                urlsplit(url.get_secret_value())  # It is the stricter about brackets.
+            except ValueError:
+                raise ValueError("should be an http:// or https:// address, or several with commas") from None
+        return urls
+
+    @field_validator("image_roots", "view_ignore", "alertmanager_url", mode="before")
     @classmethod
     def _separated_by_commas(cls, value: object) -> object:
         return [root.strip() for root in value.split(",")] if isinstance(value, str) else value

@@ -231,6 +231,11 @@ class AlertSettings(Group, title="Threshold and alerts"):
     """Where to [post alerts](on-call.md#getting-alerts). It is never logged."""
     webhook_token: SecretStr | None = None
     """Sent with them as a bearer token."""
+    alertmanager_url: Annotated[tuple[SecretStr, ...], NoDecode] = ()
+    """The address of every instance of [your Alertmanager](on-call.md#alertmanager): a list, or one text with commas.
+    It is never logged."""
+    alertmanager_token: SecretStr | None = None
+    """Sent to each as a bearer token."""
 
 
 class RetrainingSettings(Group, title="Retraining"):
