@@ -9,7 +9,7 @@ WORKDIR /source
 COPY pyproject.toml README.md LICENSE ./
 COPY monitor monitor
 COPY trainer trainer
-RUN uv pip install --python /opt/wood-monitor --no-cache --compile-bytecode --torch-backend "$TORCH_BACKEND" ".[dicom,s3]"
+RUN uv pip install --python /opt/wood-monitor --no-cache --compile-bytecode --torch-backend "$TORCH_BACKEND" ".[dicom,msk,s3]"
 
 FROM python:3.12-slim
 RUN useradd --uid 10001 --user-group --create-home --home-dir /var/lib/wood-monitor wood

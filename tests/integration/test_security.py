@@ -1,5 +1,6 @@
-"""TLS, passwords and access lists, against a real broker and a real Redis that demand them."""
+"""TLS, passwords, tokens and access lists, against a real broker and a real Redis that demand them."""
 
+import time
 from contextlib import closing
 
 import pytest
@@ -17,12 +18,14 @@ from kafka.admin import (
 
 from harness import Line, eventually
 from samples import belt_pairs
+from tokens import SECRET, jwt, token_server
 from wood_monitor import redis_client
 from wood_monitor.commands.kafka_checks import check_kafka
 from wood_monitor.errors import WoodError
 from wood_monitor.kafka import clients
 from wood_monitor.kafka.history import open_history
 from wood_monitor.kafka.label_log import read_decisions
+from wood_monitor.kafka.logins import forget_logins
 from wood_monitor.local.children import free_port
 from wood_monitor.local.programs import provide_programs
 from wood_monitor.local.servers import local_stack
@@ -89,7 +92,7 @@ def line(certificates, addresses, model_folder):
         "ssl.truststore.type": "PEM",
         "ssl.truststore.location": certificates / "ca.pem",
         "ssl.client.auth": "required",
-        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER",
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         "super.users": "User:ANONYMOUS",  # The tests' own plain clients.
         "ssl.principal.mapping.rules": "RULE:^.*$/monitor/",
@@ -97,6 +100,11 @@ def line(certificates, addresses, model_folder):
     for name in PROTOCOLS[1:]:
         plain = f'{MODULES}.plain.PlainLoginModule required user_monitor="{PASSWORD}";'
         properties[f"listener.name.{name}.plain.sasl.jaas.config"] = plain
+        # Kafka's validator of unsigned tokens. The broker ends a session when its token expires.
+        options = 'unsecuredLoginStringClaim_sub="broker" unsecuredValidatorRequiredScope="kafka"'
+        oauth = f"{MODULES}.oauthbearer.OAuthBearerLoginModule required {options};"
+        properties[f"listener.name.{name}.oauthbearer.sasl.jaas.config"] = oauth
+        properties[f"listener.name.{name}.oauthbearer.connections.max.reauth.ms"] = 3_600_000
         for bits in (256, 512):
             scram = f"{MODULES}.scram.ScramLoginModule required;"
             properties[f"listener.name.{name}.scram-sha-{bits}.sasl.jaas.config"] = scram
@@ -201,6 +209,54 @@ def test_a_refusal_by_kafka_names_its_cause_and_no_password(secured, protocol, c
     with pytest.raises(WoodError, match=message) as error:
         clients.ensure_topics(load_settings(**secured(protocol, **changes), connect_timeout_s=3), [])
     assert "hunter2" not in str(error.value)
+
+
+@pytest.fixture
+def tokens():
+    with token_server() as server:
+        yield server
+
+
+@pytest.fixture
+def with_oauth(secured, prefix):
+    def build(**values):
+        no_password = dict.fromkeys(LOGIN)
+        return load_settings(**secured("sasl_ssl", **no_password | values), prefix=prefix)
+
+    yield build
+    forget_logins()
+
+
+def test_a_client_outlives_its_tokens_and_an_outage_of_their_server(line, with_oauth, tokens, prefix):
+    grant(line, prefix, ["create topic .frames", "write topic .frames"])
+    tokens.life_s = 1.5
+    settings = with_oauth(**tokens.settings, kafka_oauth_extensions="logicalCluster=lkc-1,identityPoolId=pool-2")
+    clients.ensure_topics(settings, ["frames"])
+    with closing(clients.new_producer(settings)) as producer:
+        for _ in range(8):
+            producer.send(f"{prefix}.frames", b"", partition=0).get(10)
+            time.sleep(0.25)
+        tokens.status = 503
+        time.sleep(tokens.life_s + 0.2)
+        sent = producer.send(f"{prefix}.frames", b"", partition=0)
+        time.sleep(0.3)
+        assert not sent.is_done
+        tokens.status = 200
+        assert sent.get(20).offset == 8
+
+
+def test_a_token_from_a_file_reaches_the_broker(line, with_oauth, prefix, tmp_path):
+    grant(line, prefix, ["create topic .frames", "read topic .frames"])
+    (file := tmp_path / "token").write_text(jwt("monitor", "kafka", 600) + "\n")
+    clients.ensure_topics(with_oauth(kafka_sasl_mechanism="OAUTHBEARER", kafka_oauth_token_file=file), ["frames"])
+    assert f"{prefix}.frames" in line.admin.list_topics()
+
+
+def test_a_token_that_the_broker_refuses_is_explained_and_not_shown(with_oauth, tokens):
+    settings = with_oauth(**tokens.settings | {"kafka_oauth_scope": "other"}, connect_timeout_s=1.5)
+    with pytest.raises(WoodError, match=r"cannot reach Kafka.* the token's issuer, audience, scope") as error:
+        clients.ensure_topics(settings, [])
+    assert not [secret for secret in (SECRET, *tokens.issued, "\n") if secret in str(error.value)]
 
 
 def test_a_refusal_by_redis_names_its_cause(secured, addresses):

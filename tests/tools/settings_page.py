@@ -26,7 +26,7 @@ def _shown(name, default):
     if name.endswith("_bytes"):
         return f"{default // 2**20} MiB"
     default = default.get_secret_value() if isinstance(default, SecretStr) else default
-    return "" if default in (None, ()) else f"`{default}`"
+    return "" if default in (None, (), {}) else f"`{default}`"
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from wood_monitor.errors import WoodError
 from wood_monitor.settings import Settings, load_settings, unknown_variables
 
 ROOT = Path(__file__).parents[2]
+OAUTH = "kafka_security_protocol: sasl_ssl\nkafka_sasl_mechanism: oauthbearer\n"
 
 
 @pytest.fixture
@@ -83,6 +84,15 @@ def test_topics_follow_the_prefix_unless_named():
         ("image_roots: [frames]", "image_roots.0: should be an absolute path or s3://"),
         ("kafka_security_protocol: SASL_SSL", "needs kafka_username and kafka_password"),
         ("kafka_username: me\nkafka_password: hunter2", "need kafka_security_protocol sasl_ssl"),
+        ("kafka_sasl_mechanism: OAUTHBEARER", "oauthbearer needs kafka_security_protocol sasl_ssl or sasl_plaintext"),
+        ("kafka_oauth_client_secret: hunter2", "kafka_oauth_client_secret needs kafka_sasl_mechanism oauthbearer"),
+        (f"{OAUTH}kafka_oauth_client_secret: hunter2", "needs kafka_oauth_token_url, kafka_oauth_client_id and"),
+        (f"{OAUTH}kafka_password: hunter2", "oauthbearer takes no kafka_username or kafka_password"),
+        (f"{OAUTH}kafka_oauth_token_file: t\nkafka_oauth_scope: s", "kafka_oauth_scope has no use with"),
+        ("kafka_oauth_token_url: hunter2", "kafka_oauth_token_url: should be an http"),
+        ("kafka_oauth_extensions: logicalCluster", "kafka_oauth_extensions.logicalCluster: .*NAME=VALUE"),
+        ("kafka_oauth_extensions: {auth: hunter2}", "not `auth`"),
+        ("kafka_security_protocol: sasl_plaintext\nkafka_sasl_mechanism: aws_msk_iam", "protocol sasl_ssl$"),
         ("kafka_ca_file: ca.pem", "need kafka_security_protocol ssl"),
         ("- a list", "name: value"),
         ("prefix: a\nredis: redis://:hunter2@host: 1", "not YAML, line 2"),

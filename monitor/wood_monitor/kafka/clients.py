@@ -147,7 +147,10 @@ def explained(settings: Settings) -> Iterator[None]:
         cause = f" ({failures.last})" if failures.last else ""
         advice = " and kafka_security_protocol, or start a local one with `wood-monitor stack`"
         if settings.kafka_security_protocol != "plaintext":  # A refusal often arrives as a bare disconnection.
-            credential = "kafka_password" if settings.kafka_password else "kafka_cert_file"
+            credential = {
+                "oauthbearer": "that the brokers accept the token's issuer, audience, scope and kafka_oauth_extensions",
+                "aws_msk_iam": "that the port is MSK's for IAM, and the AWS identity may kafka-cluster:Connect",
+            }.get(settings.kafka_sasl_mechanism, "kafka_password" if settings.kafka_password else "kafka_cert_file")
             advice = f", kafka_security_protocol and {credential}"
         raise WoodError(f"cannot reach Kafka at {settings.kafka}{cause}; check --kafka{advice}") from error
     except KafkaError as error:

@@ -4,6 +4,7 @@ import ssl
 from typing import Any
 
 from wood_monitor.errors import WoodError
+from wood_monitor.kafka.logins import MskLogin, OAuthLogin
 from wood_monitor.settings import Settings
 
 
@@ -12,8 +13,13 @@ def kafka_security(settings: Settings) -> dict[str, Any]:
     options: dict[str, Any] = {"security_protocol": settings.kafka_security_protocol.upper()}
     if settings.kafka_security_protocol.endswith("ssl"):
         options["ssl_context"] = _tls_context(settings)
-    if settings.kafka_password:
+    if settings.kafka_security_protocol.startswith("sasl"):
         options["sasl_mechanism"] = settings.kafka_sasl_mechanism.upper()
+    if settings.kafka_sasl_mechanism == "oauthbearer":
+        options["sasl_oauth_token_provider"] = OAuthLogin(settings)
+    elif settings.kafka_sasl_mechanism == "aws_msk_iam":
+        options["sasl_oauth_token_provider"] = MskLogin(settings)  # The one option that takes an object to a mechanism.
+    elif settings.kafka_password:
         options["sasl_plain_username"] = settings.kafka_username
         options["sasl_plain_password"] = settings.kafka_password.get_secret_value()
     return options

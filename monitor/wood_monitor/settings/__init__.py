@@ -60,7 +60,7 @@ class Settings(
     def _any_case(cls, value: object) -> object:
         return value.lower() if isinstance(value, str) else value
 
-    @field_validator("webhook_url")
+    @field_validator("webhook_url", "kafka_oauth_token_url")
     @classmethod
     def _is_a_web_address(cls, value: SecretStr | None) -> SecretStr | None:
         if value and not re.fullmatch(r"https?://[^\s/]+\S*", value.get_secret_value()):
@@ -82,6 +82,13 @@ class Settings(
     @classmethod
     def _separated_by_commas(cls, value: object) -> object:
         return [root.strip() for root in value.split(",")] if isinstance(value, str) else value
+
+    @field_validator("kafka_oauth_extensions", mode="before")
+    @classmethod
+    def _pairs_with_commas(cls, value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        return {name.strip(): text.strip() for name, _, text in (pair.partition("=") for pair in value.split(","))}
 
     @field_validator("view_ignore")
     @classmethod
@@ -112,7 +119,13 @@ class Settings(
     def _credentials_are_used(self) -> Self:
         """A forgotten protocol must not leave the user believing that the connection is protected."""
         protocol, login = self.kafka_security_protocol, (self.kafka_username, self.kafka_password)
-        if protocol.startswith("sasl") and not all(login):
+        if (mechanism := self.kafka_sasl_mechanism) in ("oauthbearer", "aws_msk_iam"):
+            protocols = ("sasl_ssl", "sasl_plaintext") if mechanism == "oauthbearer" else ("sasl_ssl",)
+            if protocol not in protocols:
+                raise ValueError(f"{mechanism} needs kafka_security_protocol {' or '.join(protocols)}")
+            if any(login):
+                raise ValueError(f"{mechanism} takes no kafka_username or kafka_password")
+        elif protocol.startswith("sasl") and not all(login):
             raise ValueError(f"kafka_security_protocol {protocol} needs kafka_username and kafka_password")
         if any(login) and not protocol.startswith("sasl"):
             raise ValueError(
@@ -122,6 +135,23 @@ class Settings(
             raise ValueError("kafka_ca_file and kafka_cert_file need kafka_security_protocol ssl or sasl_ssl")
         if self.kafka_key_file and not self.kafka_cert_file:
             raise ValueError("kafka_key_file needs kafka_cert_file")
+        return self
+
+    @model_validator(mode="after")
+    def _tokens_have_one_source(self) -> Self:
+        given = [name for name, value in self if name.startswith("kafka_oauth_") and value]
+        client = (self.kafka_oauth_token_url, self.kafka_oauth_client_id, self.kafka_oauth_client_secret)
+        if self.kafka_sasl_mechanism != "oauthbearer":
+            if given:
+                raise ValueError(f"{given[0]} needs kafka_sasl_mechanism oauthbearer")
+        elif self.kafka_oauth_token_file:
+            if unused := [name for name in given if name not in ("kafka_oauth_token_file", "kafka_oauth_extensions")]:
+                raise ValueError(f"{unused[0]} has no use with kafka_oauth_token_file")
+        elif not all(client):
+            raise ValueError(
+                "oauthbearer needs kafka_oauth_token_url, kafka_oauth_client_id and kafka_oauth_client_secret, "
+                "or else kafka_oauth_token_file"
+            )
         return self
 
     @model_validator(mode="after")

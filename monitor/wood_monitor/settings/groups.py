@@ -50,6 +50,8 @@ Pattern = Annotated[str, AfterValidator(_check_pattern)]
 Name = Annotated[str, _matching(r"[A-Za-z0-9._-]{1,200}", "letters, digits, '.', '_' and '-'")]
 Brokers = Annotated[str, AfterValidator(_check_brokers)]
 Device = Annotated[str, _matching(r"auto|cpu|cuda(:\d+)?", "auto, cpu, cuda or cuda:N")]
+ExtensionName = Annotated[str, _matching(r"(?!auth$)[A-Za-z]+", "letters, and not `auth`")]
+ExtensionValue = Annotated[str, _matching(r"[ -~]+", "printable ASCII, as in NAME=VALUE")]
 ImageRoot = Annotated[str, _matching(r"(file://)?/.*|s3://[^/]+(/.*)?", "an absolute path or s3://BUCKET/FOLDER")]
 
 
@@ -118,12 +120,28 @@ class SecuritySettings(Group, title="Security"):
 
     kafka_security_protocol: Literal["plaintext", "ssl", "sasl_plaintext", "sasl_ssl"] = "plaintext"
     """Or `ssl`, `sasl_ssl` or `sasl_plaintext`, in any case."""
-    kafka_sasl_mechanism: Literal["plain", "scram-sha-256", "scram-sha-512"] = "plain"
-    """Or `scram-sha-256` or `scram-sha-512`."""
+    kafka_sasl_mechanism: Literal["plain", "scram-sha-256", "scram-sha-512", "oauthbearer", "aws_msk_iam"] = "plain"
+    """Or `scram-sha-256`, `scram-sha-512`, [`oauthbearer`](security.md#oauth) or
+    [`aws_msk_iam`](security.md#amazon-msk)."""
     kafka_username: str | None = None
-    """For SASL."""
+    """For `plain` and SCRAM."""
     kafka_password: SecretStr | None = None
-    """For SASL."""
+    """For `plain` and SCRAM."""
+    kafka_oauth_token_url: SecretStr | None = None
+    """Where `oauthbearer` asks for its tokens. It is never logged."""
+    kafka_oauth_client_id: str | None = None
+    """Our name at that server."""
+    kafka_oauth_client_secret: SecretStr | None = None
+    """Our secret there."""
+    kafka_oauth_scope: str | None = None
+    """The scopes to ask it for, separated by spaces."""
+    kafka_oauth_ca_file: Path | None = None
+    """The authorities that may sign its certificate, in PEM. By default the public ones."""
+    kafka_oauth_token_file: Path | None = None
+    """A file that something else keeps a fresh token in, in place of a token server."""
+    kafka_oauth_extensions: Annotated[dict[ExtensionName, ExtensionValue], NoDecode] = {}
+    """SASL extensions to send with the token: a mapping, or one text as in
+    `logicalCluster=lkc-1,identityPoolId=pool-2`."""
     kafka_ca_file: Path | None = None
     """The authorities that may sign the brokers' certificates, in PEM. By default the system's."""
     kafka_cert_file: Path | None = None
