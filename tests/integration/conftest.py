@@ -1,9 +1,15 @@
+import os
+import subprocess
+import sys
 import uuid
-from contextlib import closing
+from contextlib import ExitStack, closing
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from harness import Line
+from samples import belt_pairs, write_manifest, yard_pairs
 from scores import EXACT_QUANTILES
 from wood_monitor.local.servers import local_stack
 from wood_monitor.redis_client import connect
@@ -23,10 +29,42 @@ def prefix():
     return f"test-{uuid.uuid4().hex[:8]}"
 
 
+@pytest.fixture(scope="session")
+def release(tmp_path_factory, small_backbone):
+    """The first release's code, from the repository's history, and a model that it has fitted."""
+    folder = tmp_path_factory.mktemp("release")
+    archive = subprocess.check_output(
+        ["git", "archive", "081c9e3", "monitor", "trainer"], cwd=Path(__file__).parents[2]
+    )
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    pairs, outliers = write_manifest(folder / "p", belt_pairs(200, 1)), write_manifest(folder / "o", yard_pairs(16, 1))
+    fit = ["fit", pairs, "--outliers", outliers, "--backbone", small_backbone, "--out", folder / "model"]
+    environment = os.environ | {"PYTHONPATH": f"{folder}/monitor:{folder}/trainer"}
+    subprocess.run([sys.executable, "-m", "wood_trainer", *fit], env=environment, check=True)
+    return SimpleNamespace(code=folder / "monitor", model=folder / "model")
+
+
 @pytest.fixture
-def line(stack, prefix, model_folder):
-    with closing(Line(stack, prefix, model_folder)) as line:
-        yield line
+def line_on(request, prefix):
+    """Makes a line on any servers."""
+    with ExitStack() as lines:
+
+        def make(servers, **options):
+            if not request.config.getoption("--against-release"):
+                return lines.enter_context(
+                    closing(Line(servers, prefix, request.getfixturevalue("model_folder"), **options))
+                )
+            release = request.getfixturevalue("release")
+            line = lines.enter_context(closing(Line(servers, prefix, release.model, **options)))
+            line.code = release.code
+            return line
+
+        yield make
+
+
+@pytest.fixture
+def line(stack, line_on):
+    return line_on(stack)
 
 
 @pytest.fixture

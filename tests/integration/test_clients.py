@@ -1,12 +1,17 @@
 """Our use of kafka-python, against the real broker."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 from unittest.mock import Mock
 
 import pytest
-from kafka.errors import KafkaTimeoutError
+from kafka import KafkaAdminClient, KafkaProducer
+from kafka.errors import KafkaError, KafkaTimeoutError, PolicyViolationError
 
+from harness import eventually
 from samples import write_manifest
+from wood_monitor.errors import WoodError
+from wood_monitor.kafka.clients import ensure_topics
+from wood_monitor.kafka.consumers import WholeTopicConsumer
 from wood_monitor.kafka.producer import TransactionalProducer
 from wood_monitor.messages import Verdict
 from wood_monitor.settings import load_settings
@@ -42,3 +47,43 @@ def test_send_takes_frames_alone_from_a_source_that_has_no_notes(line, command, 
     monkeypatch.setenv("WOOD_NOTES", "false")
     assert command("wood-monitor", "send", write_manifest(tmp_path, [(b"pixels", None)]), *line.flags).status == 0
     assert (line.record_count("frames"), line.record_count("reports")) == (1, 0)
+
+
+def test_a_cluster_that_caps_message_sizes_gets_topics_within_its_cap(stack, prefix, monkeypatch):
+    create, asked = KafkaAdminClient.create_topics, []
+
+    def under_a_policy(admin, topics):
+        asked.extend(int(each["configs"]["max.message.bytes"]) // 2**20 for each in topics.values())
+        if asked[-1] > 8:
+            raise PolicyViolationError
+        return create(admin, topics)
+
+    monkeypatch.setattr(KafkaAdminClient, "create_topics", under_a_policy)
+    ensure_topics(load_settings(kafka=stack.kafka_address, prefix=prefix), ["frames"])
+    assert asked == [10, 8]
+
+
+def test_one_poll_brings_a_bounded_number_of_bytes_however_well_they_compress(line):
+    with KafkaProducer(bootstrap_servers=line.stack.kafka_address, compression_type="zstd") as producer:
+        for _ in range(100):
+            producer.send(f"{line.prefix}.reports", bytes(10**6), b"key")
+    settings, sizes = load_settings(kafka=line.stack.kafka_address, prefix=line.prefix), []
+    with closing(WholeTopicConsumer(settings, "reports")) as reports:
+        reports.start_from(reports.describe().partitions, 0)
+        eventually(lambda: sizes.append(len(reports.poll(1, 2000))) or sum(sizes) == 100)
+    assert max(sizes) == 34
+
+
+def test_two_processes_with_one_replica_id_end_with_an_error_that_says_so(line):
+    settings = load_settings(kafka=line.stack.kafka_address, prefix=line.prefix, replica_id="twin")
+
+    def take_turns(ours, theirs):
+        for _ in range(5):
+            ours.connect()
+            theirs._producer = None
+            theirs.connect().close()
+            with suppress(KafkaError):
+                ours.commit([verdict("fenced")])
+
+    with pytest.raises(WoodError, match="another process uses it"):
+        take_turns(TransactionalProducer(settings), TransactionalProducer(settings))

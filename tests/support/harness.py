@@ -21,11 +21,12 @@ QUICK = {
     "session_timeout_s": 4,
     "producer_timeout_s": 0,
 }
+PATIENCE_S = float(os.environ.get("TEST_PATIENCE_S", 120))
 PARTITIONS = {"frames": 3, "reports": 2, "verdicts": 1, "alerts": 1, "dead-letters": 1}
 
 
-def eventually(probe, timeout_s=120):
-    deadline = time.monotonic() + timeout_s
+def eventually(probe, timeout_s=None):
+    deadline = time.monotonic() + (timeout_s or PATIENCE_S)
     while not (result := probe()):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.05)
@@ -41,6 +42,8 @@ class Daemon:
         settings = QUICK | {"fixed_view": False} | servers | settings
         variables = {f"WOOD_{key.upper()}": str(value) for key, value in settings.items()}
         flags = ["--model", line.model, "--prefix", line.prefix, "--http-port", str(self.port)]
+        if line.code:
+            prelude = f"import sys\nsys.path.insert(0, {str(line.code)!r})\n{prelude}"
         program = f"{prelude}\nimport wood_monitor.cli\nwood_monitor.cli.main()"
         environment = os.environ | variables | {"OMP_NUM_THREADS": str(threads)}
         self._children = line.stack.children
@@ -79,21 +82,22 @@ class Daemon:
 class Line:
     """One prefix's topics."""
 
+    code = None  # The `monitor` folder of another release, for the daemons to run.
     forks = "pytest" in sys.modules  # The benchmarks measure a whole start and its memory.
 
     def __init__(self, stack, prefix, model, replicas=1):
         self.stack, self.prefix, self.model = stack, prefix, model
         self.flags = ["--kafka", stack.kafka_address, "--prefix", prefix]
-        self.admin = KafkaAdminClient(bootstrap_servers=stack.kafka_address)
+        self.admin = KafkaAdminClient(bootstrap_servers=stack.kafka_address.split(","))
         self._replicas = replicas
         topics = {
             f"{prefix}.{role}": {"num_partitions": count, "replication_factor": replicas}
             for role, count in PARTITIONS.items()
         }
         self.admin.create_topics(topics, wait_for_metadata=True)
-        self.producer = KafkaProducer(bootstrap_servers=stack.kafka_address)
+        self.producer = KafkaProducer(bootstrap_servers=stack.kafka_address.split(","))
         self._consumer = KafkaConsumer(
-            bootstrap_servers=stack.kafka_address,
+            bootstrap_servers=stack.kafka_address.split(","),
             isolation_level="read_committed",
             auto_offset_reset="earliest",
             fetch_max_wait_ms=50,
@@ -109,7 +113,7 @@ class Line:
     def reconnect(self):
         """At once. After an outage, the old producer would first sit out a pause of unknown length."""
         self.producer.close()
-        self.producer = KafkaProducer(bootstrap_servers=self.stack.kafka_address)
+        self.producer = KafkaProducer(bootstrap_servers=self.stack.kafka_address.split(","))
 
     def frame(self, key, image, source="cam", **options):
         headers = [("source", source.encode())]
@@ -157,11 +161,13 @@ class Line:
         partitions = [TopicPartition(f"{self.prefix}.{role}", number) for number in range(PARTITIONS[role])]
         return sum(self._consumer.end_offsets(partitions).values())
 
-    def read(self, role, at_least=0):
-        """All that has been committed to an output topic, once there is that much."""
+    def read(self, role, at_least=0, alone=False):
+        """All that has been committed to an output topic, once there is that much. `alone` if the others are gone."""
+        roles = [role] if alone else self._output
+        partitions = [TopicPartition(f"{self.prefix}.{each}", 0) for each in roles]
 
         def caught_up():
-            ends = self._consumer.end_offsets(list(self._consumer.assignment()))
+            ends = self._consumer.end_offsets(partitions)
             for partition, records in self._consumer.poll(timeout_ms=50, max_records=5000).items():
                 self._output[partition.topic.rpartition(".")[2]] += [json.loads(record.value) for record in records]
             is_current = all(self._consumer.position(partition) >= end for partition, end in ends.items())
@@ -170,9 +176,9 @@ class Line:
         eventually(caught_up)
         return self._output[role]
 
-    def verdicts(self, count):
+    def verdicts(self, count, alone=False):
         """By id, once there are `count`. A second verdict for any frame fails."""
-        verdicts = self.read("verdicts", count)
+        verdicts = self.read("verdicts", count, alone)
         by_id = {verdict["id"]: verdict for verdict in verdicts}
         assert len(by_id) == len(verdicts) == count
         return by_id

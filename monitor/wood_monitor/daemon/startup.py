@@ -11,6 +11,7 @@ import redis
 import structlog
 
 from wood_monitor import redis_client
+from wood_monitor.alerts.alertmanager import Alertmanager, webhook_mistake
 from wood_monitor.alerts.outbox import Outbox
 from wood_monitor.alerts.replicas import Replicas
 from wood_monitor.alerts.webhook import Webhook
@@ -96,6 +97,10 @@ def run_daemon(settings: Settings) -> None:
         if url := settings.webhook_url:
             receivers.append(webhook := owned(Webhook(Outbox(client, settings), url.get_secret_value(), settings)))
             health.listeners.append(webhook.tell)
+        if mistake := webhook_mistake(settings):
+            log.warning("webhook_misdirected", advice=mistake)
+        if settings.alertmanager_url:
+            receivers.append(owned(Alertmanager(client, settings, health.problems)))
         models.start_watching()
         watchdog.start()
         health.start(

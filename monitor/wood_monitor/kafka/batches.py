@@ -82,6 +82,9 @@ class StreamedBatch(DefaultRecordBatch):  # type: ignore[misc]
                 if size < 0 or inflated > MAX_BATCH_BYTES:
                     raise ValueError(f"it inflates to over {MAX_BATCH_BYTES:,} bytes")
                 record = self._record(stream, size)
+                has_gaps = self.records_count <= self.last_offset_delta  # As compaction leaves.
+                if not offset < record.offset <= (self.last_offset if has_gaps else offset + 1):
+                    raise ValueError("its offsets are out of order")
                 offset = record.offset
                 yield record
         except Exception as error:  # Each codec has errors of its own.

@@ -1,0 +1,65 @@
+"""Redis with a replica, with Sentinel, and as a Cluster."""
+
+from contextlib import closing
+
+import pytest
+import redis
+
+from harness import eventually
+from proxy import Proxy
+from samples import belt_pairs, yard_pairs
+from wood_monitor.local.children import Children, free_port
+from wood_monitor.local.programs import provide_programs
+
+
+@pytest.fixture
+def start_redis():
+    with Children() as children:
+
+        def start(*lines, flags=()):
+            port = free_port()
+            (children.folder / f"{port}.conf").write_text(
+                "\n".join([f"port {port}", "bind 127.0.0.1", f"dir {children.folder}", *lines, ""])
+            )
+            child = children.start(str(port), [provide_programs().redis, children.folder / f"{port}.conf", *flags])
+            client = redis.Redis("127.0.0.1", port)
+            eventually(lambda: child.check_running() or "ing mode=" in child.log.read_text())
+            return port, client
+
+        yield start
+
+
+@pytest.mark.parametrize("way", ["one name", "sentinel"])
+def test_an_incident_fires_after_a_failover_that_leaves_connections_open(line, start_redis, way):
+    first, primary = start_redis('save ""', "repl-diskless-sync-delay 0")
+    second, standby = start_redis('save ""', f"replicaof 127.0.0.1 {first}")
+    eventually(lambda: standby.info("replication")["master_link_status"] == "up")
+    with closing(Proxy(first)) as name:
+        settings = {"redis": f"redis://127.0.0.1:{name.port}"}
+        if way == "sentinel":
+            port, sentinel = start_redis(f"sentinel monitor wood 127.0.0.1 {first} 1", flags=["--sentinel"])
+            eventually(
+                lambda: [each for each in sentinel.sentinel_slaves("wood") if each["master-link-status"] == "ok"]
+            )
+            settings = {"redis_sentinels": f"127.0.0.1:{port}", "redis_sentinel_service": "wood"}
+        line.start(alert_limit=5, alert_slack=0.4, **settings)
+        line.pairs("before", belt_pairs(3, seed=0), "calm")
+        eventually(lambda: standby.exists(f"{line.prefix}:v1:source:calm"))
+        if way == "sentinel":
+            sentinel.sentinel_failover("wood")
+            eventually(lambda: sentinel.sentinel_get_master_addr_by_name("wood", return_responses=True)[1] == second)
+        else:
+            standby.replicaof("NO", "ONE")
+        primary.replicaof("127.0.0.1", second)
+        name.target = second
+        line.pairs("after", yard_pairs(20, seed=0))
+        assert line.read("alerts", 1)[0]["source"] == "cam"
+
+
+def test_a_cluster_is_refused_by_name_and_a_replica_fails_the_doctor(line, start_redis, command):
+    cluster, _ = start_redis("cluster-enabled yes", f"cluster-port {free_port()}")
+    result = command("wood-monitor", "status", "--redis", f"redis://127.0.0.1:{cluster}")
+    assert (result.status, "Redis Cluster is not supported" in result.err) == (1, True)
+    replica, _ = start_redis(f"replicaof 127.0.0.1 {line.stack.redis_url.rpartition(':')[2]}")
+    result = command("wood-monitor", "doctor", *line.flags, "--redis", f"redis://127.0.0.1:{replica}", "--json")
+    assert (result.status, "read only replica" in result.out) == (1, True)
