@@ -43,7 +43,9 @@ def test_odd_headers_timestamps_and_batches_on_either_topic_stop_nothing(line):
         "many headers": {"headers": [("a", None)] * 5000},
         "k" * 10**5: {"headers": [("id", b"long key")]},
     }
-    daemon = line.start(silent_after_s=3000).wait_until_ready()
+    daemon = line.start(silent_after_s=3000)
+    line.pairs("usual", [(IMAGE, TEXT)])
+    line.verdicts(1)
     for key, record in odd.items():
         headers = [("source", key[:9].encode()), *record.pop("headers", [])]
         for role, value in (("reports", TEXT), ("frames", IMAGE)):
@@ -52,7 +54,7 @@ def test_odd_headers_timestamps_and_batches_on_either_topic_stop_nothing(line):
         producer.produce(f"{line.prefix}.{role}", bytes(70 * 2**20), "huge")
     assert producer.flush(60) == 0
 
-    verdicts = line.verdicts(len(odd) + 1)
+    verdicts = line.verdicts(len(odd) + 2)
     assert {name: each["reason"] for name, each in verdicts.items() if each["score"] is None} == {
         "huge": "record_too_large"
     }

@@ -167,7 +167,10 @@ class Line:
         partitions = [TopicPartition(f"{self.prefix}.{each}", 0) for each in roles]
 
         def caught_up():
-            ends = self._consumer.end_offsets(partitions)
+            try:
+                ends = self._consumer.end_offsets(partitions)
+            except KeyError:  # A topic that has only just been created.
+                return False
             for partition, records in self._consumer.poll(timeout_ms=50, max_records=5000).items():
                 self._output[partition.topic.rpartition(".")[2]] += [json.loads(record.value) for record in records]
             is_current = all(self._consumer.position(partition) >= end for partition, end in ends.items())

@@ -170,7 +170,7 @@ def test_any_order_of_reading_with_crashes_matches_an_offline_join(random, budge
     expected = offline_join(*([item for part in topic for item in part] for topic in (frames, all_reports)))
     kafka = MemoryKafka(random=random)
     kafka.topics = {"frames": frames, "reports": all_reports}
-    published, replica = [], Replica(kafka, budget)
+    published, replica, steps_when_done = [], Replica(kafka, budget), 0
     with pytest.MonkeyPatch.context() as patch:
         if tiny_tracker:
             patch.setattr(offsets, "MAX_SPAN", 4)
@@ -180,6 +180,8 @@ def test_any_order_of_reading_with_crashes_matches_an_offline_join(random, budge
                 replica.frames.close()
                 replica = Replica(kafka, budget)
             published += replica.step(random)
+            if (steps_when_done := steps_when_done + (step > 200 and len(published) >= len(expected))) > 30:
+                break
     assert sorted(published, key=lambda outcome: outcome[0]) == expected
 
 

@@ -22,7 +22,7 @@ print(dict(Counter((each.key, len(each.value) or each.value.problem.cause) for e
 
 
 def built(codec, count):
-    builder = DefaultRecordBatchBuilder(2, codec, 0, -1, -1, -1, 2**20)
+    builder = DefaultRecordBatchBuilder(2, codec, 0, -1, -1, -1, 2**24)
     for offset in range(count):
         builder.append(offset, 1000 - offset, None if offset else b"key", b"value" * 50 * offset or None, [("ä", None)])
     return bytes(builder.build())

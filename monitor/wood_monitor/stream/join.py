@@ -81,6 +81,7 @@ class Join:
         self._tickets = itertools.count()
         # Heaps of (time, ticket). Entries for frames that have left are skipped when they surface.
         self._waiting_by_time: list[tuple[float, int]] = []
+        self._future_by_watermark: list[tuple[float, int]] = []  # Their reports may have been read that early.
         self._matched: list[tuple[float, int]] = []  # By when the match is final.
         self._expiring: list[tuple[float, int]] = []  # By when the frame's window ends.
 
@@ -94,9 +95,10 @@ class Join:
 
     def add_frame(self, frame: Frame, now: float) -> None:
         ticket = next(self._tickets)
-        time = self._tick(self.frame_watermarks[frame.position.partition], frame.time, now)
-        if time < frame.time:
+        watermark = self.frame_watermarks[frame.position.partition]
+        if (time := self._tick(watermark, frame.time, now)) < frame.time:
             self._future_stamps[ticket] = frame.time
+            heapq.heappush(self._future_by_watermark, (watermark.time, ticket))
         self._waiting[ticket] = frame = replace(frame, time=time)
         self.waiting_bytes += len(frame.image) + FRAME_OVERHEAD_BYTES
         heapq.heappush(self._waiting_by_time, (time, ticket))
@@ -121,13 +123,14 @@ class Join:
         ordered_until = min(self._report_times(self.reports_disordered_from).values())
         settled = self._settle(self._matched, ordered_until - self._disorder_s)
         settled += self._settle(self._expiring, min(ordered_until, self.reports_held_from) - self._disorder_s)
-        self.reports.forget_before(self.reports_needed_from())
+        margin_s = self._window_s + self._disorder_s
+        self.reports.forget_before(min(self.reports_needed_from(), self._first(self._future_by_watermark) - margin_s))
         return settled
 
     def has_overdue_frames(self, now: float) -> bool:
         """Whether a frame waits that would have settled if the reports had been read up to `now`."""
         heaps = [self._matched] if math.isfinite(self.reports_held_from) else [self._matched, self._expiring]
-        return bool(self._waiting) and any(heap[0][0] + self._disorder_s < now for heap in heaps if heap)
+        return any(self._first(heap) + self._disorder_s < now for heap in heaps)
 
     def reports_needed_from(self) -> float:
         """The earliest time of a report that a waiting or unread frame can take, or minus infinity if not known."""
@@ -159,10 +162,12 @@ class Join:
 
     def _frame_time(self, partitions: Iterable[int]) -> float:
         """The earliest of the waiting frames' times and these partitions' watermarks."""
-        while self._waiting_by_time and self._waiting_by_time[0][1] not in self._waiting:
-            heapq.heappop(self._waiting_by_time)
-        waiting = self._waiting_by_time[0][0] if self._waiting_by_time else math.inf
-        return min([waiting, *(self.frame_watermarks[partition].time for partition in partitions)])
+        return min([self._first(self._waiting_by_time), *(self.frame_watermarks[each].time for each in partitions)])
+
+    def _first(self, heap: list[tuple[float, int]]) -> float:
+        while heap and heap[0][1] not in self._waiting:
+            heapq.heappop(heap)
+        return heap[0][0] if heap else math.inf
 
     def _tick(self, watermark: Watermark, time: float, now: float) -> float:
         """Return the time to join by.
