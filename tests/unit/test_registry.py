@@ -1,11 +1,18 @@
 import json
+import os
+import resource
+import stat
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import pytest
+import torch
 
 from wood_monitor.errors import WoodError
+from wood_monitor.model.cache import CachedEncoder
 from wood_monitor.model.registry import REMEMBERED_REPORTS, Registry, serving_folder
+from wood_trainer.tuning.checkpoint import Checkpoint
 
 FORMAT_1 = {
     "format_version": 1,
@@ -161,3 +168,55 @@ def test_a_kill_at_any_point_leaves_whole_versions_and_a_registry_that_can_go_on
         promote("d", into=registry, kept=1)
         assert held(registry) == [pointer.current, "d"]
     assert states == {"ba", "cb", "b"}
+
+
+@contextmanager
+def room_for_files_of(size):
+    """Writes then fail part of the way through, as they do on a full disk."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+@pytest.mark.parametrize("size", [5000, 10], ids=["no room for the model", "no room for the pointer"])
+def test_a_promotion_with_no_room_says_so_and_leaves_nothing(registry, promote, tmp_path, size):
+    promote("a")
+    promote("b")
+    (tmp_path / "c").mkdir()
+    (tmp_path / "c/heads.safetensors").write_bytes(bytes(size))
+    before = set(registry.root.rglob("*"))
+    with pytest.raises(WoodError, match=r"^cannot change the registry .*File too large"), room_for_files_of(100):
+        registry.promote(tmp_path / "c", "c", "", kept=2)
+    assert set(registry.root.rglob("*")) == before
+    assert registry.roll_back("") == "a"
+
+
+def test_a_rollback_first_frees_the_room_that_a_killed_promotion_took(registry, promote):
+    promote("a")
+    promote("b")
+    registry.folder_of(".0123abcd").mkdir()
+    registry.roll_back("")
+    assert held(registry) == ["a", "b"]
+
+
+@pytest.mark.parametrize("umask", [0o002, 0o027])
+def test_every_file_that_is_stored_follows_the_umask(scorer, tmp_path, umask):
+    model, registry = tmp_path / "stored/model", Registry(tmp_path / "stored/registry")
+    (private := tmp_path / "private").mkdir(0o700)
+    (private / "model.json").touch(0o600)
+    weights = torch.nn.Parameter(torch.ones(1))
+    usual = os.umask(umask)
+    try:
+        scorer.backbone.copy_to(model / "backbone")
+        Checkpoint(model / "checkpoint", "run", 1).save(1, {"w": weights}, torch.optim.SGD([weights]))
+        registry.promote(private, "a", "", kept=1)
+        registry.add_report("promoted", b"{}")
+        CachedEncoder(scorer.backbone, registry.root / "cache.db").close()
+    finally:
+        os.umask(usual)
+    modes = {path: stat.S_IMODE(path.stat().st_mode) for path in (tmp_path / "stored").rglob("*")}
+    assert model / "backbone/model.safetensors" in modes
+    assert modes == {path: (0o777 if path.is_dir() else 0o666) & ~umask for path in modes}

@@ -35,6 +35,8 @@ class CachedEncoder:
         self._identity = hashlib.sha256(fingerprint + repr(backbone.kept_tokens).encode()).digest()
         self._path = path
         self._used: set[bytes] = set()
+        if path and not path.exists() and path.parent.is_dir():
+            path.touch()  # SQLite would never let the group write, whatever the umask.
         with self._explained():
             self._store = sqlite3.connect(path) if path else None
             if self._store:

@@ -1,9 +1,13 @@
 """A CLIP or SigLIP model's files, from Hugging Face or a folder."""
 
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import huggingface_hub
+import safetensors
 import torch
 import transformers
 
@@ -21,8 +25,13 @@ class Pretrained(NamedTuple):
 
     def save(self, folder: Path) -> None:
         """Write a copy that needs no other file, with full-precision weights in safetensors."""
-        for part in self:
-            part.save_pretrained(folder)
+        try:
+            for part in self:
+                part.save_pretrained(folder)
+        except safetensors.SafetensorError as error:
+            raise WoodError(f"cannot write the backbone's weights: {error}") from error
+        for weights in folder.glob("*.safetensors"):  # safetensors ignores the umask, and lets only the owner read.
+            shutil.copymode(folder / "config.json", weights)
 
 
 def load_pretrained(name: str, revision: str | None) -> tuple[Pretrained, str | None]:
@@ -41,6 +50,18 @@ def load_pretrained(name: str, revision: str | None) -> tuple[Pretrained, str | 
     except Exception as error:  # The hub client and each file's parser raise their own types.
         cause = str(error).strip().partition("\n")[0]
         raise WoodError(f"cannot load the backbone {name}: {cause}") from error
+
+
+@contextmanager
+def library_output_kept() -> Iterator[None]:
+    """On leaving, give transformers back the log level and progress bars that `load_pretrained` turns off."""
+    verbosity, has_bars = transformers.logging.get_verbosity(), transformers.logging.is_progress_bar_enabled()
+    try:
+        yield
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+        if has_bars:
+            transformers.logging.enable_progress_bar()
 
 
 def _load(name: str, revision: str | None, local_files_only: bool) -> Pretrained:

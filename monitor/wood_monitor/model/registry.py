@@ -47,6 +47,10 @@ class Pointer(BaseModel):
     shadow: Version | None = None
     changes: list[Change] = []
 
+    def named(self) -> set[str]:
+        """The versions that must stay on disk."""
+        return {version for version in (self.current, self.shadow, *self.earlier) if version}
+
     def note(self, action: Action, version: str, why: str) -> None:
         """Add a change to the history, which keeps the latest REMEMBERED_CHANGES."""
         change = Change(at=datetime.now(UTC), action=action, version=version, why=why)
@@ -162,14 +166,30 @@ class Registry:
 
     @contextmanager
     def _changing(self) -> Iterator[Pointer]:
+        """Yield the pointer and then write it. A change that fails leaves no new folder behind."""
         self.read()  # So that no lock file is left in a folder that is no registry.
         with self._lock():
             pointer = self.read()
-            yield pointer
-            self._write(pointer)
+            for leftover in list(self._versions.glob(".*")):  # A killed promotion may have filled the disk.
+                shutil.rmtree(leftover, ignore_errors=True)
+            before = set(self._versions.glob("*"))
+            try:
+                yield pointer
+                self._write(pointer)
+            except BaseException:
+                named = self.read().named()  # It may have been replaced before the failure.
+                for folder in set(self._versions.glob("*")) - before:
+                    if folder.name not in named:
+                        shutil.rmtree(folder, ignore_errors=True)
+                raise
 
-    def _lock(self) -> FileLock:
-        return FileLock(self.root / ".registry.lock")
+    @contextmanager
+    def _lock(self) -> Iterator[None]:
+        try:
+            with FileLock(self.root / ".registry.lock"):
+                yield
+        except OSError as error:
+            raise WoodError(f"cannot change the registry {self.root}: {error}") from error
 
     def _write(self, pointer: Pointer) -> None:
         write_whole(self.root / POINTER_FILE, pointer.model_dump_json(indent=2).encode() + b"\n")
@@ -183,20 +203,17 @@ class Registry:
         if target.exists() and not any(filecmp.cmpfiles(model, target, names, shallow=False)[1:]):
             return
         staging = self._scratch()
-        shutil.copytree(model, staging)
-        for path in (*staging.rglob("*"), staging):
-            _sync(path)
+        _copy(model, staging)
         if target.exists():  # A damaged copy.
             target.rename(self._scratch())
         staging.rename(target)
         _sync(self._versions)
 
     def _clean_up(self) -> None:
-        """Also removes what a killed promotion left."""
         with self._lock():
-            pointer = self.read()
+            named = self.read().named()
             for folder in list(self._versions.iterdir()):
-                if folder.is_dir() and folder.name not in (pointer.current, pointer.shadow, *pointer.earlier):
+                if folder.is_dir() and folder.name not in named:
                     shutil.rmtree(folder.rename(self._scratch()), ignore_errors=True)
 
     def _scratch(self) -> Path:
@@ -221,10 +238,24 @@ def write_whole(path: Path, content: bytes) -> None:
     Readers see the old content or the new, also after a kill or a power cut. There must be one writer.
     """
     staging = path.with_name(".writing")
-    staging.write_bytes(content)
-    _sync(staging)
-    staging.replace(path)
+    try:
+        staging.write_bytes(content)
+        _sync(staging)
+        staging.replace(path)
+    finally:
+        staging.unlink(missing_ok=True)
     _sync(path.parent)
+
+
+def _copy(source: Path, target: Path) -> None:
+    """Unlike `copytree`, this leaves the modes to the umask, and stops at the first failure."""
+    if source.is_dir():
+        target.mkdir(parents=True)
+        for path in source.iterdir():
+            _copy(path, target / path.name)
+    else:
+        shutil.copyfile(source, target)
+    _sync(target)
 
 
 def _sync(path: Path) -> None:

@@ -39,10 +39,15 @@ class Checkpoint:
         self.folder.mkdir(parents=True, exist_ok=True)
         staging = self.folder / "partial"
         metadata = {"format_version": FORMAT_VERSION, "run": self.run, "step": str(step)}
+        staging.unlink(missing_ok=True)
+        staging.touch()
+        mode = staging.stat().st_mode  # safetensors ignores the umask, and lets only the owner read.
         try:
             safetensors.torch.save_file(tensors, staging, metadata)
         except safetensors.SafetensorError as error:
+            staging.unlink(missing_ok=True)
             raise WoodError(f"cannot write a checkpoint in {self.folder}: {error}") from error
+        staging.chmod(mode)
         with staging.open("r+b") as file:
             os.fsync(file.fileno())
         staging.replace(self.folder / CHECKPOINT_FILE)
