@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from torch.nn import functional
 from samples import belt_pairs, write_backbone
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.encoders.cpu_threads import on_cpu_threads
+from wood_monitor.model.encoders.layers import Dense
 from wood_monitor.model.encoders.merging import PATCH_LAYERS
 from wood_monitor.model.hardware import Hardware, choose_hardware
 from wood_monitor.model.pretrained import load_pretrained
@@ -43,6 +45,24 @@ def test_float32_takes_onednn_only_with_avx512(monkeypatch, capability, kernels)
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
     assert str(choose_hardware("cpu", "float32")) == f"cpu float32, {kernels}"
+
+
+@pytest.mark.parametrize("missing", ["_reorder_linear_weight", "_linear_pointwise", "_is_mkldnn_bf16_supported"])
+def test_a_torch_that_lacks_a_private_operator_multiplies_with_public_ones(monkeypatch, missing):
+    names = {"_reorder_linear_weight", "_linear_pointwise", "_is_mkldnn_bf16_supported"} - {missing}
+    monkeypatch.setattr(torch.ops, "mkldnn", SimpleNamespace(**{n: getattr(torch.ops.mkldnn, n) for n in names}))
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    for precision in ("float32", "bfloat16"):
+        dense = Dense(torch.tensor([[1.0, 2.0]]), torch.tensor([3.0]), choose_hardware("cpu", precision))
+        assert dense(torch.tensor([[4.0, 5.0]])).item() == 17
+
+
+@pytest.mark.parametrize("missing", ["_is_avx512_bf16_supported", "_is_amx_tile_supported"])
+@pytest.mark.parametrize(("has_amx", "precision"), [(True, torch.bfloat16), (False, torch.float32)])
+def test_a_torch_that_lacks_a_private_probe_still_chooses_the_precision(monkeypatch, missing, has_amx, precision):
+    monkeypatch.delattr(torch.cpu, missing)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_tile": has_amx})
+    assert choose_hardware("cpu").dtype == precision
 
 
 @pytest.mark.parametrize("device", ["cpu", "cpu without oneDNN", CUDA])

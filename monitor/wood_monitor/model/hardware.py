@@ -7,6 +7,9 @@ import torch
 
 from wood_monitor.errors import WoodError
 
+# Private to torch, so any release may drop them. The encoders then multiply with its public operators.
+ONEDNN_OPERATORS = ("_reorder_linear_weight", "_linear_pointwise", "_is_mkldnn_bf16_supported")
+
 
 @dataclass(frozen=True)
 class Hardware:
@@ -20,6 +23,8 @@ class Hardware:
         """Whether oneDNN should multiply, by weights that were laid out for it once. Tried on x86 alone."""
         capability = torch.backends.cpu.get_cpu_capability()
         if self.device.type != "cpu" or not capability.startswith("AVX") or not torch.backends.mkldnn.is_available():
+            return False
+        if not all(hasattr(torch.ops.mkldnn, name) for name in ONEDNN_OPERATORS):
             return False
         if self.dtype == torch.float32:
             return capability == "AVX512"  # With AVX2 alone, torch's own product is a fifth faster.
@@ -54,4 +59,7 @@ def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:
 def _has_native_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
-    return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    try:
+        return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    except AttributeError:  # Those two are private. The public way came to torch later.
+        return any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_tile")))
