@@ -8,6 +8,7 @@ from pydicom import Dataset, uid
 
 from samples import saved_as
 from wood_monitor.errors import UnreadableError
+from wood_monitor.model.inputs import budget
 from wood_monitor.model.inputs.images import decode
 
 SHOWN = np.tile(np.linspace(0, 255, 32).round().astype(np.uint8), (32, 1))
@@ -86,6 +87,12 @@ PLAIN = dicom(SHOWN)
 def test_a_scan_gives_the_picture_that_a_viewer_shows(form):
     data, shown = FILES[form]
     assert np.abs(pixels(data) - pixels(saved_as(Image.fromarray(shown), "PNG"))).max() <= 3
+
+
+def test_strips_of_a_scan_share_one_scale(monkeypatch):
+    monkeypatch.setattr(budget, "STRIP_PIXELS", 100)
+    shown = pixels(saved_as(Image.fromarray(SHOWN.T), "PNG"))
+    assert np.abs(pixels(dicom(SHOWN.T.astype(np.uint16, order="C") * 9)) - shown).max() <= 1
 
 
 @pytest.mark.parametrize(

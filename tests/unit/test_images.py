@@ -8,6 +8,7 @@ from PIL import Image
 
 from samples import saved_as
 from wood_monitor.errors import UnreadableError
+from wood_monitor.model.inputs import budget
 from wood_monitor.model.inputs.images import decode
 
 RAMP = np.tile(np.arange(0, 256, 4, dtype=np.uint8), (48, 1))
@@ -59,6 +60,18 @@ SAME_PICTURE = {
 @pytest.mark.parametrize("form", SAME_PICTURE)
 def test_every_form_of_a_picture_gives_its_pixels(form):
     assert np.abs(pixels(SAME_PICTURE[form]) - pixels(saved_as(GREY, "PNG"))).max() <= 2
+
+
+@pytest.mark.parametrize("kind", ["grey", "RGBA"])
+def test_strips_of_a_deep_picture_share_one_scale(monkeypatch, kind):
+    values, file = (RAMP.T / 255 * 4095).astype(np.uint16), io.BytesIO()
+    shown = Image.fromarray(RAMP.T)
+    if kind == "RGBA":
+        values = np.stack([values, values, values, RAMP.T[::-1] * np.uint16(257)], axis=-1)
+        shown.putalpha(Image.fromarray(RAMP.T[::-1]))
+    tifffile.imwrite(file, values, photometric="rgb" if kind == "RGBA" else "minisblack")
+    monkeypatch.setattr(budget, "STRIP_PIXELS", 250)
+    assert np.abs(pixels(file.getvalue()) - pixels(saved_as(shown, "PNG"))).max() <= 2
 
 
 def test_a_single_pixel_is_a_picture():

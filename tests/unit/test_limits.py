@@ -1,12 +1,19 @@
 """Input past each stated limit, in a process that could not hold it whole."""
 
+import io
 import json
+import struct
 import subprocess
 import sys
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
+import png
 import pytest
+import tifffile
 from PIL import Image
+from pydicom import Dataset, uid
 
 from samples import saved_as
 from wood_monitor.model.inputs import images
@@ -15,6 +22,8 @@ CAPPED = """
 import resource, sys
 from pathlib import Path
 import psutil
+if sys.argv[1].endswith(".dcm"):
+    import pydicom
 from wood_monitor.stream.records import Record, parse_report
 from wood_monitor.errors import UnreadableError
 from wood_monitor.data.manifest import Row
@@ -40,15 +49,39 @@ def under_a_cap(file, megabytes=150):
     return result.stdout.strip() or result.stderr
 
 
+def flat_png(width, height, pixel, bits=8):
+    """Made without ever holding its pixels. `pixel` is the bytes of one, in grey, RGB or RGBA."""
+    kind, rows = {1: 0, 3: 2, 4: 6}[8 * len(pixel) // bits], min(height, 10**7 // width + 1)
+    packer, strip = zlib.compressobj(1), (b"\0" + pixel * width) * rows
+    content = b"".join(packer.compress(strip) for _ in range(0, height, rows)) + packer.flush()
+    header = struct.pack(">2I5B", width, height, bits, kind, 0, 0, 0)
+    png.write_chunks(file := io.BytesIO(), [(b"IHDR", header), (b"IDAT", content), (b"IEND", b"")])
+    return file.getvalue()
+
+
+def small_tiff_with_a_vast_tile():
+    tifffile.imwrite(file := io.BytesIO(), np.zeros((16, 16), np.uint8), tile=(16, 16), compression="zlib")
+    file.seek(0)
+    with tifffile.TiffFile(file) as tiff:
+        for name in ("TileWidth", "TileLength"):
+            tiff.pages[0].tags[name].overwrite(2**15)
+    return file.getvalue()
+
+
 @pytest.mark.parametrize(
     ("name", "content", "outcome"),
     [
         ("a.png", lambda: saved_as(Image.new("1", (9000, 9000)), "PNG"), "the image has more than 80,000,000 pixels"),
+        ("tall.png", lambda: flat_png(1, 80 * 10**6, b"a"), "a side of the image has more than 250,000 pixels"),
+        ("wide.png", lambda: flat_png(80 * 10**6, 1, b"a"), "a side of the image has more than 250,000 pixels"),
+        ("rgba.png", lambda: flat_png(8900, 8900, bytes(8), 16), "the image's pixels take more than 536,870,912 bytes"),
+        ("tile.tif", small_tiff_with_a_vast_tile, "the image has more than 80,000,000 pixels"),
+        ("fair.png", lambda: flat_png(8000, 6000, b"rgb"), "there is too little memory to decode the image"),
         ("deep.report", lambda: b'{"text":' + b"[" * 10**7, "the JSON is nested too deeply"),
         ("words.report", lambda: b"ab " * 3 * 10**6, "16001"),
         ("accents.report", lambda: json.dumps({"text": "a" + "\u0301\u0316" * 10**6}).encode(), "16001"),
     ],
-    ids=["pixels", "depth", "words", "accents"],
+    ids=["pixels", "height", "width", "bytes", "tile", "memory", "depth", "words", "accents"],
 )
 def test_input_past_a_limit_is_refused_or_cut(tmp_path, name, content, outcome):
     (tmp_path / name).write_bytes(content())
@@ -71,13 +104,39 @@ def test_huge_images_are_decoded_one_at_a_time(monkeypatch):
     assert most == [1] * 4
 
 
-def test_a_huge_file_is_refused_unread(tmp_path):
+@pytest.mark.parametrize(
+    ("size", "outcome"),
+    [
+        (2**30, "the image file has more than 536,870,912 bytes"),
+        (2**28, "there is too little memory to read the image file"),
+    ],
+)
+def test_a_huge_file_is_refused_unread(tmp_path, size, outcome):
     with (tmp_path / "video.tif").open("wb") as file:
-        file.truncate(2**30)
-    assert under_a_cap(tmp_path / "video.tif") == "the image file has more than 536,870,912 bytes"
+        file.truncate(size)
+    assert under_a_cap(tmp_path / "video.tif") == outcome
 
 
 @pytest.mark.parametrize(("mode", "grey", "format"), [("RGB", "grey", "JPEG"), ("I;16", 2056, "TIFF")])
 def test_fifty_megapixels_are_within_the_limits(tmp_path, mode, grey, format):
     Image.new(mode, (8660, 5774), grey).save(tmp_path / "large", format)
     assert under_a_cap(tmp_path / "large", 1000) == "128.0"
+
+
+def test_a_line_scan_is_within_the_limits(tmp_path):
+    (tmp_path / "line.png").write_bytes(flat_png(64, 200_000, bytes([128])))
+    assert under_a_cap(tmp_path / "line.png", 300) == "128.0"
+
+
+def test_deep_colour_takes_no_copies_in_floats(tmp_path):
+    (tmp_path / "deep.png").write_bytes(flat_png(4000, 3000, struct.pack(">4H", 2056, 2056, 2056, 65535), 16))
+    assert under_a_cap(tmp_path / "deep.png", 200) == "128.0"
+
+
+def test_a_scan_takes_no_copies_in_floats(tmp_path):
+    scan = Dataset()
+    scan.SOPClassUID = uid.SecondaryCaptureImageStorage
+    scan.set_pixel_data(np.full((4000, 3000), 1064, np.uint16), "MONOCHROME2", 16)
+    scan.update({"RescaleSlope": 1, "RescaleIntercept": -1024, "WindowCenter": 40, "WindowWidth": 400})
+    scan.save_as(tmp_path / "scan.dcm", enforce_file_format=True)
+    assert under_a_cap(tmp_path / "scan.dcm", 200) == "128.0"

@@ -61,6 +61,8 @@ class Row:
             if isinstance(self.image, Path) and self.image.stat().st_size > MAX_IMAGE_BYTES:
                 raise UnreadableError("image_too_large", f"the image file has more than {MAX_IMAGE_BYTES:,} bytes")
             return self.image.read_bytes()
+        except MemoryError:
+            raise UnreadableError("image_too_large", "there is too little memory to read the image file") from None
         except (OSError, ValueError) as error:
             raise UnreadableError("missing_image", f"the image file cannot be read: {error}") from error
 
