@@ -30,8 +30,13 @@ class Detector:
         self, model: str | os.PathLike[str], *, device: str | None = None, false_alarm_rate: float | None = None
     ) -> None:
         from wood_monitor.commands.score import FileScorer
+        from wood_monitor.model.encoders.cpu_threads import start_threads_in_a_host
+        from wood_monitor.model.pretrained import library_output_kept
 
-        self._scorer = FileScorer(load_settings(model=Path(model), device=device, false_alarm_rate=false_alarm_rate))
+        settings = load_settings(model=Path(model), device=device, false_alarm_rate=false_alarm_rate)
+        start_threads_in_a_host()
+        with library_output_kept():
+            self._scorer = FileScorer(settings)
 
     def score(self, image: Picture, text: str) -> Verdict:
         """Return the verdict for one pair.
@@ -66,6 +71,8 @@ def _as_file(image: "Image.Image") -> bytes | UnreadableError:
         image.load()
         orientation = {Base.Orientation: image.getexif().get(Base.Orientation, 1)}
         image.save(file := io.BytesIO(), "TIFF", compression="raw", tiffinfo=orientation)
+        return file.getvalue()
+    except MemoryError:
+        return UnreadableError("image_too_large", "there is too little memory to decode the image")
     except (OSError, ValueError) as error:
         return UnreadableError("damaged_image", f"the image cannot be decoded: {error}")
-    return file.getvalue()

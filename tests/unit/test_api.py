@@ -27,6 +27,29 @@ def test_the_public_names_are_few_and_cost_no_torch():
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
 
 
+def test_a_detector_leaves_its_hosts_threads_warnings_and_logging_alone(model_folder, tmp_path):
+    program = """
+import sys, warnings
+from concurrent.futures import ThreadPoolExecutor
+import torch, transformers
+from wood_monitor import Detector
+from wood_monitor.model.encoders.cpu_threads import on_cpu_threads
+
+def state():
+    threads = torch.get_num_threads(), ThreadPoolExecutor(1).submit(torch.get_num_threads).result()
+    pillows = [each for each in warnings.filters if "PIL" in str(each)]
+    return threads, pillows, transformers.logging.get_verbosity(), transformers.logging.is_progress_bar_enabled()
+
+torch.set_num_threads(3)
+before = state()
+assert Detector(sys.argv[1]).score(sys.argv[2], "a gear").score is not None
+assert state() == before, (before, state())
+assert on_cpu_threads(lambda _: [torch.tensor([torch.get_num_threads()])], 1)([[0]])()[0].item() == 1
+"""
+    (tmp_path / "frame.jpg").write_bytes(IMAGE)
+    subprocess.run([sys.executable, "-c", program, model_folder, tmp_path / "frame.jpg"], check=True)
+
+
 def test_the_manuals_example_runs(model_folder, scorer, tmp_path, monkeypatch):
     (tmp_path / "model").symlink_to(model_folder)
     (tmp_path / "frame.jpg").write_bytes(IMAGE)

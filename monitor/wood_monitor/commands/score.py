@@ -2,12 +2,13 @@
 
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from pathlib import Path
 
 from wood_monitor.data.manifest import Row
 from wood_monitor.errors import UnreadableError
 from wood_monitor.messages import DEFAULT_SOURCE, Status, Verdict
+from wood_monitor.model.encoders.cpu_threads import batch_threads
 from wood_monitor.model.inputs.decoding import decode_each
 from wood_monitor.model.scorer import BATCHES_AT_ONCE, Scorer, load_scorer
 from wood_monitor.settings import Settings
@@ -29,13 +30,12 @@ class FileScorer:
     def verdicts(self, batches: Iterable[Sequence[Row]]) -> Iterator[Verdict]:
         """Yield a verdict for each row, in order, while up to BATCHES_AT_ONCE batches are scored."""
         running: deque[Future[list[Verdict]]] = deque()
-        with ThreadPoolExecutor(BATCHES_AT_ONCE) as threads:
-            for batch in batches:
-                running.append(threads.submit(self._verdicts_for, batch))
-                if len(running) == BATCHES_AT_ONCE:
-                    yield from running.popleft().result()
-            for last in running:
-                yield from last.result()
+        for batch in batches:
+            running.append(batch_threads().submit(self._verdicts_for, batch))
+            if len(running) == BATCHES_AT_ONCE:
+                yield from running.popleft().result()
+        for last in running:
+            yield from last.result()
 
     def _verdicts_for(self, rows: Sequence[Row]) -> list[Verdict]:
         verdicts = []

@@ -1,6 +1,7 @@
 """What both commands print: errors, tables and progress bars."""
 
 import sys
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
 from typing import Annotated, TypeVar
@@ -41,6 +42,8 @@ def _print_version(wanted: bool) -> None:
 
 def run_app(app: typer.Typer, name: str) -> None:
     """Run a command. A failure that the user can fix is one line and exit status 1."""
+    # Such an image is refused anyway. This is set here, since the filters of a program that imports us are its own.
+    warnings.filterwarnings("ignore", "Image size .* exceeds limit", module="PIL")
     try:
         app(prog_name=name)
     except (WoodError, UnreadableError, OSError) as error:

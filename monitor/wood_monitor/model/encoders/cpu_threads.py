@@ -5,6 +5,7 @@ Cores that share every product wait for each other, and so for whichever one dec
 
 import functools
 import math
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -20,6 +21,8 @@ Encode = Callable[[Tensor], Sequence[Tensor]]
 # Waits for the outputs, and returns them on the CPU.
 Pending = Callable[[], Sequence[Tensor]]
 Runner = Callable[[Rows], Pending]
+
+_starting_in_a_host = threading.Lock()
 
 
 @functools.cache
@@ -40,7 +43,7 @@ def on_cpu_threads(encode: Encode, largest_piece: int) -> Runner:
     def start(rows: Rows) -> Pending:
         rounds = math.ceil(len(rows) / (cpu_thread_count() * largest_piece))
         size = math.ceil(len(rows) / (cpu_thread_count() * rounds))
-        return joined([_threads().submit(encode_piece, piece).result for piece in pieces(rows, size)])
+        return joined([_encoder_threads().submit(encode_piece, piece).result for piece in pieces(rows, size)])
 
     return start
 
@@ -56,10 +59,34 @@ def joined(parts: Sequence[Pending]) -> Pending:
 
 
 @functools.cache
-def _threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(cpu_thread_count(), "encoder", initializer=_work_alone)
+def batch_threads() -> ThreadPoolExecutor:
+    """The threads that take whole batches of files through a scorer, for any number of callers."""
+    return _lone_threads(cpu_thread_count() + 1, "batches")
 
 
-def _work_alone() -> None:
-    """This leaves the main thread's count alone. Threads that first use torch later get one too."""
-    torch.set_num_threads(1)
+def start_threads_in_a_host() -> None:
+    """Start our threads inside someone else's program, and give its future threads back their count in torch."""
+    # torch has no way to set that count without the caller's own, so a spare thread sets it.
+    with _starting_in_a_host, ThreadPoolExecutor(1) as spare:
+        count = spare.submit(torch.get_num_threads).result()
+        _encoder_threads()
+        batch_threads()
+        spare.submit(torch.set_num_threads, count).result()
+
+
+@functools.cache
+def _encoder_threads() -> ThreadPoolExecutor:
+    return _lone_threads(cpu_thread_count(), "encoder")
+
+
+def _lone_threads(count: int, name: str) -> ThreadPoolExecutor:
+    """Start threads in which torch works alone. So it does in any thread that first uses torch after this."""
+
+    def work_alone(_: int) -> None:
+        torch.get_num_threads()  # A thread's first use of torch would overwrite what is set here.
+        torch.set_num_threads(1)
+        all_started.wait()
+
+    threads, all_started = ThreadPoolExecutor(count, name), threading.Barrier(count)
+    list(threads.map(work_alone, range(count)))
+    return threads

@@ -47,7 +47,9 @@ class Chunker:
 
     def split_all(self, texts: Sequence[str]) -> list[Chunks]:
         heads = [text[:MAX_CHARACTERS] for text in texts]
-        found = self._tokenizer(heads, add_special_tokens=False, split_special_tokens=True, return_attention_mask=False)
+        found = self._tokenizer(  # `verbose` would warn of each text that needs several chunks.
+            heads, add_special_tokens=False, split_special_tokens=True, return_attention_mask=False, verbose=False
+        )
         return list(map(self._chunks, texts, found.input_ids))
 
     def _chunks(self, text: str, ids: list[int]) -> Chunks:
