@@ -2,6 +2,9 @@ import os
 import socket
 import subprocess
 import sys
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import boto3
 import pytest
@@ -106,6 +109,48 @@ def test_an_object_is_read_only_from_under_a_root(aws):
         assert outcome(store, "late") == b"now"
     finally:
         server.stop()
+
+
+@pytest.fixture
+def statuses(aws):
+    """What a store of one object will answer, in order, before it answers 200."""
+    waiting = []
+
+    class Store(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(status := waiting.pop(0) if waiting else 200)
+            body = b"pixels" if status == 200 else b""
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body if self.command == "GET" else b"")
+
+        def do_GET(self):
+            self.do_HEAD()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Store) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        aws(server.server_port)
+        yield waiting
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("answers", "expected"), [([500], b"pixels"), ([200, 503], b"pixels"), ([403], "image_unavailable")]
+)
+def test_only_an_error_that_may_pass_is_tried_again(statuses, answers, expected):
+    statuses += answers
+    assert outcome(store_under("s3://plant"), "a.jpg") == expected
+
+
+def test_the_retries_end_with_the_timeout(statuses, monkeypatch):
+    monkeypatch.setattr("botocore.retries.standard.ExponentialBackoff.delay_amount", lambda *_: 0.2)
+    store = store_under("s3://plant", image_timeout_s=1)
+    statuses += [503] * 100
+    with pytest.raises(UnreadableError, match="within image_timeout_s"):
+        store.read("a.jpg")
+    left = len(statuses)
+    time.sleep(0.8)
+    assert left - len(statuses) <= 1  # One may have been on its way.
 
 
 def test_a_store_that_never_answers_times_out(aws):

@@ -1,9 +1,11 @@
 """The images that frames name by `image_uri`: files and S3 objects under the allowed roots."""
 
+import asyncio
+import math
 import os
 import posixpath
-from concurrent.futures import ThreadPoolExecutor, wait
-from typing import NamedTuple
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import fsspec
@@ -35,11 +37,11 @@ class ImageStore:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._systems = {"file": fsspec.filesystem("file")}
+        self._files, self._s3 = fsspec.filesystem("file"), None
         for root in map(_locate, settings.image_roots):
             if root.protocol == "s3":
-                self._systems["s3"] = _s3(settings.image_timeout_s)
-            elif not self._systems["file"].isdir(root.path):
+                self._s3 = _s3(settings.image_timeout_s)
+            elif not self._files.isdir(root.path):
                 raise WoodError(f"bad setting: image_roots: there is no folder at {root.path}")
         # A read from a hung mount cannot be interrupted, only left behind.
         self._threads = ThreadPoolExecutor(4 * READERS, "store")
@@ -58,7 +60,7 @@ class ImageStore:
             raise UnreadableError("image_not_allowed", "images by URI are off; set image_roots")
         if "://" not in uri and not uri.startswith("/"):
             uri = posixpath.join(roots[0], uri)
-        reading = self._threads.submit(self._read, uri)
+        reading = self._start(uri)
         for _ in range(WAITS):  # A process that was frozen has then used up only one of them.
             wait([reading], self._settings.image_timeout_s / WAITS)
         try:
@@ -73,19 +75,37 @@ class ImageStore:
         except Exception as error:  # The S3 client has many types of its own.
             raise UnreadableError("image_unavailable", f"the image cannot be read: {type(error).__name__}") from None
 
+    def _start(self, uri: str) -> Future[bytes]:
+        if self._s3 and uri.startswith("s3://"):
+            # As a task and not a thread, so that cancelling it ends its retries.
+            return asyncio.run_coroutine_threadsafe(self._read_object(self._s3, uri), self._s3.loop)
+        return self._threads.submit(self._read, uri)
+
     def _read(self, uri: str) -> bytes:
-        location, limit = _locate(uri), self._settings.max_image_bytes
+        path = self._allowed_path(uri)
+        size = self._allowed_size(self._files.info(path))
+        return bytes(self._files.cat_file(path, start=0, end=size)) if size else b""
+
+    async def _read_object(self, s3: fsspec.AbstractFileSystem, uri: str) -> bytes:
+        """fsspec's coroutines are public, although their names start with an underscore."""
+        path = self._allowed_path(uri)
+        size = self._allowed_size(await s3._info(path))
+        return bytes(await s3._cat_file(path, start=0, end=size)) if size else b""
+
+    def _allowed_path(self, uri: str) -> str:
+        location = _locate(uri)
         # Roots are resolved each time, since a link such as `current` may have moved.
         roots = [root for root in self._settings.image_roots if root.startswith("s3:") == (location.protocol == "s3")]
         if not any(_locate(root).contains(location) for root in roots):
             raise UnreadableError("image_not_allowed", "the image's URI leads outside image_roots")
-        system = self._systems[location.protocol]
-        found = system.info(location.path)
+        return location.path
+
+    def _allowed_size(self, found: dict[str, Any]) -> int:
         if found["type"] != "file":
             raise FileNotFoundError
-        if found["size"] > limit:
+        if found["size"] > (limit := self._settings.max_image_bytes):
             raise UnreadableError("image_too_large", f"the image file has more than {limit:,} bytes")
-        return bytes(system.cat_file(location.path, start=0, end=found["size"])) if found["size"] else b""
+        return int(found["size"])
 
 
 def _locate(uri: str) -> Location:
@@ -101,8 +121,10 @@ def _locate(uri: str) -> Location:
 
 def _s3(timeout_s: float) -> fsspec.AbstractFileSystem:
     """Credentials, region and endpoint come from AWS's usual variables and files."""
-    timeouts = {"connect_timeout": timeout_s, "read_timeout": timeout_s, "retries": {"total_max_attempts": 1}}
+    # More attempts than botocore's pauses leave time for, so that the timeout is what ends them.
+    retries = {"mode": "standard", "total_max_attempts": 10 + math.ceil(timeout_s)}
+    options = {"connect_timeout": timeout_s, "read_timeout": timeout_s, "retries": retries}
     try:
-        return fsspec.filesystem("s3", use_listings_cache=False, skip_instance_cache=True, config_kwargs=timeouts)
+        return fsspec.filesystem("s3", use_listings_cache=False, skip_instance_cache=True, config_kwargs=options)
     except ImportError:
         raise WoodError("bad setting: image_roots: S3 needs the extra `wood-monitor[s3]`") from None
