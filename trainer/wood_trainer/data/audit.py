@@ -7,18 +7,16 @@ from typing import Literal
 import numpy as np
 from PIL import Image
 from pydantic import BaseModel
-from sklearn.neighbors import NearestNeighbors
 
 from wood_monitor.data.manifest import Row
 from wood_monitor.errors import UnreadableError
 from wood_monitor.model.inputs.images import Pixels, decode
 from wood_monitor.model.inputs.texts import normalise_text
 from wood_monitor.terminal import progress
-from wood_trainer.data.footage import find_footage
+from wood_trainer.data.footage import find_cameras
+from wood_trainer.data.lookalikes import earlier_lookalikes
 
 THUMBNAIL_SIDE = 24
-# In grey levels of a thumbnail. Saving again or resizing stays below both, and a small moved part exceeds the second.
-TYPICAL_DIFFERENCE, LARGEST_DIFFERENCE = 2, 12
 COMMON_TEXT_SHARE, COMMON_TEXT_IMAGES = 0.3, 10
 
 Kind = Literal["unreadable", "duplicate", "near_duplicate", "leak", "uninformative_text", "bad_time"]
@@ -55,7 +53,7 @@ def audit(rows: Sequence[Row]) -> list[Problem]:
             problems.append(Problem(kind="unreadable", place=row.place, detail=error.detail))
     problems += [Problem(kind="bad_time", place=row.place, detail=row.time_problem) for row in rows if row.time_problem]
     # A fixed camera's frames are alike and share their notes by nature, and `fit` splits them by time.
-    filmed = {index for camera in find_footage([row for row, _ in readable]) for index in camera}
+    filmed = {index for camera in find_cameras([row for row, _ in readable]) for index in camera}
     photos = [each for index, each in enumerate(readable) if index not in filmed]
     thumbnails = {image: thumbnails[image] for _, image in photos}
     return [*problems, *_duplicates(readable), *_lookalikes(photos, thumbnails), *_uninformative_texts(photos)]
@@ -72,17 +70,14 @@ def _duplicates(rows: Sequence[tuple[Row, str]]) -> Iterator[Problem]:
 
 
 def _lookalikes(rows: Sequence[tuple[Row, str]], thumbnails: dict[str, Pixels]) -> Iterator[Problem]:
-    """Different files of one picture. Each is compared with its few nearest."""
+    """Different files of one picture."""
     if len(thumbnails) < 2:
         return
     owners = [own[0][0] for own in _sets(rows, lambda _, image: image)]
-    values = np.stack(list(thumbnails.values()), dtype=np.float32).reshape(len(owners), -1)
-    nearest = NearestNeighbors(n_neighbors=min(5, len(owners) - 1)).fit(values).kneighbors(return_distance=False)
-    for index, (row, neighbours) in enumerate(zip(owners, nearest, strict=True)):
-        for other in neighbours[neighbours < index]:
-            difference, first = np.abs(values[index] - values[other]), owners[other]
-            is_alike = difference.mean() < TYPICAL_DIFFERENCE and difference.max() < LARGEST_DIFFERENCE
-            if is_alike and not (row.group and row.group == first.group):
+    for index, others in earlier_lookalikes(np.stack(list(thumbnails.values()))):
+        row = owners[index]
+        for first in (owners[other] for other in others):
+            if not (row.group and row.group == first.group):
                 kind: Kind = "leak" if row.group and first.group else "near_duplicate"
                 yield Problem(kind=kind, place=row.place, detail=f"its image looks the same as that of {first.place}")
                 break

@@ -31,11 +31,15 @@ Footage = list[list[int]]
 
 def find_footage(rows: Sequence[Row]) -> Footage:
     """The indexes of each fixed camera's rows, in the order of time. The rows must be readable."""
+    return [_in_order(rows, camera) for camera in find_cameras(rows)]
+
+
+def find_cameras(rows: Sequence[Row]) -> Footage:
+    """As `find_footage`, but in the rows' own order, since finding that of shuffled frames compares every two."""
     by_source = defaultdict(list)
     for index, row in enumerate(rows):
         by_source[row.source].append(index)
-    cameras = [camera for indexes in by_source.values() for camera in _cameras_among(rows, indexes)]
-    return [_in_order(rows, camera) for camera in cameras]
+    return [camera for indexes in by_source.values() for camera in _cameras_among(rows, indexes)]
 
 
 def in_stretches(rows: Sequence[Row], footage: Footage, gap_share: float = GAP_SHARE) -> list[Row]:
@@ -125,7 +129,7 @@ def _in_order(rows: Sequence[Row], indexes: list[int]) -> list[int]:
     order, costs = [0], np.square(thumbnails).sum(1)
     while len(order) < len(indexes):
         costs[order[-1]] = np.inf
-        order.append(int((costs - 2 * thumbnails @ thumbnails[order[-1]]).argmin()))
+        order.append(int((costs - 2 * (thumbnails @ thumbnails[order[-1]])).argmin()))
     return [indexes[place] for place in order]
 
 
