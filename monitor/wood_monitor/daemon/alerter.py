@@ -13,6 +13,7 @@ from wood_monitor.alerts.diagnoser import Diagnoser
 from wood_monitor.alerts.incidents import open_incidents
 from wood_monitor.alerts.outbox import Outbox
 from wood_monitor.alerts.recovery import IncidentRecovery
+from wood_monitor.alerts.silences import Silences
 from wood_monitor.kafka.interface import Producer
 from wood_monitor.messages import ALERT_REASONS, Alert
 from wood_monitor.redis_client import CircuitBreaker
@@ -73,6 +74,8 @@ class Alerter:
     def _review_open_incidents(self) -> None:
         incidents = open_incidents(self._client, self._settings)
         counts = Counter(alert.reason for alert in incidents)
+        silenced = Silences(self._client, self._settings).among([alert.source for alert in incidents])
+        metrics.SILENCED_OPEN_INCIDENTS.set(sum(alert.source in silenced for alert in incidents))
         for reason in ALERT_REASONS:
             metrics.OPEN_INCIDENTS.labels(reason).set(counts[reason])
         self._diagnoser.retry(incidents, self._states.model.version, datetime.now(UTC))
