@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-long benchmark docs lint install clean
+.PHONY: demo test test-long benchmark docs constraints lint install clean
 
 demo: install  ## DATA=MANIFEST runs it on your own pairs, and STAY=1 keeps its console open
 	$(BIN)/wood-monitor demo $(if $(DATA),--data "$(DATA)") $(if $(STAY),--stay)
@@ -18,6 +18,12 @@ benchmark: .venv/peers/installed  ## OPTIONS=--help lists its options
 docs: install  ## The settings page and the messages' schemas
 	$(BIN)/python tests/tools/settings_page.py
 	$(BIN)/python tests/tools/schemas.py
+
+# For the oldest Python that we support. Each build of torch brings its own CUDA libraries and Triton, so those stay out.
+constraints: | $(BIN)/uv  ## Pins the image's packages to their latest versions
+	pins=$$($(BIN)/uv pip compile pyproject.toml --extra dicom-gpl --extra s3 --quiet --no-header --no-annotate \
+		--python-version 3.11 --python-platform x86_64-manylinux_2_28 --only-binary :all:) && \
+	{ echo '# Written by `make constraints`.'; echo "$$pins" | grep -Ev '^(nvidia-|cuda-|triton==)'; } > deploy/constraints.txt
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,17 +1,25 @@
 # From the top of the repository:
 #   docker build -f deploy/Dockerfile -t wood-monitor:cpu .
-#   docker build -f deploy/Dockerfile -t wood-monitor:cuda --build-arg TORCH_BACKEND=cu130 .
+#   docker build -f deploy/Dockerfile -t wood-monitor:cuda --build-arg TORCH_BACKEND=cu132 .
 # torch's CUDA wheels bring their own libraries, so both have the same base.
+# --build-arg EXTRAS=dicom-gpl,s3 adds the decoders for JPEG Lossless and JPEG-LS, one of which is under the GPL.
 FROM python:3.12-slim AS build
 ARG TORCH_BACKEND=cpu
-RUN pip install --no-cache-dir uv && uv venv /opt/wood-monitor
+ARG EXTRAS=dicom,s3
+RUN pip install --no-cache-dir uv==0.13.15 && uv venv /opt/wood-monitor
 WORKDIR /source
-COPY pyproject.toml README.md LICENSE ./
+COPY pyproject.toml README.md LICENSE deploy/constraints.txt ./
 COPY monitor monitor
 COPY trainer trainer
-RUN uv pip install --python /opt/wood-monitor --no-cache --compile-bytecode --torch-backend "$TORCH_BACKEND" ".[dicom,s3]"
+RUN uv pip install --python /opt/wood-monitor --no-cache --compile-bytecode --torch-backend "$TORCH_BACKEND" \
+    --constraints constraints.txt ".[$EXTRAS]"
 
 FROM python:3.12-slim
+ARG TORCH_BACKEND=cpu
+# On a GPU, the `light` and `paper` presets use Triton, which compiles C at run time.
+RUN if [ "$TORCH_BACKEND" != cpu ]; then \
+        apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev && rm -rf /var/lib/apt/lists/*; \
+    fi
 RUN useradd --uid 10001 --user-group --create-home --home-dir /var/lib/wood-monitor wood
 COPY --from=build /opt/wood-monitor /opt/wood-monitor
 ENV PATH=/opt/wood-monitor/bin:$PATH

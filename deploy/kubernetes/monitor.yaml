@@ -16,6 +16,8 @@ spec:
       terminationGracePeriodSeconds: 30
       securityContext:
         runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
         fsGroup: 10001
         seccompProfile: {type: RuntimeDefault}
       containers:
@@ -52,8 +54,11 @@ spec:
           volumeMounts:
             - {name: state, mountPath: /var/lib/wood-monitor}
             - {name: scratch, mountPath: /tmp}
+            - {name: kafka-tls, mountPath: /etc/wood-kafka-tls, readOnly: true}
       volumes:
         - name: state
           persistentVolumeClaim: {claimName: wood-monitor}
         - name: scratch
           emptyDir: {}
+        - name: kafka-tls
+          secret: {secretName: wood-kafka-tls, optional: true}
