@@ -115,7 +115,7 @@ def test_verdicts_go_on_without_the_side_topics_which_later_get_all_that_they_ar
     side = ("alerts", "dead-letters")
     line.start(webhook_url=receiver.url, **RULE, **IMPATIENT).wait_until_ready()
     for role in side:
-        line.delete(role) if trouble == "gone" else line.limit_size(role, 70)
+        line.delete(role) if trouble == "gone" else line.limit_size(role, 100)
     line.pairs("bad", [(b"not a picture", TEXT)] * 12)
     line.pairs("later", belt_pairs(20, seed=0), "another")
     line.verdicts(32, alone=True)

@@ -28,6 +28,7 @@ IDLE_WAIT_S = 0.05
 BACKLOG_WAIT_S = 0.5
 RECOVERY_PAUSE_S = 1.0
 TICK_INTERVAL_S = 1.0
+CALM_S = 3
 LEAST_RECONNECT_INTERVAL_S = 10
 
 
@@ -46,8 +47,8 @@ class Loop:
     ) -> None:
         self._settings, self._reader, self._worker = settings, reader, worker
         self._sources, self._producer, self._alerter, self._letters = sources, producer, alerter, letters
-        self._next_tick = self._next_reconnect = self._failed_at = -math.inf
-        self._failure = ""
+        self._next_tick = self._next_reconnect = -math.inf
+        self._failure, self._calm_since = "", math.inf
 
     def run(self, watchdog: Watchdog) -> None:
         """Step until a stop is requested and the running batches are committed. Later frames stay in Kafka."""
@@ -78,10 +79,13 @@ class Loop:
 
     def stall_cause(self) -> str | None:
         """What the loop is waiting for, or None if it owes no verdict."""
-        # Between two failures, all may look well for a moment.
-        if time.monotonic() - self._failed_at < self._settings.patience_s / 5:
-            return self._failure
-        return "frames wait for the worker" if self._worker.has_work else self._reader.stall_cause()
+        cause = "frames wait for the worker" if self._worker.has_work else self._reader.stall_cause()
+        # Between two failures all may look well for a moment, so only a commit or a longer calm ends them.
+        now = time.monotonic()
+        self._calm_since = math.inf if cause else min(self._calm_since, now)
+        if now - self._calm_since > CALM_S:
+            self._failure = ""
+        return self._failure or cause
 
     def recover(self, error: KafkaError) -> None:
         """Start again from what is committed, which is the one way back from any Kafka failure."""
@@ -89,7 +93,7 @@ class Loop:
         log.error("kafka_failed", error=str(error))
         metrics.RECOVERIES.inc()
         self._letters.is_deferring |= isinstance(error, DeadLettersError)
-        self._failure, self._failed_at = f"Kafka fails ({error})", time.monotonic()
+        self._failure, self._calm_since = f"Kafka fails ({error})", math.inf
         self._forget_uncommitted()
 
     def _reconnect(self) -> None:
@@ -135,6 +139,7 @@ class Loop:
         with metrics.COMMIT_SECONDS.time():
             offsets = self._reader.offsets_after(frame.position for frame in frames)
             self._producer.commit([*verdicts, *self._letters.divert(letters)], offsets)
+        self._failure = ""
         metrics.BATCH_FRAMES.observe(len(batch))
         metrics.DELAY_SECONDS.observe(max(0, time.time() - min(frame.time for frame in frames)))
         for verdict in verdicts:

@@ -38,7 +38,8 @@ class PairReader:
         self._assignment: Assignment | None = None
         self._state = JoinState({}, (), settings)
         self._reports_topic = TopicInfo("", frozenset())
-        self._reports_started = self._has_new_reports = False
+        self._reports_started = False
+        self._has_new_reports: bool | None = None  # None if the last poll brought none at all.
         self._furthest_reports: dict[int, int] = {}
         self._losses: list[Loss] = []
         self.is_idle = False  # Whether the last poll found no record.
@@ -54,8 +55,10 @@ class PairReader:
 
     def join_group(self) -> None:
         """Wait up to a second for an assignment, and start from its committed offsets."""
+        for ends in (self._frame_ends, self._report_ends):
+            ends.look_up()  # Or a long rebalance would pass for an outage.
         self._frames.read_only(())
-        self._frames.poll(JOINING_POLL_S, 1)
+        self._frames.poll(0 if self._frames.assignment else JOINING_POLL_S, 1)
         if not (assignment := self._frames.assignment):
             return
         self._frame_ends.describe()
@@ -115,8 +118,10 @@ class PairReader:
             return "the replica is outside its consumer group"
         if failure := self._frame_ends.failure or self._report_ends.failure:
             return failure
-        if self._has_new_reports:
-            return None  # It is catching up.
+        if self._has_new_reports is not None:
+            return None if self._has_new_reports else "it is reading the reports again"
+        if join.waiting_frames and (self._frame_ends.awaits_producers or self._report_ends.awaits_producers):
+            return "frames wait for what producers held through an outage"
         if join.has_overdue_frames(self._clock() - OVERDUE_S):
             return "frames wait, and the reports cannot be read to their end"
         return "there are frames that cannot be read" if self.unread_frames() and not join.waiting_frames else None
@@ -143,7 +148,7 @@ class PairReader:
 
     def _poll_reports(self) -> list[DeadLetter]:
         state, join, letters = self._state, self._state.join, []
-        self._has_new_reports = False
+        self._has_new_reports = None
         if not self._reports_started and (start := state.reports_start()) is not None:
             self._reports.start_from(join.report_watermarks.keys(), start)
             self._reports_started = True
@@ -164,7 +169,8 @@ class PairReader:
         return letters
 
     def _note_reports(self, reports: list[Record]) -> None:
-        self.is_idle &= not reports
+        if reports:
+            self.is_idle = self._has_new_reports = False
         for partition, offset in {each.position.partition: each.position.offset for each in reports}.items():
             if offset > self._furthest_reports.get(partition, -1):
                 self._furthest_reports[partition], self._has_new_reports = offset, True

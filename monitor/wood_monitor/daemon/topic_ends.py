@@ -36,6 +36,10 @@ class TopicEnds:
         self._reordering = Outages(self._settings.join_window_s)
         self._resending = Outages(self._settings.join_window_s, self._settings.producer_timeout_s)
 
+    @property
+    def awaits_producers(self) -> bool:
+        return self._reordering.is_waiting
+
     def describe(self) -> None:
         """Bring `topic` up to date, or raise KafkaError."""
         before, self.topic = self.topic, self._consumer.describe()

@@ -1,8 +1,11 @@
 """Times the loop's work, and ends a process that has hung: a Kafka commit or a GPU call cannot be interrupted."""
 
 import os
+import sys
 import threading
 import time
+import traceback
+from pathlib import Path
 
 import structlog
 
@@ -55,5 +58,7 @@ class Watchdog:
             now = time.monotonic()
             stalled_s = now - self._last_turn
             if stalled_s > self._timeout_s or now - (self.stop_requested_at or now) > STOP_TIMEOUT_S:
-                log.error("hung", stalled_s=round(stalled_s), stopping=self.stop_requested_at is not None)
+                stack = traceback.extract_stack(sys._current_frames()[threading.main_thread().ident or 0])
+                place = [f"{Path(call.filename).name}:{call.name}" for call in stack[-8:]]
+                log.error("hung", stalled_s=round(stalled_s), stopping=self.stop_requested_at is not None, place=place)
                 os._exit(HUNG_EXIT_STATUS)

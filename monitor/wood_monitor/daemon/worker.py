@@ -119,7 +119,7 @@ class Worker:
             self._batched_bytes -= sum(len(queued.pair.frame.image) for queued in batch)
             self._batched_by_uri -= sum(bool(queued.pair.frame.image_uri) for queued in batch)
             self._running.append(
-                self._threads.submit(self._guarded, "score", batch, partial(self._score, serving=self.serving()))
+                self._threads.submit(self._guarded, "score", batch, partial(self._score, self.serving()))
             )
 
     def poll(self, timeout_s: float | None) -> list[ScoredFrame]:
@@ -174,7 +174,7 @@ class Worker:
         )
         return [each if each.decoding == decoding else _Queued(each.pair, next(fresh), decoding) for each in batch]
 
-    def _score(self, batch: Sequence[_Queued], serving: ServingModels) -> list[ScoredFrame]:
+    def _score(self, serving: ServingModels, batch: Sequence[_Queued]) -> list[ScoredFrame]:
         """An unpaired frame is decoded too, so that an unreadable one is `rejected` either way."""
         with metrics.DECODING_SECONDS.time():
             batch = self._decoded_for(serving.current.scorer, batch)

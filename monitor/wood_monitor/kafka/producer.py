@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kafka import KafkaProducer, OffsetAndMetadata, TopicPartition
-from kafka.errors import KafkaError, ProducerFencedError
+from kafka.errors import KafkaError, KafkaTimeoutError, ProducerFencedError
 from kafka.producer.transaction_manager import EndTxnHandler, TxnOffsetCommitHandler
 
 from wood_monitor.errors import WoodError
@@ -29,7 +29,7 @@ class TransactionalProducer:
     def __init__(self, settings: Settings, suffix: str = "") -> None:
         self._settings = settings
         self._topics = settings.topics
-        self._transactional_id = f"{settings.group}-{settings.replica_id or uuid.uuid4().hex}{suffix}"
+        self._transactional_id = self._first_id = f"{settings.group}-{settings.replica_id or uuid.uuid4().hex}{suffix}"
         self._producer: KafkaProducer | None = None
         self._has_resent = False
         self._fenced_at = deque[float](maxlen=MAX_FENCINGS)
@@ -46,8 +46,10 @@ class TransactionalProducer:
             )
             try:
                 producer.init_transactions()
-            except KafkaError:
+            except KafkaError as error:
                 close_producer(producer, 0)
+                if isinstance(error, KafkaTimeoutError):
+                    self._change_id()
                 raise
             producer.config["max_block_ms"] = 1000 * TOPIC_TIMEOUT_S  # The wait for a topic that is gone.
             self._watch_for_resends(producer)
@@ -75,6 +77,8 @@ class TransactionalProducer:
         except KafkaError as error:
             self._discard()  # It would carry this transaction's offsets into the next.
             self._check_fencing(error)
+            if isinstance(error, DeadLettersError):
+                self._change_id()
             raise
         if self._has_resent:
             self._discard()
@@ -86,6 +90,10 @@ class TransactionalProducer:
     def _discard(self) -> None:
         producer, self._producer = self._producer, None
         close_producer(producer, 0)
+
+    def _change_id(self) -> None:
+        """An id stays busy until its last transaction has been ended in every partition, and one may be down."""
+        self._transactional_id = f"{self._first_id}-{uuid.uuid4().hex[:8]}"
 
     def _watch_for_resends(self, producer: KafkaProducer) -> None:
         """The first copy of a request that was sent again may still arrive, and would act on the next transaction.
