@@ -13,6 +13,7 @@ from harness import eventually
 from proxy import Proxy
 from receiver import Receiver
 from samples import belt_pairs, yard_pairs
+from storm import DIES_OF_ONE_IMAGE, FATAL_IMAGE, FATAL_STATUS
 
 ((IMAGE, TEXT),) = belt_pairs(1, seed=0)
 # A failure is then announced after 3 s, and a stall fails the probe after 9 s.
@@ -64,15 +65,10 @@ def test_odd_headers_timestamps_and_batches_on_either_topic_stop_nothing(line):
 
 
 def test_a_frame_that_kills_the_process_is_set_aside_and_its_neighbours_are_scored(line):
-    prelude = """
-import os, PIL.Image
-opened = PIL.Image.open
-PIL.Image.open = lambda file, **options: os._exit(9) if file.getvalue() == b"fatal" else opened(file, **options)
-"""
-    ids = line.pairs("frame", [(IMAGE, TEXT)] * 3 + [(b"fatal", TEXT)] + [(IMAGE, TEXT)] * 3, partition=0)
+    ids = line.pairs("frame", [(IMAGE, TEXT)] * 3 + [(FATAL_IMAGE, TEXT)] + [(IMAGE, TEXT)] * 3, partition=0)
     for _ in range(3):
-        assert line.start(prelude, session_timeout_s=1).child.process.wait(60) == 9
-    daemon = line.start(prelude, session_timeout_s=1)
+        assert line.start(DIES_OF_ONE_IMAGE, session_timeout_s=1).child.process.wait(60) == FATAL_STATUS
+    daemon = line.start(DIES_OF_ONE_IMAGE, session_timeout_s=1)
     assert [line.verdicts(7)[name]["score"] is not None for name in ids] == [True] * 3 + [False] + [True] * 3
     assert [(each["cause"], each["position"]["offset"]) for each in line.read("dead-letters", 1)] == [("crashed", 3)]
     assert len(daemon.events("frame_set_aside")) == 1

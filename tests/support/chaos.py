@@ -11,6 +11,7 @@ import time
 import redis
 from confluent_kafka import Producer
 
+from checker import DAMAGED, SILENT_AFTER_S
 from harness import QUICK, eventually
 from samples import belt_pairs
 
@@ -20,12 +21,13 @@ SETTINGS = {
     "join_disorder_s": 1,
     "alert_limit": 10,
     "alert_slack": 0.4,
-    "silent_after_s": 30,
+    "silent_after_s": SILENT_AFTER_S,
 }
 REPLICAS = 3
 ORPHAN_SHARE = 0.01
 FAULT_PERIOD_S = 8
 RARE_PERIOD_S = 17
+LATE_S = 10
 
 
 class Traffic(threading.Thread):
@@ -34,14 +36,16 @@ class Traffic(threading.Thread):
     The records are dealt to two producers, which reconnect at different times.
     """
 
-    def __init__(self, line, rate, seed):
+    def __init__(self, line, rate, seed, pairs=None):
         super().__init__(daemon=True)
         self.frames, self.failures, self.faulty, self.running = 0, [], True, True
         self._line, self._rate, self._rng = line, rate, random.Random(seed)
-        self._pairs, self._turn = belt_pairs(100, seed), 0
+        self._pairs, self._seed, self._turn = pairs or belt_pairs(100, seed), seed, 0
+        self.delivered_late = set()
 
     def run(self):
         options = {"bootstrap.servers": self._line.stack.kafka_address, "enable.idempotence": True, "log_level": 0}
+        options["topic.metadata.refresh.interval.ms"] = 10_000  # So that added partitions are used.
         producers = [Producer(options | {"reconnect.backoff.max.ms": pause}) for pause in (200, 4000)]
         started, due = time.time(), []
         while self.running or due:
@@ -52,17 +56,17 @@ class Traffic(threading.Thread):
                 _, role, key, value, headers = heapq.heappop(due)
                 self.frames += role == "frames"
                 producer = self._rng.choice(producers)
-                producer.produce(f"{self._line.prefix}.{role}", value, key, headers=headers, on_delivery=self._note)
+                producer.produce(f"{self._line.prefix}.{role}", value, key, headers=headers, on_delivery=self.note)
             for producer in producers:
                 producer.poll(0)
             time.sleep(0.02)
         self.failures += ["unsent"] * sum(producer.flush(120) for producer in producers)
 
     def _next_pair(self, at):
-        key, camera, (image, text) = str(self._turn), self._turn % 4, self._rng.choice(self._pairs)
+        key, camera, (image, text) = f"{self._seed}-{self._turn}", self._turn % 4, self._rng.choice(self._pairs)
         self._turn += 1
         if self.faulty and camera == 0 and self._turn // self._rate // FAULT_PERIOD_S % 2:
-            image = image[:500]
+            key, image = f"{DAMAGED}-{key}", image[:500]
         yield at, "frames", key, image, {"source": f"camera-{camera}"}
         if self._turn % (RARE_PERIOD_S * self._rate) == 1:  # Missing one of its frames would make it silent.
             value = json.dumps({"image": base64.b64encode(image).decode(), "text": text})
@@ -70,27 +74,38 @@ class Traffic(threading.Thread):
         if self._rng.random() > ORPHAN_SHARE:  # An orphan holds its offset back, below frames that finish.
             yield at + self._rng.uniform(-2, 2), "reports", key, text, {}
 
-    def _note(self, error, _):
+    def note(self, error, record):
         if error:
             self.failures.append(error)
+        elif record.latency() > LATE_S:
+            self.delivered_late.add(record.key().decode())
 
 
 class Fleet:
+    pause_s = (1, 4)
+
     def __init__(self, line, seed):
         self._line, self._stack, self._rng = line, line.stack, random.Random(seed)
         self.replicas = [self._start(slot) for slot in range(REPLICAS)]
 
     def inject(self, rounds):
-        """Each kind of fault once a round, in any order. Return their names."""
-        kinds = [self.kill, self.freeze, self.leave_and_join, self.restart_broker, self.restart_redis]
-        kinds += [self.restore_redis, self.empty_redis]
-        faults = [fault for _ in range(rounds) for fault in self._rng.sample(kinds, len(kinds))]
+        """Each kind of fault once a round and each rare one in every fourth, in any order. Return their names."""
+        by_round = [self.kinds() + (self.rare_kinds() if number % 4 == 0 else []) for number in range(rounds)]
+        faults = [fault for kinds in by_round for fault in self._rng.sample(kinds, len(kinds))]
         for fault in faults:
             # One that still starts up may meet the fault too, but two at once would leave too few working.
             eventually(lambda: len(self._working()) >= REPLICAS - 1)
-            time.sleep(self._rng.uniform(1, 4))
+            time.sleep(self._rng.uniform(*self.pause_s))
+            print(time.strftime("%T"), fault.__name__, flush=True)
             fault()
         return [fault.__name__ for fault in faults]
+
+    def kinds(self):
+        replicas = [self.kill, self.freeze, self.leave_and_join]
+        return [*replicas, self.restart_broker, self.restart_redis, self.restore_redis, self.empty_redis]
+
+    def rare_kinds(self):
+        return []
 
     def kill(self):
         slot = self._rng.choice(self._working())
@@ -131,14 +146,21 @@ class Fleet:
 
     def _working(self):
         def ready():
-            for slot, replica in enumerate(self.replicas):
-                # Like a supervisor, for one that found a server down at its start. Any other exit fails.
-                if replica.child.process.poll() and replica.child.log.read_text().startswith("error: cannot reach"):
-                    self.replicas[slot] = self._start(slot)
-                self.replicas[slot].child.check_running()
+            self._supervise()
             return [slot for slot, replica in enumerate(self.replicas) if replica.get("/readyz")[0] == 200]
 
         return eventually(ready)
+
+    def _supervise(self):
+        for slot, replica in enumerate(self.replicas):
+            if replica.child.process.poll() is not None:
+                if not self._may_restart(replica.child):
+                    replica.child.check_running()
+                self.replicas[slot] = self._start(slot)
+
+    def _may_restart(self, child):
+        """Only one that found a server down at its start. Any other exit fails."""
+        return child.log.read_text().startswith("error: cannot reach")
 
     def _start(self, slot):
         return self._line.start(**SETTINGS, **({"replica_id": "stable"} if slot == 0 else {}))

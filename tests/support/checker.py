@@ -1,10 +1,15 @@
 """Compares a monitor's output with its input. It shares no code with the monitor, not even the Kafka client."""
 
 import json
+import math
 from collections import Counter, defaultdict
 from datetime import datetime
+from itertools import pairwise
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
+
+DAMAGED = "damaged"  # In the id of every frame that may be rejected.
+SILENT_AFTER_S, LONGEST_QUIET_STALL_S = 30, 60
 
 
 def read_topic(address, topic):
@@ -26,49 +31,135 @@ def read_topic(address, topic):
 
 
 def check(address, prefix, window_s):
-    """Return what was seen, and what is wrong with it. Each key must have one report at most."""
+    return Checker(address, prefix, window_s).check()
 
-    def place(position):
-        return position and (position["partition"], position["offset"])
 
-    reports = {
-        record.key(): (record.timestamp()[1], (record.partition(), record.offset()))
-        for record in read_topic(address, f"{prefix}.reports")
-    }
-    right_report, last_frame_ms = {}, defaultdict(int)
-    for record in read_topic(address, f"{prefix}.frames"):
-        time_ms, source = record.timestamp()[1], dict(record.headers())["source"].decode()
-        report_ms, report = reports.get(record.key(), (0, None))
-        right_report[record.partition(), record.offset()] = (
-            report if abs(report_ms - time_ms) <= 1000 * window_s else None
+class Checker:
+    """Call `read_frames` or `read_messages` before records are deleted, and `check` at the end.
+
+    A frame is known by its partition, offset and id, since a recreated topic uses positions again.
+    """
+
+    def __init__(self, address, prefix, window_s):
+        self._address, self._prefix, self._window_s = address, prefix, window_s
+        self._frames, self._messages = {}, defaultdict(dict)
+
+    def read_frames(self):
+        """Remember the frames that are in the topic now, and return them."""
+        frames = {}
+        for record in self._read("frames"):
+            name = _headers(record).get("id", record.key()).decode()
+            frames[record.partition(), record.offset(), name] = (record.key(), _time(record))
+        self._frames |= frames
+        return frames
+
+    def read_messages(self, role):
+        """Return the distinct alerts or dead letters that it has ever read."""
+        self._messages[role] |= {record.value(): json.loads(record.value()) for record in self._read(role)}
+        return list(self._messages[role].values())
+
+    def check(self, stalls_announced_at=None, delivered_late=()):
+        """Return what was seen, and what is wrong with it.
+
+        Stalls count only if it is told when they were announced. Frames whose producer held them cause none.
+        """
+        kept, right_report = self.read_frames(), self._right_reports()
+        verdicts = [json.loads(record.value()) | {"at": _time(record)} for record in self._read("verdicts")]
+        counts = Counter(map(_frame_of, verdicts))
+        unjudged = self._frames.keys() - counts.keys()
+        mistaken = [each for each in verdicts if _place(each["report"]) != right_report[_frame_of(each)]]
+        rejected = [each for each in verdicts if each["status"] == "rejected"]
+        letters = {_place(each["position"]) for each in self.read_messages("dead-letters")}
+        alerts = self.read_messages("alerts")
+        announced = sum({each["incident_id"]: each["frames"] for each in alerts if each["reason"] == "lost"}.values())
+        # Every source falls silent at the end, and a loss stays open for longer than a run.
+        ending = [each for each in alerts if each["reason"] not in ("silent", "lost")]
+        fired, resolved = (
+            {each["incident_id"] for each in ending if each["state"] == state} for state in ("firing", "resolved")
         )
-        last_frame_ms[source] = max(last_frame_ms[source], time_ms)
+        seen = {
+            "frames": len(self._frames),
+            "without a report": list(right_report.values()).count(None),
+            "verdicts": len(verdicts),
+            "incidents": len(fired),
+        }
+        wrong = {
+            "lost": len(unjudged & kept.keys()),
+            "deleted unannounced": max(len(unjudged - kept.keys()) - announced, 0),
+            "doubled": sum(count - 1 for count in counts.values()),
+            "falsely unpaired": sum(each["report"] is None for each in mistaken),
+            "wrongly paired": sum(each["report"] is not None for each in mistaken),
+            "wrongly rejected": sum(DAMAGED not in each["id"] for each in rejected),
+            "without a dead letter": sum(_place(each["frame"]) not in letters for each in rejected),
+            "incidents with one alert": len(fired ^ resolved),
+            "false silences": self._false_silences(verdicts, alerts),
+        }
+        if len(kept) < len(self._frames):
+            seen |= {"deleted unjudged": len(unjudged - kept.keys()), "announced as lost": announced}
+        if stalls_announced_at is not None:
+            stalls = self._stalls([each for each in verdicts if each["id"] not in delivered_late])
+            seen["stalls"] = len(stalls)
+            wrong["unannounced stalls"] = sum(
+                not any(start - 30 <= at <= start + LONGEST_QUIET_STALL_S for at in stalls_announced_at)
+                for start in stalls
+            )
+        return seen, wrong
 
-    verdicts = [json.loads(record.value()) for record in read_topic(address, f"{prefix}.verdicts")]
-    counts = Counter(place(verdict["frame"]) for verdict in verdicts)
-    mistaken = [v for v in verdicts if place(v["report"]) != right_report[place(v["frame"])]]
-    alerts = [json.loads(record.value()) for record in read_topic(address, f"{prefix}.alerts")]
-    # Every source falls silent at the end, and none before.
-    silent = [alert for alert in alerts if alert["reason"] == "silent"]
-    fired, resolved = (
-        {alert["incident_id"] for alert in alerts if alert["state"] == state and alert not in silent}
-        for state in ("firing", "resolved")
-    )
-    seen = {
-        "frames": len(right_report),
-        "without a report": list(right_report.values()).count(None),
-        "verdicts": len(verdicts),
-        "incidents": len(fired),
-    }
-    wrong = {
-        "lost": len(right_report.keys() - counts.keys()),
-        "doubled": sum(count - 1 for count in counts.values()),
-        "falsely unpaired": sum(verdict["report"] is None for verdict in mistaken),
-        "wrongly paired": sum(verdict["report"] is not None for verdict in mistaken),
-        "incidents with one alert": len(fired ^ resolved),
-        "false silences": sum(
-            1000 * datetime.fromisoformat(alert["started_at"]).timestamp() < last_frame_ms[alert["source"]] - 5000
-            for alert in silent
-        ),
-    }
-    return seen, wrong
+    def _read(self, role):
+        return read_topic(self._address, f"{self._prefix}.{role}")
+
+    def _right_reports(self):
+        """For each frame, the latest report with its key that is not after it, or else the first that is."""
+        reports = defaultdict(list)
+        for record in self._read("reports"):
+            reports[record.key()].append((_time(record), record.partition(), record.offset()))
+        right = {}
+        for frame, (key, time) in self._frames.items():
+            near = [each for each in reports[key] if abs(each[0] - time) <= self._window_s]
+            best = max((each for each in near if each[0] <= time), default=min(near, default=None))
+            right[frame] = best and best[1:]
+        return right
+
+    def _false_silences(self, verdicts, alerts):
+        times = defaultdict(list)
+        for verdict in verdicts:
+            times[verdict["source"]].append(self._frames[_frame_of(verdict)][1])
+        silences = {
+            (alert["source"], datetime.fromisoformat(alert["started_at"]).timestamp())
+            for alert in alerts
+            if alert["reason"] == "silent"
+        }
+        return sum(any(5 < time - start < SILENT_AFTER_S - 5 for time in times[source]) for source, start in silences)
+
+    def _stalls(self, verdicts):
+        """When a partition began to go without verdicts for over a minute, although one of its frames was there."""
+        by_partition, starts = defaultdict(list), []
+        for verdict in verdicts:
+            if (sent := self._frames[_frame_of(verdict)][1]) > 1:
+                by_partition[verdict["frame"]["partition"]].append((verdict["at"], sent))
+        for times in by_partition.values():
+            oldest = math.inf
+            for (judged, sent), (judged_before, _) in pairwise([*sorted(times, reverse=True), (-math.inf, None)]):
+                oldest = min(oldest, sent)
+                if judged - (start := max(judged_before, oldest)) > LONGEST_QUIET_STALL_S:
+                    starts.append(start)
+        return starts
+
+
+def _time(record):
+    return record.timestamp()[1] / 1000
+
+
+def _headers(record):
+    try:
+        return dict(record.headers() or ())
+    except (UnicodeDecodeError, SystemError):  # The client cannot return a name that is not UTF-8.
+        return {}
+
+
+def _place(position):
+    return position and (position["partition"], position["offset"])
+
+
+def _frame_of(verdict):
+    return *_place(verdict["frame"]), verdict["id"]

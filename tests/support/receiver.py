@@ -1,18 +1,28 @@
-"""A webhook's receiver, which accepts everything."""
+"""A webhook's receiver, which answers with `status` after `delay_s`."""
 
 import json
 import threading
+import time
+from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class Receiver:
     def __init__(self):
-        alerts = self.alerts = []
+        self.alerts, self.stalls_announced_at, self.status, self.delay_s = [], [], 200, 0
+        receiver = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
-                alerts.extend(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["alerts"])
-                self.send_response(200)
+                alerts = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["alerts"]
+                time.sleep(receiver.delay_s)
+                if (status := receiver.status) == 200:
+                    receiver.alerts += alerts
+                    if any(
+                        each["status"] == "firing" and each["labels"].get("problem") == "stalled" for each in alerts
+                    ):
+                        receiver.stalls_announced_at.append(time.time())
+                self.send_response(status)
                 self.end_headers()
 
             def log_message(self, *_):
@@ -25,6 +35,10 @@ class Receiver:
     def problems(self, kind):
         """The statuses that it was told for that kind of problem, in order."""
         return [each["status"] for each in self.alerts if each["labels"].get("problem") == kind]
+
+    def problem_counts(self):
+        firing = [each["labels"] for each in self.alerts if each["status"] == "firing"]
+        return dict(Counter(labels["problem"] for labels in firing if "problem" in labels))
 
     def close(self):
         self._server.shutdown()

@@ -6,6 +6,7 @@ import json
 import numpy as np
 import torch
 import transformers
+from PIL import Image
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from wood_monitor.local.demo import scenes
@@ -48,6 +49,10 @@ def belt_pairs(count, seed):
 def yard_pairs(count, seed):
     rng = np.random.default_rng(seed)
     return [scenes.yard_pair(rng) for _ in range(count)]
+
+
+def thumbnails(pairs, side):
+    return [(saved_as(Image.open(io.BytesIO(image)).resize((side, side)), "JPEG"), text) for image, text in pairs]
 
 
 def write_manifest(folder, pairs, **columns):

@@ -2,14 +2,13 @@ import os
 import socket
 import subprocess
 import sys
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import boto3
 import pytest
 from moto.server import ThreadedMotoServer
 
+from object_store import direct_aws_to, store_of
 from wood_monitor.data.image_store import ImageStore
 from wood_monitor.errors import UnreadableError, WoodError
 from wood_monitor.settings import load_settings
@@ -42,14 +41,7 @@ def folder(tmp_path):
 
 @pytest.fixture
 def aws(monkeypatch):
-    """Call it with a loopback port. No credentials are then looked for anywhere else."""
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
-        monkeypatch.delenv(name)
-    fixed = {"ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "test", "DEFAULT_REGION": "us-east-1"}
-    for name, value in (fixed | {"EC2_METADATA_DISABLED": "true"}).items():
-        monkeypatch.setenv(f"AWS_{name}", value)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    return lambda port: monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
+    return lambda port: direct_aws_to(monkeypatch, port)
 
 
 @pytest.mark.parametrize(
@@ -112,26 +104,9 @@ def test_an_object_is_read_only_from_under_a_root(aws):
 
 
 @pytest.fixture
-def statuses(aws):
-    """What a store of one object will answer, in order, before it answers 200."""
-    waiting = []
-
-    class Store(BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            self.send_response(status := waiting.pop(0) if waiting else 200)
-            body = b"pixels" if status == 200 else b""
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body if self.command == "GET" else b"")
-
-        def do_GET(self):
-            self.do_HEAD()
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Store) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        aws(server.server_port)
+def statuses(monkeypatch):
+    with store_of(b"pixels", monkeypatch) as waiting:
         yield waiting
-        server.shutdown()
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,345 @@
+"""Every known kind of fault, for replicas that reach three brokers and Redis through proxies."""
+
+import io
+import json
+import signal
+import time
+from contextlib import closing, contextmanager, suppress
+from itertools import count
+
+import png
+import redis
+from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, NewPartitions, NewTopic
+
+import proxy
+from chaos import REPLICAS, SETTINGS, WINDOW_S, Fleet, Traffic
+from checker import DAMAGED, Checker
+from harness import PARTITIONS, eventually
+from wood_monitor.local.children import free_port
+from wood_monitor.local.programs import provide_programs
+
+FATAL_IMAGE, FATAL_STATUS = b"fatal", 9
+DIES_OF_ONE_IMAGE = f"""
+import os, PIL.Image
+opened = PIL.Image.open
+def open_or_die(file, **options):
+    return os._exit({FATAL_STATUS}) if file.getvalue() == {FATAL_IMAGE} else opened(file, **options)
+PIL.Image.open = open_or_die
+"""
+LATE_BEFORE = (proxy.ADD_PARTITIONS, proxy.PRODUCE, proxy.ADD_OFFSETS, proxy.COMMIT_OFFSETS, proxy.END_TXN)
+PATIENCE_S = 400
+
+
+class Storm(Fleet):
+    """Starts its own traffic. `statuses` are those of the object store, and `receiver` is the webhook's."""
+
+    pause_s = (0.5, 1.5)
+
+    def __init__(self, line, seed, rate, pairs, receiver, statuses):
+        self._rate, self._pairs, self._receiver, self._statuses = rate, pairs, receiver, statuses
+        super().__init__(line, seed)
+        self._clients = {"bootstrap.servers": line.stack.kafka_address, "log_level": 0}
+        self._admin, self._numbers = AdminClient(self._clients), count()
+        self.checker, self.traffic = Checker(line.stack.kafka_address, line.prefix, WINDOW_S), []
+        self._start_traffic()
+
+    def kinds(self):
+        network = [self.delay, self.cut, self.black_hole, self.late_end_txn]
+        state = [self.slow_redis, self.full_redis, self.fail_redis_over, self.unknown_alert]
+        topics = [self.add_frame_partition, self.add_report_partition, self.refusing_side_topics]
+        topics += [self.deleted_side_topics]
+        records = [self.odd_header, self.unset_timestamps, self.future_timestamps, self.vast_record, self.vast_picture]
+        records += [self.long_reports, self.one_key, self.fatal_frame]
+        return [*super().kinds(), *network, *state, *topics, *records, self.failing_store, self.failing_webhook]
+
+    def rare_kinds(self):
+        """Each takes a minute or so."""
+        return [self.freeze_broker, self.recreate_frames, self.retention]
+
+    def finish(self):
+        """Let the incidents resolve and the backlog go, and stop the replicas. Return their exit statuses."""
+        self.traffic[-1].faulty = False
+        with suppress(AssertionError):  # The checker says what is missing.
+            self._wait(lambda: not self._open_incidents())
+        with suppress(AssertionError):
+            self._drain()
+        return [replica.stop() for replica in self.replicas]
+
+    def restart_broker(self):
+        node = self._rng.randrange(len(self._stack.brokers))
+        self._stack.children.stop(self._stack.brokers[node], force=self._rng.random() < 0.5)
+        self._stack.start_broker(node)
+
+    def freeze_broker(self):
+        with _frozen([self._rng.choice(self._stack.brokers).process]):
+            time.sleep(70)
+
+    def delay(self):
+        with _setting(self._rng.choice(self._stack.proxies), "delay_s", self._rng.uniform(0.2, 1.5)):
+            time.sleep(5)
+
+    def cut(self):
+        for each in (*self._stack.proxies, self._stack.redis_proxy):
+            each.cut()
+
+    def black_hole(self):
+        with _setting(self._rng.choice(self._stack.proxies), "is_black_hole", True):
+            self.kill()  # So that one starts with a listed broker that never answers.
+            time.sleep(self._rng.uniform(6, 14))
+
+    def late_end_txn(self):
+        late = proxy.LateEndTxn(self._rng.choice(LATE_BEFORE))
+        for each in self._stack.proxies:
+            each.inspect = late
+        self._wait(late.landed.is_set)
+
+    def slow_redis(self):
+        with _setting(self._stack.redis_proxy, "delay_s", 1.5):
+            time.sleep(6)
+
+    def full_redis(self):
+        with self._redis() as client:
+            client.config_set("maxmemory", 1)
+            time.sleep(4)
+            client.config_set("maxmemory", 0)
+
+    def fail_redis_over(self):
+        """And back. The demoted server keeps its connections open each time."""
+        name, children, port = self._stack.redis_proxy, self._stack.children, free_port()
+        options = ["--bind", "127.0.0.1", "--port", str(port), "--dir", children.folder, "--dbfilename", "standby.rdb"]
+        ports = {"primary": name.target, "standby": port}
+        standby = children.start(
+            "standby", [provide_programs().redis, *options, "--replicaof", "127.0.0.1", str(name.target)]
+        )
+        for demoted, promoted in (("primary", "standby"), ("standby", "primary")):
+            with redis.Redis("127.0.0.1", ports[demoted]) as old, redis.Redis("127.0.0.1", ports[promoted]) as new:
+                old.config_set("repl-diskless-sync-delay", 0)
+                self._wait(lambda: new.info("replication")["master_link_status"] == "up", redis.RedisError)
+                new.replicaof("NO", "ONE")
+                old.replicaof("127.0.0.1", ports[promoted])
+                name.target = ports[promoted]
+                time.sleep(3)
+        children.stop(standby, force=True)
+        for snapshot in children.folder.glob("*.rdb"):
+            snapshot.unlink()
+
+    def unknown_alert(self):
+        with self._redis() as client:
+            client.rpush(f"{self._line.prefix}:v1:outbox", json.dumps({"type": "alert", "reason": "from the future"}))
+
+    def add_frame_partition(self):
+        self._add_partition("frames")
+
+    def add_report_partition(self):
+        self._add_partition("reports")
+
+    def refusing_side_topics(self):
+        for size in (100, 10**6):
+            entry = ConfigEntry("max.message.bytes", str(size), incremental_operation=AlterConfigOpType.SET)
+            for role in ("alerts", "dead-letters"):
+                topic = ConfigResource("topic", self._topic(role), incremental_configs=[entry])
+                self._wait(lambda topic=topic: _results(self._admin.incremental_alter_configs([topic])), KafkaException)
+            time.sleep(5 if size == 100 else 0)
+        self._wait_for_letters()
+
+    def deleted_side_topics(self):
+        with _frozen(replica.child.process for replica in self.replicas):  # So that the checker misses no message.
+            time.sleep(1)
+            self.checker.read_messages("dead-letters")
+            opened = self._open_incidents()
+            self._delete("alerts")
+            self._delete("dead-letters")
+        time.sleep(5)
+        self._create("alerts")
+        self._create("dead-letters")
+        self._wait_for_letters()
+        # Redis now has their only record, so it must not be emptied yet.
+        self._wait(lambda: not opened & self._open_incidents())
+
+    def recreate_frames(self):
+        self._drain()
+        self.checker.read_frames()
+        with _frozen(replica.child.process for replica in self.replicas):
+            self._delete("frames")
+            self._create("frames")
+            self._start_traffic()
+            time.sleep(5)
+
+    def retention(self):
+        with _frozen(replica.child.process for replica in self.replicas):
+            time.sleep(5)
+            last = {partition: offset for partition, offset, _ in self.checker.read_frames()}
+            ends = [TopicPartition(self._topic("frames"), partition, offset + 1) for partition, offset in last.items()]
+            self._wait(lambda: _results(self._admin.delete_records(ends)), KafkaException)
+        # Until the alerts are published, Redis has their only record.
+        time.sleep(20)
+
+    def odd_header(self):
+        self._send_pair(headers=[(b"gr\xf6\xdfe", b"1")])
+
+    def unset_timestamps(self):
+        for stamp in (1, -62135596800000, -(10**14)):
+            self._send_pair(has_report=False, timestamp=stamp)
+            self._send([("reports", self._key(), "without a frame", {"timestamp": stamp})])
+
+    def future_timestamps(self):
+        for _ in range(20):
+            self._send_pair(timestamp=round(1000 * (time.time() + 120)))
+
+    def vast_record(self):
+        self._send([(role, self._key(DAMAGED), bytes(70 * 2**20), {}) for role in ("frames", "reports")])
+
+    def vast_picture(self):
+        header = (1).to_bytes(4) + (80_000_000).to_bytes(4) + bytes([16, 6, 0, 0, 0])
+        png.write_chunks(file := io.BytesIO(), [(b"IHDR", header), (b"IDAT", b""), (b"IEND", b"")])
+        self._send_pair(file.getvalue())
+
+    def long_reports(self):
+        keys, (image, text) = [self._key() for _ in range(700)], self._pairs[0]
+        self._send([("reports", key, (text + " ").ljust(100_000, "x"), {}) for key in keys])
+        self._send([("frames", key, image, {}) for key in keys[-5:]])
+
+    def one_key(self):
+        key, (image, text) = self._key(), self._pairs[0]
+        self._send([("reports", key, text, {})] * 2000)
+        self._send([("frames", key, image, {"headers": [("id", self._key())]}) for _ in range(1000)])
+
+    def fatal_frame(self):
+        def set_aside():
+            return sum(log.read_text().count("frame_set_aside") for log in self._stack.children.folder.glob("*.log"))
+
+        before = set_aside()
+        self._send_pair(FATAL_IMAGE)
+        self._wait(lambda: set_aside() > before)
+
+    def failing_store(self):
+        self._statuses += [503, 500]
+        frame = json.dumps({"image_uri": "s3://plant/frame.jpg", "text": self._pairs[0][1]})
+        self._send([("frames", self._key(), frame, {})])
+        self._wait(lambda: not self._statuses)
+
+    def failing_webhook(self):
+        with _setting(self._receiver, "status", 503):
+            time.sleep(4)
+
+    def _start(self, slot):
+        own = {"producer_timeout_s": 60, "webhook_url": self._receiver.url, "image_roots": "s3://plant"}
+        stable = {"replica_id": "stable"} if slot == 0 else {}
+        return self._line.start(DIES_OF_ONE_IMAGE, **SETTINGS, **self._stack.through_proxies, **own, **stable)
+
+    def _may_restart(self, child):
+        return child.process.poll() == FATAL_STATUS or super()._may_restart(child)
+
+    def _wait(self, probe, passing=()):
+        """Meanwhile it restarts replicas, as a supervisor would."""
+
+        def attempt():
+            self._supervise()
+            with suppress(passing):
+                return probe() or time.sleep(0.5)
+
+        eventually(attempt, PATIENCE_S)
+
+    def _wait_for_letters(self):
+        """Until then, Redis has their only record."""
+        with self._redis() as client:
+            self._wait(lambda: not client.llen(f"{self._line.prefix}:v1:letters"))
+
+    def _open_incidents(self):
+        states = {}
+        for alert in self.checker.read_messages("alerts"):
+            if alert["reason"] not in ("silent", "lost"):
+                states.setdefault(alert["incident_id"], set()).add(alert["state"])
+        return {name for name, seen in states.items() if "resolved" not in seen}
+
+    def _start_traffic(self):
+        self.traffic.append(Traffic(self._line, self._rate, len(self.traffic), self._pairs))
+        self.traffic[-1].start()
+
+    def _drain(self):
+        self.traffic[-1].running = False
+        self.traffic[-1].join()
+        with closing(Consumer(self._clients | {"group.id": f"{self._line.prefix}-monitor"})) as group:
+
+            def has_caught_up():
+                partitions = [TopicPartition(self._topic("frames"), number) for number in self._partitions("frames")]
+                spans = [
+                    (each.offset, *group.get_watermark_offsets(each, 30)) for each in group.committed(partitions, 30)
+                ]
+                return all(max(committed, start) >= end for committed, start, end in spans)
+
+            self._wait(has_caught_up, KafkaException)
+
+    def _redis(self):
+        return redis.Redis.from_url(self._stack.redis_url)
+
+    def _topic(self, role):
+        return f"{self._line.prefix}.{role}"
+
+    def _partitions(self, role):
+        topic = self._admin.list_topics(timeout=60).topics.get(self._topic(role))
+        return topic.partitions if topic else {}
+
+    def _change_topic(self, role, change, partitions):
+        self._wait(lambda: len(self._partitions(role)) == partitions or not _results(change()), KafkaException)
+
+    def _add_partition(self, role):
+        total = len(self._partitions(role)) + 1
+        self._change_topic(
+            role, lambda: self._admin.create_partitions([NewPartitions(self._topic(role), total)]), total
+        )
+
+    def _delete(self, role):
+        self._change_topic(role, lambda: self._admin.delete_topics([self._topic(role)]), 0)
+
+    def _create(self, role):
+        topic = NewTopic(self._topic(role), PARTITIONS[role], REPLICAS)
+        self._change_topic(role, lambda: self._admin.create_topics([topic]), PARTITIONS[role])
+
+    def _key(self, kind="odd"):
+        return f"{kind}-{next(self._numbers)}"
+
+    def _send_pair(self, damaged_image=None, has_report=True, **options):
+        key, (image, text) = self._key(DAMAGED if damaged_image else "odd"), self._pairs[0]
+        if has_report:
+            self._send([("reports", key, text, options), ("frames", key, damaged_image or image, options)])
+        else:
+            self._send([("frames", key, json.dumps({"image_uri": "s3://plant/frame.jpg", "text": text}), options)])
+
+    def _send(self, records):
+        """Each is a role, a key, a value and the producer's options."""
+        producer = Producer(
+            self._clients | {"compression.type": "zstd", "message.max.bytes": 10**9, "enable.idempotence": True}
+        )
+        producer.list_topics(timeout=60)
+        for role, key, value, options in records:
+            headers = [("source", "camera-1"), *options.get("headers", [])]
+            producer.produce(
+                self._topic(role), value, key, on_delivery=self.traffic[-1].note, **options | {"headers": headers}
+            )
+        assert producer.flush(PATIENCE_S) == 0
+
+
+@contextmanager
+def _setting(part, name, value):
+    before = getattr(part, name)
+    setattr(part, name, value)
+    yield
+    setattr(part, name, before)
+
+
+@contextmanager
+def _frozen(processes):
+    processes = [each for each in processes if each.poll() is None]
+    for process in processes:
+        process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for process in processes:
+            process.send_signal(signal.SIGCONT)
+
+
+def _results(futures):
+    return [future.result(60) for future in futures.values()]
