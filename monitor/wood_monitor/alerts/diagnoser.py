@@ -20,7 +20,7 @@ log = structlog.get_logger(__name__)
 
 # At first there may be too few records, or a backlog may have left gaps in them.
 RETRY_AGES_S = (15, 60, 240, 960, 3840)
-# Verdicts wait meanwhile, so the work is bounded in sources and in time.
+# Other alerts wait meanwhile, so the work is bounded in sources and in time.
 MAX_COMPARED_SOURCES = 1000
 ALLOWED_S, PERIOD_S = 2, 20
 
