@@ -13,15 +13,20 @@ SILENT_AFTER_S, LONGEST_QUIET_STALL_S = 30, 60
 
 
 def read_topic(address, topic):
+    """All that is committed now, and perhaps a little that comes meanwhile."""
     options = {"group.id": "checker", "isolation.level": "read_committed", "enable.partition.eof": True}
     consumer = Consumer({"bootstrap.servers": address, "enable.auto.commit": False, **options})
     try:
         unread = set(consumer.list_topics(topic, 60).topics[topic].partitions)
-        consumer.assign([TopicPartition(topic, number, OFFSET_BEGINNING) for number in unread])
+        partitions = [TopicPartition(topic, number, OFFSET_BEGINNING) for number in unread]
+        ends = {each.partition: consumer.get_watermark_offsets(each, 60)[1] for each in partitions}
+        consumer.assign(partitions)
         while unread:
             record = consumer.poll(60)
             if not record.error():
                 yield record
+                if record.offset() >= ends[record.partition()]:  # Under traffic, a partition never ends.
+                    unread.discard(record.partition())
             elif record.error().code() == KafkaError._PARTITION_EOF:
                 unread.discard(record.partition())
             else:
