@@ -4,8 +4,8 @@ import atexit
 import gc
 import signal
 import sys
-from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, TypeVar
+from contextlib import ExitStack, closing
+from typing import TYPE_CHECKING, TypeVar
 
 import redis
 import structlog
@@ -93,27 +93,42 @@ def run_daemon(settings: Settings) -> None:
         for stop_signal in STOP_SIGNALS:
             signal.signal(stop_signal, lambda *_: watchdog.request_stop())
         _log_start(models.serving.current)
-        health, receivers = owned(Health(settings, Replicas(client, settings), thread)), list[Any]()
-        if url := settings.webhook_url:
-            receivers.append(webhook := owned(Webhook(Outbox(client, settings), url.get_secret_value(), settings)))
-            health.listeners.append(webhook.tell)
-        if mistake := webhook_mistake(settings):
-            log.warning("webhook_misdirected", advice=mistake)
-        if settings.alertmanager_url:
-            receivers.append(owned(Alertmanager(client, settings, health.problems)))
         models.start_watching()
         watchdog.start()
-        health.start(
-            {
-                "stalled": lambda: watchdog.stall(settings.patience_s),
-                "redis": lambda: thread.failure,
-                "alerts": lambda: publisher.failures.get("alerts"),
-                "dead_letters": lambda: publisher.failures.get("dead letters"),
-                "webhook": lambda: next((each.failure for each in receivers if each.failure), None),
-            }
-        )
+        _start_announcing(parts, settings, client, thread, watchdog, publisher)
         loop.run(watchdog)
     log.info("stopped")
+
+
+def _start_announcing(
+    parts: ExitStack,
+    settings: Settings,
+    client: redis.Redis,
+    thread: RedisThread,
+    watchdog: Watchdog,
+    publisher: Publisher,
+) -> None:
+    """Start the threads that watch the replica's health, and that tell the webhook and Alertmanager."""
+    health = parts.enter_context(closing(Health(settings, Replicas(client, settings), thread)))
+    receivers: list[Webhook | Alertmanager] = []
+    if url := settings.webhook_url:
+        receivers.append(webhook := Webhook(Outbox(client, settings), url.get_secret_value(), settings))
+        health.listeners.append(webhook.tell)
+    if mistake := webhook_mistake(settings):
+        log.warning("webhook_misdirected", advice=mistake)
+    if settings.alertmanager_url:
+        receivers.append(Alertmanager(client, settings, health.problems))
+    for receiver in receivers:
+        parts.callback(receiver.close)
+    health.start(
+        {
+            "stalled": lambda: watchdog.stall(settings.patience_s),
+            "redis": lambda: thread.failure,
+            "alerts": lambda: publisher.failures.get("alerts"),
+            "dead_letters": lambda: publisher.failures.get("dead letters"),
+            "webhook": lambda: next((each.failure for each in receivers if each.failure), None),
+        }
+    )
 
 
 def _connect_to_redis(settings: Settings) -> redis.Redis:
