@@ -13,6 +13,8 @@ from checker import check
 from cluster import local_cluster
 from harness import eventually
 from samples import belt_pairs, write_manifest
+from wood_monitor.kafka.clients import new_admin
+from wood_monitor.settings import load_settings
 
 pytestmark = pytest.mark.long
 
@@ -34,6 +36,17 @@ def test_the_topics_that_we_create_are_replicated(cluster, command, tmp_path):
     with closing(KafkaAdminClient(bootstrap_servers=cluster.kafka_address.split(","))) as admin:
         (topic,) = admin.describe_topics(["made.frames"])
     assert [len(each["replica_nodes"]) for each in topic["partitions"]] == [3, 3, 3]
+
+
+def test_a_broker_of_the_cluster_that_never_answers_stops_no_start(cluster, line_on):
+    settings = load_settings(prefix=line_on(cluster, replicas=3).prefix, **cluster.through_proxies)
+    cluster.proxies[1].is_black_hole = True
+    try:
+        for _ in range(8):  # The client picks a broker at random.
+            with closing(new_admin(settings)) as admin:
+                assert settings.topics["frames"] in admin.list_topics()
+    finally:
+        cluster.proxies[1].is_black_hole = False
 
 
 def test_a_partition_without_a_leader_is_announced_and_waited_for(cluster, line_on, command):

@@ -27,7 +27,8 @@ class Losses:
         """Fire an incident, unless this loss has one."""
         summary = f"Retention removed {loss.frames:,} frames before they were judged."
         if loss.cause == "topic_recreated":
-            summary = f"The topic was recreated. At least {loss.frames:,} of its frames had not been judged."
+            count = f"At least {loss.frames:,} of its frames" if loss.frames else "It may have held frames that"
+            summary = f"The topic was recreated. {count} had not been judged."
         alert = Alert(
             incident_id=hashlib.blake2b(f"{self._keys.losses}:{loss.identity}".encode(), digest_size=16).hexdigest(),
             state="firing",

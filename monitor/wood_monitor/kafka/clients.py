@@ -106,7 +106,13 @@ def new_producer(settings: Settings, **options: Any) -> KafkaProducer:
 
 def new_admin(settings: Settings) -> KafkaAdminClient:
     """Make an admin client with the brokers and credentials of the settings."""
-    return _connect(KafkaAdminClient, settings, request_timeout_ms=REQUEST_TIMEOUT_MS)
+    admin: KafkaAdminClient = _connect(KafkaAdminClient, settings, request_timeout_ms=REQUEST_TIMEOUT_MS)
+    # It asks any of the cluster's brokers, and stays with the first that answers.
+    for _ in admin._manager.cluster.brokers()[1:]:
+        with suppress(KafkaError):
+            admin.describe_topics([])
+            break
+    return admin
 
 
 def flush(producer: KafkaProducer, timeout_s: float | None = None) -> None:
