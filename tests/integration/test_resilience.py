@@ -109,7 +109,8 @@ def test_a_replica_that_has_run_before_starts_without_redis(line):
 @pytest.mark.parametrize("trouble", ["gone", "refusing"])
 def test_verdicts_go_on_without_the_side_topics_which_later_get_all_that_they_are_owed(line, receiver, trouble):
     side = ("alerts", "dead-letters")
-    line.start(webhook_url=receiver.url, **RULE, **IMPATIENT).wait_until_ready()
+    for daemon in [line.start(webhook_url=receiver.url, **RULE, **IMPATIENT) for _ in range(2)]:
+        daemon.wait_until_ready()
     for role in side:
         line.delete(role) if trouble == "gone" else line.limit_size(role, 100)
     line.pairs("bad", [(b"not a picture", TEXT)] * 12)
@@ -118,8 +119,14 @@ def test_verdicts_go_on_without_the_side_topics_which_later_get_all_that_they_ar
     eventually(lambda: receiver.problems("alerts") and receiver.problems("dead_letters"))
     for role in side:
         line.create(role) if trouble == "gone" else line.limit_size(role, 10**6)
-    assert (line.read("alerts", 1)[0]["reason"], len(line.read("dead-letters", 12))) == ("rejected", 12)
-    eventually(lambda: receiver.problems("alerts") == receiver.problems("dead_letters") == ["firing", "resolved"])
+    assert (line.read("alerts", 1)[0]["reason"], len({str(each) for each in line.read("dead-letters", 12)})) == (
+        "rejected",
+        12,
+    )
+    for kind in ("alerts", "dead_letters"):
+        eventually(
+            lambda kind=kind: receiver.problems(kind).count("resolved") == receiver.problems(kind).count("firing")
+        )
 
 
 def test_what_this_release_cannot_read_in_redis_stops_neither_verdicts_nor_alerts(line, client):
@@ -144,6 +151,28 @@ def test_a_stall_reaches_the_probe_the_log_the_metric_status_and_the_webhook(lin
     line.verdicts(1)
     eventually(lambda: receiver.problems("stalled") == ["firing", "resolved"])
     assert daemon.get("/healthz")[0] == 200
+
+
+def test_a_replica_that_is_stopped_while_stalled_ends_its_problem(line, receiver):
+    line.limit_size("verdicts", 100)
+    line.pairs("held", [(IMAGE, TEXT)])
+    daemon = line.start(webhook_url=receiver.url, **IMPATIENT)
+    eventually(lambda: receiver.problems("stalled"))
+    assert (daemon.stop(), receiver.problems("stalled")) == (0, ["firing", "resolved"])
+
+
+def test_a_producers_open_transaction_is_no_stall(line):
+    producer = confluent_kafka.Producer(
+        {"bootstrap.servers": line.stack.kafka_address, "transactional.id": line.prefix}
+    )
+    daemon = line.start(stall_timeout_s=36).wait_until_ready()
+    producer.init_transactions()
+    producer.begin_transaction()
+    producer.produce(f"{line.prefix}.frames", b"{}", "slow")
+    producer.flush()
+    time.sleep(9)
+    producer.commit_transaction()
+    assert (list(line.verdicts(1)), daemon.events("problem_started")) == (["slow"], [])
 
 
 def test_a_client_that_is_stuck_for_a_cause_that_nobody_foresaw_is_replaced(line):

@@ -173,6 +173,21 @@ def test_the_daemon_works_through_tls_and_logs_no_secret_text_or_pixel(line, sec
     assert not [word for word in ("hunter2", "private", "JFIF") if word in said]
 
 
+def test_a_replica_that_has_run_before_starts_without_a_side_topic_that_it_may_not_create(
+    line, secured, prefix, model_folder
+):
+    with closing(Line(line.stack, prefix, model_folder)) as own:
+        grant(own, prefix, RIGHTS)
+        own.pairs("first", belt_pairs(1, seed=0))
+        daemon = own.start(**secured("sasl_plaintext"))
+        own.verdicts(1)
+        daemon.stop()
+        own.delete("alerts")
+        own.pairs("second", belt_pairs(1, seed=0))
+        own.start(**secured("sasl_plaintext"))
+        assert "second-0" in own.verdicts(2, alone=True)
+
+
 @pytest.mark.parametrize(
     ("lacking", "named"), [("write topic .verdicts", ".verdicts"), (RIGHTS[-1], "TransactionalIdAuthorization")]
 )

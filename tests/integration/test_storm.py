@@ -12,7 +12,7 @@ from receiver import Receiver
 from samples import belt_pairs, thumbnails
 from storm import Storm
 
-ROUNDS, RATE = int(os.environ.get("STORM_ROUNDS", 8)), 100
+ROUNDS, RATE = int(os.environ.get("STORM_ROUNDS", 8)), 120
 
 
 @pytest.fixture
@@ -36,4 +36,5 @@ def test_no_fault_loses_doubles_unpairs_or_quietly_stalls_a_frame(cluster, line_
         print(f"{len(faults)} faults: {dict(Counter(faults))}")
     assert (exits, [each for traffic in storm.traffic for each in traffic.failures]) == ([0, 0, 0], [])
     assert min(seen[name] for name in ("without a report", "incidents", "deleted unjudged")) > 0
+    assert (seen["frames"] >= 25_000 * ROUNDS, len(faults) >= 25 * ROUNDS) == (True, True)
     assert wrong == dict.fromkeys(wrong, 0)

@@ -74,7 +74,8 @@ class Checker:
         unjudged = self._frames.keys() - counts.keys()
         mistaken = [each for each in verdicts if _place(each["report"]) != right_report[_frame_of(each)]]
         rejected = [each for each in verdicts if each["status"] == "rejected"]
-        letters = {_place(each["position"]) for each in self.read_messages("dead-letters")}
+        positions = [each["position"] for each in self.read_messages("dead-letters")]
+        letters = {_place(each) for each in positions if each["topic"] == f"{self._prefix}.frames"}
         alerts = self.read_messages("alerts")
         announced = sum({each["incident_id"]: each["frames"] for each in alerts if each["reason"] == "lost"}.values())
         # Every source falls silent at the end, and a loss stays open for longer than a run.
@@ -90,7 +91,7 @@ class Checker:
         }
         wrong = {
             "lost": len(unjudged & kept.keys()),
-            "deleted unannounced": max(len(unjudged - kept.keys()) - announced, 0),
+            "miscounted losses": abs(len(unjudged - kept.keys()) - announced),
             "doubled": sum(count - 1 for count in counts.values()),
             "falsely unpaired": sum(each["report"] is None for each in mistaken),
             "wrongly paired": sum(each["report"] is not None for each in mistaken),

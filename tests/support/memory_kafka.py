@@ -120,6 +120,9 @@ class _FrameConsumer(_Consumer):
     def start_offsets(self, partitions):
         return {partition: self._kafka.log_starts.get(partition, 0) for partition in partitions}
 
+    def committed_ends(self, partitions):
+        return {partition: len(self._logs[partition]) for partition in partitions}
+
     def seek(self, offsets):
         self._positions |= offsets
 

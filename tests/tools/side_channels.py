@@ -85,7 +85,7 @@ def troubles(line, daemon, to_redis, to_webhook):
 
     return {
         "Redis answers after 1.5 s": changed(partial(setattr, to_redis, "delay_s"), 1.5, 0),
-        "Redis answers after 20 ms": changed(partial(setattr, to_redis, "delay_s"), 0.02, 0),
+        "Redis answers after 30 ms": changed(partial(setattr, to_redis, "delay_s"), 0.03, 0),
         "Redis is full": changed(partial(client.config_set, "maxmemory"), 1, 0),
         "Redis is gone": gone(to_redis),
         "the side topics refuse": (on_side_topics(line.limit_size, 100), on_side_topics(line.limit_size, 10**6)),

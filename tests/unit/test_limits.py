@@ -77,11 +77,12 @@ def small_tiff_with_a_vast_tile():
         ("rgba.png", lambda: flat_png(8900, 8900, bytes(8), 16), "the image's pixels take more than 536,870,912 bytes"),
         ("tile.tif", small_tiff_with_a_vast_tile, "the image has more than 80,000,000 pixels"),
         ("fair.png", lambda: flat_png(8000, 6000, b"rgb"), "there is too little memory to decode the image"),
-        ("deep.report", lambda: b'{"text":' + b"[" * 10**7, "the JSON is nested too deeply"),
+        ("deep.report", lambda: b'{"text":' + b"[" * 10**5, "the JSON is nested too deeply"),
+        ("lists.report", lambda: b'{"a":[' + b"[[]]," * 10**7, "the JSON has over 1,000,000 commas and brackets"),
         ("words.report", lambda: b"ab " * 3 * 10**6, "16001"),
         ("accents.report", lambda: json.dumps({"text": "a" + "\u0301\u0316" * 10**6}).encode(), "16001"),
     ],
-    ids=["pixels", "height", "width", "bytes", "tile", "memory", "depth", "words", "accents"],
+    ids=["pixels", "height", "width", "bytes", "tile", "memory", "depth", "values", "words", "accents"],
 )
 def test_input_past_a_limit_is_refused_or_cut(tmp_path, name, content, outcome):
     (tmp_path / name).write_bytes(content())

@@ -255,6 +255,23 @@ def test_waiting_within_the_window_is_no_stall_and_each_other_wait_is(kafka, sta
     monkeypatch.setattr(replica.frames, "poll", lambda *_: [])
     replica.settle()
     assert "frames that cannot be read" in replica.loop.stall_cause()
+    kafka.send("reports", "arriving", b"note")
+    replica.step()
+    assert "frames that cannot be read" in replica.loop.stall_cause()
+    with monkeypatch.context() as patch:  # A producer's transaction is still open.
+        patch.setattr(replica.frames, "committed_ends", lambda _: {0: 2})
+        replica.settle()
+        assert replica.loop.stall_cause() is None
     kafka.is_down = True
     replica.settle()
     assert "does not answer" in replica.loop.stall_cause()
+
+
+def test_a_consumer_that_keeps_failing_is_replaced(kafka, start, monkeypatch):
+    monkeypatch.setattr("wood_monitor.daemon.loop.RECOVERY_PAUSE_S", 0)
+    replica, watchdog = start(), Mock(stop_requested_at=None)
+    replica.frames.poll = Mock(side_effect=[KafkaError] * 10)
+    watchdog.stall = lambda _: replica.frames.poll.call_count > 2
+    replica.frames.reconnect = lambda: setattr(watchdog, "stop_requested_at", 1)
+    replica.loop.run(watchdog)
+    assert replica.frames.poll.call_count == 4

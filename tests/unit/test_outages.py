@@ -62,3 +62,12 @@ def test_a_producer_that_waits_for_a_frozen_broker_gets_its_whole_timeout():
     assert outages.disordered_from({0: 7}) == 1000
     keep_contact(outages, 1085, 1085, offset=7)
     assert outages.disordered_from({0: 7}) == math.inf
+
+
+def test_a_hiccup_every_minute_does_not_hold_the_first_outage_open_for_ever():
+    outages = Outages(30, producer_timeout_s=60)
+    for start in range(1000, 1300, 60):
+        keep_contact(outages, start, start + 58, offset=start)
+        outages.note_failure(start + 59)
+    keep_contact(outages, 1300, 1320, offset=1300)
+    assert outages.disordered_from({0: 1300}) == 1298

@@ -65,16 +65,16 @@ class Outbox:
 
         self._client.transaction(amend, self._firing)
 
-    def deliver_to_kafka(self, publish: Callable[[list[Alert]], None], diagnose: Diagnose) -> None:
+    def deliver_to_kafka(self, publish: Callable[[list[Alert]], None], diagnose: Diagnose) -> bool:
         """Diagnose and `publish` the oldest waiting alerts, and queue those not silenced for any webhook.
 
-        It does nothing while another replica is delivering them.
+        Return False, having done nothing, while another replica is delivering them.
         """
         if not self._client.exists(*both_keys(self._for_kafka), *both_keys(self._held)):
-            return
+            return True
         with self._turn(self._for_kafka) as is_ours:
             if not is_ours:
-                return
+                return False
             self._release_held()
             waiting = self._oldest(self._for_kafka)
             alerts = self._marked(diagnose([alert for _, alert in waiting]))
@@ -82,6 +82,7 @@ class Outbox:
                 publish(alerts)
             for (entry, _), alert in zip(waiting, alerts, strict=True):
                 self._hand_on(entry, alert)
+        return True
 
     def deliver_to_webhook(self, send: Callable[[Alert], None]) -> bool:
         """`send` the oldest waiting alert, unless another replica is delivering. Return whether one was sent."""
@@ -91,6 +92,10 @@ class Outbox:
                 send(alert)
                 self._client.lrem(key_for(alert, self._unsent), 1, entry)
         return bool(waiting)
+
+    def is_webhook_owed(self) -> bool:
+        """Whether any alert is waiting for the webhook."""
+        return bool(self._client.exists(*both_keys(self._unsent)))
 
     def _oldest(self, name: str) -> list[tuple[Any, Alert]]:
         """A list's first alerts that this release can read, each after its entry."""

@@ -3,6 +3,7 @@
 import hashlib
 import threading
 from collections import deque
+from contextlib import suppress
 from datetime import datetime
 from http import HTTPStatus
 from typing import Any
@@ -20,7 +21,7 @@ log = structlog.get_logger(__name__)
 
 TIMEOUT_S = 10
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.5, 60
-REDIS_PAUSE_S = 2
+REDIS_PAUSE_S, CLOSE_TIMEOUT_S = 2, 3
 MAX_UNSENT_PROBLEMS = 100
 # The receiver will never take this very alert. Any other failure may pass, or be put right by the operator.
 FINAL_STATUSES = (HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE, HTTPStatus.UNPROCESSABLE_ENTITY)
@@ -36,7 +37,8 @@ class Webhook:
         self.failure: str | None = None  # Set while posts fail.
         self._problems: deque[Problem] = deque(maxlen=MAX_UNSENT_PROBLEMS)
         self._closed = threading.Event()
-        threading.Thread(target=self._run, name="webhook", daemon=True).start()
+        self._thread = threading.Thread(target=self._run, name="webhook", daemon=True)
+        self._thread.start()
 
     def tell(self, problem: Problem) -> None:
         """Have a replica's own problem posted. It waits in memory, since Redis may be the problem."""
@@ -44,15 +46,18 @@ class Webhook:
             self._problems.append(problem)
 
     def close(self) -> None:
+        """Give the problems that are waiting a few seconds."""
         self._closed.set()
+        self._thread.join(CLOSE_TIMEOUT_S if self._problems else 0)
 
     def _run(self) -> None:
         pause_s = FIRST_PAUSE_S
         while not self._closed.wait(pause_s):
             try:
                 while not self._closed.is_set() and self._deliver_one():
-                    pass
-                pause_s, self.failure = FIRST_PAUSE_S, None
+                    pause_s, self.failure = FIRST_PAUSE_S, None
+                if not (self.failure and self._outbox.is_webhook_owed()):  # Or it was only another replica's turn.
+                    pause_s, self.failure = FIRST_PAUSE_S, None
             except redis.RedisError:
                 pause_s = REDIS_PAUSE_S  # The stream's own thread reports it.
             except Exception as error:  # Its text would hold the URL, which is often a secret.
@@ -61,6 +66,9 @@ class Webhook:
                 status = getattr(getattr(error, "response", None), "status_code", None)
                 self.failure = f"The webhook cannot be reached ({status or type(error).__name__})"
                 log.warning("webhook_failed", error=type(error).__name__, status=status, retry_in_s=pause_s)
+        with suppress(requests.RequestException):
+            while self._problems:
+                self._deliver_one()
 
     def _deliver_one(self) -> bool:
         if not self._problems:

@@ -59,7 +59,10 @@ class Health:
         return True
 
     def close(self) -> None:
+        """End the open problems, since no later process will know of them."""
         self._closed.set()
+        for problem in self.problems():
+            self.note(problem.kind, None, datetime.now(UTC))
         self._thread.owe(self._beat)
 
     def _watch(self, checks: Mapping[ProblemKind, Check]) -> None:

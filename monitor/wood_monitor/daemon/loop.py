@@ -55,12 +55,12 @@ class Loop:
         while watchdog.stop_requested_at is None or self._worker.is_busy:
             self._worker.is_draining = watchdog.stop_requested_at is not None
             try:
+                if watchdog.stall(self._settings.patience_s):
+                    self._reconnect()
                 if self.step() or not (cause := self.stall_cause()):
                     watchdog.note_progress()
                 elif not self._worker.is_busy:
                     watchdog.note_stall(cause)
-                    if watchdog.stall(self._settings.patience_s):
-                        self._reconnect()
             except KafkaError as error:
                 self.recover(error)
                 watchdog.note_stall(self._failure)
@@ -99,7 +99,8 @@ class Loop:
     def _reconnect(self) -> None:
         """New clients mend whatever state the old ones were stuck in."""
         is_reading = self._reader.is_ready() and not self._reader.is_idle
-        if time.monotonic() >= self._next_reconnect and not is_reading and not self._worker.is_draining:
+        is_working = self._worker.is_busy or self._worker.is_fetching or self._worker.is_draining
+        if time.monotonic() >= self._next_reconnect and not is_reading and not is_working:
             self._next_reconnect = time.monotonic() + max(self._settings.patience_s, LEAST_RECONNECT_INTERVAL_S)
             log.warning("reconnecting")
             self._worker.discard_all()

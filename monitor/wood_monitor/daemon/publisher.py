@@ -55,12 +55,13 @@ class Publisher:
             self._attempt("incidents", self._review_open_incidents, REVIEW_INTERVAL_S)
         self._producer.close()
 
-    def _attempt(self, name: str, task: Callable[[], None], interval_s: float = 0) -> None:
+    def _attempt(self, name: str, task: Callable[[], bool | None], interval_s: float = 0) -> None:
+        """A task returns False if it was another replica's turn, which shows nothing about an earlier failure."""
         if time.monotonic() < self._due.get(name, 0):
             return
         try:
-            task()
-            self.failures.pop(name, None)
+            if task() is not False:
+                self.failures.pop(name, None)
         except redis.RedisError:  # The stream's own thread reports that.
             reconnect(self._client)
             interval_s = RETRY_S

@@ -13,6 +13,7 @@ from wood_monitor.messages import DeadLetter, Position
 from wood_monitor.settings import Settings
 from wood_monitor.stream.join import Pair
 from wood_monitor.stream.join_state import JoinState, Loss
+from wood_monitor.stream.outages import RESEND_S
 from wood_monitor.stream.records import Record
 
 log = structlog.get_logger(__name__)
@@ -42,6 +43,8 @@ class PairReader:
         self._has_new_reports: bool | None = None  # None if the last poll brought none at all.
         self._furthest_reports: dict[int, int] = {}
         self._losses: list[Loss] = []
+        self._is_starved = self._awaits_transaction = False
+        self._next_transaction_check = 0.0
         self.is_idle = False  # Whether the last poll found no record.
 
     def is_ready(self) -> bool:
@@ -87,8 +90,9 @@ class PairReader:
         """Read up to `room` frames. Return those that have stopped waiting, and letters for unreadable reports."""
         state = self._state
         # Backpressure: without room, the backlog grows in Kafka and not in memory.
-        self._frames.read_only(state.frame_partitions_to_read() if room else ())
-        self._add_frames(self._frames.poll(timeout_s, max(room, 1)))
+        self._frames.read_only(wanted := state.frame_partitions_to_read() if room else set())
+        self._add_frames(frames := self._frames.poll(timeout_s, max(room, 1)))
+        self._note_starving(set() if frames else wanted & self._frame_ends.unread().keys())
         letters, pairs = self._poll_reports(), state.take_pairs()
         metrics.WAITING_FRAMES.set(state.join.waiting_frames)
         return pairs, letters
@@ -109,7 +113,7 @@ class PairReader:
 
     def unread_frames(self) -> int:
         """How many offsets of its partitions it has yet to read."""
-        return self._frame_ends.unread()
+        return sum(self._frame_ends.unread().values())
 
     def stall_cause(self) -> str | None:
         """Why it returns no pairs although it should, or None if it has none to return."""
@@ -118,13 +122,26 @@ class PairReader:
             return "the replica is outside its consumer group"
         if failure := self._frame_ends.failure or self._report_ends.failure:
             return failure
+        is_owing = self._is_starved or (self.unread_frames() and not join.waiting_frames)
+        if is_owing and not self._awaits_transaction:
+            return "there are frames that cannot be read"
         if self._has_new_reports is not None:
             return None if self._has_new_reports else "it is reading the reports again"
         if join.waiting_frames and (self._frame_ends.awaits_producers or self._report_ends.awaits_producers):
             return "frames wait for what producers held through an outage"
-        if join.has_overdue_frames(self._clock() - OVERDUE_S):
+        if join.has_overdue_frames(self._clock() - OVERDUE_S, self._settings.producer_timeout_s + RESEND_S):
             return "frames wait, and the reports cannot be read to their end"
-        return "there are frames that cannot be read" if self.unread_frames() and not join.waiting_frames else None
+        return None
+
+    def _note_starving(self, partitions: set[int]) -> None:
+        """These have unread offsets and gave no frame, which is in order while a producer's transaction is open."""
+        self._is_starved, now = bool(partitions), self._clock()
+        if not partitions:
+            self._awaits_transaction, self._next_transaction_check = False, now + OVERDUE_S
+        elif now >= self._next_transaction_check:
+            self._next_transaction_check = now + OVERDUE_S
+            ends, positions = self._frames.committed_ends(partitions), self._frames.positions()
+            self._awaits_transaction = all(positions.get(number, -1) >= end for number, end in ends.items())
 
     def _add_frames(self, frames: list[Record]) -> None:
         state, positions = self._state, self._frames.positions()

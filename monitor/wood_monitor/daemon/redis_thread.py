@@ -24,6 +24,8 @@ FAILURE_LASTS_S = 12
 PING_INTERVAL_S = 0.25
 # Redis is slow if the best of its last replies took this long, or if one reply takes the second time.
 SLOW_REPLY_S, STUCK_REPLY_S, REMEMBERED_REPLIES = 0.05, 0.75, 4
+# If it is quicker than that but still distant, verdicts wait for it only this share of the time.
+DISTANT_REPLY_S, WAITING_SHARE, WAITING_BURST_S = 0.008, 0.08, 2
 CLOSE_TIMEOUT_S = 5
 
 
@@ -43,6 +45,7 @@ class RedisThread:
         self._failed_at, self._error = 0.0, ""
         self._reply_times = deque([0.0], REMEMBERED_REPLIES)
         self._pinged_at: float | None = None
+        self._waiting_repaid_at = 0.0
         for name, target in (("redis", self._work), ("redis ping", self._ping)):
             threading.Thread(target=target, name=name, daemon=True).start()
 
@@ -90,10 +93,17 @@ class RedisThread:
             return self._jobs.setdefault(job, _Job(Future(), is_owed)).done
 
     def _wait(self, done: Future[Any]) -> bool:
-        while not wait([done], PING_INTERVAL_S / 2).done:
-            if not self._is_quick():
-                return False
-        return True
+        started = time.monotonic()
+        while not (is_done := bool(wait([done], PING_INTERVAL_S / 2).done)) and self._is_quick():
+            pass
+        if min(self._reply_times.copy()) > DISTANT_REPLY_S:
+            self._waiting_repaid_at = (
+                max(self._waiting_repaid_at, started) + (time.monotonic() - started) / WAITING_SHARE
+            )
+        return is_done
+
+    def _has_waited_enough(self) -> bool:
+        return (self._waiting_repaid_at - time.monotonic()) * WAITING_SHARE > WAITING_BURST_S
 
     def _is_slow(self) -> bool:
         pinged_at = self._pinged_at
@@ -102,7 +112,7 @@ class RedisThread:
 
     def _is_quick(self) -> bool:
         """Once it is not, it must first work off what is owed."""
-        if self._is_slow() or self._is_resting():
+        if self._is_slow() or self._is_resting() or self._has_waited_enough():
             self._is_behind = True
         elif not self._jobs and not self._is_working:
             self._is_behind = False

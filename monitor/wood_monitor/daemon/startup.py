@@ -4,11 +4,12 @@ import atexit
 import gc
 import signal
 import sys
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, TypeVar
 
 import redis
 import structlog
+from kafka.errors import KafkaTimeoutError
 
 from wood_monitor import redis_client
 from wood_monitor.alerts.alertmanager import Alertmanager, webhook_mistake
@@ -23,6 +24,7 @@ from wood_monitor.daemon.reader import PairReader
 from wood_monitor.daemon.redis_thread import RedisThread
 from wood_monitor.daemon.watchdog import Watchdog
 from wood_monitor.data.image_store import ImageStore
+from wood_monitor.errors import WoodError
 from wood_monitor.kafka import clients
 from wood_monitor.kafka.consumers import GroupConsumer, WholeTopicConsumer
 from wood_monitor.kafka.producer import TransactionalProducer
@@ -47,7 +49,7 @@ def run_daemon(settings: Settings) -> None:
     # The cheap checks come before torch's slow import, so that a mistake is reported at once.
     serving_folder(settings.model_folder())
     store = ImageStore(settings)
-    clients.ensure_topics(settings, settings.topics)
+    _ensure_topics(settings)
     client = _connect_to_redis(settings)
 
     from wood_monitor.daemon.alerter import Alerter
@@ -109,7 +111,7 @@ def _start_announcing(
     publisher: Publisher,
 ) -> None:
     """Start the threads that watch the replica's health, and that tell the webhook and Alertmanager."""
-    health = parts.enter_context(closing(Health(settings, Replicas(client, settings), thread)))
+    health = Health(settings, Replicas(client, settings), thread)
     receivers: list[Webhook | Alertmanager] = []
     if url := settings.webhook_url:
         receivers.append(webhook := Webhook(Outbox(client, settings), url.get_secret_value(), settings))
@@ -120,6 +122,7 @@ def _start_announcing(
         receivers.append(Alertmanager(client, settings, health.problems))
     for receiver in receivers:
         parts.callback(receiver.close)
+    parts.callback(health.close)  # So that it closes first, and the receivers are told.
     health.start(
         {
             "stalled": lambda: watchdog.stall(settings.patience_s),
@@ -129,6 +132,16 @@ def _start_announcing(
             "webhook": lambda: next((each.failure for each in receivers if each.failure), None),
         }
     )
+
+
+def _ensure_topics(settings: Settings) -> None:
+    """Only the very first start needs the side topics."""
+    try:
+        clients.ensure_topics(settings, settings.topics)
+    except WoodError as error:
+        if isinstance(error.__cause__, KafkaTimeoutError) or not clients.has_run_before(settings):
+            raise
+        clients.ensure_topics(settings, ("frames", "reports", "verdicts"))
 
 
 def _connect_to_redis(settings: Settings) -> redis.Redis:

@@ -90,6 +90,7 @@ class TopicEnds:
         """The same, but for as long as a producer may still wait for a broker that never answers."""
         return min(self._resending.disordered_from(self._positions), self.disordered_from())
 
-    def unread(self) -> int:
-        """How many offsets the consumer is behind, as of the last look-up."""
-        return sum(max(self._latest.get(number, 0) - at, 0) for number, at in self._positions.items() if at >= 0)
+    def unread(self) -> dict[int, int]:
+        """How many offsets the consumer is behind in each partition where it is, as of the last look-up."""
+        behind = {number: self._latest.get(number, 0) - at for number, at in self._positions.items() if at >= 0}
+        return {number: count for number, count in behind.items() if count > 0}

@@ -79,6 +79,11 @@ class Worker:
         return bool(self._running)
 
     @property
+    def is_fetching(self) -> bool:
+        """Whether an image is being read by its URI, which ends within `image_timeout_s`."""
+        return not all(each.done() for each in self._fetching)
+
+    @property
     def has_work(self) -> bool:
         """Whether any pair is queued, being fetched or being scored."""
         return bool(self._running or self._unfetched or self._fetching or len(self._batcher))

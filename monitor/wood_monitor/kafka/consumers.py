@@ -109,6 +109,11 @@ class GroupConsumer(TopicConsumer, ConsumerRebalanceListener):  # type: ignore[m
         found = self._lookup.beginning_offsets(wanted, timeout_ms=REQUEST_TIMEOUT_MS)
         return {partition.partition: start for partition, start in found.items()}
 
+    def committed_ends(self, partitions: Collection[int]) -> dict[int, int]:
+        wanted = [TopicPartition(self.topic, number) for number in partitions]
+        found = self._consumer.end_offsets(wanted, timeout_ms=REQUEST_TIMEOUT_MS)
+        return {partition.partition: end for partition, end in found.items()}
+
     def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
         self.assignment = None
         # Where only new metadata asked for this rebalance, kafka-python would forget to finish it.

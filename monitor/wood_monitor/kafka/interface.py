@@ -82,6 +82,9 @@ class FrameConsumer(Consumer, Protocol):
     def start_offsets(self, partitions: Collection[int]) -> dict[int, int]:
         """The first offset that retention has left in each of these partitions."""
 
+    def committed_ends(self, partitions: Collection[int]) -> dict[int, int]:
+        """How far each of these partitions can be read, which is up to its first open transaction."""
+
     def seek(self, offsets: Mapping[int, int]) -> None:
         """Go to an offset in each of these partitions."""
 

@@ -127,10 +127,10 @@ class Join:
         self.reports.forget_before(min(self.reports_needed_from(), self._first(self._future_by_watermark) - margin_s))
         return settled
 
-    def has_overdue_frames(self, now: float) -> bool:
-        """Whether a frame waits that would have settled if the reports had been read up to `now`."""
-        heaps = [self._matched] if math.isfinite(self.reports_held_from) else [self._matched, self._expiring]
-        return any(self._first(heap) + self._disorder_s < now for heap in heaps)
+    def has_overdue_frames(self, now: float, held_s: float) -> bool:
+        """Whether a frame waits that should have settled by `now`. After an outage, a report may take `held_s` more."""
+        grace_s = held_s if math.isfinite(self.reports_held_from) else 0
+        return min(self._first(self._matched), self._first(self._expiring) + grace_s) + self._disorder_s < now
 
     def reports_needed_from(self) -> float:
         """The earliest time of a report that a waiting or unread frame can take, or minus infinity if not known."""

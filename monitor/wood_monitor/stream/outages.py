@@ -17,6 +17,7 @@ SHORTEST_SUSPICIOUS_GAP_S = 2
 @dataclass
 class _Outage:
     since: float
+    wait_until: float = -math.inf
     ends: Mapping[int, int] | None = None  # The offsets below which all that was held lies, once it is in.
 
 
@@ -30,17 +31,18 @@ class Outages:
         self._recent: deque[_Outage] = deque(maxlen=REMEMBERED)
         self._last_contact = -math.inf
         self._has_failed = False
-        self._wait_until = -math.inf
+        self._calm_since = -math.inf
 
     @property
     def is_waiting(self) -> bool:
         """Whether producers may still hold records from an outage. Until then an idle partition proves nothing."""
-        return bool(self._recent) and self._recent[-1].ends is None
+        return any(outage.ends is None for outage in self._recent)
 
     def note_failure(self, now: float) -> None:
-        """Note a failed look-up. It starts an outage, unless one is still being waited out."""
+        """Note a failed look-up. It starts an outage, unless producers have had no time to recover from the last."""
+        has_recovered = not self._has_failed and self._last_contact - self._calm_since >= RESEND_S
         self._has_failed = True
-        if not self.is_waiting:
+        if has_recovered or not self._recent or self._recent[-1].ends is not None:
             self._recent.append(_Outage(self._last_contact if math.isfinite(self._last_contact) else now - HOLD_S))
 
     def note_contact(self, now: float, ends: Mapping[int, int], has_ever_lost_a_leader: bool) -> float:
@@ -51,10 +53,13 @@ class Outages:
             self.note_failure(now)
         if self._has_failed:
             wait_s = min(self._longest_wait_s, 2 * gap)  # Clients double their pause after each attempt.
-            self._wait_until = max(self._wait_until, now + max(wait_s, self._resend_s))
+            latest, self._calm_since = self._recent[-1], now
+            latest.wait_until = max(latest.wait_until, now + max(wait_s, self._resend_s))
         self._last_contact, self._has_failed = now, False
-        if self.is_waiting and now >= self._wait_until:
-            self._recent[-1].ends = ends
+        for outage in self._recent:
+            is_calm = now >= min(self._calm_since + RESEND_S, self._recent[-1].wait_until)
+            if outage.ends is None and now >= outage.wait_until and is_calm:
+                outage.ends = ends
         return wait_s
 
     def disordered_from(self, positions: Mapping[int, int]) -> float:

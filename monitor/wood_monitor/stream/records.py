@@ -5,6 +5,7 @@ import codecs
 import hashlib
 import json
 import re
+import string
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +19,9 @@ from wood_monitor.text import as_text, shortened
 MAX_NAME_CHARACTERS = 1024
 MAX_URI_CHARACTERS = 4096
 MAX_KEPT_KEY_BYTES = 256
+# Each takes up to 100 bytes once parsed, and a million of them compress to almost nothing.
+MAX_JSON_VALUES = 1_000_000
+WITHOUT_WHITESPACE = str.maketrans("", "", string.whitespace)
 # Text such as "{see above}" is no JSON, but a report that starts like this was meant to be.
 OBJECT_WITH_FIELDS = re.compile(r'\s*\{\s*("(\\.|[^"\\]){0,256}"\s*:|\}\s*$)')
 
@@ -118,7 +122,7 @@ def parse_report(record: Record, settings: Settings) -> Report:
             text: str | None = record.value.decode("utf-8-sig")
         except UnicodeDecodeError:
             raise UnreadableError("not_utf8", "the report is not UTF-8") from None
-        if _is_meant_as_json(text or ""):
+        if _is_meant_as_json(text or "", record.value):
             fields = _json_object(record.value)
             key = key or (_scalar_text(fields, id_field) or "").encode()
             text = _scalar_text(fields, text_field)
@@ -145,10 +149,10 @@ def _starts_like_an_object(value: bytes) -> bool:
     return value[:64].removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
 
 
-def _is_meant_as_json(text: str) -> bool:
+def _is_meant_as_json(text: str, value: bytes) -> bool:
     if not OBJECT_WITH_FIELDS.match(text):
         return False
-    if text.rstrip().endswith("}"):
+    if text.rstrip().endswith("}") or _has_too_many_values(value):
         return True
     try:
         json.JSONDecoder(strict=False).raw_decode(text.lstrip())
@@ -157,7 +161,13 @@ def _is_meant_as_json(text: str) -> bool:
     return False  # Words follow a whole object.
 
 
+def _has_too_many_values(value: bytes) -> bool:
+    return len(value) > MAX_JSON_VALUES and sum(map(value.count, b"[{,")) > MAX_JSON_VALUES
+
+
 def _json_object(value: bytes) -> dict[str, Any]:
+    if _has_too_many_values(value):
+        raise UnreadableError("bad_json", f"the JSON has over {MAX_JSON_VALUES:,} commas and brackets")
     try:
         fields: dict[str, Any] = json.loads(value, strict=False)  # Allows raw line breaks in a text.
     except RecursionError:
@@ -197,6 +207,6 @@ def _embedded_image(fields: Mapping[str, Any], settings: Settings) -> bytes:
         )
     try:
         # Allows for line breaks and a data: prefix.
-        return base64.b64decode("".join(encoded.rpartition(",")[2].split()), validate=True)
+        return base64.b64decode(encoded.rpartition(",")[2].translate(WITHOUT_WHITESPACE), validate=True)
     except ValueError:
         raise UnreadableError("bad_base64", f"'{name}' is not base64") from None
