@@ -71,7 +71,8 @@ class Traffic(threading.Thread):
         if self._turn % (RARE_PERIOD_S * self._rate) == 1:  # Missing one of its frames would make it silent.
             value = json.dumps({"image": base64.b64encode(image).decode(), "text": text})
             yield at, "frames", f"rare-{key}", value, {"source": "rare"}
-        if self._rng.random() > ORPHAN_SHARE:  # An orphan holds its offset back, below frames that finish.
+        # An orphan holds its offset back, below frames that finish.
+        if not self.faulty or self._rng.random() > ORPHAN_SHARE:
             yield at + self._rng.uniform(-2, 2), "reports", key, text, {}
 
     def note(self, error, record):

@@ -60,6 +60,7 @@ class Storm(Fleet):
     def finish(self):
         """Let the incidents resolve and the backlog go, and stop the replicas. Return their exit statuses."""
         self.traffic[-1].faulty = False
+        time.sleep(100)  # Orphans that wait for producers come out together, and may raise an incident.
         with suppress(AssertionError):  # The checker says what is missing.
             self._wait(lambda: not self._open_incidents())
         with suppress(AssertionError):
