@@ -5,7 +5,8 @@ from unittest.mock import Mock
 
 import pytest
 from kafka import KafkaAdminClient, KafkaProducer
-from kafka.errors import KafkaError, KafkaTimeoutError, PolicyViolationError
+from kafka.errors import KafkaConnectionError, KafkaError, KafkaTimeoutError, PolicyViolationError
+from kafka.net.compat import KafkaNetClient
 
 from harness import eventually
 from samples import write_manifest
@@ -31,6 +32,33 @@ def test_a_send_that_times_out_fails_its_whole_transaction(line, monkeypatch):
             transactional.commit([verdict("beside it"), verdict("lost")])
         transactional.commit([verdict("next")])
     assert list(line.verdicts(1)) == ["next"]
+
+
+def test_a_commit_goes_on_after_its_coordinator_was_away(line, monkeypatch):
+    await_ready, failures = KafkaNetClient.await_ready, []
+
+    def fail_on_cue(client, *arguments, **options):
+        if failures:
+            raise failures.pop()
+        return await_ready(client, *arguments, **options)
+
+    monkeypatch.setattr(KafkaNetClient, "await_ready", fail_on_cue)
+    with closing(TransactionalProducer(load_settings(kafka=line.stack.kafka_address, prefix=line.prefix))) as producer:
+        producer.connect()
+        failures.append(KafkaConnectionError())
+        producer.commit([verdict("kept")])
+    assert (failures, list(line.verdicts(1))) == ([], ["kept"])
+
+
+def test_a_commit_that_is_never_answered_fails_in_time(line, monkeypatch):
+    with closing(TransactionalProducer(load_settings(kafka=line.stack.kafka_address, prefix=line.prefix))) as producer:
+        producer.connect()
+        with monkeypatch.context() as patch, pytest.raises(KafkaTimeoutError, match="coordinator"):
+            patch.setattr("wood_monitor.kafka.producer.TRANSACTION_TIMEOUT_MS", 500)
+            patch.setattr("kafka.producer.transaction_manager.EndTxnHandler.handle_response", lambda *_: None)
+            producer.commit([verdict("unanswered")])
+        producer.commit([verdict("next")])
+    assert list(line.verdicts(2)) == ["unanswered", "next"]
 
 
 def test_send_names_what_it_cannot_send_and_sends_the_rest(line, command, tmp_path):

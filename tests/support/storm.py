@@ -28,7 +28,7 @@ def open_or_die(file, **options):
 PIL.Image.open = open_or_die
 """
 LATE_BEFORE = (proxy.ADD_PARTITIONS, proxy.PRODUCE, proxy.ADD_OFFSETS, proxy.COMMIT_OFFSETS, proxy.END_TXN)
-PATIENCE_S = 400
+HUNG_STATUS, PATIENCE_S = 3, 400
 
 
 class Storm(Fleet):
@@ -225,9 +225,21 @@ class Storm(Fleet):
             time.sleep(4)
 
     def _start(self, slot):
-        own = {"producer_timeout_s": 60, "webhook_url": self._receiver.url, "image_roots": "s3://plant"}
+        own = {
+            "batch_size": 128,
+            "batch_wait_s": 0.3,
+            "producer_timeout_s": 60,
+            "webhook_url": self._receiver.url,
+            "image_roots": "s3://plant",
+        }
         stable = {"replica_id": "stable"} if slot == 0 else {}
         return self._line.start(DIES_OF_ONE_IMAGE, **SETTINGS, **self._stack.through_proxies, **own, **stable)
+
+    def leave_and_join(self):
+        """A stop may run out of time while a broker is away."""
+        slot = self._rng.choice(self._working())
+        assert self.replicas[slot].stop() in (0, HUNG_STATUS)
+        self.replicas[slot] = self._start(slot)
 
     def _may_restart(self, child):
         return child.process.poll() == FATAL_STATUS or super()._may_restart(child)

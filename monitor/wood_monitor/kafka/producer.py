@@ -4,11 +4,12 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from kafka import KafkaProducer, OffsetAndMetadata, TopicPartition
-from kafka.errors import KafkaError, KafkaTimeoutError, ProducerFencedError
-from kafka.producer.transaction_manager import EndTxnHandler, TxnOffsetCommitHandler
+from kafka.errors import KafkaConnectionError, KafkaError, KafkaTimeoutError, ProducerFencedError
+from kafka.producer.transaction_manager import EndTxnHandler, TransactionalRequestResult, TxnOffsetCommitHandler
 
 from wood_monitor.errors import WoodError
 from wood_monitor.kafka.clients import REQUEST_TIMEOUT_MS, close_producer, flush, new_producer
@@ -20,6 +21,7 @@ MONITOR_HEADER = "monitor"
 # So that a transaction's messages leave together when it flushes, and not in many small requests.
 LINGER_MS, BATCH_BYTES = 100, 2**16
 TOPIC_TIMEOUT_S = 2
+TRANSACTION_TIMEOUT_MS = 3 * REQUEST_TIMEOUT_MS
 MAX_FENCINGS, FENCING_PERIOD_S = 3, 60
 
 
@@ -40,10 +42,11 @@ class TransactionalProducer:
             producer = new_producer(
                 self._settings,
                 transactional_id=self._transactional_id,
-                transaction_timeout_ms=3 * REQUEST_TIMEOUT_MS,
+                transaction_timeout_ms=TRANSACTION_TIMEOUT_MS,
                 linger_ms=LINGER_MS,
                 batch_size=BATCH_BYTES,
             )
+            _keep_requests_for_absent_brokers(producer)
             try:
                 producer.init_transactions()
             except KafkaError as error:
@@ -52,7 +55,7 @@ class TransactionalProducer:
                     self._change_id()
                 raise
             producer.config["max_block_ms"] = 1000 * TOPIC_TIMEOUT_S  # The wait for a topic that is gone.
-            self._watch_for_resends(producer)
+            self._watch_requests(producer)
             self._producer = producer
         return self._producer
 
@@ -95,16 +98,18 @@ class TransactionalProducer:
         """An id stays busy until its last transaction has been ended in every partition, and one may be down."""
         self._transactional_id = f"{self._first_id}-{uuid.uuid4().hex[:8]}"
 
-    def _watch_for_resends(self, producer: KafkaProducer) -> None:
-        """The first copy of a request that was sent again may still arrive, and would act on the next transaction.
+    def _watch_requests(self, producer: KafkaProducer) -> None:
+        """Give each of a transaction's requests a deadline, and note those that are sent again.
 
-        A new producer has a new epoch, under which the broker refuses it.
+        The first copy may still arrive, and would act on the next transaction. A new producer has a new epoch, under
+        which the broker refuses it.
         """
         manager, self._has_resent = producer._transaction_manager, False
         enqueue = manager._enqueue_request
 
         def watched(request: Any) -> None:
             self._has_resent |= isinstance(request, EndTxnHandler | TxnOffsetCommitHandler) and request.is_retry
+            request.result.wait = partial(_wait_for, request.result)
             enqueue(request)
 
         manager._enqueue_request = watched
@@ -138,3 +143,23 @@ class TransactionalProducer:
         if isinstance(message, Alert):
             return self._topics["alerts"], message.source  # One partition keeps a source's alerts in order.
         return self._topics["dead-letters"], str(message.position)
+
+
+def _wait_for(result: TransactionalRequestResult) -> None:
+    """kafka-python would wait for ever, long after the broker has aborted the transaction."""
+    if not TransactionalRequestResult.wait(result, TRANSACTION_TIMEOUT_MS):
+        raise KafkaTimeoutError("the transaction's coordinator did not answer")
+
+
+def _keep_requests_for_absent_brokers(producer: KafkaProducer) -> None:
+    """kafka-python drops a request if its wait for the coordinator raises, and retries it if that returns False."""
+    client = producer._sender._client
+    await_ready = client.await_ready
+
+    def is_ready(node_id: int | str, timeout_ms: float) -> bool:
+        try:
+            return bool(await_ready(node_id, timeout_ms))
+        except KafkaConnectionError:
+            return False
+
+    client.await_ready = is_ready
