@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, TypeVar
 
 import redis
 import structlog
-from kafka.errors import KafkaTimeoutError
 
 from wood_monitor import redis_client
 from wood_monitor.alerts.alertmanager import Alertmanager, webhook_mistake
@@ -24,7 +23,6 @@ from wood_monitor.daemon.reader import PairReader
 from wood_monitor.daemon.redis_thread import RedisThread
 from wood_monitor.daemon.watchdog import Watchdog
 from wood_monitor.data.image_store import ImageStore
-from wood_monitor.errors import WoodError
 from wood_monitor.kafka import clients
 from wood_monitor.kafka.consumers import GroupConsumer, WholeTopicConsumer
 from wood_monitor.kafka.producer import TransactionalProducer
@@ -49,7 +47,7 @@ def run_daemon(settings: Settings) -> None:
     # The cheap checks come before torch's slow import, so that a mistake is reported at once.
     serving_folder(settings.model_folder())
     store = ImageStore(settings)
-    _ensure_topics(settings)
+    clients.ensure_daemon_topics(settings)
     client = _connect_to_redis(settings)
 
     from wood_monitor.daemon.alerter import Alerter
@@ -132,16 +130,6 @@ def _start_announcing(
             "webhook": lambda: next((each.failure for each in receivers if each.failure), None),
         }
     )
-
-
-def _ensure_topics(settings: Settings) -> None:
-    """Only the very first start needs the side topics."""
-    try:
-        clients.ensure_topics(settings, settings.topics)
-    except WoodError as error:
-        if isinstance(error.__cause__, KafkaTimeoutError) or not clients.has_run_before(settings):
-            raise
-        clients.ensure_topics(settings, ("frames", "reports", "verdicts"))
 
 
 def _connect_to_redis(settings: Settings) -> redis.Redis:

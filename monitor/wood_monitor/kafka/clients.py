@@ -147,6 +147,16 @@ def ensure_topics(settings: Settings, roles: Iterable[str]) -> None:
     _ensure(settings, {settings.topics[role] for role in roles}, settings.new_topic_partitions, configs)
 
 
+def ensure_daemon_topics(settings: Settings) -> None:
+    """Create the daemon's topics. Only its very first start fails for lack of the alerts or dead-letters topic."""
+    try:
+        ensure_topics(settings, settings.topics)
+    except WoodError as error:
+        if isinstance(error.__cause__, KafkaTimeoutError) or not has_run_before(settings):
+            raise
+        ensure_topics(settings, ("frames", "reports", "verdicts"))
+
+
 def has_run_before(settings: Settings) -> bool:
     """Whether the monitor's group has committed offsets."""
     with explained(settings), closing(new_admin(settings)) as admin:
