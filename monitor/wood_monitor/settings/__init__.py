@@ -13,7 +13,7 @@ from pydantic import AnyHttpUrl, PrivateAttr, SecretStr, ValidationError, field_
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
 from wood_monitor.errors import WoodError, list_problems
-from wood_monitor.settings import groups
+from wood_monitor.settings import capture, groups, pictures
 
 ENVIRONMENT_PREFIX = "WOOD_"
 DEFAULT_BACKBONE = "google/siglip2-base-patch16-224"
@@ -21,6 +21,7 @@ SOURCE_SETTINGS = (
     "notes",
     "ignore_patterns",
     *groups.CameraSettings.model_fields,
+    *pictures.PictureSettings.model_fields,
     "false_alarm_rate",
     "alert_slack",
     "alert_limit",
@@ -35,6 +36,8 @@ class Settings(
     groups.ServerSettings,
     groups.SecuritySettings,
     groups.InputSettings,
+    pictures.PictureSettings,
+    capture.CaptureSettings,
     groups.NoteSettings,
     groups.CameraSettings,
     groups.AlertSettings,
