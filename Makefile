@@ -21,7 +21,7 @@ docs: install  ## The settings page and the messages' schemas
 
 # For the oldest Python that we support. Each build of torch brings its own CUDA libraries and Triton, so those stay out.
 constraints: | $(BIN)/uv  ## Pins the image's packages to their latest versions
-	pins=$$($(BIN)/uv pip compile pyproject.toml --extra dicom-gpl --extra msk --extra s3 --quiet --no-header --no-annotate \
+	pins=$$($(BIN)/uv pip compile pyproject.toml --extra dicom-gpl --extra msk --extra s3 --extra schemas --quiet --no-header --no-annotate \
 		--python-version 3.11 --python-platform x86_64-manylinux_2_28 --only-binary :all:) && \
 	{ echo '# Written by `make constraints`.'; echo "$$pins" | grep -Ev '^(nvidia-|cuda-|triton==)'; } > deploy/constraints.txt
 

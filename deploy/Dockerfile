@@ -2,10 +2,10 @@
 #   docker build -f deploy/Dockerfile -t wood-monitor:cpu .
 #   docker build -f deploy/Dockerfile -t wood-monitor:cuda --build-arg TORCH_BACKEND=cu132 .
 # torch's CUDA wheels bring their own libraries, so both have the same base.
-# --build-arg EXTRAS=dicom-gpl,msk,s3 adds the decoders for JPEG Lossless and JPEG-LS, one of which is under the GPL.
+# --build-arg EXTRAS=dicom-gpl,msk,s3,schemas adds the decoders for JPEG Lossless and JPEG-LS, one of which is under the GPL.
 FROM python:3.12-slim AS build
 ARG TORCH_BACKEND=cpu
-ARG EXTRAS=dicom,msk,s3
+ARG EXTRAS=dicom,msk,s3,schemas
 RUN pip install --no-cache-dir uv==0.13.15 && uv venv /opt/wood-monitor
 WORKDIR /source
 COPY pyproject.toml README.md LICENSE deploy/constraints.txt ./

@@ -82,6 +82,13 @@ def test_an_unreadable_frame_keeps_its_id_and_names_the_cause(bad, frame_id, cau
         ({"text": "gear"}, "gear"),
         (b'\xef\xbb\xbf {\r\n "text": "two\nlines"}\r\n', "two\nlines"),
         ({"text": "half \ud83d"}, "half ?"),
+        (json.dumps("geprüft:\nkeine Mängel").encode(), "geprüft:\nkeine Mängel"),
+        (json.dumps(json.dumps({"text": "encoded twice"})).encode(), "encoded twice"),
+        (b'"A" side, "B" side', '"A" side, "B" side'),
+        (b'["A"] is worn', '["A"] is worn'),
+        (b"from a PLC\0\0\0\0", "from a PLC"),
+        (b"\x0201034531\x1d10ABC\x03", "\x0201034531\x1d10ABC\x03"),
+        (b"None", "None"),
     ],
 )
 def test_a_report_is_text_or_json(value, text):
@@ -96,11 +103,60 @@ def test_a_report_is_text_or_json(value, text):
         (record({"note": "gear"}), "missing_text"),
         (record(b'{"text": "cut sh'), "bad_json"),
         (record(None), "missing_text"),
+        *((record(nothing), "missing_text") for nothing in (b"null\n", b"NaN", b'{"text": NaN}', b'{"text": null}')),
+        *((record("worn gear".encode(name)), "not_utf8") for name in ("utf-16", "utf-16-le", "utf-16-be")),
+        (record(b'\0\0\0\0\x07{"text": "gear"}'), "wrong_format"),
+        (record(b"\0\0\0\0\x07\x08gear"), "wrong_format"),
+        (record(b"\x08\x07\x12\x04gear"), "wrong_format"),
+        (record(b'[{"text": "gear"}]'), "wrong_format"),
+        (record(b'["gear"]'), "wrong_format"),
         (record(b"gear", key=None), "missing_key"),
     ],
 )
 def test_an_unreadable_report_names_the_cause(bad, cause):
     assert parse_report(bad, DEFAULTS).problem.cause == cause
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda text: {"image": text}, lambda text: f"data:image/jpeg;base64,{text}".encode(), str.encode]
+)
+@pytest.mark.parametrize("encode", [base64.b64encode, lambda image: base64.urlsafe_b64encode(image).rstrip(b"=")])
+def test_base64_may_be_bare_unpadded_or_in_either_alphabet(wrap, encode):
+    image = b"\xff\xd8\xff\xfb\xef\xbe\x01"
+    assert parse_frame(record(wrap(encode(image).decode())), DEFAULTS).image == image
+
+
+@pytest.mark.parametrize("start", [b"\0\0\0\x1cftypavif", b"\0\0\0\x0cjP  ", bytes(128) + b"DICM", b"\0\0\1\0\1\0"])
+def test_an_image_that_starts_with_zeros_is_not_taken_for_a_registered_value(start):
+    assert parse_frame(record(start + b"..\xff\xd8\xff"), DEFAULTS).problem is None
+
+
+@pytest.mark.parametrize("key", [b"17", b'"17"', b'{"id":17}', b'{"schema": {}, "payload": {"id": "17"}}'])
+def test_a_key_that_a_serializer_has_wrapped_joins_as_the_plain_one(key):
+    assert parse_report(record(b"gear", key), DEFAULTS).key == parse_frame(record(IMAGE, key), DEFAULTS).key == b"17"
+
+
+@pytest.mark.parametrize(
+    ("place", "key"),
+    [
+        ("key", b'{"line":2,"lot":"a"}'),
+        ("key:lot", b"a"),
+        ("header:lot", b"b"),
+        ("field:of.lot", b"c"),
+        ("header:no", None),
+    ],
+)
+def test_either_side_may_take_its_key_from_elsewhere(place, key):
+    settings = Settings.model_construct(frame_key=place, report_key=place)
+    given = {"key": b'{"line":2,"lot":"a"}', "lot": b"b"}
+    frame = parse_frame(record({"id": "f", "image": BASE64, "of": {"lot": "c"}}, **given), settings)
+    report = parse_report(record({"id": "r", "text": "gear", "of": {"lot": "c"}}, **given), settings)
+    assert (frame.id, frame.key, report.key) == ("f", key, key)
+    assert {each.problem and each.problem.cause for each in (frame, report)} == {None if key else "missing_key"}
+
+
+def test_an_unreadable_report_keeps_its_key_so_that_its_frame_is_not_called_unpaired():
+    assert parse_report(record(b"\xff", b'"k"'), DEFAULTS).key == b"k"
 
 
 ANY_JSON = st.recursive(st.none() | st.floats() | st.integers() | st.text(st.characters()), st.lists, max_leaves=3)

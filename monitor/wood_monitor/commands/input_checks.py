@@ -13,20 +13,24 @@ from wood_monitor.stream.records import Frame, Report
 HARMLESS_SHARE = 0.05
 
 
-def check_parsing(role: str, records: Sequence[Frame | Report]) -> Finding:
-    """Report how many sampled records cannot be parsed. More than HARMLESS_SHARE of them is a failure."""
+def check_parsing(role: str, records: Sequence[Frame | Report], setting: str | None = None) -> Finding:
+    """Report how many sampled records cannot be parsed, and any `setting` that would read them."""
     causes = Counter(record.problem.detail for record in records if record.problem)
     if not causes:
         return passed(role, f"all {len(records):,} in the sample can be parsed")
     detail = f"{causes.total():,} of {len(records):,} cannot be used, mostly because {causes.most_common(1)[0][0]}"
     found = failure if causes.total() > HARMLESS_SHARE * len(records) else warning
-    return found(role, detail, "mend the producer, or name its JSON fields with id_field, text_field and the like")
+    problems = {record.problem.cause for record in records if record.problem}
+    remedy = f"mend the producer, or check {role}_format, {role[:-1]}_key and the names of the fields"
+    return found(role, detail, f"set {setting}" if setting and problems & {"missing_text", "missing_image"} else remedy)
 
 
-def check_pairing(frames: Sequence[Frame], reports: Sequence[Report], settings: Settings, now: float) -> Finding:
+def check_pairing(
+    frames: Sequence[Frame], reports: Sequence[Report], settings: Settings, now: float, keys: str | None = None
+) -> Finding:
     """Report how many sampled frames have their text, and blame the clocks, keys or producer if too few do.
 
-    A frame whose report may still come is left out.
+    A frame whose report may still come is left out. `keys` are the settings under which they would pair, if any.
     """
     times, window_s = defaultdict(list), settings.join_window_s
     for report in reports:
@@ -39,6 +43,10 @@ def check_pairing(frames: Sequence[Frame], reports: Sequence[Report], settings: 
         for frame in frames
         if not frame.problem and settings.of(frame.source).notes
     ]
+    if keys and 2 * sum(frame.problem is not None and frame.problem.cause == "missing_key" for frame in frames) > len(
+        frames
+    ):
+        return failure("pairing", "most recent frames have no key", f"set {keys}")
     if not gaps and not all(settings.of(frame.source).notes for frame in frames):
         return passed("pairing", "the recent frames are from sources that have no notes")
     judged = [(frame, gap) for frame, gap in gaps if gap <= window_s or frame.time + window_s < now]
@@ -57,7 +65,7 @@ def check_pairing(frames: Sequence[Frame], reports: Sequence[Report], settings: 
             "pairing", f"{detail}, and no report has come", "start the reports' producer, or set reports_topic"
         )
     detail += f"; a frame's key is {missed[0][0].key!r:.60}, and a report's {reports[-1].key!r:.60}"
-    return failure("pairing", detail, "give a frame and its report the same key")
+    return failure("pairing", detail, f"set {keys}" if keys else "give a frame and its report the same key")
 
 
 def check_timestamps(role: str, records: Sequence[Frame | Report], settings: Settings, now: float) -> Finding:

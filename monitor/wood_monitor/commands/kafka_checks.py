@@ -10,6 +10,7 @@ from kafka.admin import ConfigResource
 from kafka.errors import AuthorizationError, GroupAuthorizationFailedError, TopicAuthorizationFailedError
 
 from wood_monitor.commands.findings import Finding, failure, passed, warning
+from wood_monitor.commands.input_advice import setting_for_field, settings_for_keys
 from wood_monitor.commands.input_checks import check_pairing, check_parsing, check_timestamps
 from wood_monitor.kafka import clients
 from wood_monitor.kafka.history import History, open_history
@@ -121,17 +122,18 @@ def _check_traffic(history: History, settings: Settings, config: Mapping[str, st
         remedy = "raise the topic's max.message.bytes, or send an image_uri"
         yield warning("size limits", detail, remedy) if largest > NEARLY_FULL * limit else passed("size limits", detail)
     frames = [parse_frame(record, settings) for record in records]
-    reports = [parse_report(each, settings) for each in _latest(history, settings.topics["reports"], SAMPLED_REPORTS)]
-    for role, sample in (("frames", frames), ("reports", reports)):
+    written = _latest(history, settings.topics["reports"], SAMPLED_REPORTS)
+    reports, keys = [parse_report(each, settings) for each in written], settings_for_keys(records, written)
+    for role, sample, raw in (("frames", frames, records), ("reports", reports, written)):
         if sample:
-            yield check_parsing(role, sample)
+            yield check_parsing(role, sample, setting_for_field(role, raw[-SAMPLED_FRAMES:]))
             yield check_timestamps(role, sample, settings, time.time())
     # On a busy stream, all of the latest frames may still get a report.
     records = _latest(history, settings.topics["frames"], SAMPLED_FRAMES, time.time() - settings.join_window_s)
     # An older frame's report may lie before the sample.
     covered_from = sorted(each.time for each in reports)[-SAMPLED_REPORTS] if len(reports) >= SAMPLED_REPORTS else 0
     settled = [parse_frame(record, settings) for record in records if record.time >= covered_from]
-    yield check_pairing(settled or frames, reports, settings, time.time())
+    yield check_pairing(settled or frames, reports, settings, time.time(), keys)
 
 
 def _latest(history: History, topic: str, count: int, before: float | None = None) -> list[Record]:

@@ -21,6 +21,7 @@ from kafka.errors import (
 
 from wood_monitor.errors import WoodError
 from wood_monitor.kafka.batches import BoundedFetcher
+from wood_monitor.kafka.interface import SchemaRegistryDownError
 from wood_monitor.kafka.security import kafka_security
 from wood_monitor.settings import Settings
 
@@ -228,6 +229,8 @@ def explained(settings: Settings) -> Iterator[None]:
             }.get(settings.kafka_sasl_mechanism, "kafka_password" if settings.kafka_password else "kafka_cert_file")
             advice = f", kafka_security_protocol and {credential}"
         raise WoodError(f"cannot reach Kafka at {settings.kafka}{cause}; check --kafka{advice}") from error
+    except SchemaRegistryDownError as error:
+        raise WoodError(f"{error.args[0]}; check schema_registry_url and schema_registry_login") from error
     except KafkaError as error:
         raise WoodError(f"Kafka at {settings.kafka} failed: {error}") from error
     finally:

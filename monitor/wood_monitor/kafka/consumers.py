@@ -1,6 +1,6 @@
 """The interface's consumers, on kafka-python: frames through the group, and any other topic whole."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -8,6 +8,7 @@ from kafka import ConsumerRebalanceListener, TopicPartition
 from kafka.consumer.fetcher import ConsumerRecord
 from kafka.errors import TopicAuthorizationFailedError, UnknownTopicOrPartitionError
 
+from wood_monitor.errors import WoodError
 from wood_monitor.kafka.batches import Refused
 from wood_monitor.kafka.clients import REQUEST_TIMEOUT_MS, close_consumer, new_consumer
 from wood_monitor.kafka.interface import Assignment, EndOffsets, TopicInfo
@@ -19,11 +20,24 @@ from wood_monitor.stream.records import Record
 LOOKUP_TIMEOUT_MS = 2000
 
 
-def to_record(fetched: ConsumerRecord) -> Record:
-    """Convert kafka-python's record to ours, whose time is in seconds."""
-    position = Position(topic=fetched.topic, partition=fetched.partition, offset=fetched.offset)
-    problem = fetched.value.problem if isinstance(fetched.value, Refused) else None
-    return Record(position, fetched.timestamp / 1000, fetched.key, fetched.value, dict(fetched.headers), problem)
+class RecordConverter:
+    """Turns kafka-python's records into ours, and decodes those of a topic whose format needs a schema."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._decoders: dict[str, Callable[[Record], Record]] = {}
+        for role, name in (("frames", settings.frames_format), ("reports", settings.reports_format)):
+            if name != "plain":
+                try:
+                    from wood_monitor.kafka.schemas import SchemaDecoder
+                except ImportError:
+                    raise WoodError(f"{role}_format {name} needs: pip install '.[schemas]'") from None
+                self._decoders[settings.topics[role]] = SchemaDecoder(settings, role, name)
+
+    def __call__(self, fetched: ConsumerRecord) -> Record:
+        position = Position(topic=fetched.topic, partition=fetched.partition, offset=fetched.offset)
+        problem = fetched.value.problem if isinstance(fetched.value, Refused) else None
+        record = Record(position, fetched.timestamp / 1000, fetched.key, fetched.value, dict(fetched.headers), problem)
+        return decode(record) if (decode := self._decoders.get(fetched.topic)) else record
 
 
 class TopicConsumer:
@@ -32,6 +46,7 @@ class TopicConsumer:
     def __init__(self, topic: str, settings: Settings, **options: Any) -> None:
         self.topic, self._settings, self._options = topic, settings, options
         self._partitions: list[TopicPartition] = []
+        self._convert = RecordConverter(settings)
         self._connect()
 
     def reconnect(self) -> None:
@@ -54,7 +69,7 @@ class TopicConsumer:
 
     def poll(self, timeout_s: float, max_records: int) -> list[Record]:
         fetched = self._consumer.poll(timeout_ms=1000 * timeout_s, max_records=max_records)
-        return [to_record(record) for records in fetched.values() for record in records]
+        return [self._convert(record) for records in fetched.values() for record in records]
 
     def read_only(self, partitions: Collection[int]) -> None:
         assigned = self._consumer.assignment()

@@ -12,7 +12,7 @@ from kafka.errors import KafkaTimeoutError
 from pydantic import BaseModel, ValidationError
 
 from wood_monitor.kafka import clients
-from wood_monitor.kafka.consumers import to_record
+from wood_monitor.kafka.consumers import RecordConverter
 from wood_monitor.messages import Position, Verdict
 from wood_monitor.settings import Settings
 from wood_monitor.stream.records import Record
@@ -28,6 +28,7 @@ class History:
     """A consumer for looking up past records of any topic, by time, span of offsets or position."""
 
     def __init__(self, settings: Settings) -> None:
+        self._convert = RecordConverter(settings)
         self._consumer = clients.new_consumer(settings, fetch_max_wait_ms=10)
 
     def has(self, topic: str) -> bool:
@@ -55,7 +56,7 @@ class History:
         reached, moved_at = span.start, time.monotonic()
         while reached < span.stop:
             fetched = self._consumer.poll(timeout_ms=100, max_records=1000).get(partition, [])
-            yield from (to_record(record) for record in fetched if record.offset < span.stop)
+            yield from (self._convert(record) for record in fetched if record.offset < span.stop)
             position = self._consumer.position(partition, timeout_ms=clients.REQUEST_TIMEOUT_MS) or reached
             if position > reached:
                 reached, moved_at = position, time.monotonic()

@@ -40,6 +40,10 @@ class DeadLettersError(KafkaError):  # type: ignore[misc]
     """A transaction failed, and its dead letters may be the cause."""
 
 
+class SchemaRegistryDownError(KafkaError):  # type: ignore[misc]
+    """A record's schema cannot be fetched now. Like any failure of Kafka, it only delays the record."""
+
+
 class EndOffsets(NamedTuple):
     """Where each partition ends, open transactions included."""
 

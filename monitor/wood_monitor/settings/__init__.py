@@ -63,7 +63,7 @@ class Settings(
     def _any_case(cls, value: object) -> object:
         return value.lower() if isinstance(value, str) else value
 
-    @field_validator("webhook_url", "kafka_oauth_token_url")
+    @field_validator("webhook_url", "kafka_oauth_token_url", "schema_registry_url")
     @classmethod
     def _is_a_web_address(cls, value: SecretStr | None) -> SecretStr | None:
         if value and not re.fullmatch(r"https?://[^\s/]+\S*", value.get_secret_value()):
@@ -197,6 +197,14 @@ class Settings(
     def group(self) -> str:
         """The name of the Kafka consumer group."""
         return f"{self.prefix}-monitor"
+
+    @model_validator(mode="after")
+    def _schemas_can_be_fetched(self) -> Self:
+        if {self.frames_format, self.reports_format} & {"avro", "protobuf"} and not self.schema_registry_url:
+            raise ValueError("the formats avro and protobuf need schema_registry_url")
+        if self.schema_registry_login and ":" not in self.schema_registry_login.get_secret_value():
+            raise ValueError("schema_registry_login should be USER:PASSWORD")
+        return self
 
     @property
     def report_fields(self) -> tuple[str, str]:

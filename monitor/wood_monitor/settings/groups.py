@@ -53,6 +53,8 @@ Device = Annotated[str, _matching(r"auto|cpu|cuda(:\d+)?", "auto, cpu, cuda or c
 ExtensionName = Annotated[str, _matching(r"(?!auth$)[A-Za-z]+", "letters, and not `auth`")]
 ExtensionValue = Annotated[str, _matching(r"[ -~]+", "printable ASCII, as in NAME=VALUE")]
 ImageRoot = Annotated[str, _matching(r"(file://)?/.*|s3://[^/]+(/.*)?", "an absolute path or s3://BUCKET/FOLDER")]
+KeyPlace = Annotated[str, _matching(r"key|(key|header|field):.+", "key, key:NAME, header:NAME or field:NAME")]
+Format = Literal["plain", "avro", "protobuf", "json_schema"]
 
 
 class Group(BaseModel, frozen=True, use_attribute_docstrings=True):
@@ -158,7 +160,7 @@ class SecuritySettings(Group, title="Security"):
 
 class InputSettings(Group, title="Input"):
     id_field: str = "id"
-    """The name of the id in JSON frames and reports. Dots lead into objects, as in `meta.serial`."""
+    """The name of the id in frames and reports that have fields. Dots lead into objects, as in `meta.serial`."""
     source_field: str = "source"
     """The same for the source."""
     image_field: str = "image"
@@ -171,6 +173,22 @@ class InputSettings(Group, title="Input"):
     """For reports whose `id_field` differs from the frames'."""
     report_text_field: str | None = None
     """The same for `text_field`."""
+    frame_key: KeyPlace = "key"
+    """What a frame is [paired by](messages.md#pairing-by-a-field-or-header): its record's `key`, `header:NAME`,
+    `field:NAME` in its value, or `key:NAME` in a JSON key."""
+    report_key: KeyPlace = "key"
+    """The same for a report."""
+    frames_format: Format = "plain"
+    """`plain` is an image file or JSON. `avro`, `protobuf` and `json_schema` are values [from a schema registry's
+    serializers](messages.md#avro-protobuf-and-json-schema)."""
+    reports_format: Format = "plain"
+    """The same for the reports, where `plain` is text or JSON."""
+    schema_registry_url: SecretStr | None = None
+    """The registry's address, or several with commas. `avro` and `protobuf` need it. It is never logged."""
+    schema_registry_login: SecretStr | None = None
+    """`USER:PASSWORD` for it, or Confluent Cloud's `KEY:SECRET`."""
+    schema_registry_ca_file: Path | None = None
+    """The authorities that may sign its certificate, in PEM. By default the public ones."""
     image_roots: Annotated[tuple[ImageRoot, ...], NoDecode] = ()
     """The folders and `s3://` prefixes that an [`image_uri`](security.md#images-by-uri) may lead into: a list, or one
     text with commas."""

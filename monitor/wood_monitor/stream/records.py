@@ -1,11 +1,5 @@
 """Frames and reports, read from the bytes of Kafka records."""
 
-import base64
-import codecs
-import hashlib
-import json
-import re
-import string
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,22 +7,29 @@ from typing import Any
 from wood_monitor.errors import UnreadableError
 from wood_monitor.messages import DEFAULT_SOURCE, Position
 from wood_monitor.settings import Settings
+from wood_monitor.stream.keys import join_key, kept
+from wood_monitor.stream.values import Fields, field_text, find, frame_content, from_base64, report_content
 from wood_monitor.text import as_text, shortened
 
 # Ids and sources are repeated in verdicts and Redis keys, where a huge one would fail the whole batch.
 MAX_NAME_CHARACTERS = 1024
 MAX_URI_CHARACTERS = 4096
-MAX_KEPT_KEY_BYTES = 256
-# Each takes up to 100 bytes once parsed, and a million of them compress to almost nothing.
-MAX_JSON_VALUES = 1_000_000
-WITHOUT_WHITESPACE = str.maketrans("", "", string.whitespace)
-# Text such as "{see above}" is no JSON, but a report that starts like this was meant to be.
-OBJECT_WITH_FIELDS = re.compile(r'\s*\{\s*("(\\.|[^"\\]){0,256}"\s*:|\}\s*$)')
+CAUSES_THAT_HIDE_THE_SOURCE = (
+    "bad_json",
+    "empty_image",
+    "record_too_large",
+    "unreadable_batch",
+    "wrong_format",
+    "unknown_schema",
+)
 
 
 @dataclass(frozen=True)
 class Record:
-    """A Kafka record before parsing, with its timestamp in seconds. With a `problem`, its value was left unread."""
+    """A Kafka record before parsing, with its timestamp in seconds. With a `problem`, its value was left unread.
+
+    `content` is what the value holds, if a schema was needed to read it.
+    """
 
     position: Position
     time: float
@@ -36,6 +37,7 @@ class Record:
     value: bytes | None
     headers: Mapping[str, bytes | None]
     problem: UnreadableError | None = None
+    content: Any = None
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ def is_known_source(source: str, cause: str | None) -> bool:
 
     It cannot where the default source stands in for one that may have been in an absent or unparsable value.
     """
-    return source != DEFAULT_SOURCE or cause not in ("bad_json", "empty_image", "record_too_large", "unreadable_batch")
+    return source != DEFAULT_SOURCE or cause not in CAUSES_THAT_HIDE_THE_SOURCE
 
 
 @dataclass(frozen=True)
@@ -79,60 +81,71 @@ class Report:
     problem: UnreadableError | None = None
 
 
+def content_of(role: str, record: Record) -> Any:
+    """What a record of the frames or reports topic holds, or raise UnreadableError."""
+    if record.problem:
+        raise record.problem.bare()
+    if record.content is not None:
+        return record.content
+    return frame_content(record.value or b"") if role == "frames" else report_content(record.value)
+
+
 def parse_frame(record: Record, settings: Settings) -> Frame:
-    """Read a frame from an image file's bytes or from JSON.
+    """Read a frame from an image file's bytes or from an object's fields.
 
     It never raises: an unreadable frame gets a `problem`, and keeps as much of its identity as could be read.
     """
     frame_id = _header_text(record.headers.get("id")) or _header_text(record.key) or str(record.position)
     source = _header_text(record.headers.get("source")) or DEFAULT_SOURCE
-    key, image, uri, text, problem = record.key, record.value or b"", None, None, None
+    key, uri, text, problem = None, None, None, None
     try:
-        if record.problem:
-            raise record.problem
-        if _starts_like_an_object(image):
-            fields = _json_object(image)
-            own_id = _scalar_text(fields, settings.id_field)
-            frame_id, key = own_id or frame_id, key or (own_id or "").encode()
-            source = _scalar_text(fields, settings.source_field) or source
-            text = _scalar_text(fields, settings.text_field)
-            uri = None if _find(fields, settings.image_field) else _image_uri(fields, settings.image_uri_field)
-            image = b"" if uri else _embedded_image(fields, settings)
+        image = content = content_of("frames", record)
+        if not isinstance(content, bytes):
+            frame_id = field_text(content, settings.id_field) or frame_id
+            source = field_text(content, settings.source_field) or source
+            text = field_text(content, settings.text_field)
+            uri = None if find(content, settings.image_field) else _image_uri(content, settings.image_uri_field)
+            image = b"" if uri else _embedded_image(content, settings)
+        key = _key(settings.frame_key, settings.id_field, record, content)
         if max(len(frame_id), len(source)) > MAX_NAME_CHARACTERS:
             raise UnreadableError("bad_field", f"the id or source is over {MAX_NAME_CHARACTERS} characters")
         if not image and not uri:
             raise UnreadableError("empty_image", "the image has no bytes")
         if text is None and not key and settings.of(source).notes:
-            raise UnreadableError("missing_key", "the frame has neither text nor a key to find its report by")
+            raise UnreadableError(
+                "missing_key", f"the frame has neither text nor a {settings.frame_key} to find its report by"
+            )
     except UnreadableError as error:
         image, uri, problem = b"", None, error.bare()
     names = frame_id[:MAX_NAME_CHARACTERS], source[:MAX_NAME_CHARACTERS]
-    return Frame(record.position, record.time, _kept(key), *names, image, text and shortened(text), problem, uri)
+    return Frame(record.position, record.time, key, *names, image, text and shortened(text), problem, uri)
 
 
 def parse_report(record: Record, settings: Settings) -> Report:
-    """Read a report from plain text or from JSON. It never raises: an unreadable report gets a `problem`."""
-    key, (id_field, text_field) = record.key, settings.report_fields
+    """Read a report from plain text or from an object's fields. It never raises: an unreadable one gets a `problem`."""
+    key, (id_field, text_field) = None, settings.report_fields
     try:
-        if record.problem:
-            raise record.problem
-        if record.value is None:
-            raise UnreadableError("missing_text", "the report has no value")
-        try:
-            text: str | None = record.value.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            raise UnreadableError("not_utf8", "the report is not UTF-8") from None
-        if _is_meant_as_json(text or "", record.value):
-            fields = _json_object(record.value)
-            key = key or (_scalar_text(fields, id_field) or "").encode()
-            text = _scalar_text(fields, text_field)
+        key = _key(settings.report_key, id_field, record, None)  # So that its frames learn why it cannot be read.
+        content = content_of("reports", record)
+        key = _key(settings.report_key, id_field, record, content)
+        if content is None:
+            raise UnreadableError("missing_text", "the report has no value, or only a null")
+        if not isinstance(content, str | Mapping):
+            raise UnreadableError("wrong_format", "the report should be one text or one object, and not a list of them")
+        text = as_text(content) if isinstance(content, str) else field_text(content, text_field)
         if text is None:
-            raise UnreadableError("missing_text", f"the report's JSON has no '{text_field}'")
+            raise UnreadableError("missing_text", f"the report has no '{text_field}'")
         if not key:
-            raise UnreadableError("missing_key", "the report has no key to join it by")
+            raise UnreadableError("missing_key", f"the report has no {settings.report_key} to join it by")
     except UnreadableError as error:
-        return Report(record.position, record.time, _kept(key), problem=error.bare())
-    return Report(record.position, record.time, _kept(key), shortened(text))
+        return Report(record.position, record.time, key, problem=error.bare())
+    return Report(record.position, record.time, key, shortened(text))
+
+
+def _key(place: str, id_field: str, record: Record, content: Any) -> bytes | None:
+    if place == "key" and not record.key:
+        place = f"field:{id_field}"
+    return kept(join_key(place, record.key, record.headers, content)) or None
 
 
 def _header_text(value: bytes | None) -> str:
@@ -140,73 +153,17 @@ def _header_text(value: bytes | None) -> str:
     return (value or b"")[: 4 * MAX_NAME_CHARACTERS + 1].decode(errors="backslashreplace")
 
 
-def _kept(key: bytes | None) -> bytes | None:
-    """A long key's digest joins just as well, and costs no memory."""
-    return hashlib.sha256(key).digest() if key and len(key) > MAX_KEPT_KEY_BYTES else key
-
-
-def _starts_like_an_object(value: bytes) -> bool:
-    return value[:64].removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
-
-
-def _is_meant_as_json(text: str, value: bytes) -> bool:
-    if not OBJECT_WITH_FIELDS.match(text):
-        return False
-    if text.rstrip().endswith("}") or _has_too_many_values(value):
-        return True
-    try:
-        json.JSONDecoder(strict=False).raw_decode(text.lstrip())
-    except (ValueError, RecursionError):
-        return True  # It was cut short.
-    return False  # Words follow a whole object.
-
-
-def _has_too_many_values(value: bytes) -> bool:
-    return len(value) > MAX_JSON_VALUES and sum(map(value.count, b"[{,")) > MAX_JSON_VALUES
-
-
-def _json_object(value: bytes) -> dict[str, Any]:
-    if _has_too_many_values(value):
-        raise UnreadableError("bad_json", f"the JSON has over {MAX_JSON_VALUES:,} commas and brackets")
-    try:
-        fields: dict[str, Any] = json.loads(value, strict=False)  # Allows raw line breaks in a text.
-    except RecursionError:
-        raise UnreadableError("bad_json", "the JSON is nested too deeply") from None
-    except ValueError:
-        raise UnreadableError("bad_json", "the value starts like JSON but cannot be parsed") from None
-    return fields
-
-
-def _find(fields: Any, name: str) -> Any:
-    """Dots lead into nested objects, unless a field has that very name."""
-    if not isinstance(fields, dict):
-        return None
-    outer, dot, inner = name.partition(".")
-    return _find(fields.get(outer), inner) if dot and name not in fields else fields.get(name)
-
-
-def _scalar_text(fields: Mapping[str, Any], name: str) -> str | None:
-    value = _find(fields, name)
-    if isinstance(value, list | dict):
-        raise UnreadableError("bad_field", f"'{name}' should be text or a number")
-    return None if value is None else as_text(value)
-
-
-def _image_uri(fields: Mapping[str, Any], name: str) -> str | None:
-    uri = _scalar_text(fields, name)
+def _image_uri(fields: Fields, name: str) -> str | None:
+    uri = field_text(fields, name)
     if uri and len(uri) > MAX_URI_CHARACTERS:
         raise UnreadableError("bad_field", f"'{name}' is over {MAX_URI_CHARACTERS} characters")
     return uri or None
 
 
-def _embedded_image(fields: Mapping[str, Any], settings: Settings) -> bytes:
+def _embedded_image(fields: Fields, settings: Settings) -> bytes:
     name = settings.image_field
-    if not isinstance(encoded := _find(fields, name), str):
+    if not isinstance(image := find(fields, name), str | bytes):
         raise UnreadableError(
-            "missing_image", f"the frame's JSON has neither a base64 '{name}' nor '{settings.image_uri_field}'"
+            "missing_image", f"the frame has neither a base64 '{name}' nor '{settings.image_uri_field}'"
         )
-    try:
-        # Allows for line breaks and a data: prefix.
-        return base64.b64decode(encoded.rpartition(",")[2].translate(WITHOUT_WHITESPACE), validate=True)
-    except ValueError:
-        raise UnreadableError("bad_base64", f"'{name}' is not base64") from None
+    return image if isinstance(image, bytes) else from_base64(image, f"'{name}'")
