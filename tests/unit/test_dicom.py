@@ -4,11 +4,12 @@ import sys
 import numpy as np
 import pytest
 from PIL import Image
-from pydicom import Dataset, uid
+from pydicom import Dataset, dcmread, uid
 
 from samples import saved_as
 from wood_monitor.errors import UnreadableError
 from wood_monitor.model.inputs import budget
+from wood_monitor.model.inputs.brightness import EACH_FRAME, Scale
 from wood_monitor.model.inputs.images import decode
 
 SHOWN = np.tile(np.linspace(0, 255, 32).round().astype(np.uint8), (32, 1))
@@ -39,8 +40,8 @@ def dicom(values, interpretation="MONOCHROME2", syntax=None, **fields):
     return file.getvalue()
 
 
-def pixels(data):
-    return decode(data, 32, Image.Resampling.BILINEAR).astype(int)
+def pixels(data, scale=EACH_FRAME):
+    return decode(data, 32, Image.Resampling.BILINEAR, scale).astype(int)
 
 
 def palette():
@@ -58,6 +59,29 @@ def with_a_table(bits):
     return dicom(2020 - 4 * SHOWN.astype(np.uint16), VOILUTSequence=[table])
 
 
+def bare(implicit):
+    scan = item(SOPClassUID=uid.SecondaryCaptureImageStorage)
+    scan.set_pixel_data(DEEP, "MONOCHROME2", 16)
+    del scan.file_meta
+    scan.save_as(file := io.BytesIO(), implicit_vr=implicit, little_endian=True)
+    return file.getvalue()
+
+
+def with_a_corner(values, value, side=8):
+    values = values.copy()
+    values[:side, :side] = value
+    return values
+
+
+def padded(value, interpretation="MONOCHROME2", **tags):
+    scan = dcmread(io.BytesIO(dicom(with_a_corner(DEEP.astype(np.int16), value), interpretation)))
+    for name, number in tags.items():
+        scan.add_new(name, "SS" if number < 2**15 else "US", number)
+    scan.save_as(file := io.BytesIO())
+    return file.getvalue()
+
+
+DEEP = 500 + 7 * SHOWN.astype(np.uint16)
 ENHANCED = {
     "SharedFunctionalGroupsSequence": [item(PixelValueTransformationSequence=[item(**RESCALE)])],
     "PerFrameFunctionalGroupsSequence": [item(FrameVOILUTSequence=[item(**WINDOW)])] * 2,
@@ -76,6 +100,18 @@ FILES = {
     "enhanced": (dicom(np.stack([STORED, 0 * STORED]), **ENHANCED), SHOWN),
     "run-length": (dicom(HOUNSFIELD, syntax=uid.RLELossless, **WINDOW), SHOWN),
     "implicit": (dicom(HOUNSFIELD, syntax=uid.ImplicitVRLittleEndian, **WINDOW), SHOWN),
+    "no preamble": (dicom(DEEP)[128:], SHOWN),
+    "no preamble or prefix": (dicom(DEEP)[132:], SHOWN),
+    "bare and implicit": (bare(implicit=True), SHOWN),
+    "bare and explicit": (bare(implicit=False), SHOWN),
+    "padded": (padded(-2000, PixelPaddingValue=-2000), with_a_corner(SHOWN, 0)),
+    "padded, by an unsigned tag": (padded(-2000, PixelPaddingValue=2**16 - 2000), with_a_corner(SHOWN, 0)),
+    "padded in a range": (padded(3010, PixelPaddingValue=3000, PixelPaddingRangeLimit=3020), with_a_corner(SHOWN, 0)),
+    "padded and inverted": (padded(0, "MONOCHROME1", PixelPaddingValue=0), with_a_corner(255 - SHOWN, 0)),
+    "stuck pixel": (dicom(with_a_corner(DEEP, 65535, 1)), with_a_corner(SHOWN, 255, 1)),
+    "inverse presentation": (dicom(DEEP, PresentationLUTShape="INVERSE"), 255 - SHOWN),
+    "impossible window": (dicom(DEEP, WindowCenter=40, WindowWidth=-1), SHOWN),
+    "empty rescale": (dicom(DEEP, RescaleSlope=None, RescaleIntercept=None), SHOWN),
     "rgb": (dicom(COLOURED, "RGB"), COLOURED),
     "ybr": (dicom(YCBCR, "YBR_FULL"), COLOURED),
     "palette": (palette(), COLOURED * np.array([1, 0, 1], np.uint8)),
@@ -87,6 +123,15 @@ PLAIN = dicom(SHOWN)
 def test_a_scan_gives_the_picture_that_a_viewer_shows(form):
     data, shown = FILES[form]
     assert np.abs(pixels(data) - pixels(saved_as(Image.fromarray(shown), "PNG"))).max() <= 3
+
+
+def test_a_set_range_is_in_the_modalitys_units_and_gives_way_to_a_window():
+    assert np.abs(pixels(dicom(STORED, **RESCALE), Scale((-160, 240))) - SHOWN[..., None]).max() <= 1
+    assert np.abs(pixels(FILES["signed"][0], Scale((0, 1))) - SHOWN[..., None]).max() <= 3
+
+
+def test_an_old_model_still_counts_padding_in_the_range():
+    assert pixels(FILES["padded"][0], Scale(legacy=True))[-1, 0, 0] == round(255 * 2500 / 4285)
 
 
 def test_strips_of_a_scan_share_one_scale(monkeypatch):

@@ -16,6 +16,7 @@ from PIL import Image
 from pydicom import Dataset, uid
 
 from samples import saved_as
+from wood_monitor.errors import UnreadableError
 from wood_monitor.model.inputs import images
 
 CAPPED = """
@@ -60,11 +61,21 @@ def flat_png(width, height, pixel, bits=8):
 
 
 def small_tiff_with_a_vast_tile():
-    tifffile.imwrite(file := io.BytesIO(), np.zeros((16, 16), np.uint8), tile=(16, 16), compression="zlib")
+    return tiff_that_claims(np.zeros((16, 16), np.uint8), TileWidth=2**15, TileLength=2**15)
+
+
+def float_tiff_that_claims(**tags):
+    """Of a kind that Pillow does not open."""
+    return tiff_that_claims(np.zeros((16, 16, 3)), **tags)
+
+
+def tiff_that_claims(values, **tags):
+    colours = "rgb" if values.ndim == 3 else "minisblack"
+    tifffile.imwrite(file := io.BytesIO(), values, photometric=colours, tile=(16, 16), compression="zlib")
     file.seek(0)
     with tifffile.TiffFile(file) as tiff:
-        for name in ("TileWidth", "TileLength"):
-            tiff.pages[0].tags[name].overwrite(2**15)
+        for name, value in tags.items():
+            tiff.pages[0].tags[name].overwrite(value)
     return file.getvalue()
 
 
@@ -90,19 +101,40 @@ def test_input_past_a_limit_is_refused_or_cut(tmp_path, name, content, outcome):
 
 
 def test_huge_images_are_decoded_one_at_a_time(monkeypatch):
-    data, convert, inside, most = saved_as(Image.new("L", (4000, 3000)), "PNG"), images._to_rgb, [], []
+    data, convert, inside, most = saved_as(Image.new("L", (4000, 3000)), "PNG"), images.to_srgb, [], []
 
-    def counted(image):
+    def counted(image, legacy):
         inside.append(image)
-        converted = convert(image)
+        converted = convert(image, legacy)
         most.append(len(inside))
         inside.pop()
         return converted
 
-    monkeypatch.setattr(images, "_to_rgb", counted)
+    monkeypatch.setattr(images, "to_srgb", counted)
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(lambda _: images.decode(data, 8, 2), range(4)))
     assert most == [1] * 4
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        lambda: float_tiff_that_claims(ImageWidth=5000, ImageLength=5000),
+        lambda: float_tiff_that_claims(TileWidth=2**13, TileLength=2**13),
+        lambda: b"GIF89a" + struct.pack("<2H", 9000, 9000) + saved_as(Image.new("L", (1, 1)), "GIF")[10:],
+        lambda: b"P6 5000 4000 4095 ",
+    ],
+    ids=["floats", "tile of floats", "gif", "slow to decode"],
+)
+def test_every_reader_refuses_by_the_header(content):
+    with pytest.raises(UnreadableError, match=r"more than|up to") as problem:
+        images.decode(content(), 8, 2)
+    assert problem.value.cause == "image_too_large"
+
+
+def test_a_tiff_is_not_filled_in_with_tiles_that_it_lacks():
+    with pytest.raises(UnreadableError, match="lacks some of its strips or tiles"):
+        images.decode(float_tiff_that_claims(ImageWidth=4000, ImageLength=4000, TileWidth=1, TileLength=1), 8, 2)
 
 
 @pytest.mark.parametrize(

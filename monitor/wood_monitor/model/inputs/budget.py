@@ -1,5 +1,7 @@
 """How large an image may be, by its header, and the strips that keep the work on it small."""
 
+from collections.abc import Callable
+
 from wood_monitor.errors import UnreadableError
 
 MAX_PIXELS = 80_000_000
@@ -7,7 +9,12 @@ MAX_PIXELS = 80_000_000
 MAX_SIDE = 250_000
 # As much as the largest file, so that compression lets no more in. It holds MAX_PIXELS of 16-bit RGB.
 MAX_DECODED_BYTES = 512 * 2**20
+# For the formats that Pillow decodes in Python, at microseconds a pixel.
+MAX_SLOW_PIXELS = 16_000_000
 STRIP_PIXELS = 2**20
+
+# Given an image's width and height before any pixel is decoded. It may wait until there is room.
+Admit = Callable[[int, int], None]
 
 
 def check_size(width: int, height: int, bytes_per_pixel: int) -> None:
