@@ -11,6 +11,7 @@ from wood_monitor.data.manifest import Row
 from wood_monitor.errors import UnreadableError
 from wood_monitor.messages import Verdict
 from wood_monitor.settings import load_settings
+from wood_monitor.settings.pictures import RangeSetting
 from wood_monitor.text import as_text
 
 if TYPE_CHECKING:
@@ -22,54 +23,64 @@ Picture: TypeAlias = "str | os.PathLike[str] | bytes | Image.Image"
 class Detector:
     """Scores image and text pairs with a model folder, or with a registry's current model.
 
-    `device` and `false_alarm_rate` are the settings of those names, and default as they do. Raises WoodError if the
-    model cannot be loaded.
+    `device`, `false_alarm_rate` and `pixel_range` are the settings of those names, and default as they do. Raises
+    WoodError if the model cannot be loaded.
     """
 
     def __init__(
-        self, model: str | os.PathLike[str], *, device: str | None = None, false_alarm_rate: float | None = None
+        self,
+        model: str | os.PathLike[str],
+        *,
+        device: str | None = None,
+        false_alarm_rate: float | None = None,
+        pixel_range: RangeSetting | None = None,
     ) -> None:
         from wood_monitor.commands.score import FileScorer
         from wood_monitor.model.encoders.cpu_threads import start_threads_in_a_host
         from wood_monitor.model.pretrained import library_output_kept
 
-        settings = load_settings(model=Path(model), device=device, false_alarm_rate=false_alarm_rate)
+        settings = load_settings(
+            model=Path(model), device=device, false_alarm_rate=false_alarm_rate, pixel_range=pixel_range
+        )
         start_threads_in_a_host()
         with library_output_kept():
             self._scorer = FileScorer(settings)
 
-    def score(self, image: Picture, text: str) -> Verdict:
+    def score(self, image: Picture, text: str, *, source: str = "") -> Verdict:
         """Return the verdict for one pair.
 
-        `image` is a file's path or bytes, or a Pillow image. One that cannot be read is `rejected`.
+        `image` is a file's path or bytes, or a Pillow image. One that cannot be read is `rejected`. `source`
+        names the camera, for a model that has a brightness scale for each.
         """
-        return next(self.score_many([(image, text)]))
+        return next(self.score_many([(image, text)], source=source))
 
-    def score_many(self, pairs: Iterable[tuple[Picture, str]]) -> Iterator[Verdict]:
+    def score_many(self, pairs: Iterable[tuple[Picture, str]], *, source: str = "") -> Iterator[Verdict]:
         """Yield a verdict for each pair, in order. A verdict's `id` is its pair's index, from 0.
 
         Pairs are scored in batches, reading only a little ahead.
         """
-        rows = (_row(str(place), image, text) for place, (image, text) in enumerate(pairs))
+        rows = (_row(str(place), image, text, source) for place, (image, text) in enumerate(pairs))
         return self._scorer.verdicts(iter(lambda: list(islice(rows, self._scorer.batch_size)), []))
 
 
-def _row(place: str, image: Picture, text: str) -> Row:
+def _row(place: str, image: Picture, text: str, source: str) -> Row:
     from PIL import Image
 
     if not isinstance(text, str):
         raise TypeError(f"the text of pair {place} should be a str, not {type(text).__name__}")
     content = _as_file(image) if isinstance(image, Image.Image) else image if isinstance(image, bytes) else Path(image)
-    return Row(f"pair {place}", place, content, as_text(text))
+    return Row(f"pair {place}", place, content, as_text(text), source)
 
 
 def _as_file(image: "Image.Image") -> bytes | UnreadableError:
     """TIFF loses nothing in any mode. Other EXIF tags would overwrite its own, with a size that may have changed."""
     from PIL.ExifTags import Base
 
+    from wood_monitor.model.inputs.formats import orientation_of
+
     try:
         image.load()
-        orientation = {Base.Orientation: image.getexif().get(Base.Orientation, 1)}
+        orientation = {Base.Orientation: turn if (turn := orientation_of(image)) in range(1, 9) else 1}
         image.save(file := io.BytesIO(), "TIFF", compression="raw", tiffinfo=orientation)
         return file.getvalue()
     except MemoryError:

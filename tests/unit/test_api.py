@@ -79,6 +79,13 @@ def test_a_cropped_photo_is_not_read_at_the_size_that_its_exif_names(detector):
     assert detector.score(photo, TEXT).score == pytest.approx(detector.score(saved_as(photo, "BMP"), TEXT).score)
 
 
+def test_a_pillow_image_with_broken_exif_is_scored(detector):
+    file = saved_as(Image.open(io.BytesIO(IMAGE)), "PNG", exif=b"Exif\0\0no header here")
+    assert detector.score(Image.open(io.BytesIO(file)), TEXT).score == pytest.approx(
+        detector.score(IMAGE, TEXT).score, abs=0.2
+    )
+
+
 def test_an_unreadable_image_is_rejected_in_its_place_and_an_endless_stream_is_read_lazily(detector):
     verdicts = detector.score_many([(Image.open(io.BytesIO(IMAGE[:2000])), TEXT), ("absent.jpg", TEXT), (IMAGE, TEXT)])
     assert [(each.id, each.score is None) for each in verdicts] == [("0", True), ("1", True), ("2", False)]

@@ -18,6 +18,7 @@ from wood_trainer.job import Job
 
 def fit_model(job: Job, backbone: Backbone) -> Description:
     """Train and calibrate the heads, and the factors if the recipe has them, and save the model to `job.out`."""
+    backbone = backbone.with_scales(job.scales or backbone.scales)
     torch.manual_seed(job.seed)
     tested, factors = None, None
     if job.recipe.factors:

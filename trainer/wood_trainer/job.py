@@ -14,12 +14,14 @@ from wood_monitor.model.cache import CachedEncoder
 from wood_monitor.model.factors.damage import PatchClassifiers
 from wood_monitor.model.factors.fusion import Factors
 from wood_monitor.model.heads import Heads
+from wood_monitor.model.inputs.brightness import Scales
 from wood_monitor.settings import Settings
 from wood_monitor.terminal import notices, warn
 from wood_trainer.data.checks import check_pairing, check_pairs, readable_rows, without_a_sole_category
 from wood_trainer.data.examples import Examples, encode_examples, with_damaged_copies
 from wood_trainer.data.footage import find_footage, in_stretches
 from wood_trainer.data.notes import as_read, note_habits
+from wood_trainer.data.scales import find_scales
 from wood_trainer.heads.crossfit import Calibration
 from wood_trainer.recipe import Recipe
 from wood_trainer.seeds import seed_views
@@ -42,16 +44,18 @@ class Job:
     details: Mapping[str, object] = field(default_factory=dict)  # For model.json.
     settings: Settings = field(default_factory=Settings)
     cameras: Cameras = field(default_factory=Cameras)  # Found by `checked`.
+    scales: Scales | None = None  # Likewise.
 
     def checked(self, backbone: Backbone) -> Self:
         """Return the job with its rows ready to train on, or raise `WoodError` if they are too few.
 
-        Unreadable rows are dropped, fixed cameras' footage is grouped into stretches of time, and the texts lose what
-        the model is to ignore.
+        Unreadable rows are dropped, deep frames get their brightness scales, fixed cameras' footage is grouped into
+        stretches of time, and the texts lose what the model is to ignore.
         """
         rows = without_a_sole_category(readable_rows(self.rows, backbone, "pairs"))
         if wrong := [row for row in rows if row.time_problem]:
             warn(f"ignoring the `time` of {len(wrong):,} pairs (first: {wrong[0].place}: {wrong[0].time_problem})")
+        scales = find_scales(rows, self.settings, backbone.scales)
         if footage := find_footage(rows):
             notices.print(f"Fixed cameras found: {len(footage)}. Their footage is held out in stretches of time.")
         cameras = note_habits(rows, self.settings, bool(footage))
@@ -65,7 +69,7 @@ class Job:
         if len({row.image_identity() for row in outlier_rows}) == 1:
             warn("the outliers have only one image, which is too few to learn a new domain from")
         notices.print(f"Fitting on {len(rows):,} pairs with {backbone.name} ({backbone.execution_path})")
-        return replace(self, rows=rows, outlier_rows=outlier_rows, cameras=cameras)
+        return replace(self, rows=rows, outlier_rows=outlier_rows, cameras=cameras, scales=scales)
 
     def encode(
         self,

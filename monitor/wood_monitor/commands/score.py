@@ -10,6 +10,7 @@ from wood_monitor.errors import UnreadableError
 from wood_monitor.messages import DEFAULT_SOURCE, Status, Verdict
 from wood_monitor.model.encoders.cpu_threads import batch_threads
 from wood_monitor.model.inputs.decoding import decode_each
+from wood_monitor.model.inputs.images import Pixels
 from wood_monitor.model.scorer import BATCHES_AT_ONCE, Scorer, load_scorer
 from wood_monitor.settings import Settings
 from wood_monitor.sources.inspection import DecodedPair, inspect
@@ -60,8 +61,13 @@ def score_rows(rows: Sequence[Row], settings: Settings, out: Path) -> Counter[St
 
 def inspect_rows(rows: Sequence[Row], scorer: Scorer, settings: Settings) -> list[Inspection]:
     """Read, decode and score a batch of rows. An unreadable row's problem names its place in the manifest."""
+
+    def decode(row: Row) -> Pixels:
+        source = row.source or DEFAULT_SOURCE
+        return scorer.decode(row.read_image(), source, settings.of(source).pixel_range)
+
     pairs = []
-    for row, decoded in zip(rows, decode_each(lambda row: scorer.decode(row.read_image()), rows), strict=True):
+    for row, decoded in zip(rows, decode_each(decode, rows), strict=True):
         if isinstance(decoded, UnreadableError):
             decoded = UnreadableError(decoded.cause, f"{row.place}: {decoded.detail}")
         pairs.append(

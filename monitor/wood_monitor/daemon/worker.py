@@ -44,7 +44,7 @@ class _Queued(NamedTuple):
 
     pair: Pair
     decoded: Decoded | None = None
-    decoding: object = None  # The size and resampling of the backbone that decoded it.
+    decoding: object = None  # The size, resampling and scales of the backbone that decoded it.
 
 
 class Worker:
@@ -170,7 +170,7 @@ class Worker:
         frame = pair.frame
         if frame.problem:
             raise frame.problem.bare()
-        return scorer.decode(self._store.image_of(frame))
+        return scorer.decode(self._store.image_of(frame), frame.source, self._settings.of(frame.source).pixel_range)
 
     def _decoded_for(self, scorer: Scorer, batch: Sequence[_Queued]) -> list[_Queued]:
         decoding = scorer.backbone.decoding

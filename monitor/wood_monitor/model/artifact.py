@@ -25,6 +25,7 @@ from wood_monitor.model.factors.migration import from_format_1
 from wood_monitor.model.factors.storage import from_tensors, to_tensors
 from wood_monitor.model.hardware import Hardware
 from wood_monitor.model.heads import Heads, Scoring
+from wood_monitor.model.inputs.brightness import Scales
 from wood_monitor.model.registry import serving_folder
 from wood_monitor.notes import without_codes
 from wood_monitor.views.memory import Stored
@@ -53,6 +54,7 @@ class Description(BaseModel):
     without: Literal["classifier", "contrastive"] | None = None
     drops_codes: bool = False
     notes_repeat: bool = False
+    scales: Scales = Scales(legacy=True)
     sha256: dict[str, str]
     training: dict[str, Any]
 
@@ -105,6 +107,7 @@ def describe(
         without=scoring.without,
         drops_codes=cameras.drops_codes,
         notes_repeat=cameras.notes_repeat,
+        scales=backbone.scales,
         sha256=digests,
         training=training,
     )
@@ -168,6 +171,7 @@ def load_model(folder: Path, hardware: Hardware, loaded: Backbone | None = None)
         backbone = loaded
     else:
         backbone = Backbone(source, hardware, revision, description.kept_tokens or False)
+    backbone = backbone.with_scales(description.scales)
     for name, vector in zip(("probe_image", "probe_text"), backbone.probe(), strict=True):
         if vector.shape != reference[name].shape or not (vector * reference[name]).sum() >= MIN_PROBE_COSINE:
             raise WoodError(

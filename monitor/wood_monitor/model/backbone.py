@@ -1,8 +1,9 @@
 """The pretrained dual encoder: pixels and text to unit vectors."""
 
+import copy
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -10,15 +11,19 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
+from wood_monitor.data.manifest import Row
+from wood_monitor.messages import DEFAULT_SOURCE
 from wood_monitor.model.encoders.cpu_threads import Encode, Runner, cpu_thread_count, on_cpu_threads
 from wood_monitor.model.encoders.graphs import Graphs
 from wood_monitor.model.encoders.image import EncodedImages, ImageEncoder
 from wood_monitor.model.encoders.merging import KeptTokens
 from wood_monitor.model.encoders.text import TextEncoder
 from wood_monitor.model.hardware import Hardware
+from wood_monitor.model.inputs.brightness import Scales
 from wood_monitor.model.inputs.images import Pixels, decode
 from wood_monitor.model.inputs.texts import Chunker, Chunks
 from wood_monitor.model.pretrained import Pretrained, load_pretrained
+from wood_monitor.settings.pictures import RangeSetting
 
 # The most pixels' or tokens' values that one core takes at once: eight of the default backbone's images.
 PIECE_VALUES = 1_250_000
@@ -50,7 +55,8 @@ class Backbone:
         vision, text = pretrained.model.config.vision_config, pretrained.model.config.text_config
         self.side: int = vision.image_size
         self.chunker = Chunker(pretrained.tokenizer, text.max_position_embeddings)
-        self.decoding = self.side, Image.Resampling(pretrained.processor.resample)  # Equal ones decode alike.
+        self.scales = Scales()
+        self._resample = Image.Resampling(pretrained.processor.resample)
         image_values = max(3 * self.side**2, (self.side // vision.patch_size) ** 2 * vision.hidden_size)
         self._image_piece = max(1, PIECE_VALUES // image_values)
         text_piece = max(1, PIECE_VALUES // (text.max_position_embeddings * text.hidden_size))
@@ -72,13 +78,30 @@ class Backbone:
         """A description of the device, precision and kernels that it runs on."""
         return str(self.hardware)
 
+    @property
+    def decoding(self) -> object:
+        """Equal for backbones that decode alike."""
+        return self.side, self._resample, self.scales
+
+    def with_scales(self, scales: Scales) -> Self:
+        """The same encoders, for a model that brings deep frames to 8 bits by these scales."""
+        if scales == self.scales:
+            return self
+        twin = copy.copy(self)
+        twin.scales = scales
+        return twin
+
     def copy_to(self, folder: Path) -> None:
         """Save the pretrained model, tokenizer and processor into a folder."""
         load_pretrained(self.name, self.revision)[0].save(folder)
 
-    def decode(self, data: bytes) -> Pixels:
-        """Decode an image file to pixels of this backbone's size. Raises UnreadableError."""
-        return decode(data, *self.decoding)
+    def decode(self, data: bytes, source: str = DEFAULT_SOURCE, pixel_range: RangeSetting = "model") -> Pixels:
+        """Decode a source's image file to pixels of this backbone's size. Raises UnreadableError."""
+        return decode(data, self.side, self._resample, self.scales.of(source, pixel_range))
+
+    def decode_row(self, row: Row) -> Pixels:
+        """Read and decode a row's image, on the model's own scale for its source."""
+        return self.decode(row.read_image(), row.source or DEFAULT_SOURCE)
 
     def image_runner(self, keep: Callable[[EncodedImages], Sequence[Tensor]]) -> Runner:
         """Make a runner that encodes images, and returns only what `keep` makes of the output.

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from wood_monitor import packed_embeddings
 from wood_monitor.errors import WoodError
-from wood_monitor.messages import OOD_REASONS, NoteFit, OodReason, Scores
+from wood_monitor.messages import DEFAULT_SOURCE, OOD_REASONS, NoteFit, OodReason, Scores
 from wood_monitor.model.artifact import Model, load_model
 from wood_monitor.model.cache import CachedEncoder
 from wood_monitor.model.encoders.graphs import SIZES
@@ -22,6 +22,7 @@ from wood_monitor.model.heads import Scoring, ood_log_odds
 from wood_monitor.model.inputs.images import Pixels
 from wood_monitor.model.text_cache import TextCache
 from wood_monitor.settings import Settings
+from wood_monitor.settings.pictures import RangeSetting
 
 log = structlog.get_logger(__name__)
 
@@ -61,12 +62,12 @@ class Scorer:
         for size in sorted({min(size, self.batch_size) for size in sizes}):
             self.score([np.zeros((backbone.side, backbone.side, 3), np.uint8)] * size, [""] * size)
 
-    def decode(self, image: bytes) -> Pixels:
-        """Decode an image file to the pixels that `score` takes.
+    def decode(self, image: bytes, source: str = DEFAULT_SOURCE, pixel_range: RangeSetting = "model") -> Pixels:
+        """Decode an image file to the pixels that `score` takes. `pixel_range` is the source's setting.
 
         Raises UnreadableError. It is apart from `score` so that one bad image cannot fail a batch.
         """
-        return self.backbone.decode(image)
+        return self.backbone.decode(image, source, pixel_range)
 
     def score(self, images: Sequence[Pixels], texts: Sequence[str]) -> list[Scores]:
         """Score each image with its text. A batch that the GPU has no memory for is scored in parts."""

@@ -25,7 +25,7 @@ def readable_rows(rows: Sequence[Row], backbone: Backbone, label: str) -> list[R
     for row in progress(rows, len(rows), f"Checking the {label}") if len(rows) >= MANY_ROWS else rows:
         try:
             if row.image not in sound:
-                backbone.decode(row.read_image())
+                backbone.decode_row(row)
         except UnreadableError as error:
             warn(f"skipping {row.place} of the {label}: {error.detail}")
         else:

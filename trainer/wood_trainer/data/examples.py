@@ -89,7 +89,7 @@ def encode_examples(
     links = Links.of(rows)
     distinct = [rows[index] for index in first_of_each(links.image_ids)]
     features = ImageFeatures.joined(
-        image_features_of(encoder.images([backbone.decode(row.read_image()) for row in batch]), patch_classifiers)
+        image_features_of(encoder.images([backbone.decode_row(row) for row in batch]), patch_classifiers)
         for batch in in_batches(distinct, encoder.batch_size, f"Encoding images of the {label}")
     )
     texts = [normalise_text(rows[index].text) for index in first_of_each(links.text_ids)]
@@ -107,7 +107,7 @@ def with_damaged_copies(
     chosen = torch.cat([leaders, shuffled[~torch.isin(shuffled, leaders)]])[:limit]
 
     def damaged(row: Row) -> Pixels:
-        return damage(backbone.decode(row.read_image()), rng, PAPER_FAULTS).pixels
+        return damage(backbone.decode_row(row), rng, PAPER_FAULTS).pixels
 
     batches = in_batches([rows[index] for index in chosen], encoder.batch_size, "Encoding damaged copies")
     vectors = torch.zeros_like(examples.image_features.vectors)

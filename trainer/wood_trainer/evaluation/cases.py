@@ -39,7 +39,7 @@ class Case:
 
     def pixels(self, backbone: Backbone) -> Pixels:
         """Decode the image, and apply its generated fault if it has one."""
-        pixels = backbone.decode(self.row.read_image())
+        pixels = backbone.decode_row(self.row)
         if self.damage_seed is None:
             return pixels
         return damage(pixels, np.random.default_rng(self.damage_seed), GENERATED_DAMAGE[self.scenario]).pixels

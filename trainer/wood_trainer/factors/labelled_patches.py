@@ -53,7 +53,7 @@ def make_labelled_patches(
     links = Links.of(rows)
     distinct = first_of_each(links.image_ids)
     pools = [[rows[index] for index in distinct[half_of(links)[distinct] == half]] for half in range(HALVES)]
-    patch_count, width = encoder.patches([backbone.decode(rows[0].read_image())]).shape[1:]
+    patch_count, width = encoder.patches([backbone.decode_row(rows[0])]).shape[1:]
     count = min(COPIES_PER_IMAGE * len(distinct), MAX_PICTURES, MAX_BYTES // (2 * patch_count * width))
     patches = torch.empty(count, patch_count, width, dtype=torch.half)
     labels, kinds = [], []
@@ -84,7 +84,7 @@ def _pictures(
     for number in progress(range(count), count, "Generating sensor faults"):
         rng, half = np.random.default_rng([seed, number]), number % HALVES
         row = pools[half][int(rng.integers(len(pools[half])))]
-        pixels = relight(backbone.decode(row.read_image()), rng)
+        pixels = relight(backbone.decode_row(row), rng)
         picture = damage(pixels, rng) if number % CLEAN_EVERY else Damaged(NO_FAULT, pixels, untouched, untouched)
         if picture.kind not in omitted:
             yield half, picture._replace(pixels=transmit(picture.pixels, rng))

@@ -39,6 +39,7 @@ def tune_model(
 
     Only the leading process writes the model and returns its description. The others return None.
     """
+    backbone = backbone.with_scales(job.scales or backbone.scales)
     rows, held_out_rows = _hold_out(job.rows, tuning.held_out_share, job.seed)
     batch_size = min(job.recipe.batch_size, len(rows))
     if processes.size > batch_size:
@@ -95,7 +96,9 @@ def _identify(job: Job, backbone: str, details: object) -> str:
         [(row.image_identity(), row.text, row.category, row.group) for row in rows]
         for rows in (job.rows, job.outlier_rows)
     ]
-    return hashlib.sha256(json.dumps([pairs, job.seed, asdict(job.recipe), backbone, details]).encode()).hexdigest()
+    scales = job.scales.model_dump(exclude_defaults=True) if job.scales else None
+    run = [pairs, job.seed, asdict(job.recipe), backbone, details, *([scales] if scales else [])]
+    return hashlib.sha256(json.dumps(run).encode()).hexdigest()
 
 
 def _start_heads(heads: Heads, job: Job, rows: Sequence[Row], backbone: TunableBackbone, warm: bool) -> None:

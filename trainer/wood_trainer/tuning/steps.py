@@ -83,7 +83,7 @@ class Tuner:
         return loss.item()
 
     def _picture(self, batch: Batch, place: int, step: int) -> Pixels:
-        pixels = self._backbone.decode(self._rows[batch.image_rows[place]].read_image())
+        pixels = self._backbone.decode_row(self._rows[batch.image_rows[place]])
         if batch.kinds[place] != NOISY:
             return pixels
         return damage(pixels, np.random.default_rng([self._seed, step, place]), PAPER_FAULTS).pixels
