@@ -31,4 +31,6 @@ def configure_logs(level: str) -> None:
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("wood_monitor").setLevel(level.upper())
     logging.getLogger("urllib3").setLevel(logging.ERROR)  # Its warnings hold the webhook's URL.
+    for decoder in ("tifffile", "imagecodecs"):  # They would warn of every frame with odd metadata.
+        logging.getLogger(decoder).setLevel(logging.ERROR)
     logging.captureWarnings(True)

@@ -17,6 +17,7 @@ from wood_monitor.errors import UnreadableError, WoodError
 from wood_monitor.kafka.history import History, open_history
 from wood_monitor.kafka.verdict_log import latest_verdicts
 from wood_monitor.messages import OodReason, Position, Verdict
+from wood_monitor.model.inputs.brightness import Scale
 from wood_monitor.model.inputs.images import preview
 from wood_monitor.model.registry import folder_of_version
 from wood_monitor.settings import Settings, changed
@@ -84,11 +85,12 @@ class Explainer:
 
     def explain(self, verdict: Verdict, scorer: "Scorer") -> Explanation:
         """Fetch the verdict's pair, find its damage with `scorer`, and add the nearest normal examples."""
-        found = Explanation(verdict)
+        found, pixel_range = Explanation(verdict), self._settings.of(verdict.source).pixel_range
+        scale = scorer.backbone.scales.of(verdict.source, pixel_range)
         frame, found.text = self._pairs([verdict])[0]
         try:
             image = self._image(frame)
-            found.picture = preview(image, PICTURE_SIDE)
+            found.picture = preview(image, PICTURE_SIDE, scale)
         except UnreadableError as error:
             found.gaps.append(f"There is no picture: {error.detail}.")
             return found
@@ -96,10 +98,10 @@ class Explainer:
             found.gaps.append("Kafka no longer holds the report.")
         if scorer.version != verdict.model_version:
             found.gaps.append(f"The heat map and examples are those of the model {scorer.version}.")
-        pixels = scorer.decode(image)
+        pixels = scorer.decode(image, verdict.source, pixel_range)
         found.heat = scorer.find_damage(pixels)
         try:
-            found.neighbours = self._nearest(verdict, scorer.score([pixels], [""])[0].embedding, scorer.version)
+            found.neighbours = self._nearest(verdict, scorer.score([pixels], [""])[0].embedding, scorer.version, scale)
             if not found.neighbours:
                 found.gaps.append("No normal example of this source is known to this model.")
         except redis.RedisError as error:
@@ -111,7 +113,7 @@ class Explainer:
         record = next(iter(self._history.at([frame])), None)
         return preview(self._image(self._pair(record_id, record, None)[0]), THUMBNAIL_SIDE)
 
-    def _nearest(self, verdict: Verdict, own: bytes, version: str) -> list[Neighbour]:
+    def _nearest(self, verdict: Verdict, own: bytes, version: str, scale: Scale) -> list[Neighbour]:
         normal = [each for each in self._examples.normal(verdict.source, version) if each[0].frame != verdict.frame]
         similarities = (
             packed_embeddings.unpack(stored for _, stored in normal)[0] @ packed_embeddings.unpack([own])[0][0]
@@ -121,7 +123,7 @@ class Explainer:
         neighbours = []
         for (example, similarity), (frame, text) in zip(nearest, pairs, strict=True):
             with suppress(UnreadableError):
-                neighbours.append(Neighbour(example, similarity, text, preview(self._image(frame), THUMBNAIL_SIDE)))
+                neighbours.append(Neighbour(example, similarity, text, preview(self._image(frame), THUMBNAIL_SIDE, scale)))
         return neighbours
 
     def _pairs(self, wanted: Sequence[Verdict | Example]) -> list[tuple[Frame | None, str | None]]:
