@@ -9,7 +9,8 @@ import pytest
 
 from filming import station_pairs
 from samples import belt_pairs, write_manifest, yard_pairs
-from wood_monitor.data.manifest import Row, parse_time
+from wood_monitor.data.manifest import Row
+from wood_monitor.data.times import parse_time
 from wood_monitor.model.artifact import load_model
 from wood_monitor.model.hardware import choose_hardware
 from wood_trainer.data.audit import audit

@@ -1,0 +1,51 @@
+"""The files in a folder, and what their names say they are."""
+
+import os
+import re
+from functools import cache
+from pathlib import Path, PurePath
+
+VIDEO_SUFFIXES = frozenset(
+    {".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".ogv", ".mxf", ".dav"}
+    | {".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg", ".y4m"}
+)
+# HEIC is here so that such files are refused by name, and not passed over.
+SUFFIXES_BEYOND_PILLOW = frozenset({".dcm", ".dicom", ".heic", ".heif"})
+
+
+def is_video(path: PurePath) -> bool:
+    """Whether the suffix is a video's."""
+    return path.suffix.lower() in VIDEO_SUFFIXES
+
+
+def is_picture(path: PurePath) -> bool:
+    """Whether the suffix is one that Pillow knows, or DICOM's."""
+    return path.suffix.lower() in _picture_suffixes()
+
+
+def files_below(folder: Path) -> list[Path]:
+    """Every file that is not hidden, also behind links, in natural order: `2.jpg` comes before `10.jpg`."""
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    files, seen = [], set[str]()
+    for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
+        seen.add(os.path.realpath(parent))
+        folders[:] = [
+            name for name in folders if not name.startswith(".") and os.path.realpath(Path(parent, name)) not in seen
+        ]
+        files += [Path(parent, name) for name in names if not name.startswith(".")]
+    return sorted(files, key=lambda path: [_natural(part) for part in path.relative_to(folder).parts])
+
+
+def _natural(name: str) -> tuple[list[int | str], str]:
+    return [int(part) if odd % 2 else part.lower() for odd, part in enumerate(re.split(r"(\d+)", name))], name
+
+
+@cache
+def _picture_suffixes() -> frozenset[str]:
+    """Pillow also registers MPEG, which is a video, and PDF, which it only writes."""
+    from PIL import Image
+
+    return (SUFFIXES_BEYOND_PILLOW | set(Image.registered_extensions())) - VIDEO_SUFFIXES - {".pdf"}
