@@ -9,7 +9,8 @@ from wood_trainer.heads.crossfit import FOLDS, split_families
 
 def links(count, **ids):
     own = dict.fromkeys(("image_ids", "text_ids", "category_ids", "family_ids"), torch.arange(count))
-    return Links(**own | {"camera_ids": torch.zeros(count, dtype=torch.long)} | ids)
+    alike = {"camera_ids": torch.zeros(count, dtype=torch.long), "has_text": torch.ones(count, dtype=torch.bool)}
+    return Links(**own | alike | ids)
 
 
 def test_a_batch_labels_each_kind_of_pair_rightly():

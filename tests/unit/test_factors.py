@@ -28,7 +28,7 @@ def _seeded():
 def examples(images, texts, categories=None, terms=None):
     rows = torch.arange(len(images))
     terms = torch.zeros(len(rows), 4, dtype=torch.bool) if terms is None else terms
-    links = Links(rows, rows, rows if categories is None else categories, rows, 0 * rows)
+    links = Links(rows, rows, rows if categories is None else categories, rows, 0 * rows, rows >= 0)
     features = ImageFeatures(normalize(images), torch.randn(len(rows), 8), images)
     return Examples(features, normalize(texts), terms, images, rows, links)
 

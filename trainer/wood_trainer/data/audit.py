@@ -84,6 +84,7 @@ def _lookalikes(rows: Sequence[tuple[Row, str]], thumbnails: dict[str, Pixels]) 
 
 
 def _uninformative_texts(rows: Sequence[tuple[Row, str]]) -> Iterator[Problem]:
+    rows = [(row, image) for row, image in rows if row.has_text]
     uses = Counter(text for text, _ in {(normalise_text(row.text), image) for row, image in rows})
     images = len({image for _, image in rows})
     for row, _ in rows:

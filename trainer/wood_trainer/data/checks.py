@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from wood_monitor.data.manifest import Row
 from wood_monitor.errors import UnreadableError, WoodError
+from wood_monitor.messages import DEFAULT_SOURCE
 from wood_monitor.model.backbone import Backbone
-from wood_monitor.terminal import progress, warn
+from wood_monitor.terminal import notices, progress, warn
 from wood_trainer.data.links import Links
 from wood_trainer.heads.crossfit import FOLDS
 
@@ -48,7 +49,8 @@ def without_a_sole_category(rows: list[Row], more: Sequence[Row] = ()) -> list[R
 def check_pairs(rows: Sequence[Row]) -> None:
     """Refuse too few pairs or families to fit on, and warn of whatever would make the model unreliable."""
     if len(rows) < MIN_PAIRS:
-        raise WoodError(f"fit needs at least {MIN_PAIRS} readable pairs, and the manifest has {len(rows)}")
+        advice = "; give more footage, or a higher --fps" if any(row.is_footage for row in rows) else ""
+        raise WoodError(f"fit needs at least {MIN_PAIRS} readable pairs, and the manifest has {len(rows)}{advice}")
     links = Links.of(rows)
     sizes = links.family_ids.bincount()
     if (families := len(sizes)) < FOLDS:
@@ -59,10 +61,7 @@ def check_pairs(rows: Sequence[Row]) -> None:
         warn(f"{largest} share a group or an image, and are held out together, so {outcome}")
     elif families < FEW_FAMILIES:
         warn(f"there are only {families} different images or groups, and each is held out whole, so {outcome}")
-    if blank := [row.place for row in rows if not row.text.strip()]:
-        warn(f"{len(blank)} pairs have an empty text (first: {blank[0]}), and the model will learn that as normal")
-    if (commonest := int(links.text_ids.bincount().max()) / len(rows)) > MAX_SHARE_OF_ONE_TEXT:
-        _warn_of_texts(f"{commonest:.0%} of them are the same, and another wording may be flagged")
+    _check_texts(rows, links)
     if len(rows) < FEW_PAIRS:
         warn(f"with only {len(rows)} pairs the false-alarm rate will be rough; 2,000 or more are best")
 
@@ -73,6 +72,20 @@ def check_pairing(misaligned_auroc: float | None) -> None:
         _warn_of_texts("no two pairs that were held out together differ in both text and category")
     elif misaligned_auroc < MIN_MISALIGNED_AUROC:
         _warn_of_texts(f"swapped ones were told from right ones with an AUROC of only {100 * misaligned_auroc:.0f}")
+
+
+def _check_texts(rows: Sequence[Row], links: Links) -> None:
+    noted = {row.source for row in rows if row.has_text}
+    if not noted:
+        notices.print("There are no notes, so the model checks pictures alone. Run the monitor with WOOD_NOTES=false.")
+        return
+    if unnoted := sorted({row.source or DEFAULT_SOURCE for row in rows if row.source not in noted}):
+        warn(f"{', '.join(unnoted)}: no notes, so give each `notes: false` under `sources` in the monitor's settings")
+    if blank := [row.place for row in rows if row.source in noted and not row.text.strip()]:
+        warn(f"{len(blank)} pairs have an empty text (first: {blank[0]}), and the model will learn that as normal")
+    texts = links.text_ids[[index for index, row in enumerate(rows) if row.has_text]]
+    if (commonest := int(texts.bincount().max()) / len(texts)) > MAX_SHARE_OF_ONE_TEXT:
+        _warn_of_texts(f"{commonest:.0%} of them are the same, and another wording may be flagged")
 
 
 def _warn_of_texts(cause: str) -> None:

@@ -26,6 +26,7 @@ class Links:
     category_ids: Tensor
     family_ids: Tensor
     camera_ids: Tensor  # 0 for a row that is no fixed camera's
+    has_text: Tensor
 
     @classmethod
     def of(cls, rows: Sequence[Row]) -> Self:
@@ -38,6 +39,7 @@ class Links:
             category_ids=number([row.category or index for index, row in enumerate(rows)]),
             family_ids=number(related_rows(images, [row.group for row in rows])),
             camera_ids=torch.tensor([row.camera for row in rows]),
+            has_text=torch.tensor([row.has_text for row in rows], dtype=torch.bool),
         )
 
     def __len__(self) -> int:
@@ -74,10 +76,11 @@ class Links:
         return candidates.gather(1, column[:, None])[:, 0], best > 0
 
     def _describes(self, image_rows: Tensor, text_rows: Tensor) -> Tensor:
-        """Whether some row pairs that image with that text, or they share a category."""
+        """Whether some row pairs that image with that text, they share a category, or either has no note to go by."""
         known, asked = self._known_pairs, _pair_ids(self.image_ids[image_rows], self.text_ids[text_rows])
         is_known = known[torch.searchsorted(known, asked).clamp(max=len(known) - 1)] == asked
-        return is_known | (self.category_ids[image_rows] == self.category_ids[text_rows])
+        is_unnoted = ~(self.has_text[image_rows] & self.has_text[text_rows])
+        return is_known | is_unnoted | (self.category_ids[image_rows] == self.category_ids[text_rows])
 
     @cached_property
     def _known_pairs(self) -> Tensor:
