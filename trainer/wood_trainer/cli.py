@@ -14,6 +14,8 @@ from wood_monitor.terminal.options import (
     CacheOption,
     ColumnOption,
     ConfigOption,
+    FootageFpsOption,
+    FootageSourceOption,
     JsonOption,
     ManifestArgument,
     SeedOption,
@@ -45,9 +47,17 @@ def _ablation(*flags: str, **details: Any) -> Any:
 
 
 @app.command()
-def check(manifest: ManifestArgument, as_json: JsonOption = False, column: ColumnOption = None) -> None:
+def check(
+    manifest: ManifestArgument,
+    as_json: JsonOption = False,
+    column: ColumnOption = None,
+    fps: FootageFpsOption = None,
+    source: FootageSourceOption = None,
+    config: ConfigOption = None,
+) -> None:
     """Find unreadable files, duplicates, leaks across groups and uninformative texts. Exits with 1 if there are any."""
-    rows = read_rows(manifest, column)
+    needs_text = False not in load_settings(config).every("notes")
+    rows = read_rows(manifest, column, needs_text=needs_text, fps=fps, source=source)
 
     from wood_trainer.data.audit import REMEDIES, audit
 
@@ -77,6 +87,8 @@ def fit(
     seed: SeedOption = 0,
     cache: CacheOption = None,
     column: ColumnOption = None,
+    fps: FootageFpsOption = None,
+    source: FootageSourceOption = None,
     config: ConfigOption = None,
     omit_fault: Annotated[
         list[str] | None,
@@ -105,7 +117,8 @@ def fit(
     omitted = _check_faults(omit_fault or [], factors)
     recipe = Recipe(margin, weight, hinge=hinge, gates=sparsity, factors=factors, omitted_faults=omitted)
     settings = load_settings(config)
-    rows = read_rows(manifest, column)
+    needs_text = False not in settings.every("notes")
+    rows = read_rows(manifest, column, needs_text=needs_text, fps=fps, source=source)
     outlier_rows = read_rows(outliers, column, borrowed=True) if outliers else []
     _check_new_folder(out)
 
@@ -117,7 +130,9 @@ def fit(
     from wood_trainer.tuning.fit import tune_model
     from wood_trainer.tuning.process_group import joined, own_device
 
-    origin = Manifests(pairs=manifest, outliers=outliers, columns=column or []).stored()
+    origin = Manifests(
+        pairs=manifest, outliers=outliers, columns=column or [], fps=fps, source=source, needs_text=needs_text
+    ).stored()
     job = Job(rows, outlier_rows, out, preset.value, recipe, seed, cache, origin, settings)
     hardware = choose_hardware(own_device(settings.device), settings.precision)
     with joined(hardware.device) as processes:

@@ -94,7 +94,8 @@ class Job:
         examples: Examples | None = None,
     ) -> Description:
         """Learn each fixed camera's view, and write the model folder. `examples` must cover all the job's rows."""
-        check_pairing(calibration.auroc.get("misaligned"))
+        if any(row.has_text for row in self.rows):
+            check_pairing(calibration.auroc.get("misaligned"))
         unsaved = Model(describe(backbone, calibration.scoring, self.cameras, {}, {}), backbone, heads, factors, [])
         seeds = seed_views(self.rows, examples, unsaved, self.settings)
         training = {

@@ -44,6 +44,7 @@ def seed_views(rows: Sequence[Row], examples: Examples | None, model: Model, set
         for number, (index, scores) in enumerate(frames):
             row = rows[index]
             view_input = ViewInput.of(model.backbone.decode(row.read_image()), scores)
+            view_input.note = view_input.note if row.has_text else None
             time = number if row.time is None else row.time
             if number >= (1 - TRIED_SHARE) * len(indexes):
                 trial = trial or View.unpack(view.pack())

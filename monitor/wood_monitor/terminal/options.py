@@ -9,13 +9,14 @@ import typer
 
 from wood_monitor.data.manifest import FIELDS, Row, read_manifest
 from wood_monitor.errors import WoodError
-from wood_monitor.text import as_text
+from wood_monitor.terminal import notices
+from wood_monitor.text import as_text, printable
 
 SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 DURATION_PART = re.compile(r"(\d+(?:\.\d+)?) *([smhd]) *")
 
 ManifestArgument = Annotated[
-    Path, typer.Argument(metavar="MANIFEST", help="Pairs: a JSON Lines, CSV or Parquet file, or a folder.")
+    Path, typer.Argument(metavar="MANIFEST", help="Pairs in a JSON, CSV or Parquet file, a video, or a folder.")
 ]
 ModelOption = Annotated[Path | None, typer.Option(help="A folder that `wood-trainer fit` wrote, or a registry.")]
 KafkaOption = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Brokers. Default: the local stack.")]
@@ -33,10 +34,21 @@ ColumnOption = Annotated[
     list[str] | None,
     typer.Option("--column", metavar="FIELD=NAME", help="Read a field from another column, as in text=caption."),
 ]
+FootageFpsOption = Annotated[
+    float | None, typer.Option("--fps", min=1e-6, max=1000, help="Frames to take from each second of a video.")
+]
+FootageSourceOption = Annotated[
+    str | None, typer.Option(metavar="NAME", parser=as_text, help="For footage, and for rows that name no source.")
+]
 
 
 def read_rows(
-    manifest: Path, column_options: list[str] | None, borrowed: bool = False, needs_text: bool = True
+    manifest: Path,
+    column_options: list[str] | None,
+    borrowed: bool = False,
+    needs_text: bool = True,
+    fps: float | None = None,
+    source: str | None = None,
 ) -> list[Row]:
     """Read a manifest as `read_manifest` does, with its columns given as `--column FIELD=NAME` values."""
     columns = {}
@@ -45,7 +57,15 @@ def read_rows(
         if field not in FIELDS or not name:
             raise WoodError(f"--column {option}: expected FIELD=NAME, with FIELD one of {', '.join(FIELDS)}")
         columns[field] = name
-    return read_manifest(manifest, columns, borrowed, needs_text)
+    return read_manifest(
+        manifest,
+        columns,
+        borrowed,
+        needs_text,
+        fps=fps,
+        source=source,
+        notify=lambda line: notices.print(printable(line)),
+    )
 
 
 def check_parent(flag: str, path: Path) -> None:

@@ -21,11 +21,17 @@ class Manifests(BaseModel):
     pairs: Path | None = None
     outliers: Path | None = None
     columns: list[str] = []
+    fps: float | None = None
+    source: str | None = None
+    needs_text: bool = True
 
     def stored(self) -> dict[str, object]:
         """The entry for model.json's `training`, with absolute paths."""
         pairs, outliers = (path and str(path.absolute()) for path in (self.pairs, self.outliers))
-        return {"manifests": {"pairs": pairs, "outliers": outliers, "columns": self.columns}}
+        return {
+            "manifests": self.model_dump(exclude_defaults=True)
+            | {"pairs": pairs, "outliers": outliers, "columns": self.columns}
+        }
 
 
 class BaseSet(NamedTuple):
@@ -52,5 +58,7 @@ def read_base_set(given: Manifests, training: Mapping[str, Any]) -> BaseSet:
             "the encoders were tuned on the base set, which flatters it and may set the challenger's threshold too low"
         )
     columns = given.columns if given.pairs and given.columns else recorded.columns
-    rows, outlier_rows = (read_rows(path, columns, borrowed=True) if path else [] for path in (pairs, outliers))
-    return BaseSet(Manifests(pairs=pairs, outliers=outliers, columns=columns), rows, outlier_rows)
+    rows = read_rows(pairs, columns, True, recorded.needs_text, recorded.fps, recorded.source)
+    outlier_rows = read_rows(outliers, columns, borrowed=True) if outliers else []
+    found = recorded.model_copy(update={"pairs": pairs, "outliers": outliers, "columns": columns})
+    return BaseSet(found, rows, outlier_rows)
