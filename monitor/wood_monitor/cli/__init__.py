@@ -3,6 +3,7 @@
 import itertools
 import signal
 import sys
+from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -10,16 +11,20 @@ from typing import Annotated
 import typer
 
 from wood_monitor.cli import on_call
+from wood_monitor.data.footage import USUAL_FPS, sources_without_notes
+from wood_monitor.data.manifest import Row
 from wood_monitor.errors import WoodError
 from wood_monitor.messages import DEFAULT_SOURCE, Alert
-from wood_monitor.settings import DEFAULT_BACKBONE, load_settings
+from wood_monitor.settings import DEFAULT_BACKBONE, Settings, changed, load_settings
 from wood_monitor.settings.groups import LOCAL_KAFKA_PORT, LOCAL_REDIS_PORT
-from wood_monitor.terminal import new_app, notices, print_table, run_app
+from wood_monitor.terminal import new_app, notices, print_table, run_app, warn
 from wood_monitor.terminal.options import (
     BackboneOption,
     CacheOption,
     ColumnOption,
     ConfigOption,
+    FootageFpsOption,
+    FootageSourceOption,
     KafkaOption,
     ManifestArgument,
     ModelOption,
@@ -27,6 +32,7 @@ from wood_monitor.terminal.options import (
     RedisOption,
     read_rows,
 )
+from wood_monitor.text import printable
 
 app = new_app("Catch wrong, foreign and damaged inputs in streams of images paired with text.")
 
@@ -61,12 +67,15 @@ def score(
     out: Annotated[Path, typer.Option(help="The JSON Lines file to write.")],
     model: ModelOption = None,
     column: ColumnOption = None,
+    fps: FootageFpsOption = USUAL_FPS,
+    source: FootageSourceOption = None,
     config: ConfigOption = None,
 ) -> None:
-    """Write a verdict for each pair in a manifest. Needs no server."""
+    """Write a verdict for each pair in a manifest, or each frame of footage. Needs no server."""
     settings = load_settings(config, model=model)
     settings.model_folder()
-    rows = read_rows(manifest, column, needs_text=False not in settings.every("notes"))
+    rows = read_rows(manifest, column, needs_text=False not in settings.every("notes"), fps=fps, source=source)
+    settings = _for_footage(settings, rows)
     _check_out(out, manifest)
 
     from wood_monitor.commands.score import score_rows
@@ -82,12 +91,15 @@ def replay(
     model: ModelOption = None,
     cache: CacheOption = None,
     column: ColumnOption = None,
+    fps: FootageFpsOption = USUAL_FPS,
+    source: FootageSourceOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Write the verdicts and alerts that the daemon would give recorded pairs, in their own time. Needs no server."""
     settings = load_settings(config, model=model)
     settings.model_folder()
-    rows = read_rows(manifest, column, needs_text=False)
+    rows = read_rows(manifest, column, needs_text=False, fps=fps, source=source)
+    settings = _for_footage(settings, rows)
     if not any(row.has_text for row in rows) and settings.every("notes") == {True}:
         raise WoodError(f"the manifest {manifest} has no text: name it with --column text=NAME, or set `notes: false`")
     _check_out(out, manifest)
@@ -107,16 +119,20 @@ def send(
     kafka: KafkaOption = None,
     redis: RedisOption = None,
     prefix: PrefixOption = None,
-    source: Annotated[str, typer.Option(help="For rows that name no source.")] = DEFAULT_SOURCE,
+    source: Annotated[str, typer.Option(help="For footage, and for rows that name no source.")] = DEFAULT_SOURCE,
     rate: Annotated[float | None, typer.Option(min=0.001, help="Pairs a second. Default: no limit.")] = None,
     column: ColumnOption = None,
+    fps: FootageFpsOption = USUAL_FPS,
     config: ConfigOption = None,
 ) -> None:
     """Send a manifest's pairs to Kafka, as separate frames and reports."""
     from wood_monitor.kafka.sender import send_rows
 
     settings = load_settings(config, kafka=kafka, redis=redis, prefix=prefix)
-    rows = read_rows(manifest, column, needs_text=False not in settings.every("notes"))
+    named = None if source == DEFAULT_SOURCE else source
+    rows = read_rows(manifest, column, needs_text=False not in settings.every("notes"), fps=fps, source=named)
+    if unnoted := [each for each in sources_without_notes(rows) if settings.of(each).notes]:
+        warn(f"{', '.join(unnoted)}: no notes, so the frames stay `unpaired` unless the monitor has `notes: false`")
     sent = send_rows(rows, settings, source, rate)
     if sent < len(rows):
         raise WoodError(f"sent {sent} of {len(rows)} pairs; the warnings above name the others")
@@ -169,8 +185,9 @@ def stack(
 
 @app.command()
 def demo(
-    data: Annotated[Path | None, typer.Option(metavar="MANIFEST", help="Your own normal pairs.")] = None,
+    data: Annotated[Path | None, typer.Option(metavar="MANIFEST", help="Your own normal pairs or footage.")] = None,
     column: ColumnOption = None,
+    fps: FootageFpsOption = None,
     backbone: BackboneOption = DEFAULT_BACKBONE,
     stay: Annotated[bool, typer.Option("--stay", help="Keep the console open at the end, until Ctrl-C.")] = False,
 ) -> None:
@@ -178,7 +195,16 @@ def demo(
     from wood_monitor.local.demo.show import run_demo
 
     _exit_on_signals(1)
-    run_demo(read_rows(data, column) if data else None, backbone, stay)
+    run_demo(read_rows(data, column, fps=fps) if data else None, backbone, stay)
+
+
+def _for_footage(settings: Settings, rows: Sequence[Row]) -> Settings:
+    """Set `notes: false` for the footage that has none, which would otherwise all be `unpaired`."""
+    unnoted = {name: settings.sources.get(name, {}) | {"notes": False} for name in sources_without_notes(rows)}
+    if not unnoted:
+        return settings
+    notices.print(f"Only the pictures are checked where there are no notes: {printable(', '.join(unnoted))}")
+    return changed(settings, {"sources": settings.sources | unnoted})
 
 
 def _check_out(out: Path, manifest: Path) -> None:

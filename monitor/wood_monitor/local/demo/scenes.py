@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFilter
+from PIL import Image, ImageChops, ImageDraw, ImageFilter
 
 SIDE = 320
 COLOURS = {
@@ -72,6 +72,16 @@ def smeared(image: Image.Image) -> bytes:
     haze = image.filter(ImageFilter.GaussianBlur(0.02 * max(image.size)))
     spot = Image.radial_gradient("L").point(lambda distance: min(255, 3 * (255 - distance))).resize(image.size)
     return as_jpeg(Image.composite(haze, image, spot))
+
+
+def covered(image: Image.Image) -> bytes:
+    """The picture behind a dark cloth, which lets a trace of light through."""
+    return as_jpeg(image.convert("RGB").point(lambda value: value // 20))
+
+
+def turned(image: Image.Image, share: float) -> bytes:
+    """The picture shifted to the left by a share of its width. What leaves on one side comes back on the other."""
+    return as_jpeg(ImageChops.offset(image.convert("RGB"), -round(share * image.width), 0))
 
 
 def _choose_part(rng: np.random.Generator, unlike: str) -> tuple[str, str]:

@@ -54,9 +54,11 @@ class Scoreboard:
         """A table of right and wrong verdicts for each staged case. Every shot must have its verdict."""
         columns = ("Staged", "Right", "Wrong", "Reasons given", "Alert")
         table = Table(*columns, title="Caught and missed", box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-        alerts = {fault: "; ".join(self._incidents(camera)) or "missed" for camera, (fault, _) in FAULTS.items()}
+        faults = {shot.staged: shot.source for shot in self._shots if shot.staged not in RIGHT_STATUS}
+        alerts = {fault: "; ".join(self._incidents(camera)) or "missed" for fault, camera in faults.items()}
         for staged in (*alerts, NEW, CUT_OFF, NO_NOTE, NORMAL):
-            verdicts = [self.verdicts[shot.id] for shot in self._shots if shot.staged == staged]
+            if not (verdicts := [self.verdicts[shot.id] for shot in self._shots if shot.staged == staged]):
+                continue
             expected = RIGHT_STATUS.get(staged, "ood")
             right = sum(verdict.status == expected for verdict in verdicts)
             reasons = Counter(verdict.reason for verdict in verdicts if verdict.reason)

@@ -24,11 +24,12 @@ FAULTY_ROUNDS = 14
 PAN = 0.2
 
 NORMAL, SWAPPED, SMEARED, TURNED = "normal pairs", "swapped notes", "smeared lens", "turned camera"
-CUT_OFF, NO_NOTE, NEW = "cut-off file", "missing note", "new camera"
+CUT_OFF, NO_NOTE, NEW, COVERED = "cut-off file", "missing note", "new camera", "covered lens"
 # Each camera's fault, and the round in which it starts.
 FAULTS = {"camera-1": (SWAPPED, 6), "camera-2": (SMEARED, 9), "camera-3": (TURNED, 12)}
 HEALTHY_CAMERA, NEW_CAMERA = "camera-4", "camera-5"
 MISHAPS = {20: CUT_OFF, 24: NO_NOTE}
+WITHOUT_NOTES = {SWAPPED: COVERED, NO_NOTE: NORMAL}
 KNOWN_CAMERAS = (*FAULTS, HEALTHY_CAMERA)
 CAMERAS = (*KNOWN_CAMERAS, NEW_CAMERA)
 
@@ -98,6 +99,43 @@ def own_script(rows: Sequence[Row]) -> Script:
     return _script([replace(row, source="") for row in training[:TRAINING_PAIRS]], film, wrong_text, rng)
 
 
+def footage_script(rows: Sequence[Row]) -> Script:
+    """Let the demo's cameras play the user's in turn: trained on the earlier frames, and streaming the latest."""
+    rng = np.random.default_rng(0)
+    by_source = defaultdict(list)
+    for row in sorted(_readable(rows, rng), key=lambda row: row.time or 0):
+        by_source[row.source].append(row)
+    reels = [reel for _, reel in sorted(by_source.items()) if len(reel) >= MIN_OWN_PAIRS]
+    if not reels:
+        raise WoodError(
+            f"the demo needs {MIN_OWN_PAIRS} readable frames of one source, and the footage has at most "
+            f"{max(map(len, by_source.values()), default=0)}; give more, or a higher --fps"
+        )
+    has_notes = all(row.has_text for reel in reels for row in reel)
+    training, traffic = [], {}
+    for camera, reel in zip(CAMERAS, itertools.cycle(reels)):
+        held_out = min(ROUNDS, len(reel) // 2)
+        earlier, latest = reel[:-held_out], reel[-held_out:]
+        traffic[camera] = itertools.cycle(latest + latest[-2:0:-1])  # There and back, so that the picture never jumps.
+        if camera in KNOWN_CAMERAS:
+            count = min(len(earlier), TRAINING_PAIRS // len(KNOWN_CAMERAS))
+            chosen = np.linspace(0, len(earlier) - 1, count).round().astype(int)
+            training += [replace(earlier[index], source=camera) for index in chosen]
+
+    def as_played(row: Row) -> Row:
+        return row if has_notes else replace(row, text="", has_text=False)
+
+    def film(camera: str, is_turned: bool) -> Row:
+        row = as_played(next(traffic[camera]))
+        return replace(row, image=scenes.turned(_picture(row), PAN)) if is_turned else row
+
+    def wrong_text(row: Row) -> str:
+        others = sorted({other.text for other in training} - {row.text}) or scenes.YARD_NOTES
+        return others[rng.integers(len(others))]
+
+    return _script(list(map(as_played, training)), film, wrong_text, rng)
+
+
 def _script(
     training: list[Row], film: Callable[[str, bool], Row], wrong_text: Callable[[Row], str], rng: np.random.Generator
 ) -> Script:
@@ -106,13 +144,17 @@ def _script(
     for number, camera in itertools.product(range(ROUNDS), CAMERAS):
         staged = _staged(camera, number)
         row = film(camera, staged == TURNED)
-        shot = Shot(f"{camera}-{number:02}", camera, staged, row.read_image(), row.text)
+        if not row.has_text:
+            staged = WITHOUT_NOTES.get(staged, staged)
+        shot = Shot(f"{camera}-{number:02}", camera, staged, row.read_image(), row.text if row.has_text else None)
         if len(shot.image) > MAX_FRAME_BYTES:
             shot = replace(shot, image=scenes.as_jpeg(_picture(row)))
         if staged == SWAPPED:
             shot = replace(shot, text=wrong_text(row))
         elif staged == SMEARED:
             shot = replace(shot, image=scenes.smeared(_picture(row)))
+        elif staged == COVERED:
+            shot = replace(shot, image=scenes.covered(_picture(row)))
         elif staged == CUT_OFF:
             shot = replace(shot, image=shot.image[: len(shot.image) // 2])
         elif staged == NO_NOTE:

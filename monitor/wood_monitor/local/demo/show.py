@@ -18,7 +18,7 @@ from wood_monitor.kafka.follower import OUTPUT_ROLES, Follower, describe
 from wood_monitor.kafka.sender import Sender
 from wood_monitor.local.children import free_port
 from wood_monitor.local.demo.scoreboard import Scoreboard
-from wood_monitor.local.demo.script import Script, Shot, own_script, rendered_script
+from wood_monitor.local.demo.script import Script, Shot, footage_script, own_script, rendered_script
 from wood_monitor.local.servers import Stack, local_stack
 from wood_monitor.messages import Verdict
 from wood_monitor.settings import ENVIRONMENT_PREFIX, Settings
@@ -39,7 +39,9 @@ console = Console(markup=False, highlight=False)
 
 def run_demo(rows: Sequence[Row] | None, backbone: str, stay: bool) -> None:
     """Start the servers, fit a model, and stream staged faults through the monitor. With no `rows`, render some."""
-    script = own_script(rows) if rows else rendered_script()
+    is_footage = not rows or rows[0].is_footage
+    script = rendered_script() if not rows else footage_script(rows) if is_footage else own_script(rows)
+    notes = {} if script.training[0].has_text else {"notes": False}
     if rows:
         console.print(f"A sample of your pairs: {len(script.training)} to train on, and others to stream.")
     else:
@@ -48,10 +50,10 @@ def run_demo(rows: Sequence[Row] | None, backbone: str, stay: bool) -> None:
     with local_stack() as stack:
         console.print(f"Kafka at {stack.kafka_address}, Redis at {stack.redis_url}")
         _announce("2/4 Training a small model (the backbone is downloaded once)")
-        model = _fit(stack, script, backbone)
+        model = _fit(stack, script, backbone, notes)
 
         _announce("3/4 Starting the monitor")
-        changes = PACE | (PHOTOGRAPHS if rows else {})
+        changes = PACE | ({} if is_footage else PHOTOGRAPHS) | notes
         defaults = {name: Settings.model_fields[name].default or "by hardware" for name in changes}
         listed = ", ".join(f"{name} {value} (default {defaults[name]})" for name, value in changes.items())
         console.print(f"To be quick, it has {listed}. All else is at its default.")
@@ -70,7 +72,7 @@ def run_demo(rows: Sequence[Row] | None, backbone: str, stay: bool) -> None:
 
         _announce("4/4 Streaming five cameras: three go wrong for a while, and one is new to the model")
         with clients.explained(settings):
-            board = _stream(script.shots, PHOTOGRAPHS_PER_S if rows else FOOTAGE_PER_S, settings, check_running)
+            board = _stream(script.shots, FOOTAGE_PER_S if is_footage else PHOTOGRAPHS_PER_S, settings, check_running)
         console.print(board.summary())
         if stay:
             console.print(f"The console stays at http://127.0.0.1:{port}/ until Ctrl-C.")
@@ -86,9 +88,8 @@ def run_demo(rows: Sequence[Row] | None, backbone: str, stay: bool) -> None:
     console.print(f"Each of the {len(script.shots)} frames got one verdict.")
     if rows:
         console.print("This model saw only a sample. `wood-trainer fit` on all of your pairs will catch more.")
-        console.print(
-            "They were taken as single photographs. To try fixed cameras' footage, use `wood-monitor replay`."
-        )
+        if not is_footage:
+            console.print("They were taken as single photographs. For fixed cameras, give videos or folders of frames.")
     elif not board.saw_a_fault_fire_and_resolve():
         raise WoodError("no staged fault made an alert fire and resolve")
     else:
@@ -110,12 +111,14 @@ def _environment(changes: Mapping[str, float]) -> dict[str, str]:
     return inherited | {f"{ENVIRONMENT_PREFIX}{name.upper()}": str(value) for name, value in changes.items()}
 
 
-def _fit(stack: Stack, script: Script, backbone: str) -> Path:
+def _fit(stack: Stack, script: Script, backbone: str, changes: Mapping[str, float]) -> Path:
     folder = stack.children.folder
     training = _write_manifest(script.training, folder / "training")
     outliers = _write_manifest(script.outliers, folder / "outliers")
     flags = [f"--outliers={outliers}", f"--backbone={backbone}", f"--out={folder / 'model'}"]
-    trainer = stack.children.start("The trainer", [*TRAINER, "fit", training, *flags], _environment({}), quiet=False)
+    trainer = stack.children.start(
+        "The trainer", [*TRAINER, "fit", training, *flags], _environment(changes), quiet=False
+    )
     if status := stack.children.wait(trainer):
         raise trainer.failure(f"failed with status {status}")
     return folder / "model"
@@ -126,7 +129,8 @@ def _write_manifest(rows: Sequence[Row], folder: Path) -> Path:
     with (folder / "pairs.jsonl").open("w") as manifest:
         for number, row in enumerate(rows):
             (folder / str(number)).write_bytes(row.read_image())
-            fields = {"image": str(number), "text": row.text, "category": row.category, "group": row.group}
+            fields = {"image": str(number), "text": row.text if row.has_text else None}
+            fields |= {"category": row.category, "group": row.group}
             fields |= {"source": row.source, "time": "" if row.time is None else str(row.time)}
             manifest.write(json.dumps(fields) + "\n")
     return folder / "pairs.jsonl"
