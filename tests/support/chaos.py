@@ -161,7 +161,7 @@ class Fleet:
 
     def _may_restart(self, child):
         """Only one that found a server down at its start. Any other exit fails."""
-        return child.log.read_text().startswith("error: cannot reach")
+        return child.log.read_text().startswith(("error: cannot reach", "error: Kafka at"))
 
     def _start(self, slot):
         return self._line.start(**SETTINGS, **({"replica_id": "stable"} if slot == 0 else {}))

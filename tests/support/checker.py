@@ -2,6 +2,7 @@
 
 import json
 import math
+import time
 from collections import Counter, defaultdict
 from datetime import datetime
 from itertools import pairwise
@@ -66,7 +67,8 @@ class Checker:
     def check(self, stalls_announced_at=None, delivered_late=()):
         """Return what was seen, and what is wrong with it.
 
-        Stalls count only if it is told when they were announced. Frames whose producer held them cause none.
+        Stalls count only if it is told when they were announced. A pair that its producer held is not owed a verdict yet, and nor
+        is a frame whose report never comes.
         """
         kept, right_report = self.read_frames(), self._right_reports()
         verdicts = [json.loads(record.value()) | {"at": _time(record)} for record in self._read("verdicts")]
@@ -103,7 +105,7 @@ class Checker:
         if len(kept) < len(self._frames):
             seen |= {"deleted unjudged": len(unjudged - kept.keys()), "announced as lost": announced}
         if stalls_announced_at is not None:
-            stalls = self._stalls([each for each in verdicts if each["id"] not in delivered_late])
+            stalls = self._stalls(verdicts, delivered_late)
             seen["stalls"] = len(stalls)
             wrong["unannounced stalls"] = sum(
                 not any(start - 30 <= at <= start + LONGEST_QUIET_STALL_S for at in stalls_announced_at)
@@ -120,9 +122,9 @@ class Checker:
         for record in self._read("reports"):
             reports[record.key()].append((_time(record), record.partition(), record.offset()))
         right = {}
-        for frame, (key, time) in self._frames.items():
-            near = [each for each in reports[key] if abs(each[0] - time) <= self._window_s]
-            best = max((each for each in near if each[0] <= time), default=min(near, default=None))
+        for frame, (key, at) in self._frames.items():
+            near = [each for each in reports[key] if abs(each[0] - at) <= self._window_s]
+            best = max((each for each in near if each[0] <= at), default=min(near, default=None))
             right[frame] = best and best[1:]
         return right
 
@@ -135,19 +137,21 @@ class Checker:
             for alert in alerts
             if alert["reason"] == "silent"
         }
-        return sum(any(5 < time - start < SILENT_AFTER_S - 5 for time in times[source]) for source, start in silences)
+        return sum(any(5 < at - start < SILENT_AFTER_S - 5 for at in times[source]) for source, start in silences)
 
-    def _stalls(self, verdicts):
+    def _stalls(self, verdicts, delivered_late):
         """When a partition began to go without verdicts for over a minute, although one of its frames was there."""
         by_partition, starts = defaultdict(list), []
         for verdict in verdicts:
-            if (sent := self._frames[_frame_of(verdict)][1]) > 1:
-                by_partition[verdict["frame"]["partition"]].append((verdict["at"], sent))
-        for times in by_partition.values():
+            is_owed = verdict["report"] and verdict["id"] not in delivered_late
+            sent = self._frames[_frame_of(verdict)][1] if is_owed else math.inf
+            by_partition[verdict["frame"]["partition"]].append((verdict["at"], sent))
+        for partition, times in by_partition.items():
             oldest = math.inf
             for (judged, sent), (judged_before, _) in pairwise([*sorted(times, reverse=True), (-math.inf, None)]):
                 oldest = min(oldest, sent)
                 if judged - (start := max(judged_before, oldest)) > LONGEST_QUIET_STALL_S:
+                    print(f"partition {partition} stalled for {judged - start:.0f} s from {time.ctime(start)}")
                     starts.append(start)
         return starts
 

@@ -294,21 +294,23 @@ class Storm(Fleet):
         topic = self._admin.list_topics(timeout=60).topics.get(self._topic(role))
         return topic.partitions if topic else {}
 
-    def _change_topic(self, role, change, partitions):
-        self._wait(lambda: len(self._partitions(role)) == partitions or not _results(change()), KafkaException)
+    def _change_topic(self, role, change, counts):
+        self._wait(lambda: len(self._partitions(role)) in counts or not _results(change()), KafkaException)
 
     def _add_partition(self, role):
         total = len(self._partitions(role)) + 1
         self._change_topic(
-            role, lambda: self._admin.create_partitions([NewPartitions(self._topic(role), total)]), total
+            role, lambda: self._admin.create_partitions([NewPartitions(self._topic(role), total)]), [total]
         )
 
     def _delete(self, role):
-        self._change_topic(role, lambda: self._admin.delete_topics([self._topic(role)]), 0)
+        self._change_topic(role, lambda: self._admin.delete_topics([self._topic(role)]), [0])
 
     def _create(self, role):
         topic = NewTopic(self._topic(role), PARTITIONS[role], REPLICAS)
-        self._change_topic(role, lambda: self._admin.create_topics([topic]), PARTITIONS[role])
+        self._change_topic(
+            role, lambda: self._admin.create_topics([topic]), range(1, 100)
+        )  # A new replica may be first.
 
     def _key(self, kind="odd"):
         return f"{kind}-{next(self._numbers)}"
