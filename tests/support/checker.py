@@ -67,8 +67,8 @@ class Checker:
     def check(self, stalls_announced_at=None, delivered_late=()):
         """Return what was seen, and what is wrong with it.
 
-        Stalls count only if it is told when they were announced. A pair that its producer held is not owed a verdict yet, and nor
-        is a frame whose report never comes.
+        Stalls count only if it is told when they were announced. A pair that its producer held is not owed a verdict
+        yet, and nor is a frame whose report never comes.
         """
         kept, right_report = self.read_frames(), self._right_reports()
         verdicts = [json.loads(record.value()) | {"at": _time(record)} for record in self._read("verdicts")]
