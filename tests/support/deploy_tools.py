@@ -1,4 +1,4 @@
-"""The programs that check deploy/. Those that are missing are fetched."""
+"""The programs that check deploy/, and an RTSP server. Those that are missing are fetched."""
 
 import shutil
 import subprocess
@@ -16,6 +16,7 @@ NEEDS = [
     Need(("kubectl",), conda="kubernetes-client", debian="kubernetes-client", homebrew="kubernetes-cli"),
     Need(("systemd-analyze",), conda=None, debian="systemd", homebrew="systemd"),
 ]
+MEDIAMTX = Need(("mediamtx",), conda="mediamtx", debian="mediamtx", homebrew="mediamtx")
 PROMETHEUS = ("prometheus", "promtool")
 DEBIAN_13 = "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian.org/debian trixie main\n"
 
@@ -24,6 +25,11 @@ def provide_tools():
     """Each one's path, by its name."""
     found = {need.commands[0]: path for need, path in provide(NEEDS).items()}
     return found | {name: shutil.which(name) or _unpacked_prometheus() / name for name in PROMETHEUS}
+
+
+def provide_mediamtx():
+    """Its path. Debian has no package of it, so without conda it must be on PATH."""
+    return provide([MEDIAMTX])[MEDIAMTX]
 
 
 def provide_alertmanager():

@@ -1,0 +1,1 @@
+"""From cameras and video files to the frames topic."""

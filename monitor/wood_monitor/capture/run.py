@@ -1,0 +1,64 @@
+"""Runs each feed on a thread of its own, so that no camera waits for another."""
+
+import signal
+import time
+from collections.abc import Sequence
+from threading import Event, Thread
+
+import structlog
+
+from wood_monitor.capture.feeds import Feed
+from wood_monitor.capture.live import LiveCamera
+from wood_monitor.capture.outlet import Outlet
+from wood_monitor.capture.playback import play_file
+from wood_monitor.errors import WoodError
+from wood_monitor.kafka import clients
+from wood_monitor.logs import configure_logs
+from wood_monitor.settings import Settings
+
+log = structlog.get_logger(__name__)
+
+STOP_PATIENCE_S = 2
+
+
+def run_capture(feeds: Sequence[Feed], settings: Settings, fast: bool) -> None:
+    """Send frames until every feed has ended, or until SIGTERM or SIGINT. Raises WoodError if any feed failed."""
+    with clients.explained(settings):
+        clients.ensure_topics(settings, ("frames", "reports"))
+        # An idempotent producer fails for good once the broker has refused one record for its size.
+        producer = clients.new_producer(settings, enable_idempotence=False)
+    configure_logs(settings.log_level)
+    stop, failures = Event(), dict[str, str]()
+    outlets = {feed.source: Outlet(producer, feed.source, settings) for feed in feeds}
+
+    def serve(feed: Feed) -> None:
+        try:
+            if feed.is_file:
+                play_file(feed, outlets[feed.source], settings, stop, fast)
+            else:
+                LiveCamera(feed, outlets[feed.source], settings, stop).run()
+        except Exception as error:
+            # Any other error's text might quote the URL.
+            failures[feed.source] = str(error) if isinstance(error, WoodError) else type(error).__name__
+            log.error("capture_failed", source=feed.source, cause=failures[feed.source])
+
+    # As daemons, since FFmpeg cannot be interrupted while it waits for a camera.
+    _run_until_stopped([Thread(target=serve, args=(feed,), daemon=True) for feed in feeds], stop)
+    clients.close_producer(producer)
+    for source, outlet in outlets.items():
+        outlet.count_confirmed()
+        log.info("capture_ended", source=source, frames=outlet.sent)
+    if failures:
+        raise WoodError("; ".join(f"{source}: {cause}" for source, cause in failures.items()))
+
+
+def _run_until_stopped(threads: Sequence[Thread], stop: Event) -> None:
+    for stop_signal in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(stop_signal, lambda *_: stop.set())
+    for thread in threads:
+        thread.start()
+    while not stop.is_set() and any(thread.is_alive() for thread in threads):
+        time.sleep(0.1)
+    deadline = time.monotonic() + STOP_PATIENCE_S
+    for thread in threads:
+        thread.join(max(0, deadline - time.monotonic()))

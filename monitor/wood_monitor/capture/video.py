@@ -1,0 +1,102 @@
+"""Opens cameras and files with FFmpeg, and turns their frames into image files."""
+
+import errno
+import io
+import time
+from collections.abc import Iterator
+
+import av
+from av.container import InputContainer
+from PIL import Image
+
+from wood_monitor.capture.feeds import Feed
+
+SILENCE = "it sent nothing for capture_timeout_s"
+JPEG_QUALITY = 90
+# Some cameras send a whole picture this seldom, and nothing can be decoded before one.
+KEY_FRAME_PATIENCE_S = 60
+LIVE_OPTIONS = {
+    # UDP loses packets, and the smears that they leave would be blamed on the lens.
+    "rtsp_transport": "tcp",
+    "allowed_media_types": "video",
+    # By default FFmpeg studies a stream for five seconds, which makes the first frames that old.
+    "analyzeduration": "100000",
+    "fpsprobesize": "0",
+}
+
+
+class NoPictureError(Exception):
+    """The feed gave nothing to look at."""
+
+
+def open_video(feed: Feed, timeout_s: float) -> InputContainer:
+    """Open the feed. Describe a failure with `cause_of`, since FFmpeg's own errors quote the URL."""
+    options = {"pattern_type": "none"} | ({} if feed.is_file else LIVE_OPTIONS)  # A % in a name is no frame number.
+    started, timeout = time.monotonic(), None if feed.is_file else timeout_s
+    try:
+        return av.open(feed.location, options=options, timeout=timeout, metadata_errors="ignore")
+    except av.InvalidDataError:
+        if timeout and time.monotonic() - started >= timeout:  # FFmpeg takes an RTSP server's silence for nonsense.
+            raise NoPictureError(SILENCE) from None
+        raise
+
+
+def is_still(video: InputContainer) -> bool:
+    """Whether this is an image file, such as a camera's snapshot."""
+    return video.format.name == "image2" or video.format.name.endswith("_pipe")
+
+
+def is_recording(video: InputContainer) -> bool:
+    """Whether this has an end, as a video file on a web server does."""
+    return bool(video.duration) and video.format.name not in ("rtsp", "mpjpeg", "mjpeg") and not is_still(video)
+
+
+def sound_frames(video: InputContainer) -> Iterator[av.VideoFrame]:
+    """Yield the frames that decoded properly, from the first key frame on."""
+    if not (stream := video.streams.best("video")):
+        raise NoPictureError("it has no video")
+    has_begun, seen_at = False, time.monotonic()
+    for packet in video.demux(stream):
+        try:
+            frames = packet.decode()
+        except av.InvalidDataError:
+            frames = []
+        for frame in frames:
+            if isinstance(frame, av.VideoFrame) and (has_begun or frame.key_frame) and not frame.is_corrupt:
+                yield frame
+                has_begun, seen_at = True, time.monotonic()
+        if time.monotonic() - seen_at > KEY_FRAME_PATIENCE_S:
+            raise NoPictureError(f"none of its pictures could be decoded for {KEY_FRAME_PATIENCE_S} s")
+    if not has_begun:
+        raise NoPictureError("it has no picture that can be decoded")
+
+
+def as_image_file(frame: av.VideoFrame, max_side: int) -> bytes:
+    """An upright JPEG, or a 16-bit PNG for deep grey video such as a thermal camera's."""
+    scale = min(1, max_side / max(frame.width, frame.height))
+    width, height = (max(1, round(scale * side)) for side in (frame.width, frame.height))
+    is_deep = frame.format.name.startswith("gray") and frame.format.components[0].bits > 8
+    scaled = frame.reformat(width, height, "gray16le" if is_deep else "rgb24", interpolation="AREA")
+    image, file = Image.fromarray(scaled.to_ndarray()).rotate(frame.rotation, expand=True), io.BytesIO()
+    image.save(file, "PNG" if is_deep else "JPEG", quality=JPEG_QUALITY)
+    return file.getvalue()
+
+
+def is_refused_login(error: Exception) -> bool:
+    """Whether the camera turned down the user or the password."""
+    return isinstance(error, av.HTTPUnauthorizedError | av.HTTPForbiddenError)
+
+
+def cause_of(error: av.FFmpegError | NoPictureError) -> str:
+    """Say why a feed failed, without its URL."""
+    if isinstance(error, NoPictureError):
+        return str(error)
+    if is_refused_login(error):
+        return "the camera refused the user or password"
+    if isinstance(error, av.ExitError):
+        return SILENCE
+    if isinstance(error, av.InvalidDataError):
+        return "it is not a video or a picture, or it is damaged"
+    if error.errno == errno.EIO:
+        return "reading failed, as when a connection breaks or a host's name is unknown"
+    return str(error.strerror)

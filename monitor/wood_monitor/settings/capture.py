@@ -1,0 +1,38 @@
+"""The settings of `capture`."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, Field, SecretStr, model_validator
+
+from wood_monitor.settings.groups import Group
+
+# A frame's id holds its time in milliseconds, so there can be no more than this.
+Fps = Annotated[float, Field(gt=0, le=1000)]
+
+
+class Camera(BaseModel, frozen=True, extra="forbid"):
+    """One entry of `cameras`."""
+
+    url: SecretStr
+    fps: Fps | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _url_alone(cls, value: object) -> object:
+        return {"url": value} if isinstance(value, str) else value
+
+
+class CaptureSettings(Group, title="Capture"):
+    """[capture.md](capture.md) explains these."""
+
+    cameras: dict[str, Camera] = Field(default={})
+    """What `capture` reads when it is given no URL. A source's name leads to a URL or a file, or to its `url` and
+    `fps`. The URLs are never logged."""
+    capture_fps: Fps = 1
+    """The frames to send each second, for a camera with no `fps` of its own. Flag: `--fps`."""
+    capture_max_side: int = Field(default=1280, ge=224)
+    """A picture with a longer side is scaled down to this many pixels."""
+    capture_timeout_s: float = Field(default=10, gt=0)
+    """How long a camera may send nothing before `capture` connects again."""
+    capture_needs_notes: bool = False
+    """Whether a captured frame that has no note is `unpaired`. By default its picture is judged alone."""
