@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from wood_monitor.cli import on_call
+from wood_monitor.cli.capture import capture
 from wood_monitor.errors import WoodError
 from wood_monitor.messages import DEFAULT_SOURCE, Alert
 from wood_monitor.settings import DEFAULT_BACKBONE, load_settings
@@ -146,7 +147,7 @@ def tail(
         typer.echo(line.encode())  # UTF-8, whatever the locale.
 
 
-for command in on_call.ALL:
+for command in (capture, *on_call.ALL):
     app.command()(command)
 
 

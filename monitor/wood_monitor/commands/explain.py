@@ -92,7 +92,7 @@ class Explainer:
         except UnreadableError as error:
             found.gaps.append(f"There is no picture: {error.detail}.")
             return found
-        if found.text is None and verdict.score is not None and self._settings.of(verdict.source).notes:
+        if found.text is None and verdict.score is not None and verdict.report:
             found.gaps.append("Kafka no longer holds the report.")
         if scorer.version != verdict.model_version:
             found.gaps.append(f"The heat map and examples are those of the model {scorer.version}.")

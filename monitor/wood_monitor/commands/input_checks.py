@@ -37,9 +37,9 @@ def check_pairing(frames: Sequence[Frame], reports: Sequence[Report], settings: 
             0 if frame.text is not None else min((abs(at - frame.time) for at in times[frame.key]), default=math.inf),
         )
         for frame in frames
-        if not frame.problem and settings.of(frame.source).notes
+        if not frame.problem and settings.of(frame.source).notes and not frame.note_is_optional
     ]
-    if not gaps and not all(settings.of(frame.source).notes for frame in frames):
+    if not gaps and not all(settings.of(frame.source).notes and not frame.note_is_optional for frame in frames):
         return passed("pairing", "the recent frames are from sources that have no notes")
     judged = [(frame, gap) for frame, gap in gaps if gap <= window_s or frame.time + window_s < now]
     if not gaps or len(judged) < (1 - HARMLESS_SHARE) * len(gaps):

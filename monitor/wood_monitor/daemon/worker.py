@@ -205,7 +205,7 @@ class Worker:
 
     def _inspect(self, scorer: Scorer, batch: Sequence[_Queued]) -> list[Inspection]:
         pairs = [
-            DecodedPair(decoded, pair.text, self._settings.of(pair.frame.source))
+            DecodedPair(decoded, pair.text, self._settings.of(pair.frame.source), pair.does_without_note)
             for pair, decoded, _ in batch
             if decoded is not None
         ]

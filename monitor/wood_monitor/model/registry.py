@@ -105,7 +105,7 @@ class Registry:
             TypeAdapter(Version).validate_python(version)
         except ValidationError:
             raise WoodError(f"the model {model} has a version that cannot be a folder's name") from None
-        self._create()
+        self.create()
         with self._changing() as pointer:
             if replacing not in (None, pointer.current):
                 raise WoodError(f"the current model changed from {replacing} to {pointer.current} meanwhile")
@@ -154,8 +154,8 @@ class Registry:
         latest = max(self._reports.glob(f"*-{outcome}.json"), default=None)
         return latest.stat().st_mtime if latest else 0
 
-    def _create(self) -> None:
-        """Only in an empty folder, since clean-ups delete what the pointer does not name."""
+    def create(self) -> None:
+        """Start one if need be. Only in an empty folder, since clean-ups delete what the pointer does not name."""
         self.root.mkdir(parents=True, exist_ok=True)
         names = {path.name for path in self.root.iterdir() if not path.name.startswith(".")} - {"lost+found"}
         if names and not self.exists():

@@ -20,6 +20,7 @@ class DecodedPair(NamedTuple):
     decoded: Decoded
     text: str | None
     settings: Settings
+    does_without_note: bool = False
 
 
 def inspect(scorer: Scorer, pairs: Sequence[DecodedPair]) -> list[Inspection]:
@@ -27,9 +28,9 @@ def inspect(scorer: Scorer, pairs: Sequence[DecodedPair]) -> list[Inspection]:
 
     A frame with no text is checked for damage alone, if its source has no notes or may have a fixed view.
     """
-    found = [Inspection(needs_note=pair.settings.notes) for pair in pairs]
+    found = [Inspection(needs_note=pair.settings.notes and not pair.does_without_note) for pair in pairs]
     images, texts, alone = {}, {}, []
-    for index, (decoded, text, settings) in enumerate(pairs):
+    for index, (decoded, text, settings, _) in enumerate(pairs):
         if isinstance(decoded, UnreadableError):
             found[index].problem = decoded
             continue
@@ -38,7 +39,7 @@ def inspect(scorer: Scorer, pairs: Sequence[DecodedPair]) -> list[Inspection]:
         found[index].picture_digest = f"{crc32c(decoded.data, gil_release_mode=0):08x}"
         if text is not None and settings.notes:
             texts[index] = without_patterns(text, settings.ignore_patterns)
-        elif not settings.notes or scorer.seeds is not None or settings.fixed_view is True:
+        elif not found[index].needs_note or scorer.seeds is not None or settings.fixed_view is True:
             alone.append(index)
     for index, scores in zip(
         texts, scorer.score([images[index] for index in texts], list(texts.values())), strict=True

@@ -15,6 +15,7 @@ from wood_monitor.messages import DEFAULT_SOURCE, Position
 from wood_monitor.settings import Settings
 from wood_monitor.text import as_text, shortened
 
+OPTIONAL_NOTE = ("note", b"optional")  # A frame's header.
 # Ids and sources are repeated in verdicts and Redis keys, where a huge one would fail the whole batch.
 MAX_NAME_CHARACTERS = 1024
 MAX_URI_CHARACTERS = 4096
@@ -54,6 +55,7 @@ class Frame:
     text: str | None = None
     problem: UnreadableError | None = None
     image_uri: str | None = None
+    note_is_optional: bool = False  # It takes only an earlier report, and with none its picture is judged alone.
 
     @property
     def has_known_source(self) -> bool:
@@ -107,7 +109,8 @@ def parse_frame(record: Record, settings: Settings) -> Frame:
     except UnreadableError as error:
         image, uri, problem = b"", None, error.bare()
     names = frame_id[:MAX_NAME_CHARACTERS], source[:MAX_NAME_CHARACTERS]
-    return Frame(record.position, record.time, _kept(key), *names, image, text and shortened(text), problem, uri)
+    text, is_optional = text and shortened(text), OPTIONAL_NOTE in record.headers.items()
+    return Frame(record.position, record.time, _kept(key), *names, image, text, problem, uri, is_optional)
 
 
 def parse_report(record: Record, settings: Settings) -> Report:
