@@ -1,13 +1,16 @@
 """The `wood-trainer` command. Each subcommand checks its options before it imports torch."""
 
+import os
+import time
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from wood_monitor.data.manifest import Row
 from wood_monitor.errors import WoodError
-from wood_monitor.settings import DEFAULT_BACKBONE, load_settings
+from wood_monitor.settings import DEFAULT_BACKBONE, Settings, load_settings
 from wood_monitor.terminal import new_app, notices, print_json, print_table, run_app
 from wood_monitor.terminal.options import (
     BackboneOption,
@@ -15,15 +18,20 @@ from wood_monitor.terminal.options import (
     ColumnOption,
     ConfigOption,
     JsonOption,
+    KafkaOption,
     ManifestArgument,
+    PrefixOption,
+    RedisOption,
     SeedOption,
     check_parent,
+    parse_duration,
     read_rows,
 )
 from wood_trainer.evaluation.commands import evaluate
 from wood_trainer.recipe import Recipe, Tuning
 from wood_trainer.retraining import commands
 from wood_trainer.retraining.base_set import Manifests
+from wood_trainer.retraining.saved_sample import is_saved_sample, save_sample
 
 app = new_app("Train, evaluate and promote the models that wood-monitor runs.")
 
@@ -66,8 +74,16 @@ def check(manifest: ManifestArgument, as_json: JsonOption = False, column: Colum
 
 @app.command()
 def fit(
-    manifest: ManifestArgument,
     out: Annotated[Path, typer.Option(metavar="MODEL", help="The folder to write. It must be new or empty.")],
+    manifest: Annotated[
+        Path | None, typer.Argument(metavar="[MANIFEST]", help="Normal pairs or footage. Leave it out with --since.")
+    ] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Learn from this much of Kafka's traffic, as in 1d.")
+    ] = None,
+    kafka: KafkaOption = None,
+    redis: RedisOption = None,
+    prefix: PrefixOption = None,
     preset: Annotated[
         Preset, typer.Option(help="`fast` freezes the encoders, `light` tunes their last two layers, `paper` all.")
     ] = Preset.FAST,
@@ -95,7 +111,8 @@ def fit(
     hinge: Annotated[bool, _ablation(help="Use the hinges, and not equation 1.")] = True,
     sparsity: Annotated[bool, _ablation(help="Gate the classifier's inputs.")] = True,
 ) -> None:
-    """Train and calibrate a model from normal pairs."""
+    """Train and calibrate a model from normal pairs, in a manifest or in Kafka."""
+    _check_input(manifest, since, kafka or prefix, column if not outliers else None)
     if preset is Preset.FAST and (steps or not warm_start):
         raise WoodError("--steps and --no-warm-start need --preset light or --preset paper")
     if lean and preset is not Preset.FAST:
@@ -104,10 +121,14 @@ def fit(
     factors = factors and preset is Preset.FAST and 0 < weight < 1
     omitted = _check_faults(omit_fault or [], factors)
     recipe = Recipe(margin, weight, hinge=hinge, gates=sparsity, factors=factors, omitted_faults=omitted)
-    settings = load_settings(config)
-    rows = read_rows(manifest, column)
+    settings = load_settings(config, kafka=kafka, redis=redis, prefix=prefix)
+    rows = read_rows(manifest, column, needs_text=not is_saved_sample(manifest)) if manifest else []
     outlier_rows = read_rows(outliers, column, borrowed=True) if outliers else []
     _check_new_folder(out)
+    details: dict[str, object] = {}
+    if since:
+        details["collected_at"] = time.time()
+        rows, manifest = _sample_kafka(settings, since, out)
 
     from wood_monitor.model.backbone import Backbone
     from wood_monitor.model.hardware import choose_hardware
@@ -117,7 +138,7 @@ def fit(
     from wood_trainer.tuning.fit import tune_model
     from wood_trainer.tuning.process_group import joined, own_device
 
-    origin = Manifests(pairs=manifest, outliers=outliers, columns=column or []).stored()
+    origin = Manifests(pairs=manifest, outliers=outliers, columns=column or []).stored() | details
     job = Job(rows, outlier_rows, out, preset.value, recipe, seed, cache, origin, settings)
     hardware = choose_hardware(own_device(settings.device), settings.precision)
     with joined(hardware.device) as processes:
@@ -139,6 +160,33 @@ def fit(
 
 for command in (evaluate, commands.retrain, commands.promote, commands.rollback):
     app.command()(command)
+
+
+def _check_input(manifest: Path | None, since: str | None, servers: str | None, columns: list[str] | None) -> None:
+    if manifest and (since or servers):
+        raise WoodError("give either a MANIFEST, or --since with --kafka and --prefix, and not both")
+    if not manifest and not since:
+        raise WoodError("give a MANIFEST, or say how much of Kafka's traffic to learn from, as in --since 1d")
+    if since and columns:
+        raise WoodError("--column is for a manifest; the fields of Kafka's records are settings")
+    if since and os.environ.get("WORLD_SIZE", "1") != "1":
+        raise WoodError("--since runs in one process; fit once without torchrun, and give it the pairs that were saved")
+
+
+def _sample_kafka(settings: Settings, since: str, out: Path) -> tuple[list[Row], Path]:
+    """Return the sample and its copy, which outlives retention. That is beside the model, which replicas copy."""
+    from wood_trainer.retraining.first_sample import sample_topics
+
+    rows, _ = sample_topics(settings, time.time() - parse_duration("--since", since))
+
+    from wood_trainer.data.checks import MIN_PAIRS
+
+    if len(rows) < MIN_PAIRS:
+        raise WoodError(
+            f"fit needs at least {MIN_PAIRS} frames, and {settings.topics['frames']} has {len(rows)} usable ones "
+            f"from the last {since}; wait for more, or raise --since"
+        )
+    return rows, save_sample(rows, out.resolve().parent, f"{out.resolve().name}-pairs")
 
 
 def _print_forecast(flagged: dict[str, float]) -> None:

@@ -10,6 +10,9 @@ from wood_monitor.data.manifest import Row
 from wood_monitor.errors import WoodError
 from wood_monitor.terminal import warn
 from wood_monitor.terminal.options import read_rows
+from wood_trainer.retraining.saved_sample import is_saved_sample
+
+BASE_FOLDER = "base"
 
 
 class Manifests(BaseModel):
@@ -36,12 +39,14 @@ class BaseSet(NamedTuple):
     outlier_rows: list[Row]
 
 
-def read_base_set(given: Manifests, training: Mapping[str, Any]) -> BaseSet:
+def read_base_set(given: Manifests, training: Mapping[str, Any], registry: Path) -> BaseSet:
     """Read the base set's manifests. Those `given` by the user override those in the current model's `training`."""
     recorded = Manifests(**training.get("manifests", {}))
     pairs, outliers = given.pairs or recorded.pairs, given.outliers or recorded.outliers
     if pairs is None:
         raise WoodError("the current model does not say what it was fitted on; name that manifest with --base")
+    if not given.pairs and not pairs.exists() and (kept := registry / BASE_FOLDER / pairs.name).exists():
+        pairs = kept  # The registry has moved, or is mounted elsewhere.
     for flag, path in (("--base", pairs), ("--outliers", outliers)):
         if path and not path.exists():
             raise WoodError(f"the model's training set {path} is not there; name its place with {flag}")
@@ -52,5 +57,6 @@ def read_base_set(given: Manifests, training: Mapping[str, Any]) -> BaseSet:
             "the encoders were tuned on the base set, which flatters it and may set the challenger's threshold too low"
         )
     columns = given.columns if given.pairs and given.columns else recorded.columns
-    rows, outlier_rows = (read_rows(path, columns, borrowed=True) if path else [] for path in (pairs, outliers))
+    rows = read_rows(pairs, columns, borrowed=True, needs_text=not is_saved_sample(pairs))
+    outlier_rows = read_rows(outliers, columns, borrowed=True) if outliers else []
     return BaseSet(Manifests(pairs=pairs, outliers=outliers, columns=columns), rows, outlier_rows)

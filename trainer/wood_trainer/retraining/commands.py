@@ -43,23 +43,30 @@ def retrain(
     shadow: ShadowOption = False,
     base: Annotated[Path | None, typer.Option(metavar="MANIFEST", help="What fit got, if it has moved.")] = None,
     outliers: Annotated[Path | None, typer.Option(metavar="MANIFEST", help="The same for its outliers.")] = None,
+    backbone: Annotated[
+        str | None, typer.Option(metavar="NAME_OR_DIR", help="As for fit, if the registry has no model yet.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print each report as a line of JSON.")] = False,
     column: ColumnOption = None,
     config: ConfigOption = None,
 ) -> None:
-    """Train a challenger on recent traffic, and promote it unless it is worse.
+    """Train a challenger on recent traffic, and promote it unless it is worse. An empty registry gets a first model.
 
     Exits with 0 if it was promoted, 3 if refused, 4 with too little new data, and 1 on failure.
     """
     settings, registry = load_settings(config, kafka=kafka, redis=redis, prefix=prefix), Registry(root)
     interval_s = None if every is None else parse_duration("--every", every)
-    registry.current()
+    if shadow:
+        registry.current()
+    registry.create()
+    registry.read()
 
     def attempt(report: Report) -> tuple[Outcome, str]:
-        from wood_trainer.retraining import run
+        from wood_trainer.retraining import first_model, run
 
         manifests = Manifests(pairs=base, outliers=outliers, columns=column or [])
-        return run.retrain(run.Request(registry, settings, manifests, data, shadow), report)
+        request = run.Request(registry, settings, manifests, data, shadow, backbone)
+        return run.retrain(request, report) if registry.read().current else first_model.start(request, report)
 
     if interval_s is None:
         _show(report := run_once(registry, attempt), as_json)

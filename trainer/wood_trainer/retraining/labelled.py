@@ -17,6 +17,7 @@ from wood_trainer.retraining.selection import scrambled
 class _Copy(BaseModel):
     label: Label
     text: str
+    has_text: bool = True
     image: str  # In base64.
 
 
@@ -35,7 +36,8 @@ def keep_labelled(
             if (copy := _read(path)).label != label:
                 write_whole(path, copy.model_copy(update={"label": label}).model_dump_json().encode())
         elif (row := fresh.get(label.frame)) and row.id == label.id:
-            copy = _Copy(label=label, text=row.text, image=base64.b64encode(row.read_image()).decode())
+            image = base64.b64encode(row.read_image()).decode()
+            copy = _Copy(label=label, text=row.text, has_text=row.has_text, image=image)
             write_whole(path, copy.model_dump_json().encode())
 
 
@@ -44,7 +46,7 @@ def read_labelled(folder: Path, limit: int) -> list[tuple[float, Row]]:
     spool, pairs = Spool(), []
     for copy in map(_read, folder.glob("*.json")):
         label, image = copy.label, spool.add(base64.b64decode(copy.image))
-        row = Row(str(label.frame), label.id, image, copy.text, label.source, label=label.label)
+        row = Row(str(label.frame), label.id, image, copy.text, label.source, label=label.label, has_text=copy.has_text)
         pairs.append((label.at.timestamp(), row))
     pairs.sort(key=lambda pair: (pair[0], pair[1].place))
     latest = {pair for kind in ("ok", "ood") for pair in [each for each in pairs if each[1].label == kind][-limit:]}

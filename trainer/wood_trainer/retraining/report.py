@@ -1,5 +1,6 @@
 """What a run of `retrain` leaves behind. Fields may be added, but never removed or redefined."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Literal
 
@@ -8,6 +9,8 @@ from rich import box
 from rich.table import Table
 
 from wood_monitor.model.registry import Outcome
+from wood_monitor.terminal import notices
+from wood_monitor.text import printable
 
 Measure = Literal["false alarms", "AUROC", "caught"]
 Rival = Literal["current", "original"]
@@ -57,3 +60,9 @@ class Report(BaseModel):
             figures = (f"{value:.1f}" for value in (each.rival_percent, each.challenger_percent, each.margin))
             table.add_row(each.test, each.scenario, each.measure, each.rival, *figures, "WORSE" * each.is_worse)
         return table
+
+
+def print_counts(title: str, counts: Mapping[str, int]) -> None:
+    """Print how many pairs there are of each kind, on one line."""
+    listed = ", ".join(f"{count:,} {name}" for name, count in counts.items())
+    notices.print(f"{title}: {printable(listed) or 'none'}")

@@ -13,7 +13,6 @@ from wood_monitor.model.hardware import choose_hardware
 from wood_monitor.model.registry import Outcome, Registry
 from wood_monitor.settings import Settings
 from wood_monitor.sources.threshold import scores_needed
-from wood_monitor.terminal import notices
 from wood_monitor.terminal.options import read_rows
 from wood_trainer.data.checks import MIN_PAIRS, readable_rows, without_a_sole_category
 from wood_trainer.data.footage import find_footage, in_stretches
@@ -22,7 +21,7 @@ from wood_trainer.retraining.base_set import Manifests, read_base_set
 from wood_trainer.retraining.contest import Contest
 from wood_trainer.retraining.labelled import read_labelled
 from wood_trainer.retraining.pools import Base, Pools, digest_of
-from wood_trainer.retraining.report import Report
+from wood_trainer.retraining.report import Report, print_counts
 from wood_trainer.retraining.traffic import Traffic, collect
 
 MIN_FROZEN_PAIRS = 5
@@ -37,6 +36,11 @@ class Request:
     manifests: Manifests
     data: Path | None
     as_shadow: bool
+    backbone: str | None = None  # For the first model.
+
+    @property
+    def reads_kafka(self) -> bool:
+        return bool({"kafka", "prefix"} & self.settings.model_fields_set) or not self.data
 
 
 def retrain(request: Request, report: Report) -> tuple[Outcome, str]:
@@ -48,15 +52,17 @@ def retrain(request: Request, report: Report) -> tuple[Outcome, str]:
     report.current = registry.current()
     current = load_model(registry.folder_of(report.current), choose_hardware(settings.device, settings.precision))
     backbone, before = current.backbone, current.description.training
-    base_set = read_base_set(request.manifests, before)
-    data = readable_rows(_read_data(request), backbone, "--data")
-    reads_kafka = bool({"kafka", "prefix"} & settings.model_fields_set) or not request.data
-    sample, left_out = collect(settings, registry.root / "labelled") if reads_kafka else Traffic([], Counter())
+    base_set = read_base_set(request.manifests, before, registry.root)
+    data, reads_kafka = readable_rows(read_data(request), backbone, "--data"), request.reads_kafka
+    without_notes = not all(row.has_text for row in base_set.rows)
+    sample, left_out = (
+        collect(settings, registry.root / "labelled", without_notes) if reads_kafka else Traffic([], Counter())
+    )
     labelled = read_labelled(registry.root / "labelled", settings.retrain_max_pairs)
     report.pairs = {"traffic": len(sample), "labelled": len(labelled), "data": len(data)}
     report.left_out = dict(left_out)
-    for title, counts in (("Pairs", report.pairs), ("Left out", report.left_out)):
-        notices.print(f"{title}: " + (", ".join(f"{count:,} {name}" for name, count in counts.items()) or "none"))
+    print_counts("Pairs", report.pairs)
+    print_counts("Left out", report.left_out)
 
     data_digest, since = digest_of(data), before.get("collected_at", 0)
     fresh = sum(when > since for when, _ in sample)
@@ -107,8 +113,8 @@ def _split_by_time(rows: list[Row]) -> list[Row]:
     return in_stretches(rows, find_footage(rows))
 
 
-def _read_data(request: Request) -> list[Row]:
-    """Any label but a normal one marks a fault, as it does for `evaluate`."""
+def read_data(request: Request) -> list[Row]:
+    """The rows of `--data`. Any label but a normal one marks a fault, as it does for `evaluate`."""
     rows = read_rows(request.data, request.manifests.columns, borrowed=True) if request.data else []
     labelled = [
         replace(row, label=row.label and ("ok" if row.label.lower() in NORMAL_LABELS else "ood")) for row in rows

@@ -71,12 +71,18 @@ def scrambled(name: object) -> bytes:
     return hashlib.sha256(str(name).encode()).digest()
 
 
-def _outside(incidents: Iterable[Alert], verdicts: Sequence[ScoredVerdict]) -> list[ScoredVerdict]:
+def troubled_periods(incidents: Iterable[Alert]) -> defaultdict[str, list[tuple[float, float]]]:
+    """The start and end of each source's incidents about its frames."""
     periods = defaultdict(list)
     for alert in incidents:
         if alert.reason != "silent":
             end = alert.resolved_at.timestamp() if alert.resolved_at else math.inf
             periods[alert.source].append((alert.started_at.timestamp() - INCIDENT_LEAD_S, end))
+    return periods
+
+
+def _outside(incidents: Iterable[Alert], verdicts: Sequence[ScoredVerdict]) -> list[ScoredVerdict]:
+    periods = troubled_periods(incidents)
 
     def is_calm(verdict: ScoredVerdict) -> bool:
         times = [verdict.time, *([verdict.taken.timestamp()] if verdict.taken else [])]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from wood_monitor.data.image_store import ImageStore
 from wood_monitor.data.manifest import Row
-from wood_monitor.data.spool import Spool
+from wood_monitor.data.spool import Spool, Spooled
 from wood_monitor.errors import UnreadableError, WoodError
 from wood_monitor.kafka.alert_log import incidents_in
 from wood_monitor.kafka.history import History, open_history, own_verdict
@@ -17,7 +17,7 @@ from wood_monitor.kafka.label_log import read_decisions
 from wood_monitor.messages import Label, Position, Rebaseline
 from wood_monitor.settings import Settings
 from wood_monitor.stream.join import Pair
-from wood_monitor.stream.records import parse_frame, parse_report
+from wood_monitor.stream.records import Frame, parse_frame, parse_report
 from wood_monitor.terminal import warn
 from wood_trainer.retraining.labelled import keep_labelled
 from wood_trainer.retraining.selection import ScoredVerdict, changes_first, select
@@ -25,6 +25,7 @@ from wood_trainer.retraining.selection import ScoredVerdict, changes_first, sele
 MAX_SCANNED_OFFSETS = 200_000
 SCANNED_AT_ONCE = 1000
 GONE = "removed by retention"
+NO_NOTES = "from a source with no notes"
 
 
 class Traffic(NamedTuple):
@@ -34,23 +35,27 @@ class Traffic(NamedTuple):
     left_out: Counter[str]
 
 
-def collect(settings: Settings, labelled_folder: Path) -> Traffic:
-    """Sample recent normal traffic from Kafka, and bring the copies in `labelled_folder` up to date."""
+def collect(settings: Settings, labelled_folder: Path, without_notes: bool = False) -> Traffic:
+    """Sample recent normal traffic from Kafka, and bring the copies in `labelled_folder` up to date.
+
+    Frames that have no note are sampled only if `without_notes`.
+    """
     since = time.time() - 86_400 * settings.retrain_days
     with open_history(settings) as history:
         for topic in (settings.topics[role] for role in ("verdicts", "alerts", "frames")):
             if not history.has(topic):
-                raise WoodError(f"there is no topic {topic}, or no right to read it; use the monitor's settings")
+                remedy = "use the monitor's settings, and start it first"
+                raise WoodError(f"there is no topic {topic}, or no right to read it; {remedy}")
         decisions = read_decisions(history, settings)
         labels = [decision for decision in decisions if isinstance(decision, Label)]
         verdicts = list(_recent_verdicts(history, settings, since))
         # After the verdicts, so that no incident which began meanwhile is missed.
         incidents = incidents_in(history.read_all(settings.topics["alerts"]), settings)
-        noted = [verdict for verdict in verdicts if settings.of(verdict.source).notes]
+        noted = [verdict for verdict in verdicts if without_notes or settings.of(verdict.source).notes]
         usable, left_out = select(noted, incidents, {label.frame for label in labels}, settings)
-        left_out += Counter({"from a source with no notes": len(verdicts) - len(noted)})
+        left_out += Counter({NO_NOTES: len(verdicts) - len(noted)})
 
-        fetcher = _Fetcher(history, settings, left_out)
+        fetcher = _Fetcher(history, settings, left_out, without_notes)
         changes = [each for each in decisions if isinstance(each, Rebaseline) and each.at.timestamp() > since]
         chosen = changes_first(fetcher.still_held(usable), changes)[: settings.retrain_max_pairs]
         rows = fetcher.fetch(chosen)
@@ -80,7 +85,8 @@ def _recent_verdicts(history: History, settings: Settings, since: float) -> Iter
 class _Fetcher:
     """Counts what it cannot provide in `left_out`."""
 
-    def __init__(self, history: History, settings: Settings, left_out: Counter[str]) -> None:
+    def __init__(self, history: History, settings: Settings, left_out: Counter[str], without_notes: bool) -> None:
+        self._without_notes = without_notes
         self.problems: set[str] = set()
         self._spool = Spool()
         self._history, self._settings, self._left_out = history, settings, left_out
@@ -111,7 +117,10 @@ class _Fetcher:
             del unseen[record.position]
             try:
                 pair = Pair(parse_frame(record, self._settings), reports[known.report] if known.report else None)
-                rows[record.position] = self._row(pair, known.id)
+                if (row := self._row(pair, known.id)).has_text or self._without_notes:
+                    rows[record.position] = row
+                else:
+                    self._left_out[NO_NOTES] += 1
             except UnreadableError as problem:
                 self.problems.add(problem.cause)
                 self._left_out[f"unreadable ({problem.cause})"] += 1
@@ -122,8 +131,17 @@ class _Fetcher:
         frame, report = pair.frame, pair.report
         if problem := frame.problem or (report and report.problem):
             raise problem
+        takes_notes = self._settings.of(frame.source).notes
+        lacks_its_note = pair.text is None and takes_notes and not pair.does_without_note
         # A topic that was made anew has other records at the same positions.
-        if frame.id != expected_id or pair.text is None or (report and report.key != frame.key):
+        if frame.id != expected_id or lacks_its_note or (report and report.key != frame.key):
             raise UnreadableError("other_record", "the record is not the one that was scored")
         image = self._spool.add(self._store.image_of(frame))
-        return Row(str(frame.position), frame.id, image, pair.text, frame.source, time=frame.time)
+        return as_row(frame, image, pair.text if takes_notes else None)
+
+
+def as_row(frame: Frame, image: Spooled, text: str | None) -> Row:
+    """A frame from Kafka as a manifest would give it."""
+    return Row(
+        str(frame.position), frame.id, image, text or "", frame.source, time=frame.time, has_text=text is not None
+    )
