@@ -4,15 +4,18 @@ import errno
 import io
 import time
 from collections.abc import Iterator
+from typing import Any
 
 import av
 from av.container import InputContainer
+from av.stream import Stream
 from PIL import Image
 
 from wood_monitor.capture.feeds import Feed
 
 SILENCE = "it sent nothing for capture_timeout_s"
 JPEG_QUALITY = 90
+JPEG_SCAN, JPEG_END = b"\xff\xda", b"\xff\xd9"
 # Some cameras send a whole picture this seldom, and nothing can be decoded before one.
 KEY_FRAME_PATIENCE_S = 60
 LIVE_OPTIONS = {
@@ -33,8 +36,10 @@ def open_video(feed: Feed, timeout_s: float) -> InputContainer:
     """Open the feed. Describe a failure with `cause_of`, since FFmpeg's own errors quote the URL."""
     options = {"pattern_type": "none"} | ({} if feed.is_file else LIVE_OPTIONS)  # A % in a name is no frame number.
     started, timeout = time.monotonic(), None if feed.is_file else timeout_s
+    # A fragment is never sent. It hides a final .jpg, for which FFmpeg would need a Content-Length.
+    location = feed.location + "#" * feed.location.startswith("http")
     try:
-        return av.open(feed.location, options=options, timeout=timeout, metadata_errors="ignore")
+        return av.open(location, options=options, timeout=timeout, metadata_errors="ignore")
     except av.InvalidDataError:
         if timeout and time.monotonic() - started >= timeout:  # FFmpeg takes an RTSP server's silence for nonsense.
             raise NoPictureError(SILENCE) from None
@@ -56,9 +61,9 @@ def sound_frames(video: InputContainer) -> Iterator[av.VideoFrame]:
     if not (stream := video.streams.best("video")):
         raise NoPictureError("it has no video")
     has_begun, seen_at = False, time.monotonic()
-    for packet in video.demux(stream):
+    for packet in _packets(video, stream):
         try:
-            frames = packet.decode()
+            frames = [] if _is_cut_short(video, packet) else packet.decode()
         except av.InvalidDataError:
             frames = []
         for frame in frames:
@@ -100,3 +105,19 @@ def cause_of(error: av.FFmpegError | NoPictureError) -> str:
     if error.errno == errno.EIO:
         return "reading failed, as when a connection breaks or a host's name is unknown"
     return str(error.strerror)
+
+
+def _packets(video: InputContainer, stream: Stream) -> Iterator["av.Packet[Any]"]:
+    try:
+        yield from video.demux(stream)
+    except av.FFmpegError as error:
+        if error.errno != errno.EIO or not is_still(video):  # So ends a snapshot that has no Content-Length.
+            raise
+
+
+def _is_cut_short(video: InputContainer, packet: "av.Packet[Any]") -> bool:
+    """FFmpeg would fill in the rest of such a JPEG, which then looks like a covered lens."""
+    if video.format.name != "jpeg_pipe":
+        return packet.is_corrupt
+    content = bytes(packet)
+    return content.rfind(JPEG_END) < content.rfind(JPEG_SCAN)
