@@ -17,6 +17,8 @@ from wood_monitor.terminal.options import (
     CacheOption,
     ColumnOption,
     ConfigOption,
+    FootageFpsOption,
+    FootageSourceOption,
     JsonOption,
     KafkaOption,
     ManifestArgument,
@@ -53,9 +55,17 @@ def _ablation(*flags: str, **details: Any) -> Any:
 
 
 @app.command()
-def check(manifest: ManifestArgument, as_json: JsonOption = False, column: ColumnOption = None) -> None:
+def check(
+    manifest: ManifestArgument,
+    as_json: JsonOption = False,
+    column: ColumnOption = None,
+    fps: FootageFpsOption = None,
+    source: FootageSourceOption = None,
+    config: ConfigOption = None,
+) -> None:
     """Find unreadable files, duplicates, leaks across groups and uninformative texts. Exits with 1 if there are any."""
-    rows = read_rows(manifest, column)
+    needs_text = False not in load_settings(config).every("notes")
+    rows = read_rows(manifest, column, needs_text=needs_text, fps=fps, source=source)
 
     from wood_trainer.data.audit import REMEDIES, audit
 
@@ -93,6 +103,8 @@ def fit(
     seed: SeedOption = 0,
     cache: CacheOption = None,
     column: ColumnOption = None,
+    fps: FootageFpsOption = None,
+    source: FootageSourceOption = None,
     config: ConfigOption = None,
     omit_fault: Annotated[
         list[str] | None,
@@ -112,7 +124,7 @@ def fit(
     sparsity: Annotated[bool, _ablation(help="Gate the classifier's inputs.")] = True,
 ) -> None:
     """Train and calibrate a model from normal pairs, in a manifest or in Kafka."""
-    _check_input(manifest, since, kafka or prefix, column if not outliers else None)
+    _check_input(manifest, since, kafka or prefix, bool(fps or source or (column and not outliers)))
     if preset is Preset.FAST and (steps or not warm_start):
         raise WoodError("--steps and --no-warm-start need --preset light or --preset paper")
     if lean and preset is not Preset.FAST:
@@ -122,7 +134,8 @@ def fit(
     omitted = _check_faults(omit_fault or [], factors)
     recipe = Recipe(margin, weight, hinge=hinge, gates=sparsity, factors=factors, omitted_faults=omitted)
     settings = load_settings(config, kafka=kafka, redis=redis, prefix=prefix)
-    rows = read_rows(manifest, column, needs_text=not is_saved_sample(manifest)) if manifest else []
+    needs_text = False not in settings.every("notes") and not (manifest and is_saved_sample(manifest))
+    rows = read_rows(manifest, column, needs_text=needs_text, fps=fps, source=source) if manifest else []
     outlier_rows = read_rows(outliers, column, borrowed=True) if outliers else []
     _check_new_folder(out)
     details: dict[str, object] = {}
@@ -138,8 +151,10 @@ def fit(
     from wood_trainer.tuning.fit import tune_model
     from wood_trainer.tuning.process_group import joined, own_device
 
-    origin = Manifests(pairs=manifest, outliers=outliers, columns=column or []).stored() | details
-    job = Job(rows, outlier_rows, out, preset.value, recipe, seed, cache, origin, settings)
+    origin = Manifests(
+        pairs=manifest, outliers=outliers, columns=column or [], fps=fps, source=source, needs_text=needs_text
+    ).stored()
+    job = Job(rows, outlier_rows, out, preset.value, recipe, seed, cache, origin | details, settings)
     hardware = choose_hardware(own_device(settings.device), settings.precision)
     with joined(hardware.device) as processes:
         if preset is not Preset.FAST:
@@ -162,13 +177,13 @@ for command in (evaluate, commands.retrain, commands.promote, commands.rollback)
     app.command()(command)
 
 
-def _check_input(manifest: Path | None, since: str | None, servers: str | None, columns: list[str] | None) -> None:
+def _check_input(manifest: Path | None, since: str | None, servers: str | None, has_file_flags: bool) -> None:
     if manifest and (since or servers):
         raise WoodError("give either a MANIFEST, or --since with --kafka and --prefix, and not both")
     if not manifest and not since:
         raise WoodError("give a MANIFEST, or say how much of Kafka's traffic to learn from, as in --since 1d")
-    if since and columns:
-        raise WoodError("--column is for a manifest; the fields of Kafka's records are settings")
+    if since and has_file_flags:
+        raise WoodError("--column, --fps and --source are for a MANIFEST, and have no use with --since")
     if since and os.environ.get("WORLD_SIZE", "1") != "1":
         raise WoodError("--since runs in one process; fit once without torchrun, and give it the pairs that were saved")
 

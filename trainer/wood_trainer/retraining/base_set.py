@@ -24,11 +24,17 @@ class Manifests(BaseModel):
     pairs: Path | None = None
     outliers: Path | None = None
     columns: list[str] = []
+    fps: float | None = None
+    source: str | None = None
+    needs_text: bool = True
 
     def stored(self) -> dict[str, object]:
         """The entry for model.json's `training`, with absolute paths."""
         pairs, outliers = (path and str(path.absolute()) for path in (self.pairs, self.outliers))
-        return {"manifests": {"pairs": pairs, "outliers": outliers, "columns": self.columns}}
+        return {
+            "manifests": self.model_dump(exclude_defaults=True)
+            | {"pairs": pairs, "outliers": outliers, "columns": self.columns}
+        }
 
 
 class BaseSet(NamedTuple):
@@ -57,6 +63,8 @@ def read_base_set(given: Manifests, training: Mapping[str, Any], registry: Path)
             "the encoders were tuned on the base set, which flatters it and may set the challenger's threshold too low"
         )
     columns = given.columns if given.pairs and given.columns else recorded.columns
-    rows = read_rows(pairs, columns, borrowed=True, needs_text=not is_saved_sample(pairs))
+    needs_text = recorded.needs_text and not is_saved_sample(pairs)
+    rows = read_rows(pairs, columns, True, needs_text, recorded.fps, recorded.source)
     outlier_rows = read_rows(outliers, columns, borrowed=True) if outliers else []
-    return BaseSet(Manifests(pairs=pairs, outliers=outliers, columns=columns), rows, outlier_rows)
+    found = recorded.model_copy(update={"pairs": pairs, "outliers": outliers, "columns": columns})
+    return BaseSet(found, rows, outlier_rows)

@@ -28,8 +28,10 @@ def start(request: Request, report: Report) -> tuple[Outcome, str]:
     registry, settings, manifests = request.registry, request.settings, request.manifests
     details: dict[str, object] = {}
     rows, data = list[Row](), list[Row]()
-    if manifests.pairs:
-        rows = read_rows(manifests.pairs, manifests.columns, needs_text=not is_saved_sample(manifests.pairs))
+    if base := manifests.pairs:
+        needs_text = False not in settings.every("notes") and not is_saved_sample(base)
+        manifests = manifests.model_copy(update={"needs_text": needs_text})
+        rows = read_rows(base, manifests.columns, needs_text=needs_text)
         report.pairs = {"base": len(rows)}
     else:
         data = read_data(request)

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from wood_monitor.data.manifest import PARQUET_BATCH, Row
+from wood_monitor.data.manifest import Row
+from wood_monitor.data.tables import PARQUET_BATCH
 from wood_monitor.errors import WoodError
 from wood_monitor.terminal import notices
 
