@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from wood_monitor.cli import on_call
+from wood_monitor.cli.capture import capture
 from wood_monitor.data.footage import USUAL_FPS, sources_without_notes
 from wood_monitor.data.manifest import Row
 from wood_monitor.errors import WoodError
@@ -162,7 +163,7 @@ def tail(
         typer.echo(line.encode())  # UTF-8, whatever the locale.
 
 
-for command in on_call.ALL:
+for command in (capture, *on_call.ALL):
     app.command()(command)
 
 

@@ -94,7 +94,7 @@ class Explainer:
         except UnreadableError as error:
             found.gaps.append(f"There is no picture: {error.detail}.")
             return found
-        if found.text is None and verdict.score is not None and self._settings.of(verdict.source).notes:
+        if found.text is None and verdict.score is not None and verdict.report:
             found.gaps.append("Kafka no longer holds the report.")
         if scorer.version != verdict.model_version:
             found.gaps.append(f"The heat map and examples are those of the model {scorer.version}.")
@@ -123,7 +123,9 @@ class Explainer:
         neighbours = []
         for (example, similarity), (frame, text) in zip(nearest, pairs, strict=True):
             with suppress(UnreadableError):
-                neighbours.append(Neighbour(example, similarity, text, preview(self._image(frame), THUMBNAIL_SIDE, scale)))
+                neighbours.append(
+                    Neighbour(example, similarity, text, preview(self._image(frame), THUMBNAIL_SIDE, scale))
+                )
         return neighbours
 
     def _pairs(self, wanted: Sequence[Verdict | Example]) -> list[tuple[Frame | None, str | None]]:

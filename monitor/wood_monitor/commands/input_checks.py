@@ -41,13 +41,13 @@ def check_pairing(
             0 if frame.text is not None else min((abs(at - frame.time) for at in times[frame.key]), default=math.inf),
         )
         for frame in frames
-        if not frame.problem and settings.of(frame.source).notes
+        if not frame.problem and settings.of(frame.source).notes and not frame.note_is_optional
     ]
     if keys and 2 * sum(frame.problem is not None and frame.problem.cause == "missing_key" for frame in frames) > len(
         frames
     ):
         return failure("pairing", "most recent frames have no key", f"set {keys}")
-    if not gaps and not all(settings.of(frame.source).notes for frame in frames):
+    if not gaps and not all(settings.of(frame.source).notes and not frame.note_is_optional for frame in frames):
         return passed("pairing", "the recent frames are from sources that have no notes")
     judged = [(frame, gap) for frame, gap in gaps if gap <= window_s or frame.time + window_s < now]
     if not gaps or len(judged) < (1 - HARMLESS_SHARE) * len(gaps):

@@ -77,7 +77,8 @@ def check_pairing(misaligned_auroc: float | None) -> None:
 def _check_texts(rows: Sequence[Row], links: Links) -> None:
     noted = {row.source for row in rows if row.has_text}
     if not noted:
-        notices.print("There are no notes, so the model checks pictures alone. Run the monitor with WOOD_NOTES=false.")
+        advice = "Unless the frames come from `capture`, run the monitor with WOOD_NOTES=false."
+        notices.print(f"There are no notes, so the model checks pictures alone. {advice}")
         return
     if unnoted := sorted({row.source or DEFAULT_SOURCE for row in rows if row.source not in noted}):
         warn(f"{', '.join(unnoted)}: no notes, so give each `notes: false` under `sources` in the monitor's settings")
