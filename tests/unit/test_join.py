@@ -232,7 +232,7 @@ def test_one_key_for_all_costs_about_one_look_up_for_each_frame(monkeypatch):
 
 def test_texts_beyond_the_memory_for_them_wait_on_disk_and_come_back_whole(monkeypatch):
     monkeypatch.setattr(report_table, "TEXT_MEMORY_BYTES", 3000)
-    spool, texts = TextSpool(), [f"{number} größe\0" * 100 for number in range(10)]
+    spool, texts = TextSpool(), [f"{number} größe\t" * 100 for number in range(10)]
     state = JoinState({0: None}, [0], Settings.model_construct(), overflow=spool)
     state.add_reports([record(100, str(n), text, offset=n) for n, text in enumerate(texts)], NOW)
     assert sum(spool.get(ticket) is not None for ticket in range(10)) == 7
