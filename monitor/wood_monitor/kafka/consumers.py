@@ -43,7 +43,9 @@ class TopicConsumer:
     def describe(self) -> TopicInfo:
         cluster, manager = self._lookup._cluster, self._lookup._manager
         cluster.add_topic(self.topic)
-        self._lookup._net.run(manager.wait_for, manager.call_soon(cluster.refresh_metadata), LOOKUP_TIMEOUT_MS)
+        # Twice at first, because a refresh that is already under way did not ask for this topic.
+        for _ in range(1 if self._partitions else 2):
+            self._lookup._net.run(manager.wait_for, manager.call_soon(cluster.refresh_metadata), LOOKUP_TIMEOUT_MS)
         if self.topic in cluster.unauthorized_topics:
             raise TopicAuthorizationFailedError(self.topic)
         if not (partitions := cluster.partitions_for_topic(self.topic)):
