@@ -52,7 +52,7 @@ def test_labelled_pairs_get_the_figures_of_the_scores_that_score_writes(evaluate
     reasons = {reason: sum(verdict["reason"] == reason for verdict in verdicts[40:]) for reason in OOD_REASONS}
     assert summary["scenarios"]["misaligned"] == {"pairs": 20, "flagged_percent": 5 * flagged, "reasons": reasons}
     assert (summary["generated"], summary["skipped_rows"], summary["scenarios"]["normal"]["pairs"]) == (False, 2, 40)
-    assert "line 61 of the pairs: the bytes are no readable JPEG" in result.err
+    assert "line 61 of the pairs: the bytes are in no known image format" in result.err
     assert "line 62 of the pairs: it has no label" in result.err
 
 
