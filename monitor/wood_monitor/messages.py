@@ -141,12 +141,18 @@ class Alert(Diagnosed):
     flagged: int
     reasons: dict[AlertReason, int]
     example_ids: list[str]
+    example_frames: list[Position] = []
     started_at: datetime
     fired_at: datetime
     resolved_at: datetime | None = None
     model_version: str
     silenced: bool = False
     diagnosis: Diagnosis | None = None
+
+    def examples(self) -> list[tuple[str, Position | None]]:
+        """Each example's id and position. The first ones have no position if the first release counted them."""
+        unknown = [None] * (len(self.example_ids) - len(self.example_frames))
+        return list(zip(self.example_ids, [*unknown, *self.example_frames], strict=False))
 
     def resolved(self, now: datetime) -> "Alert":
         """Return the alert that ends this one's incident at `now`."""

@@ -37,6 +37,7 @@ class Keys:
         self.losses = f"{start}losses"
         self.replicas = f"{start}replicas"
         self.attempts = f"{start}attempts"
+        self.waits = f"{start}waits"
         self.write_test = f"{start}doctor"
 
     def record(self, source: str) -> str:

@@ -6,7 +6,11 @@ import time
 import confluent_kafka
 import pytest
 
-from samples import belt_pairs
+from samples import belt_pairs, yard_pairs
+from wood_monitor.kafka.history import open_history
+from wood_monitor.kafka.label_log import read_decisions
+from wood_monitor.messages import Position
+from wood_monitor.settings import load_settings
 
 ((IMAGE, TEXT),) = belt_pairs(1, seed=0)
 CODECS = ("none", "gzip", "snappy", "lz4", "zstd")
@@ -60,3 +64,43 @@ def test_a_frame_by_uri_scores_as_its_bytes_do(line, tmp_path):
         [verdicts["bytes-0"]["score"]] * 20, abs=0.01
     )
     assert [verdicts[name]["reason"] for name in ids[20:]] == ["missing_image", "image_not_allowed"]
+
+
+def test_a_note_stands_for_days_and_across_a_restart_until_it_is_replaced(line):
+    def days_ago(days):
+        return {"timestamp_ms": round(1000 * (time.time() - 86_400 * days)), "partition": 0}
+
+    line.report("stale", TEXT, **days_ago(5))
+    line.report("cam", "replaced", **days_ago(3))
+    line.report("cam", TEXT, **days_ago(2))
+    for count in (1, 2):
+        daemon = line.start(report_lifetime_s=4 * 86_400)
+        line.frame("cam", IMAGE)
+        line.read("verdicts", count)
+        daemon.kill()
+    line.start(report_lifetime_s=4 * 86_400)
+    line.report("cam", "the next lot", partition=0)
+    line.frame("cam", IMAGE)
+    line.frame("stale", IMAGE)
+    assert [each["report"] and each["report"]["offset"] for each in line.read("verdicts", 4)] == [2, 2, 3, None]
+
+
+def test_frames_that_share_a_key_are_told_apart_in_examples_status_label_and_explain(
+    line, command, tmp_path, monkeypatch
+):
+    line.start(alert_limit=5, alert_slack=0.4)
+    line.report("lot", (pairs := yard_pairs(20, seed=0))[0][1])
+    for image, _ in pairs:
+        line.frame("lot", image)
+    alert, flags = line.read("alerts", 1)[0], [*line.flags, "--redis", line.stack.redis_url]
+    line.read("verdicts", 20)
+    positions = [Position(**each) for each in alert["example_frames"]]
+    assert (alert["example_ids"], len(set(positions))) == (["lot"] * 5, 5)
+    monkeypatch.setenv("COLUMNS", "300")
+    assert str(positions[-1]) in command("wood-monitor", "status", *flags).out
+    command("wood-monitor", "label", str(positions[0]), str(positions[2]), "ood", *flags)
+    with open_history(settings := load_settings(kafka=line.stack.kafka_address, prefix=line.prefix)) as history:
+        assert [each.frame for each in read_decisions(history, settings)] == [positions[0], positions[2]]
+    flags += ["--model", line.model, "--out", tmp_path / "why.png", "--json"]
+    explained = json.loads(command("wood-monitor", "explain", str(positions[1]), *flags).out)
+    assert Position(**explained["verdict"]["frame"]) == positions[1]

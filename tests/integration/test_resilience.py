@@ -153,6 +153,29 @@ def test_a_stall_reaches_the_probe_the_log_the_metric_status_and_the_webhook(lin
     assert daemon.get("/healthz")[0] == 200
 
 
+def test_frames_that_wait_while_replica_after_replica_is_killed_are_announced(line, receiver):
+    line.limit_size("verdicts", 100)
+    line.pairs("held", [(IMAGE, TEXT)])
+    deadline = time.monotonic() + 90
+    while not receiver.problems("stalled") and time.monotonic() < deadline:
+        daemon = line.start(webhook_url=receiver.url, stall_timeout_s=72)
+        eventually(lambda daemon=daemon: daemon.events("started"))
+        time.sleep(6)  # Half of what its own clock needs.
+        daemon.kill()
+    assert ", by any replica" in receiver.alerts[0]["annotations"]["summary"]
+
+
+def test_a_frame_that_rightly_waits_long_for_its_report_is_no_stall(line):
+    daemons = [line.start(join_window_s=600, stall_timeout_s=36).wait_until_ready() for _ in range(2)]
+    line.pairs("first", belt_pairs(10, seed=0))
+    line.verdicts(10)
+    line.frame("patient", IMAGE)
+    time.sleep(12)
+    line.report("patient", TEXT)
+    assert line.verdicts(11)["patient"]["report"]
+    assert [daemon.events("problem_started") for daemon in daemons] == [[], []]
+
+
 def test_a_replica_that_is_stopped_while_stalled_ends_its_problem(line, receiver):
     line.limit_size("verdicts", 100)
     line.pairs("held", [(IMAGE, TEXT)])

@@ -75,6 +75,9 @@ class Checker:
         counts = Counter(map(_frame_of, verdicts))
         unjudged = self._frames.keys() - counts.keys()
         mistaken = [each for each in verdicts if _place(each["report"]) != right_report[_frame_of(each)]]
+        for each in mistaken[:20]:
+            sent = time.ctime(self._frames[_frame_of(each)][1])
+            print(f"{each['id']} of {sent} got {each['report']} at {time.ctime(each['at'])}, from {each['frame']}")
         rejected = [each for each in verdicts if each["status"] == "rejected"]
         positions = [each["position"] for each in self.read_messages("dead-letters")]
         letters = {_place(each) for each in positions if each["topic"] == f"{self._prefix}.frames"}

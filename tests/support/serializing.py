@@ -41,7 +41,7 @@ def serialized(format_name, url, number, image=b"", note=None):
     if format_name == "avro":
         return AvroSerializer(client, json.dumps(AVRO))(fields, context)
     if format_name == "json_schema":
-        schema = json.dumps({"title": "Part", "type": "object"})
+        schema = json.dumps({"$schema": "http://json-schema.org/draft-07/schema#", "title": "Part", "type": "object"})
         return JSONSerializer(schema, client)(fields | {"image": base64.b64encode(image).decode()}, context)
     pool = descriptor_pool.DescriptorPool()
     pool.AddSerializedFile(timestamp_pb2.DESCRIPTOR.serialized_pb)

@@ -208,7 +208,8 @@ class Storm(Fleet):
 
     def fatal_frame(self):
         def set_aside():
-            return sum(log.read_text().count("frame_set_aside") for log in self._stack.children.folder.glob("*.log"))
+            lines = (line for log in self._stack.children.folder.glob("*.log") for line in log.read_text().split("\n"))
+            return len({json.loads(line)["frame"] for line in lines if "frame_set_aside" in line})
 
         before = set_aside()
         self._send_pair(FATAL_IMAGE)

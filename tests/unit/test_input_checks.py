@@ -16,6 +16,7 @@ def frames(times, partition=0):
     [
         (b"%d", 30, 1000, "ok", "100% of 10"),
         (b"%d", 3600, 9000, "failed", "raise join_window_s above 3600"),
+        (b"%d", -3600, 9000, "failed", "set report_lifetime_s above 3600"),
         (b"lot-%d", 0, 1000, "failed", "a frame's key is b'0', and a report's b'lot-9'"),
         (b"lot-%d", 0, 20, "warning", "try again"),
     ],
@@ -37,3 +38,8 @@ def test_the_cause_of_unpaired_frames_is_named(key, delay_s, now, result, words)
 def test_wrong_clocks_are_measured(records, result, words):
     finding = check_timestamps("frames", records, load_settings(), now=100)
     assert (finding.result, words in finding.detail) == (result, True)
+
+
+def test_a_frame_has_its_text_while_an_old_report_stands():
+    reports = [Report(None, time - 3600, b"%d" % time) for time in range(10)]
+    assert check_pairing(frames(range(10)), reports, load_settings(report_lifetime_s=4000), 9000).result == "ok"

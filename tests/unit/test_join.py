@@ -136,9 +136,9 @@ def random_topic(random, name):
     return partitions
 
 
-def offline_join(frames, all_reports):
+def offline_join(frames, all_reports, lifetime):
     def text_for(frame):
-        near = [report for report in all_reports if report.key == frame.key and abs(report.time - frame.time) <= WINDOW]
+        near = [each for each in all_reports if each.key == frame.key and -WINDOW <= frame.time - each.time <= lifetime]
         near.sort(key=lambda report: (report.time, report.position.partition, report.position.offset))
         candidates = [report for report in near if report.time <= frame.time][-1:] or near[:1]
         return candidates[0].value.decode() if candidates else None
@@ -149,8 +149,10 @@ def offline_join(frames, all_reports):
 class Replica:
     """The daemon's own reader, whose pairs are finished in any order."""
 
-    def __init__(self, kafka, budget):
-        settings = Settings.model_construct(join_window_s=WINDOW, join_disorder_s=DISORDER, max_waiting_bytes=budget)
+    def __init__(self, kafka, budget, lifetime=0):
+        settings = Settings.model_construct(
+            join_window_s=WINDOW, join_disorder_s=DISORDER, max_waiting_bytes=budget, report_lifetime_s=lifetime
+        )
         self.kafka, self.frames, self.in_flight = kafka, kafka.frames(), []
         self.reader = PairReader(self.frames, kafka.reports(), settings, lambda: kafka.now)
         self.reader.join_group()
@@ -164,13 +166,16 @@ class Replica:
         return [(pair.frame.image, pair.text) for pair in done]
 
 
-@given(st.randoms(use_true_random=True), st.sampled_from([1, 5000, 10**9]), st.booleans())
-def test_any_order_of_reading_with_crashes_matches_an_offline_join(random, budget, tiny_tracker):
+@given(
+    st.randoms(use_true_random=True), st.sampled_from([1, 5000, 10**9]), st.booleans(), st.sampled_from([0, 40, 9999])
+)
+def test_any_order_of_reading_with_crashes_matches_an_offline_join(random, budget, tiny_tracker, lifetime):
     frames, all_reports = random_topic(random, "frame"), random_topic(random, "report")
-    expected = offline_join(*([item for part in topic for item in part] for topic in (frames, all_reports)))
+    topics = ([item for part in topic for item in part] for topic in (frames, all_reports))
+    expected = offline_join(*topics, max(WINDOW, lifetime))
     kafka = MemoryKafka(random=random)
     kafka.topics = {"frames": frames, "reports": all_reports}
-    published, replica, steps_when_done = [], Replica(kafka, budget), 0
+    published, replica, steps_when_done = [], Replica(kafka, budget, lifetime), 0
     with pytest.MonkeyPatch.context() as patch:
         if tiny_tracker:
             patch.setattr(offsets, "MAX_SPAN", 4)
@@ -178,7 +183,7 @@ def test_any_order_of_reading_with_crashes_matches_an_offline_join(random, budge
         for step in range(1200):
             if step < 200 and random.random() < 0.03:
                 replica.frames.close()
-                replica = Replica(kafka, budget)
+                replica = Replica(kafka, budget, lifetime)
             published += replica.step(random)
             if (steps_when_done := steps_when_done + (step > 200 and len(published) >= len(expected))) > 30:
                 break
@@ -247,3 +252,25 @@ def test_past_max_reports_the_oldest_are_dropped_and_counted():
     state.add_reports([record(100 + number, str(number), "note", offset=number) for number in range(3)], NOW)
     state.add_frames([record(100, str(number), offset=number) for number in range(3)], NOW)
     assert (texts_when_reports_reach(state, NOW), state.join.reports.dropped) == (["note", "note", None], 1)
+
+
+def test_only_each_keys_latest_report_stands_so_that_days_of_them_fit_in_little_memory():
+    state, day = new_state(max_reports=4, report_lifetime_s=3 * 86_400), 86_400
+    now = 10 * day
+    state.join.frame_watermarks[0].advance_to(now)
+    state.add_reports([record(now - 4 * day, "expired", "old")], now)
+    for minute in range(2000):
+        state.add_reports([record(now - 2 * day + 60 * minute, "ab"[minute % 2], f"{minute}", minute + 1)], now)
+        assert state.take_pairs() == []
+    state.add_frames([record(now, key, offset=offset) for offset, key in enumerate(["a", "b", "expired"])], now)
+    assert (texts_when_reports_reach(state, now + 60), state.join.reports.dropped) == (["1998", "1999", None], 0)
+
+
+def test_past_max_reports_the_oldest_standing_ones_are_dropped_and_counted():
+    state = new_state(max_reports=2, report_lifetime_s=NOW)
+    state.join.frame_watermarks[0].advance_to(NOW)
+    for number in range(3):
+        state.add_reports([record(100 + number, str(number), "note", offset=number)], NOW)
+        state.take_pairs()
+    state.add_frames([record(NOW, str(number), offset=number) for number in range(3)], NOW)
+    assert (texts_when_reports_reach(state, NOW + 60), state.join.reports.dropped) == (["note", "note", None], 1)

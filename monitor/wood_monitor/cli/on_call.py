@@ -24,6 +24,7 @@ from wood_monitor.terminal.options import (
 )
 from wood_monitor.text import as_text, printable
 
+ID_HELP = "An id, whose latest verdict is meant, or a frame's position such as wood.frames/1/4711."
 SourceArgument = Annotated[str, typer.Argument(metavar="SOURCE", parser=as_text)]
 
 
@@ -76,7 +77,7 @@ def status(
 
 
 def explain(
-    record_id: Annotated[str, typer.Argument(metavar="ID", parser=as_text, help="Its latest verdict is meant.")],
+    record_id: Annotated[str, typer.Argument(metavar="ID", parser=as_text, help=ID_HELP)],
     out: Annotated[Path, typer.Option(help="The PNG file to write.")] = Path("explanation.png"),
     model: ModelOption = None,
     kafka: KafkaOption = None,
@@ -100,7 +101,7 @@ def explain(
 
 
 def label(
-    ids: Annotated[list[str], typer.Argument(metavar="ID...", help="Each one's latest verdict is meant.")],
+    ids: Annotated[list[str], typer.Argument(metavar="ID...", help=ID_HELP)],
     truth: Annotated[Truth, typer.Argument(metavar="ok|ood", case_sensitive=False, help="What they really were.")],
     why: WhyOption = "",
     kafka: KafkaOption = None,

@@ -17,7 +17,7 @@ from wood_monitor.errors import UnreadableError, WoodError
 from wood_monitor.kafka.history import History, open_history
 from wood_monitor.kafka.verdict_log import latest_verdicts
 from wood_monitor.messages import OodReason, Position, Verdict
-from wood_monitor.model.inputs.brightness import Scale
+from wood_monitor.model.inputs.brightness import Scale, Scales
 from wood_monitor.model.inputs.images import preview
 from wood_monitor.model.registry import folder_of_version
 from wood_monitor.settings import Settings, changed
@@ -108,10 +108,11 @@ class Explainer:
             found.gaps.append(f"There are no normal examples, since Redis failed: {error}")
         return found
 
-    def thumbnail(self, record_id: str, frame: Position) -> Image.Image:
+    def thumbnail(self, record_id: str, position: Position, scales: Scales) -> Image.Image:
         """Fetch the frame at that position as a small picture. Raises UnreadableError if it is gone or unreadable."""
-        record = next(iter(self._history.at([frame])), None)
-        return preview(self._image(self._pair(record_id, record, None)[0]), THUMBNAIL_SIDE)
+        frame, _ = self._pair(record_id, next(iter(self._history.at([position])), None), None)
+        source = frame.source if frame else ""
+        return preview(self._image(frame), THUMBNAIL_SIDE, scales.of(source, self._settings.of(source).pixel_range))
 
     def _nearest(self, verdict: Verdict, own: bytes, version: str, scale: Scale) -> list[Neighbour]:
         normal = [each for each in self._examples.normal(verdict.source, version) if each[0].frame != verdict.frame]

@@ -35,11 +35,15 @@ def check_pairing(
     times, window_s = defaultdict(list), settings.join_window_s
     for report in reports:
         times[report.key].append(report.time)
+
+    def gap_of(frame: Frame) -> float:
+        ages = [frame.time - at for at in times[frame.key]]
+        if frame.text is not None or any(0 <= age <= settings.report_lifetime_s for age in ages):
+            return 0
+        return min(map(abs, ages), default=math.inf)
+
     gaps = [
-        (
-            frame,
-            0 if frame.text is not None else min((abs(at - frame.time) for at in times[frame.key]), default=math.inf),
-        )
+        (frame, gap_of(frame))
         for frame in frames
         if not frame.problem and settings.of(frame.source).notes and not frame.note_is_optional
     ]
@@ -59,7 +63,10 @@ def check_pairing(
         return passed("pairing", detail)
     if 2 * len(late := [gap for _, gap in missed if gap < math.inf]) > len(missed):
         detail += f"; the others' reports are about {statistics.median(late):,.0f} s away"
-        return failure("pairing", detail, f"set the producers' clocks, or raise join_window_s above {max(late):.0f}")
+        remedy = f"set the producers' clocks, or raise join_window_s above {max(late):.0f}"
+        if 2 * sum(min(times[frame.key], default=math.inf) < frame.time for frame, _ in missed) > len(missed):
+            remedy = f"if a note holds until it is replaced, set report_lifetime_s above {max(late):.0f}; else {remedy}"
+        return failure("pairing", detail, remedy)
     if not reports:
         return failure(
             "pairing", f"{detail}, and no report has come", "start the reports' producer, or set reports_topic"

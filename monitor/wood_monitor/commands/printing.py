@@ -6,6 +6,7 @@ from typing import Any
 from wood_monitor.commands.budget import Budget
 from wood_monitor.commands.explain import Explanation
 from wood_monitor.commands.status import RECENT_MINUTES, Fleet, SourceStatus
+from wood_monitor.messages import Alert
 from wood_monitor.terminal import print_table, warn
 
 
@@ -14,17 +15,21 @@ def print_fleet(fleet: Fleet) -> None:
     headings = ["Source", "State", "Frames/min", "Flagged", "Threshold"]
     print_table(headings, map(_row, fleet.sources), f"The last {RECENT_MINUTES} minutes")
     if fleet.incidents:
-        rows = [
-            [each.source, each.reason, f"{each.fired_at:%m-%d %H:%M}", each.diagnosis and each.diagnosis.summary]
-            + (each.example_ids[-1:] or [""])
-            for each in fleet.incidents
-        ]
+        rows = map(_incident_row, fleet.incidents)
         print_table(["Source", "Reason", "Fired (UTC)", "Diagnosis", "Example"], rows, "Open incidents")
     if fleet.problems:
         problems = [[each.replica, f"{each.started_at:%m-%d %H:%M}", each.summary] for each in fleet.problems]
         print_table(["Replica", "Since (UTC)", "Problem"], problems, "The monitor's own problems")
     if not fleet.replicas:
         warn("no replica has reported in the last minute, so these figures may be out of date")
+
+
+def _incident_row(alert: Alert) -> list[object]:
+    """Its example goes by position if the frames share an id."""
+    is_shared = len(set(alert.example_ids)) < len(alert.example_ids)
+    example = alert.example_frames[-1:] if is_shared and alert.example_frames else alert.example_ids[-1:]
+    cause = alert.diagnosis and alert.diagnosis.summary
+    return [alert.source, alert.reason, f"{alert.fired_at:%m-%d %H:%M}", cause, "".join(map(str, example))]
 
 
 def print_budget(found: Budget, trials: Sequence[str]) -> None:
@@ -41,7 +46,8 @@ def print_budget(found: Budget, trials: Sequence[str]) -> None:
 def print_explanation(found: Explanation) -> None:
     """Print an explanation as a table, and a warning for each part that is missing."""
     verdict = found.verdict
-    rows = [("Source", verdict.source), ("Verdict", f"{verdict.status}. {found.summary}"), ("Text", found.text)]
+    rows: list[tuple[str, str | None]] = [("Source", verdict.source), ("Position", str(verdict.frame))]
+    rows += [("Verdict", f"{verdict.status}. {found.summary}"), ("Text", found.text)]
     if verdict.score is not None:
         rows.append(("Score", f"{verdict.score:+.2f}, against a threshold of {verdict.threshold:+.2f}"))
     if found.shares:

@@ -123,7 +123,8 @@ class Routes:
         frame = Position(topic=self._settings.topics["frames"], partition=partition, offset=offset)
         try:
             with self._history() as history:
-                return rendering.picture(self._explainer(history).thumbnail(record_id, frame))
+                scales = self._scorer().backbone.scales
+                return rendering.picture(self._explainer(history).thumbnail(record_id, frame, scales))
         except UnreadableError as error:
             raise HTTPException(HTTPStatus.NOT_FOUND, error.detail) from None
 

@@ -49,6 +49,7 @@ class Loop:
         self._sources, self._producer, self._alerter, self._letters = sources, producer, alerter, letters
         self._next_tick = self._next_reconnect = -math.inf
         self._failure, self._calm_since = "", math.inf
+        self._attended: frozenset[int] = frozenset()
 
     def run(self, watchdog: Watchdog) -> None:
         """Step until a stop is requested and the running batches are committed. Later frames stay in Kafka."""
@@ -57,8 +58,9 @@ class Loop:
             try:
                 if watchdog.stall(self._settings.patience_s):
                     self._reconnect()
-                if self.step() or not (cause := self.stall_cause()):
+                if (has_committed := self.step()) or not (cause := self.stall_cause()):
                     watchdog.note_progress()
+                    self._vouch(has_committed)
                 elif not self._worker.is_busy:
                     watchdog.note_stall(cause)
             except KafkaError as error:
@@ -87,6 +89,11 @@ class Loop:
             self._failure = ""
         return self._failure or cause
 
+    def take_attended(self) -> frozenset[int]:
+        """The partitions that it has vouched for since the last call. Any thread may ask."""
+        attended, self._attended = self._attended, frozenset()
+        return attended
+
     def recover(self, error: KafkaError) -> None:
         """Start again from what is committed, which is the one way back from any Kafka failure."""
         raise_if_fatal(error)
@@ -95,6 +102,14 @@ class Loop:
         self._letters.is_deferring |= isinstance(error, DeadLettersError)
         self._failure, self._calm_since = f"Kafka fails ({error})", math.inf
         self._forget_uncommitted()
+
+    def _vouch(self, has_committed: bool) -> None:
+        """For all its partitions, if it owes nothing or is steadily working off a backlog.
+
+        One commit soon after a start shows little, since the next batch may end the process.
+        """
+        if has_committed or self._reader.is_idle:
+            self._attended |= self._reader.partitions_held_for(self._settings.patience_s / 2 if has_committed else 0)
 
     def _reconnect(self) -> None:
         """New clients mend whatever state the old ones were stuck in."""

@@ -37,6 +37,7 @@ class PairReader:
         self._frames, self._reports, self._settings, self._clock = frames, reports, settings, clock
         self._frame_ends, self._report_ends = (TopicEnds(each, settings, clock) for each in (frames, reports))
         self._assignment: Assignment | None = None
+        self._assigned_at = 0.0
         self._state = JoinState({}, (), settings)
         self._reports_topic = TopicInfo("", frozenset())
         self._reports_started = False
@@ -56,6 +57,12 @@ class PairReader:
         """As it was last described, with the partitions of all replicas."""
         return self._frame_ends.topic
 
+    def partitions_held_for(self, seconds: float) -> frozenset[int]:
+        """Its frame partitions, or none if it has had to start again within that time."""
+        if self._assignment and self._clock() - self._assigned_at >= seconds:
+            return self._assignment.partitions
+        return frozenset()
+
     def join_group(self) -> None:
         """Wait up to a second for an assignment, and start from its committed offsets."""
         for ends in (self._frame_ends, self._report_ends):
@@ -73,7 +80,7 @@ class PairReader:
             committed |= dict.fromkeys(stale)
         self._reports_topic = self._report_ends.topic
         self._state = JoinState(committed, self._reports_topic.partitions, self._settings, topic_id, TextSpool())
-        self._assignment, self._reports_started = assignment, False
+        self._assignment, self._assigned_at, self._reports_started = assignment, self._clock(), False
         log.info("ready", partitions=sorted(assignment.partitions))
 
     def reset(self) -> None:
@@ -125,10 +132,10 @@ class PairReader:
         is_owing = self._is_starved or (self.unread_frames() and not join.waiting_frames)
         if is_owing and not self._awaits_transaction:
             return "there are frames that cannot be read"
-        if self._has_new_reports is not None:
-            return None if self._has_new_reports else "it is reading the reports again"
         if join.waiting_frames and (self._frame_ends.awaits_producers or self._report_ends.awaits_producers):
             return "frames wait for what producers held through an outage"
+        if self._has_new_reports is not None:
+            return None if self._has_new_reports else "it is reading the reports again"
         if join.has_overdue_frames(self._clock() - OVERDUE_S, self._settings.producer_timeout_s + RESEND_S):
             return "frames wait, and the reports cannot be read to their end"
         return None
@@ -192,7 +199,7 @@ class PairReader:
             if offset > self._furthest_reports.get(partition, -1):
                 self._furthest_reports[partition], self._has_new_reports = offset, True
         if (table := self._state.join.reports).dropped:
-            log.error("reports_dropped", reports=table.dropped, remedy="raise max_reports, or lower join_window_s")
+            log.error("reports_dropped", reports=table.dropped, remedy="raise max_reports, or keep reports less long")
             table.dropped = 0
 
     def _note_deletion(self) -> None:

@@ -17,7 +17,8 @@ from wood_monitor.alerts.replicas import Replicas
 from wood_monitor.alerts.webhook import Webhook
 from wood_monitor.daemon.crash_guard import CrashGuard
 from wood_monitor.daemon.dead_letters import DeferredLetters
-from wood_monitor.daemon.health import Health
+from wood_monitor.daemon.group_watch import GroupWatch
+from wood_monitor.daemon.health import Check, Health
 from wood_monitor.daemon.publisher import Publisher
 from wood_monitor.daemon.reader import PairReader
 from wood_monitor.daemon.redis_thread import RedisThread
@@ -95,8 +96,13 @@ def run_daemon(settings: Settings) -> None:
         _log_start(models.serving.current)
         models.start_watching()
         watchdog.start()
-        _start_announcing(parts, settings, client, thread, watchdog, publisher)
+        group = GroupWatch(client, settings, lambda: reader.frames_topic.partitions, loop.take_attended)
+        group.start()
+        _start_announcing(
+            parts, settings, client, thread, lambda: watchdog.stall(settings.patience_s) or group.failure, publisher
+        )
         loop.run(watchdog)
+        thread.owe(group.forget)
     log.info("stopped")
 
 
@@ -105,7 +111,7 @@ def _start_announcing(
     settings: Settings,
     client: redis.Redis,
     thread: RedisThread,
-    watchdog: Watchdog,
+    stall: Check,
     publisher: Publisher,
 ) -> None:
     """Start the threads that watch the replica's health, and that tell the webhook and Alertmanager."""
@@ -123,7 +129,7 @@ def _start_announcing(
     parts.callback(health.close)  # So that it closes first, and the receivers are told.
     health.start(
         {
-            "stalled": lambda: watchdog.stall(settings.patience_s),
+            "stalled": stall,
             "redis": lambda: thread.failure,
             "alerts": lambda: publisher.failures.get("alerts"),
             "dead_letters": lambda: publisher.failures.get("dead letters"),

@@ -30,7 +30,7 @@ def latest_verdicts(
     is_meant: Callable[[Verdict], bool] = lambda _: True,
     max_offsets: float = math.inf,
 ) -> dict[str, Verdict]:
-    """Find the latest verdict for each id. An id that has none is left out.
+    """Find the latest verdict for each id, or frame's position such as `wood.frames/1/4711`. Any may be missing.
 
     It searches backwards in growing steps, so that a recent record is found at once in a long topic. Ids may be used
     again, and `before` and `is_meant` then tell them apart. No step starts after `max_offsets`.
@@ -40,6 +40,9 @@ def latest_verdicts(
         later = verdict_spans(history, settings, before)
         unread = {partition: range(span.start, later[partition].start) for partition, span in unread.items()}
     keys, found = {record_id.encode(errors="replace") for record_id in ids}, dict[str, Verdict]()
+    # Verdicts are keyed by id, so only their text can show a position before they are parsed.
+    offsets = [key.rpartition(b"/")[2] for key in keys if key.startswith(f"{settings.topics['frames']}/".encode())]
+    marks = [b'"offset":%b}' % offset for offset in offsets]
     step, searched = FIRST_SEARCHED_OFFSETS, 0
     while len(found) < len(keys) and any(unread.values()) and searched < max_offsets:
         searched += sum(len(span[-step:]) for span in unread.values())
@@ -47,9 +50,10 @@ def latest_verdicts(
             record
             for partition, span in unread.items()
             for record in history.read(partition, span[-step:])
-            if record.key in keys
+            if record.key in keys or any(mark in (record.value or b"") for mark in marks)
         ]
         verdicts = (own_verdict(record, settings) for record in sorted(records, key=lambda record: record.time))
-        found = {each.id: each for each in verdicts if each and is_meant(each)} | found
+        meant = (each for each in verdicts if each and is_meant(each))
+        found = {name: each for each in meant for name in (each.id, str(each.frame)) if name in ids} | found
         unread, step = {partition: span[:-step] for partition, span in unread.items()}, 2 * step
     return found

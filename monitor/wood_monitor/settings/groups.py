@@ -198,6 +198,9 @@ class InputSettings(Group, title="Input"):
     """The most that it may hold."""
     join_window_s: float = Field(default=30, ge=0)
     """The most that a frame's and its report's timestamps may differ."""
+    report_lifetime_s: float = Field(default=0, ge=0)
+    """How long a report [stands](messages.md#notes-that-stand-until-they-are-replaced) for later frames with its key,
+    unless it is replaced. It is never less than `join_window_s`."""
     join_disorder_s: float = Field(default=2, ge=0)
     """The most that a record's timestamp may lag its arrival at the broker, clock skew included. Every joined verdict
     waits this long."""

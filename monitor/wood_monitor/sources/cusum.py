@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 from pydantic import BaseModel
 
-from wood_monitor.messages import Alert, AlertReason
+from wood_monitor.messages import Alert, AlertReason, Position
 from wood_monitor.views.memory import SHORTEST_STEP_S
 
 MAX_EXAMPLES = 5
@@ -25,6 +25,7 @@ class Vote(NamedTuple):
     is_suspect: bool
     is_flagged: bool
     by_view: bool = False
+    position: Position | None = None
 
 
 class CusumRule(NamedTuple):
@@ -59,6 +60,7 @@ class Cusum(BaseModel):
     flagged: int = 0
     reasons: dict[AlertReason, int] = {}
     example_ids: list[str] = []
+    example_frames: list[Position] = []
     suspect_at: datetime | None = None
     calm_frames: int = 0
     late_frames: int = 0
@@ -87,6 +89,8 @@ class Cusum(BaseModel):
         if self.fired_at:
             return False
         self.example_ids = [*self.example_ids, vote.id][-MAX_EXAMPLES:]  # The latest, since the first may be chance.
+        if vote.position:
+            self.example_frames = [*self.example_frames, vote.position][-MAX_EXAMPLES:]
         if self.excess >= rule.limit and _seconds(self.started_at, vote.at, self.frames) >= rule.fire_s:
             self.fired_at = vote.at
         return self.fired_at is not None

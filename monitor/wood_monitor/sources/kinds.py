@@ -29,7 +29,7 @@ class Signals(NamedTuple):
     def vote(self, reason: AlertReason, is_suspect: bool, by_view: bool = False) -> Vote:
         """The frame's vote. One that a fixed view decided goes by the frame's own time."""
         at = self.frame.time if by_view and self.frame.time else self.now
-        return Vote(self.frame.id, at, reason, is_suspect, is_suspect, by_view)
+        return Vote(self.frame.id, at, reason, is_suspect, is_suspect, by_view, self.frame.position)
 
 
 class Kind(NamedTuple):

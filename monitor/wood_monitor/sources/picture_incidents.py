@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 from wood_monitor.messages import Alert, AlertReason, Diagnosis, PictureCause
 from wood_monitor.settings import Settings
 from wood_monitor.sources.cusum import Change, Cusum, CusumRule, Vote
+from wood_monitor.sources.verdict import Observation
 from wood_monitor.views.faults import CAUSES, FaultGroup
 from wood_monitor.views.memory import Finding, Trouble
 
@@ -95,8 +96,7 @@ class PictureIncidents(BaseModel):
 
     def count(
         self,
-        frame_id: str,
-        at: datetime,
+        frame: Observation,
         finding: Finding,
         settings: Settings,
         refine: Callable[[Diagnosis], Diagnosis],
@@ -105,11 +105,13 @@ class PictureIncidents(BaseModel):
 
         `refine` may replace an incident's diagnosis as it fires.
         """
-        faults = finding.faults
+        assert frame.time is not None
+        faults, at = finding.faults, frame.time
         gravest = faults[0].cause if faults else finding.ignored
 
         def vote(fault: Diagnosis | None) -> Vote:
-            return Vote(frame_id, at, CAUSES[fault.cause].reason if fault else "noisy", bool(fault), bool(faults))
+            reason = CAUSES[fault.cause].reason if fault else "noisy"
+            return Vote(frame.id, at, reason, bool(fault), bool(faults), position=frame.position)
 
         changes, rule = [], view_rule(settings)
         for incident in self.open:

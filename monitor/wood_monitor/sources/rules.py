@@ -157,8 +157,7 @@ class SourceRules:
             summary = CAUSES["other_view"].summary.format(other)
             return Diagnosis(cause="other_view", summary=summary, other_source=other)
 
-        assert frame.time is not None
-        return self._noted(state, state.pictures.count(frame.id, frame.time, finding, self._settings, refine))
+        return self._noted(state, state.pictures.count(frame, finding, self._settings, refine))
 
     @staticmethod
     def _noted(state: SourceState, changes: list[Change]) -> list[Change]:

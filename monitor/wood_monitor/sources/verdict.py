@@ -27,6 +27,7 @@ class Observation(NamedTuple):
     time: datetime | None = None
     view_input: ViewInput | None = None
     finding: Finding | None = None
+    position: Position | None = None
 
 
 @dataclass(kw_only=True)
@@ -59,7 +60,7 @@ class Subject:
             reason = "unpaired"
         elif not found.problem and found.scores and math.isfinite(found.scores.score):
             score, reason = found.scores.score, found.scores.reason
-        return Observation(self.id, score, reason, found.picture_digest, self.time, found.view_input)
+        return Observation(self.id, score, reason, found.picture_digest, self.time, found.view_input, None, self.frame)
 
     def verdict(
         self, found: Inspection, threshold: Threshold, finding: Finding | None = None, shadow: Shadow | None = None

@@ -131,7 +131,7 @@ class Join:
         settled = self._settle(self._matched, ordered_until - self._disorder_s)
         settled += self._settle(self._expiring, min(ordered_until, self.reports_held_from) - self._disorder_s)
         margin_s = self._window_s + self._disorder_s
-        self.reports.forget_before(min(self.reports_needed_from(), self._first(self._future_by_watermark) - margin_s))
+        self.reports.forget_before(min(self._earliest_window(), self._first(self._future_by_watermark) - margin_s))
         return settled
 
     def has_overdue_frames(self, now: float, held_s: float) -> bool:
@@ -141,8 +141,7 @@ class Join:
 
     def reports_needed_from(self) -> float:
         """The earliest time of a report that a waiting or unread frame can take, or minus infinity if not known."""
-        earliest = min(self._frame_time(self.frame_watermarks), self.frames_disordered_from)
-        return earliest - self._disorder_s - self._window_s
+        return self._earliest_window() - self.reports.standing_s
 
     def report_partitions_to_read(self, blocked_frame_partitions: Collection[int] = ()) -> set[int]:
         """The report partitions that are not yet past what the earliest frame needs.
@@ -163,6 +162,10 @@ class Join:
         """
         earliest = self._frame_time(())
         return {partition for partition, watermark in self.frame_watermarks.items() if watermark.time < earliest}
+
+    def _earliest_window(self) -> float:
+        earliest = min(self._frame_time(self.frame_watermarks), self.frames_disordered_from)
+        return earliest - self._disorder_s - self._window_s
 
     def _report_times(self, limit: float) -> dict[int, float]:
         return {number: min(watermark.time, limit) for number, watermark in self.report_watermarks.items()}

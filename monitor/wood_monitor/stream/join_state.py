@@ -38,7 +38,8 @@ class JoinState:
         topic_id: str = "",
         overflow: Overflow | None = None,
     ) -> None:
-        reports = ReportTable(settings.max_reports, {} if overflow is None else overflow)
+        standing_s = max(settings.report_lifetime_s - settings.join_window_s, 0)
+        reports = ReportTable(settings.max_reports, {} if overflow is None else overflow, standing_s)
         self.join = Join(committed, report_partitions, settings.join_window_s, settings.join_disorder_s, reports)
         self.topic_id = topic_id
         self._settings = settings

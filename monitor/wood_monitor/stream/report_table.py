@@ -4,6 +4,7 @@ import bisect
 import heapq
 import itertools
 import sys
+from collections import OrderedDict
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
@@ -33,13 +34,17 @@ class Entry(NamedTuple):
 
 
 class ReportTable:
-    """Holds up to `max_reports`. `dropped` counts those that it had to forget early."""
+    """Holds up to `max_reports`. `dropped` counts those that it had to forget early.
 
-    def __init__(self, max_reports: int, overflow: Overflow) -> None:
-        self.dropped = 0
+    Each key's latest report stands for `standing_s` longer than the window.
+    """
+
+    def __init__(self, max_reports: int, overflow: Overflow, standing_s: float = 0) -> None:
+        self.dropped, self.standing_s = 0, standing_s
         self._max_reports, self._overflow = max_reports, overflow
         self._by_key: dict[bytes | None, list[Entry]] = {}
         self._by_age: list[tuple[float, Entry]] = []
+        self._standing: OrderedDict[bytes | None, Entry] = OrderedDict()  # Those past the window, about oldest first.
         self._text_bytes = 0
         self._tickets = itertools.count()
 
@@ -53,16 +58,16 @@ class ReportTable:
         entry = Entry(time, report.position.partition, report.position.offset, ticket, report, is_in_overflow)
         bisect.insort(self._by_key.setdefault(report.key, []), entry)
         heapq.heappush(self._by_age, (report.time, entry))
-        if len(self._by_age) > self._max_reports:
-            self._forget_oldest()
+        if len(self._by_age) + len(self._standing) > self._max_reports:
+            self._forget(self._standing.popitem(last=False)[1] if self._standing else heapq.heappop(self._by_age)[1])
             self.dropped += 1
 
     def find(self, key: bytes | None, time: float, window_s: float) -> Entry | None:
-        """The latest entry at or before `time`, or else the first after it, within the window."""
+        """The latest entry at or before `time` that still stands, or else the first after it within the window."""
         entries = self._by_key.get(key, [])
         after = bisect.bisect_right(entries, time, key=lambda entry: entry.time)
         nearest = entries[max(after - 1, 0) : after + 1]
-        return next((entry for entry in nearest if abs(entry.time - time) <= window_s), None)
+        return next((entry for entry in nearest if -window_s <= time - entry.time <= window_s + self.standing_s), None)
 
     def report_of(self, entry: Entry) -> Report:
         """The entry's report, with its text."""
@@ -74,11 +79,22 @@ class ReportTable:
         return replace(entry.report, text=text)
 
     def forget_before(self, time: float) -> None:
+        """Forget the reports from before `time`, except each key's latest while it stands."""
         while self._by_age and self._by_age[0][0] < time:
-            self._forget_oldest()
+            age, entry = heapq.heappop(self._by_age)
+            if self.standing_s and entry.time == age:
+                self._let_stand(entry)
+            else:
+                self._forget(entry)
+        while self._standing and next(iter(self._standing.values())).time < time - self.standing_s:
+            self._forget(self._standing.popitem(last=False)[1])
 
-    def _forget_oldest(self) -> None:
-        _, entry = heapq.heappop(self._by_age)
+    def _let_stand(self, entry: Entry) -> None:
+        if other := self._standing.pop(entry.report.key, None):
+            self._forget(min(entry, other))
+        self._standing[entry.report.key] = max(entry, other or entry)
+
+    def _forget(self, entry: Entry) -> None:
         entries = self._by_key[entry.report.key]
         del entries[bisect.bisect_left(entries, entry)]
         if not entries:

@@ -67,7 +67,8 @@ class Contest:
         probe = [vectors.flatten().tolist() for vectors in backbone.probe()] if backbone.revision is None else None
         parts = self._base.digest, digest_of(self._outliers), self._recipe, backbone.kept_tokens, backbone.revision
         notes = self._settings.ignore_codes, sorted(self._settings.every("ignore_patterns"))
-        identity = scrambled((*parts, probe, notes)).hex()
+        scales = sorted(str(each) for each in self._settings.every("pixel_range") - {"model"})
+        identity = scrambled((*parts, probe, notes, *scales)).hex()
         if folder.exists():
             try:
                 model = load_model(folder, backbone.hardware, backbone)
