@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Or each of the daemons that the tests start would compile our source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-long benchmark docs constraints lint install clean
 

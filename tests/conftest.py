@@ -1,8 +1,11 @@
+import inspect
 import os
 import sys
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 from filming import station_pairs
@@ -44,14 +47,30 @@ def _fixed_settings():
         yield
 
 
-@pytest.fixture(scope="session")
-def small_backbone(tmp_path_factory):
-    return write_backbone(tmp_path_factory.mktemp("backbone"))
+def made_once(make):
+    """A fixture that one of the test processes makes in a folder, for all of them. `make` returns a path."""
+
+    @pytest.fixture(scope="session", name=make.__name__)
+    def fixture(request, tmp_path_factory):
+        base, (_, *needs) = tmp_path_factory.getbasetemp(), inspect.signature(make).parameters
+        folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / f"shared-{make.__name__}"
+        given, result = [request.getfixturevalue(name) for name in needs], folder.with_suffix(".txt")
+        with FileLock(folder.with_suffix(".lock")):
+            if not result.exists():
+                folder.mkdir()
+                result.write_text(str(make(folder, *given)))
+        return Path(result.read_text())
+
+    return fixture
 
 
-@pytest.fixture(scope="session")
-def model_folder(tmp_path_factory, small_backbone):
-    folder = tmp_path_factory.mktemp("fit")
+@made_once
+def small_backbone(folder):
+    return write_backbone(folder)
+
+
+@made_once
+def model_folder(folder, small_backbone):
     rows = read_manifest(write_manifest(folder / "pairs", belt_pairs(200, seed=1)))
     outliers = read_manifest(write_manifest(folder / "outliers", yard_pairs(16, seed=1)))
     fit_model(Job(rows, outliers, folder / "model"), Backbone(str(small_backbone), choose_hardware("cpu", "float32")))
@@ -77,20 +96,18 @@ def command(monkeypatch, capsys):
     return run
 
 
-@pytest.fixture(scope="session")
-def other_model_folder(tmp_path_factory):
+@made_once
+def other_model_folder(folder):
     """With another size of picture, and scores on another scale."""
-    folder = tmp_path_factory.mktemp("other")
     rows = read_manifest(write_manifest(folder / "pairs", belt_pairs(64, seed=2)))
     backbone = Backbone(str(write_backbone(folder / "backbone", image_size=48)), choose_hardware("cpu", "float32"))
     fit_model(Job(rows, [], folder / "model", recipe=Recipe(factors=False)), backbone)
     return folder / "model"
 
 
-@pytest.fixture(scope="session")
-def camera_model(tmp_path_factory):
+@made_once
+def camera_model(folder):
     """Of the fixed cameras a and b. Its backbone takes pictures of the real size, which the view checks need."""
-    folder = tmp_path_factory.mktemp("cameras")
     columns = {"source": "a" * 40 + "b" * 40, "time": [*range(40)] * 2}
     rows = read_manifest(write_manifest(folder / "pairs", station_pairs(40, 0) + station_pairs(40, 1), **columns))
     small = write_backbone(folder / "backbone", image_size=224, patch_size=56)

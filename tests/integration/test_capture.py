@@ -170,6 +170,7 @@ def test_a_camera_carries_on_after_kafka_was_away(stack, web_camera, start, fram
     assert stack.children.stop(capture) == 0
 
 
+@pytest.mark.long
 def test_five_commands_lead_from_three_cameras_to_an_alert(
     stack, prefix, rtsp, start, frames, command, tmp_path, monkeypatch
 ):

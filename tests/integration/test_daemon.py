@@ -177,6 +177,7 @@ def test_verdicts_go_on_without_redis(line):
     assert eventually(lambda: calibration_of_a_new_frame() == "reference")
 
 
+@pytest.mark.long
 def test_pairs_that_producers_held_through_a_broker_outage_still_pair(line):
     line.start(join_window_s=16).wait_until_ready()
     line.pairs("before", [(IMAGE, TEXT)] * 20)

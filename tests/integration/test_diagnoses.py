@@ -81,6 +81,7 @@ def test_a_crowd_of_incidents_is_published_at_once_and_diagnosed_as_time_allows(
     assert line.shown_at(25) == [BEHIND] * 3
 
 
+@pytest.mark.long
 def test_two_replicas_together_find_a_lag_and_a_swap(line):
     daemons = [line.start(alert_limit=15) for _ in range(2)]
     for daemon in daemons:

@@ -79,7 +79,8 @@ def test_verdicts_go_on_while_redis_is_in_trouble_and_its_incident_comes_afterwa
     line, redis_proxy, client, receiver, trouble
 ):
     url = f"redis://127.0.0.1:{redis_proxy.port}"
-    daemon = line.start(redis=url, webhook_url=receiver.url, **RULE, **IMPATIENT).wait_until_ready()
+    # A pause of half the window passes for an outage, and a busy machine makes short ones.
+    daemon = line.start(redis=url, webhook_url=receiver.url, join_window_s=16, **RULE, **IMPATIENT).wait_until_ready()
     try:
         redis_proxy.delay_s = 1.5 * (trouble == "slow")
         client.config_set("maxmemory", int(trouble == "full"))

@@ -12,7 +12,7 @@ from receiver import Receiver
 from samples import belt_pairs, thumbnails
 from storm import Storm
 
-ROUNDS, RATE = int(os.environ.get("STORM_ROUNDS", 8)), 120
+ROUNDS, RATE = int(os.environ.get("STORM_ROUNDS", 8)), int(os.environ.get("STORM_RATE", 120))
 
 
 @pytest.fixture

@@ -27,9 +27,10 @@ PARTITIONS = {"frames": 3, "reports": 2, "verdicts": 1, "alerts": 1, "dead-lette
 
 def eventually(probe, timeout_s=None):
     deadline = time.monotonic() + (timeout_s or PATIENCE_S)
+    pause_s = 0.05
     while not (result := probe()):
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.05)
+        time.sleep(pause_s := min(1.1 * pause_s, 0.25))
     return result
 
 

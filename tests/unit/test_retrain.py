@@ -38,6 +38,7 @@ def cached_outputs(registry):
         return {key for (key,) in cache.execute("SELECT key FROM outputs_v1")}
 
 
+@pytest.mark.long
 def test_shuffled_texts_are_refused_sound_ones_promoted_and_the_same_again_are_too_little(retrain, registry, tmp_path):
     first, (images, texts) = registry.current(), zip(*belt_pairs(200, seed=7), strict=True)
     result, report = retrain(write_manifest(tmp_path / "shuffled", list(zip(images, texts[::-1], strict=True))))
@@ -79,6 +80,7 @@ def test_a_model_remembers_its_manifest_and_columns_and_says_when_they_have_move
     assert len(list((tmp_path / "registry/reports").glob("*-failed.json"))) == 1
 
 
+@pytest.mark.long
 def test_a_category_that_every_pair_has_leaves_the_gate_its_wrong_texts(command, small_backbone, tmp_path):
     base, more = (write_manifest(tmp_path / str(seed), belt_pairs(60, seed), category=["belt"] * 60) for seed in (1, 2))
     registry = "--registry", tmp_path / "registry"

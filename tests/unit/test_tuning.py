@@ -80,6 +80,7 @@ def test_a_preset_tunes_its_layers_and_the_model_serves_its_reference_scores(com
     assert (reference[:, None] - served).abs().amin(1).max() < 0.001
 
 
+@pytest.mark.long
 def test_a_retrained_model_keeps_its_tuned_encoders_and_says_where_they_came_from(command, backbone, tmp_path):
     base, more = (write_manifest(tmp_path / str(seed), belt_pairs(100, seed)) for seed in (1, 2))
     tuned, registry = tmp_path / "tuned", tmp_path / "registry"
@@ -114,6 +115,7 @@ def test_in_bfloat16_steps_lower_the_loss_and_the_weights_stay_float32(manifest,
     assert {weights.dtype for weights in tuner.weights.values()} == {torch.float32, torch.bool}
 
 
+@pytest.mark.long
 def test_a_killed_run_resumes_to_the_same_model_and_no_other_run_takes_its_place(command, options, tmp_path):
     assert command("wood-trainer", *options, "--out", tmp_path / "whole").status == 0
     again, log = [*options, "--out", tmp_path / "resumed", "--checkpoint-minutes=0"], tmp_path / "log"
@@ -137,6 +139,7 @@ def test_a_damaged_checkpoint_is_named_and_kept(command, options, tmp_path):
     assert (tmp_path / "model.checkpoint/state.safetensors").read_bytes() == b"half a file"
 
 
+@pytest.mark.long
 def test_two_processes_train_the_model_that_one_does(command, options, backbone, tmp_path):
     assert command("wood-trainer", *options, "--out", tmp_path / "one").status == 0
     torchrun = [
