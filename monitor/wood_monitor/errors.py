@@ -23,8 +23,14 @@ class UnreadableError(Exception):
         return UnreadableError(self.cause, self.detail)
 
 
+def safe_name(name: object) -> str:
+    """A field's name, unless a slip in the YAML has made it of a URL, which may hold a password."""
+    return "<part of a URL>" if "://" in str(name) or "@" in str(name) else str(name)
+
+
 def list_problems(error: ValidationError) -> str:
     """Name each invalid field on one line, leaving out the values, which may be secret."""
     return "; ".join(
-        ": ".join(filter(None, [".".join(map(str, problem["loc"])), problem["msg"]])) for problem in error.errors()
+        ": ".join(filter(None, [".".join(map(safe_name, problem["loc"])), problem["msg"]]))
+        for problem in error.errors()
     ).replace("Value error, ", "")

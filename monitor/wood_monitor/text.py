@@ -1,5 +1,9 @@
 """Users' text, made safe to pass on."""
 
+import math
+
+# What pandas, databases and spreadsheets write for a missing value. "None" and "N/A" can be someone's own words.
+NULLS = frozenset({"nan", "nat", "null", "\\n", "<na>", "#n/a"})
 # More than the encoder reads, even where four code points compose into one letter.
 KEPT_CHARACTERS = 65_536
 
@@ -10,6 +14,13 @@ def as_text(value: object) -> str:
     JSON can spell half a surrogate pair, which neither UTF-8 nor a tokenizer accepts.
     """
     return "" if value is None else str(value).encode(errors="replace").decode()
+
+
+def is_null(value: object) -> bool:
+    """Whether a cell or a field stands for a missing value. An empty text does not."""
+    if isinstance(value, str):
+        return value.strip().lower() in NULLS
+    return value is None or (isinstance(value, float) and not math.isfinite(value))
 
 
 def shortened(text: str) -> str:

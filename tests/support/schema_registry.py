@@ -45,4 +45,6 @@ class SchemaRegistry:
             return 200, []
         field, wanted = ("id", int(path[2])) if path[0] == "schemas" else ("subject", path[1])
         found = [each for each in self.schemas if each[field] == wanted]
-        return (200, found[-1]) if found else (404, {"error_code": 40403, "message": "Schema not found"})
+        return (
+            (200, found[-1]) if found else (404, {"error_code": 40403 if field == "id" else 40401, "message": "none"})
+        )

@@ -51,7 +51,7 @@ def test_a_thermal_scene_runs_from_black_to_white(data):
 
 
 @pytest.mark.parametrize("card", [GREY, COLOUR], ids=["grey", "colour"])
-@pytest.mark.parametrize("place", [np.s_[30, 30], np.s_[0, 0], np.s_[:, 33], np.s_[-1]], ids=str)
+@pytest.mark.parametrize("place", [np.s_[30, 30], np.s_[0, 0], np.s_[:, 33], np.s_[-1], np.s_[-2:]], ids=str)
 @pytest.mark.parametrize(("scene", "stuck_at"), [((0, 4095), 65535), ((0, 1023), 1024), (THERMAL, 0)], ids=str)
 def test_stuck_pixels_change_no_others(scene, stuck_at, place, card):
     values = between(*scene, card=card)
@@ -70,7 +70,8 @@ def test_a_dark_frame_is_not_stretched_into_noise():
 
 
 @pytest.mark.parametrize(
-    ("value", "name"), [(-9999, "-9999"), (-3.4028235e38, "-3.4028234663852886e+38"), (np.nan, "nan")]
+    ("value", "name"),
+    [(-9999, "-9999"), (-3.4028235e38, "-3.4028234663852886e+38"), (-3.4028235e38, "-3.40282e+38"), (np.nan, "nan")],
 )
 def test_missing_values_are_black_and_set_no_scale(value, name):
     values, expected = between(0, 1, np.float32), GREY.copy()

@@ -13,7 +13,7 @@ from rtsp import write_video
 from wood_monitor.capture.feeds import Feed, choose_feeds
 from wood_monitor.capture.playback import play_file
 from wood_monitor.capture.sampler import Sampler
-from wood_monitor.capture.video import as_image_file
+from wood_monitor.data.video import as_image_file
 from wood_monitor.errors import WoodError
 from wood_monitor.messages import Position
 from wood_monitor.settings import load_settings

@@ -138,6 +138,12 @@ def test_a_jpeg_may_lack_its_end_marker_and_nothing_more(options):
     for length in (len(whole) * 2 // 3, len(whole) - 20, *at_a_restart):
         with pytest.raises(UnreadableError, match="truncated"):
             errors(whole[:length])
+    with pytest.raises(UnreadableError, match="truncated"):
+        errors(whole[: len(whole) * 2 // 3] + bytes(len(whole)))
+
+
+def test_a_signed_8_bit_tiff_is_black_at_its_lowest_value():
+    assert errors(as_tiff((GREY.astype(int) - 128).astype(np.int8))).max() <= 1
 
 
 HEIC = b"\0\0\0\x1cftypheic\0\0\0\0mif1heicmiaf" + bytes(64)

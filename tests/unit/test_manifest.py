@@ -220,3 +220,9 @@ def test_rows_are_related_through_any_chain_of_images_and_groups():
     families = related_rows(["a", "a", "b", "c", "d"], ["", "x", "x", "", ""])
     assert families[0] == families[1] == families[2]
     assert len(set(families)) == 3
+
+
+def test_a_stray_quote_swallows_no_rows_that_lack_their_last_cell(tmp_path):
+    (tmp_path / "pairs.csv").write_text('image,text,label\n0.jpg,"odd gear\n1.jpg,gear\n2.jpg,gear of 2"\n')
+    with pytest.raises(WoodError, match="line 2: a quote opens there and swallows the rows up to line 4"):
+        read_manifest(tmp_path / "pairs.csv")

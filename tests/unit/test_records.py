@@ -170,3 +170,44 @@ def test_any_record_gives_a_frame_with_a_publishable_id_and_an_image_or_a_cause(
     assert frame.source.encode()
     assert bool(frame.image) + bool(frame.image_uri) + bool(frame.problem) == 1
     assert report.key or report.problem
+
+
+@pytest.mark.parametrize("place", ["whole", "field"])
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        *((null, "missing_text") for null in ("nan", "NULL", "\\N", "<NA>")),
+        *((wrapped, "wrong_format") for wrapped in ("{'text': 'gear'}", "Struct{text=gear}", '<?xml version="1.0"?>')),
+        ("g\x01e\x05ar", "wrong_format"),
+        ("шестерня".encode("utf-16-le").decode(), "wrong_format"),
+    ],
+)
+def test_what_is_no_note_is_refused_wherever_it_stands(text, cause, place):
+    value = text.encode() if place == "whole" else {"text": text}
+    assert parse_report(record(value), DEFAULTS).problem.cause == cause
+
+
+@pytest.mark.parametrize("value", [b"[null]", b"[1, 2]", b"\0\0\0", b'{"text": false}', b'{"text": Infinity}'])
+def test_other_values_that_hold_no_note_are_refused(value):
+    assert parse_report(record(value), DEFAULTS).problem
+
+
+@pytest.mark.parametrize("text", ["[1] red gear", "[see above]", "\x02A7\x03", "None", "<3 mm"])
+def test_a_note_that_only_resembles_those_is_kept(text):
+    assert parse_report(record(text.encode()), DEFAULTS).text == text
+
+
+def test_a_frame_whose_own_text_is_nan_needs_a_report():
+    frame = parse_frame(record({"image": BASE64, "text": "nan"}), DEFAULTS)
+    assert (frame.text, frame.problem) == (None, None)
+
+
+def test_a_whole_number_that_was_written_as_a_float_is_the_same_key():
+    settings = Settings.model_construct(report_key="field:lot")
+    assert parse_report(record({"lot": 17.0, "text": "gear"}), settings).key == b"17"
+
+
+@pytest.mark.parametrize("start", [b"RIFF....WEBP", b"BM6\0", b"II*\0", b"MM\0*", b"GIF89a"])
+@pytest.mark.parametrize("quote", [b"", b'"'])
+def test_a_frame_may_be_any_usual_format_in_base64(start, quote):
+    assert parse_frame(record(quote + base64.b64encode(start + IMAGE) + quote), DEFAULTS).image == start + IMAGE

@@ -75,3 +75,15 @@ def test_a_failing_registry_is_no_fault_of_the_record_and_known_schemas_do_not_n
 def test_a_format_with_schemas_needs_their_registry():
     with pytest.raises(WoodError, match="schema_registry_url"):
         load_settings(frames_format="protobuf")
+
+
+def test_a_guid_that_the_registry_has_no_route_for_rejects_its_record_and_stalls_nothing(schemas):
+    schemas.status = 404
+    assert reader(schemas, "avro")(b"\x01a message between two control codes").problem.cause == "unknown_schema"
+
+
+def test_a_schema_whose_reference_is_gone_rejects_its_record_and_stalls_nothing(schemas):
+    value = serialized("protobuf", schemas.url, 17, note="gear")
+    for each in schemas.schemas:
+        each["subject"] = "another"
+    assert reader(schemas, "protobuf")(value).problem.cause == "unknown_schema"

@@ -136,3 +136,14 @@ def test_labels_never_share_a_topic(clash):
     settings = load_settings(**clash)
     with pytest.raises(WoodError, match="labels_topic is compacted"):
         assert settings.labels
+
+
+@pytest.mark.parametrize(
+    "slip",
+    ["cameras: {a: {url:rtsp://u:SECRET@h/x}}", "cameras: {a: {url: rtsp://u:x,SECRET@h/x}}", "a:rtsp://u:SECRET@h: 1"],
+)
+def test_a_slip_that_turns_a_url_into_a_name_shows_no_password(tmp_path, slip):
+    (tmp_path / "wood.yaml").write_text(slip)
+    with pytest.raises(WoodError, match="<part of a URL>") as raised:
+        load_settings(tmp_path / "wood.yaml")
+    assert "SECRET" not in str(raised.value)

@@ -5,6 +5,7 @@ import json
 import tracemalloc
 from collections import Counter
 
+import av
 import numpy as np
 import pytest
 import torch
@@ -17,6 +18,11 @@ from wood_monitor.data.manifest import read_manifest
 from wood_monitor.errors import UnreadableError, WoodError
 from wood_monitor.local.demo import scenes
 from wood_monitor.local.demo.script import footage_script
+from wood_monitor.model.artifact import load_model
+from wood_monitor.model.hardware import choose_hardware
+from wood_monitor.model.scorer import Scorer
+from wood_monitor.settings import load_settings
+from wood_monitor.sources.inspection import DecodedPair, inspect
 from wood_trainer.data.links import Links
 from wood_trainer.retraining.base_set import Manifests, read_base_set
 
@@ -230,3 +236,29 @@ def test_the_pictures_of_footage_that_has_no_notes_are_checked(command, model_fo
         ("dock.mp4@0:00:00", "dock", False),
         ("dock.mp4@0:00:02", "dock", False),
     ]
+
+
+def test_a_thermal_video_keeps_its_depth(tmp_path):
+    counts = np.linspace(29_315, 30_815, 48 * 64).reshape(48, 64).astype(np.uint16)
+    with av.open(str(tmp_path / "kiln.mkv"), "w") as container:
+        stream = container.add_stream("ffv1", 1, width=64, height=48, pix_fmt="gray16le")
+        container.mux([*stream.encode(av.VideoFrame.from_ndarray(counts, "gray16le")), *stream.encode()])
+    assert np.array_equal(picture(read_manifest(tmp_path / "kiln.mkv")[0]), counts)
+
+
+def test_files_that_are_left_out_are_named_and_the_notes_may_be_capitalised(tmp_path):
+    write_video(tmp_path / "dock.mp4", brightening(2))
+    (tmp_path / "calibration.h5").write_bytes(b"other")
+    (tmp_path / "Notes.CSV").write_text("start,text\n0,crates\n")
+    rows = read_manifest(tmp_path, fps=1, notify=(notices := []).append)
+    assert [row.text for row in rows] == ["crates"] * 2
+    assert "Leaving out 1 of the files, as neither pictures nor videos by name (first: calibration.h5)" in notices
+
+
+def test_a_model_that_saw_no_notes_judges_the_picture_alone(model_folder):
+    model, ((image, text),) = load_model(model_folder, choose_hardware("cpu", "float32")), station_pairs(1, 0)
+    assert model.description.training["has_notes"]
+    model.description.training["has_notes"] = False
+    pixels, settings = (scorer := Scorer(model)).decode(image), load_settings()
+    noted, alone = inspect(scorer, [DecodedPair(pixels, text, settings), DecodedPair(pixels, None, settings, True)])
+    assert (noted.scores.score, noted.scores.p_cl) == (pytest.approx(alone.scores.score, abs=0.01), None)

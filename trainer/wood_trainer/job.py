@@ -98,7 +98,7 @@ class Job:
         examples: Examples | None = None,
     ) -> Description:
         """Learn each fixed camera's view, and write the model folder. `examples` must cover all the job's rows."""
-        if any(row.has_text for row in self.rows):
+        if has_notes := any(row.has_text for row in self.rows):
             check_pairing(calibration.auroc.get("misaligned"))
         unsaved = Model(describe(backbone, calibration.scoring, self.cameras, {}, {}), backbone, heads, factors, [])
         seeds = seed_views(self.rows, examples, unsaved, self.settings)
@@ -106,6 +106,7 @@ class Job:
             "preset": self.preset,
             "seed": self.seed,
             "pairs": len(self.rows),
+            "has_notes": has_notes,
             "outliers": len(self.outlier_rows),
             "hardware": backbone.execution_path,
             "recipe": asdict(self.recipe),

@@ -13,7 +13,6 @@ from wood_monitor.capture.playback import play
 from wood_monitor.capture.sampler import Sampler
 from wood_monitor.capture.video import (
     NoPictureError,
-    as_image_file,
     cause_of,
     is_recording,
     is_refused_login,
@@ -21,6 +20,7 @@ from wood_monitor.capture.video import (
     open_video,
     sound_frames,
 )
+from wood_monitor.data.video import as_image_file
 from wood_monitor.errors import WoodError
 from wood_monitor.settings import Settings
 

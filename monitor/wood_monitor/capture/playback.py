@@ -10,7 +10,8 @@ from av.container import InputContainer
 from wood_monitor.capture.feeds import Feed
 from wood_monitor.capture.outlet import Outlet
 from wood_monitor.capture.sampler import Sampler
-from wood_monitor.capture.video import NoPictureError, as_image_file, cause_of, open_video, sound_frames
+from wood_monitor.capture.video import NoPictureError, cause_of, open_video, sound_frames
+from wood_monitor.data.video import as_image_file
 from wood_monitor.errors import WoodError
 from wood_monitor.settings import Settings
 

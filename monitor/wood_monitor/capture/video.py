@@ -1,7 +1,6 @@
 """Opens cameras and files with FFmpeg, and turns their frames into image files."""
 
 import errno
-import io
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -9,12 +8,10 @@ from typing import Any
 import av
 from av.container import InputContainer
 from av.stream import Stream
-from PIL import Image
 
 from wood_monitor.capture.feeds import Feed
 
 SILENCE = "it sent nothing for capture_timeout_s"
-JPEG_QUALITY = 90
 JPEG_SCAN, JPEG_END = b"\xff\xda", b"\xff\xd9"
 # Some cameras send a whole picture this seldom, and nothing can be decoded before one.
 KEY_FRAME_PATIENCE_S = 60
@@ -74,17 +71,6 @@ def sound_frames(video: InputContainer) -> Iterator[av.VideoFrame]:
             raise NoPictureError(f"none of its pictures could be decoded for {KEY_FRAME_PATIENCE_S} s")
     if not has_begun:
         raise NoPictureError("it has no picture that can be decoded")
-
-
-def as_image_file(frame: av.VideoFrame, max_side: int) -> bytes:
-    """An upright JPEG, or a 16-bit PNG for deep grey video such as a thermal camera's."""
-    scale = min(1, max_side / max(frame.width, frame.height))
-    width, height = (max(1, round(scale * side)) for side in (frame.width, frame.height))
-    is_deep = frame.format.name.startswith("gray") and frame.format.components[0].bits > 8
-    scaled = frame.reformat(width, height, "gray16le" if is_deep else "rgb24", interpolation="AREA")
-    image, file = Image.fromarray(scaled.to_ndarray()).rotate(frame.rotation, expand=True), io.BytesIO()
-    image.save(file, "PNG" if is_deep else "JPEG", quality=JPEG_QUALITY)
-    return file.getvalue()
 
 
 def is_refused_login(error: Exception) -> bool:

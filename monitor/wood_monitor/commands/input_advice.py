@@ -1,5 +1,6 @@
 """Names the settings that would read a sample of real records."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -13,6 +14,10 @@ from wood_monitor.text import printable
 
 LEAST_IMAGE_LENGTH, LONGEST_KEY, DEEPEST = 100, 256, 8
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp", ".dcm")
+# A URL, or one word with a digit in it, such as a code or a time.
+IS_NO_NOTE = re.compile(r"://|^[!-~]{0,64}\d[!-~]{0,64}$")
+# In Debezium's envelope, these hold the row as it was, the schema, and the connector's own facts.
+ENVELOPE_PARTS = ("before", "schema", "source")
 
 
 def setting_for_field(role: str, records: Sequence[Record]) -> str | None:
@@ -20,9 +25,10 @@ def setting_for_field(role: str, records: Sequence[Record]) -> str | None:
     votes = Counter[str]()
     for record in records:
         for name, value in _leaves(_content(role, record)):
-            if role == "reports" and isinstance(value, str):
-                votes[f"report_text_field: {name}"] += len(value.split()) - 1
-            elif isinstance(value, str) and value.lower().endswith(IMAGE_SUFFIXES):
+            if role == "reports":
+                is_prose = isinstance(value, str) and not IS_NO_NOTE.search(value)
+                votes[f"report_text_field: {name}"] += _letters(value) if is_prose else 0
+            elif isinstance(value, str) and ("://" in value or value.lower().endswith(IMAGE_SUFFIXES)):
                 votes[f"image_uri_field: {name}"] += 1
             elif isinstance(value, str | bytes) and len(value) >= LEAST_IMAGE_LENGTH:
                 votes[f"image_field: {name}"] += len(value)
@@ -56,6 +62,11 @@ def _keys_by_place(role: str, records: Sequence[Record]) -> dict[str, Counter[by
     return found
 
 
+def _letters(text: str) -> int:
+    """Beyond the first, so that a flag such as Debezium's `op` counts for nothing."""
+    return max(sum(map(str.isalpha, text)) - 1, 0)
+
+
 def _content(role: str, record: Record) -> Any:
     with suppress(UnreadableError):
         return content_of(role, record)
@@ -66,6 +77,8 @@ def _leaves(content: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
     """Each field that is no object, under its dotted name."""
     for name, value in content.items() if isinstance(content, Mapping) and depth < DEEPEST else ():
         if isinstance(value, Mapping):
+            if name in ENVELOPE_PARTS and content.keys() & {"after", "payload"}:
+                continue
             yield from ((f"{name}.{inner}", leaf) for inner, leaf in _leaves(value, depth + 1))
         else:
             yield name, value

@@ -1,30 +1,19 @@
 """The values in a manifest, whatever its format: which stand for nothing, and which can be a note."""
 
-import math
 from typing import Any
 
 from wood_monitor.data.spool import Spooled
 from wood_monitor.errors import UnreadableError
-from wood_monitor.text import as_text
+from wood_monitor.text import as_text, is_null
 
 Record = dict[str, Any]
 # A row's place, with its values or with what is wrong with it.
 Entry = tuple[str, Record | str]
 
-# What pandas, databases and spreadsheets write for a missing value. "None" and "N/A" can be someone's own words.
-NULLS = frozenset({"nan", "nat", "null", "\\n", "<na>", "#n/a"})
-
 
 def fold_names(record: Record) -> Record:
     """Put the column names in lower case, without spaces around them."""
     return {name.strip().lower(): value for name, value in record.items()}
-
-
-def is_null(cell: object) -> bool:
-    """Whether a cell stands for a missing value. An empty text does not."""
-    if isinstance(cell, str):
-        return cell.strip().lower() in NULLS
-    return cell is None or (isinstance(cell, float) and not math.isfinite(cell))
 
 
 def as_tag(cell: object) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path, PurePath
 
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".ogv", ".mxf", ".dav"}
+    | {".vob", ".m2v", ".3g2"}
     | {".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg", ".y4m"}
 )
 # HEIC is here so that such files are refused by name, and not passed over.
@@ -45,7 +46,11 @@ def _natural(name: str) -> tuple[list[int | str], str]:
 
 @cache
 def _picture_suffixes() -> frozenset[str]:
-    """Pillow also registers MPEG, which is a video, and PDF, which it only writes."""
+    """Pillow also registers MPEG, which is a video, and formats that it only writes or only recognises."""
     from PIL import Image
 
-    return (SUFFIXES_BEYOND_PILLOW | set(Image.registered_extensions())) - VIDEO_SUFFIXES - {".pdf"}
+    return (
+        (SUFFIXES_BEYOND_PILLOW | set(Image.registered_extensions()))
+        - VIDEO_SUFFIXES
+        - {".pdf", ".h5", ".hdf", ".bufr", ".grib"}
+    )

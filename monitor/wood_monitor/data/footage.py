@@ -67,7 +67,16 @@ class Footage:
         for path in files:
             if is_video(path) or is_picture(path):
                 by_source[self.source or _source_of(path, folder)].append(path)
-        shared, spool, rows = self._spans_named(folder / SHARED_NOTES), Spool(), []
+        known = (".txt", *SPAN_SUFFIXES)
+        if others := [
+            path for path in files if not (is_video(path) or is_picture(path) or path.suffix.lower() in known)
+        ]:
+            first = _name_of(others[0], folder)
+            self.notify(
+                f"Leaving out {len(others)} of the files, as neither pictures nor videos by name (first: {first})"
+            )
+        tables = [path for path in files if path.suffix.lower() in SPAN_SUFFIXES]
+        shared, spool, rows = self._spans_named(folder / SHARED_NOTES, tables), Spool(), []
         note_files = find_note_files(files)
         for source, paths in by_source.items():
             own = self._pictures(folder, [path for path in paths if is_picture(path)])
@@ -75,7 +84,8 @@ class Footage:
             reel = _Reel(self.fps or _fps_to_learn_from(videos, len(by_source)))
             for path in videos:
                 clip = self._clip(path, _name_of(path, folder), reel, spool)
-                own += self._with_notes(clip, [*_whole(note_files.get(path)), *self._spans_named(path.with_suffix(""))])
+                spans = [*_whole(note_files.get(path)), *self._spans_named(path.with_suffix(""), tables)]
+                own += self._with_notes(clip, spans)
             own = [replace(row, source=source, is_footage=True) for row in own]
             rows += self._with_notes(own, [span for span in shared if span.source in ("", source)])
         if unused := [place for place in self._places if place not in self._used]:
@@ -111,9 +121,9 @@ class Footage:
                 self.notify(f"Reading {name}: {problem.detail}")
         return rows
 
-    def _spans_named(self, stem: Path) -> list[Span]:
-        paths = (stem.with_name(stem.name + suffix) for suffix in SPAN_SUFFIXES)
-        spans = [span for path in paths if path.is_file() for span in read_spans(path, self.text_column)]
+    def _spans_named(self, stem: Path, tables: Sequence[Path]) -> list[Span]:
+        paths = (path for path in tables if path.parent == stem.parent and path.stem.lower() == stem.name.lower())
+        spans = [span for path in paths for span in read_spans(path, self.text_column)]
         self._places += [span.place for span in spans]
         return spans
 

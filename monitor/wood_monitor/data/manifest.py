@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 
 from wood_monitor.data import folders
-from wood_monitor.data.cells import Entry, Record, as_note, as_tag, is_null
+from wood_monitor.data.cells import Entry, Record, as_note, as_tag
 from wood_monitor.data.files import files_below, is_picture, is_video
 from wood_monitor.data.footage import Footage
 from wood_monitor.data.json_files import read_json
@@ -16,7 +16,7 @@ from wood_monitor.data.spool import Spooled
 from wood_monitor.data.tables import Key, read_csv, read_parquet
 from wood_monitor.data.times import parse_time
 from wood_monitor.errors import UnreadableError, WoodError
-from wood_monitor.text import as_text
+from wood_monitor.text import as_text, is_null
 
 __all__ = ["FIELDS", "Row", "read_manifest"]
 

@@ -81,9 +81,10 @@ def _find_header(lines: list[str], *wanted: Collection[str]) -> tuple[int, str]:
 
 def _is_a_row(cells: Sequence[str], header: Sequence[str], key: Key) -> bool:
     """Whether a line has a key of its own. It is sought from both ends, since a text may hold the delimiter."""
-    return len(cells) >= len(header) and any(
+    return any(
         key.fits(cells[place].strip().strip('"'))
         for index, name in enumerate(header)
         if name in key.names
         for place in (index, index - len(header))
+        if -len(cells) <= place < len(cells)
     )

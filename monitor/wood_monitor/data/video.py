@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import av
 from av.container import InputContainer
+from PIL import Image
 
 from wood_monitor.data.times import as_clock, parse_time
 from wood_monitor.errors import UnreadableError
@@ -41,7 +42,7 @@ def read_facts(path: Path) -> Facts:
 
 
 def sample_frames(path: Path, fps: float) -> Iterator[tuple[float, bytes]]:
-    """Yield up to `fps` JPEG files for each second, each with its offset from the first frame.
+    """Yield up to `fps` image files for each second, each with its offset from the first frame.
 
     Damage raises UnreadableError, once all the frames that can be decoded have been yielded.
     """
@@ -50,7 +51,18 @@ def sample_frames(path: Path, fps: float) -> Iterator[tuple[float, bytes]]:
         for offset_s, frame in _sound_frames(container):
             if offset_s + EARLY_S >= due_s:
                 due_s = (math.floor((offset_s + EARLY_S) * fps) + 1) / fps
-                yield offset_s, _as_jpeg(frame)
+                yield offset_s, as_image_file(frame, MAX_SIDE)
+
+
+def as_image_file(frame: av.VideoFrame, max_side: int) -> bytes:
+    """An upright JPEG, or a 16-bit PNG for deep grey video such as a thermal camera's."""
+    scale = min(1, max_side / max(frame.width, frame.height))
+    width, height = (max(1, round(scale * side)) for side in (frame.width, frame.height))
+    is_deep = frame.format.name.startswith("gray") and frame.format.components[0].bits > 8
+    scaled = frame.reformat(width, height, "gray16le" if is_deep else "rgb24", interpolation="AREA")
+    image, file = Image.fromarray(scaled.to_ndarray()).rotate(frame.rotation, expand=True), io.BytesIO()
+    image.save(file, "PNG" if is_deep else "JPEG", quality=JPEG_QUALITY)
+    return file.getvalue()
 
 
 @contextmanager
@@ -108,10 +120,3 @@ def _length_s(container: InputContainer) -> float | None:
     if container.duration and len(container.streams) == 1:
         return (container.duration - (container.start_time or 0)) / av.time_base
     return None
-
-
-def _as_jpeg(frame: av.VideoFrame) -> bytes:
-    picture = frame.to_image()  # type: ignore[no-untyped-call]
-    picture.thumbnail((MAX_SIDE, MAX_SIDE))
-    picture.rotate(frame.rotation, expand=True).save(file := io.BytesIO(), "JPEG", quality=JPEG_QUALITY)
-    return file.getvalue()

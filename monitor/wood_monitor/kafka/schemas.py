@@ -23,7 +23,7 @@ from wood_monitor.stream.values import parsed_json
 
 SCHEMA_TYPES = {"avro": "AVRO", "protobuf": "PROTOBUF", "json_schema": "JSON"}
 ID_HEADER = "__value_schema_id"
-NO_SUCH_SCHEMA = 40403
+NO_SUCH_SUBJECT_VERSION_OR_SCHEMA = (40401, 40402, 40403)
 TIMEOUT_S, REMEMBERED_SCHEMAS = 3, 1000
 
 Reader = Callable[[IO[bytes], list[int]], Any]
@@ -68,9 +68,9 @@ class SchemaDecoder:
 
     def _new_reader(self, schema_id: Any) -> Reader | UnreadableError:
         form = "serialized" if self._format == "protobuf" else None
+        is_guid = isinstance(schema_id, str)
         try:
             with self._connect() as registry:
-                is_guid = isinstance(schema_id, str)
                 schema = (
                     registry.get_schema_by_guid(schema_id, form)
                     if is_guid
@@ -78,7 +78,10 @@ class SchemaDecoder:
                 )
                 schemas = {**_references(registry, schema, form), "": schema}
         except Exception as error:
-            if isinstance(error, SchemaRegistryError) and error.error_code == NO_SUCH_SCHEMA:
+            # Any other 404 suggests a wrong URL, except that older registries have no route for a GUID.
+            if isinstance(error, SchemaRegistryError) and (
+                error.error_code in NO_SUCH_SUBJECT_VERSION_OR_SCHEMA or (is_guid and error.http_status_code == 404)
+            ):
                 # Raised, so that it is not remembered: the id may be registered later.
                 raise UnreadableError("unknown_schema", f"the registry has no schema {schema_id}") from None
             cause = getattr(error, "http_status_code", type(error).__name__)  # Its text may hold the URL.

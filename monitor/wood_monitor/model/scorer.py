@@ -44,6 +44,7 @@ class Scorer:
         self.batch_size = batch_size or model.backbone.batch_size
         self.reference_scores = model.reference_scores
         self.seeds = model.seeds
+        self.can_judge_notes = model.factors is None or model.description.training.get("has_notes", True)
         self._cache = cache
         patch_classifiers = model.patch_classifiers.to(self.hardware.device) if model.patch_classifiers else None
         self._encode_images = model.backbone.image_runner(

@@ -12,7 +12,7 @@ import yaml
 from pydantic import AnyHttpUrl, PrivateAttr, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
-from wood_monitor.errors import WoodError, list_problems
+from wood_monitor.errors import WoodError, list_problems, safe_name
 from wood_monitor.settings import capture, groups, pictures
 
 ENVIRONMENT_PREFIX = "WOOD_"
@@ -286,5 +286,5 @@ def _read_file(file: Path) -> dict[str, Any]:
         raise WoodError(f"the settings file {file} should hold lines of `name: value`")
     for name in values:
         if name not in Settings.model_fields:
-            raise WoodError(f"bad setting: {name}: no such setting, in {file}")
+            raise WoodError(f"bad setting: {safe_name(name)}: no such setting, in {file}")
     return values

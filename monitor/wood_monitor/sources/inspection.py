@@ -1,8 +1,10 @@
 """From decoded frames and their notes to what the model makes of them, for streams and files alike."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
+import structlog
 from crc32c import crc32c
 
 from wood_monitor.errors import UnreadableError
@@ -12,6 +14,8 @@ from wood_monitor.notes import without_patterns
 from wood_monitor.settings import Settings
 from wood_monitor.sources.verdict import Inspection
 from wood_monitor.views.view_input import ViewInput
+
+log = structlog.get_logger(__name__)
 
 
 class DecodedPair(NamedTuple):
@@ -37,7 +41,11 @@ def inspect(scorer: Scorer, pairs: Sequence[DecodedPair]) -> list[Inspection]:
         images[index] = decoded
         # Getting the interpreter's lock back would take longer than the sum does.
         found[index].picture_digest = f"{crc32c(decoded.data, gil_release_mode=0):08x}"
-        if text is not None and settings.notes:
+        if text is not None and settings.notes and not scorer.can_judge_notes:
+            _warn_of_unjudged_notes(scorer.version)
+            found[index].needs_note = False
+            alone.append(index)
+        elif text is not None and settings.notes:
             texts[index] = without_patterns(text, settings.ignore_patterns)
         elif not found[index].needs_note or scorer.seeds is not None or settings.fixed_view is True:
             alone.append(index)
@@ -49,3 +57,8 @@ def inspect(scorer: Scorer, pairs: Sequence[DecodedPair]) -> list[Inspection]:
         found[index].view_input = ViewInput.of(images[index], damage)
         found[index].scores = None if found[index].needs_note else damage
     return found
+
+
+@cache
+def _warn_of_unjudged_notes(version: str) -> None:
+    log.warning("notes_not_judged", model_version=version, remedy="fit again, since this model saw no notes")

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from wood_monitor.stream.values import field_text
+from wood_monitor.stream.values import field_text, find
 
 MAX_KEPT_KEY_BYTES, MAX_JSON_KEY_BYTES = 256, 16_384
 
@@ -17,13 +17,13 @@ def join_key(place: str, key: bytes | None, headers: Mapping[str, bytes | None],
     if kind == "header":
         return headers.get(name)
     if kind == "field":
-        return (field_text(fields, name) or "").encode()
+        return _field_key(fields, name)
     content = json_in(key)
     if not name:  # Serializers and Debezium wrap a plain key in quotes, or in an object with one field.
         content, name = {"only": next(iter(content.values())) if _has_one_field(content) else content}, "only"
         if not isinstance(content[name], str | int):
             return key
-    return (field_text(content, name) or "").encode()
+    return _field_key(content, name)
 
 
 def json_in(key: bytes | None) -> Any:
@@ -40,6 +40,13 @@ def json_in(key: bytes | None) -> Any:
 def kept(key: bytes | None) -> bytes | None:
     """A long key's digest joins just as well, and costs no memory."""
     return hashlib.sha256(key).digest() if key and len(key) > MAX_KEPT_KEY_BYTES else key
+
+
+def _field_key(fields: Any, name: str) -> bytes:
+    """pandas writes 17 as 17.0 once its column has a gap."""
+    if isinstance(value := find(fields, name), float) and value.is_integer():
+        return b"%d" % value
+    return (field_text(fields, name) or "").encode()
 
 
 def _has_one_field(content: Any) -> bool:

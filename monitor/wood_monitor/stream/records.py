@@ -8,8 +8,8 @@ from wood_monitor.errors import UnreadableError
 from wood_monitor.messages import DEFAULT_SOURCE, Position
 from wood_monitor.settings import Settings
 from wood_monitor.stream.keys import join_key, kept
-from wood_monitor.stream.values import Fields, field_text, find, frame_content, from_base64, report_content
-from wood_monitor.text import as_text, shortened
+from wood_monitor.stream.values import Fields, as_note, field_text, find, frame_content, from_base64, report_content
+from wood_monitor.text import shortened
 
 OPTIONAL_NOTE = ("note", b"optional")  # A frame's header.
 # Ids and sources are repeated in verdicts and Redis keys, where a huge one would fail the whole batch.
@@ -105,7 +105,7 @@ def parse_frame(record: Record, settings: Settings) -> Frame:
         if not isinstance(content, bytes):
             frame_id = field_text(content, settings.id_field) or frame_id
             source = field_text(content, settings.source_field) or source
-            text = field_text(content, settings.text_field)
+            text = as_note(find(content, settings.text_field), f"'{settings.text_field}'")
             uri = None if find(content, settings.image_field) else _image_uri(content, settings.image_uri_field)
             image = b"" if uri else _embedded_image(content, settings)
         key = _key(settings.frame_key, settings.id_field, record, content)
@@ -135,7 +135,8 @@ def parse_report(record: Record, settings: Settings) -> Report:
             raise UnreadableError("missing_text", "the report has no value, or only a null")
         if not isinstance(content, str | Mapping):
             raise UnreadableError("wrong_format", "the report should be one text or one object, and not a list of them")
-        text = as_text(content) if isinstance(content, str) else field_text(content, text_field)
+        is_bare = isinstance(content, str)
+        text = as_note(content, "the report") if is_bare else as_note(find(content, text_field), f"'{text_field}'")
         if text is None:
             raise UnreadableError("missing_text", f"the report has no '{text_field}'")
         if not key:

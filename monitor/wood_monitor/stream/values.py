@@ -10,22 +10,25 @@ from collections.abc import Mapping
 from typing import Any
 
 from wood_monitor.errors import UnreadableError
-from wood_monitor.text import as_text
+from wood_monitor.text import KEPT_CHARACTERS, as_text, is_null
 
 Fields = Mapping[str, Any]
 
 # Each takes up to 100 bytes once parsed, and a million of them compress to almost nothing.
 MAX_JSON_VALUES = 1_000_000
 # Text such as "{see above}" is no JSON, but a report that starts like this was meant to be.
-STARTS_LIKE_JSON = re.compile(r'\s*(\[\s*)?\{\s*("(\\.|[^"\\]){0,256}"\s*:|\}\s*$)|\s*\[\s*("|\]\s*$)')
+STARTS_LIKE_JSON = re.compile(r'\s*(\[\s*)?\{\s*("(\\.|[^"\\]){0,256}"\s*:|\}\s*$)|\s*\[')
 JSON_STRING = re.compile(r'\s*"(?:\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})|[^"\\]++)*+"\s*')
-NO_TEXT = ("null", "NaN", "nan")
+# Python's str() of a dict, Kafka Connect's of a struct, and XML.
+WRAPPED = re.compile(r"\s*(\{'[^']{1,256}': |Struct\{\w+=|<\?xml )")
 # Control codes, except for white space, escapes, and the frames and separators that barcode scanners add.
 BINARY = re.compile(r"[\x00\x01\x05-\x08\x0e-\x1a]")
+# So many of those that scanners add are UTF-16 with no mark, as Cyrillic's is.
+SCANNER_CODES, MOST_SCANNER_CODES = "\x02\x03\x04", 1 / 3
 UTF_16 = re.compile(rb"\xff\xfe|\xfe\xff|([^\0]\0){2}|(\0[^\0]){2}")
 # A schema's id, and then JSON or an image. Some image formats start with zeros too.
 REGISTERED_FRAME = re.compile(rb"\0\0(?!\0\0\0|\x01\0|..(ftyp|jP))...(\{|.{1,512}?(\xff\xd8\xff|\x89PNG))", re.DOTALL)
-BARE_BASE64 = (b"data:", b"/9j/", b"_9j_", b"iVBORw")
+BARE_BASE64 = re.compile(rb'"?(data:|/9j/|_9j_|iVBORw|UklGR|Qk[0-3]|SUkq|TU0A|R0lGOD)')
 TO_PLAIN_BASE64 = str.maketrans("-_", "+/", string.whitespace + "=")
 
 
@@ -36,14 +39,14 @@ def frame_content(value: bytes) -> bytes | Fields:
         return fields
     if REGISTERED_FRAME.match(value):
         raise _needs_a_format("frames")
-    return from_base64(value.decode(errors="replace"), "the frame") if value.startswith(BARE_BASE64) else value
+    return from_base64(value.decode(errors="replace").strip('"'), "the frame") if BARE_BASE64.match(value) else value
 
 
 def report_content(value: bytes | None) -> Any:
     """The text, or whatever JSON holds. None stands for no text."""
-    if value is None:
+    if value is None or (value and not value.strip(b"\0")):
         return None
-    if value.startswith(b"\0\0") and value.strip(b"\0"):
+    if value.startswith(b"\0\0"):
         raise _needs_a_format("reports")
     if UTF_16.match(value.rstrip(b"\0") + b"\0"):
         raise UnreadableError("not_utf8", "the report is UTF-16, and should be UTF-8")
@@ -51,13 +54,25 @@ def report_content(value: bytes | None) -> Any:
         text = value.decode("utf-8-sig").rstrip("\0\x1a")  # C strings, fixed fields and DOS files end in these.
     except UnicodeDecodeError:
         raise UnreadableError("not_utf8", "the report is not UTF-8") from None
-    if BINARY.search(text):
-        raise UnreadableError("wrong_format", "the report is binary, and not text")
-    if text.strip() in NO_TEXT:
+    if as_note(text[:KEPT_CHARACTERS], "the report") is None:
         return None
     if JSON_STRING.fullmatch(text):  # It went through one serializer too many.
         return report_content(as_text(json.loads(text, strict=False)).encode())
     return parsed_json(text.encode()) if _is_meant_as_json(text) else text
+
+
+def as_note(value: object, what: str) -> str | None:
+    """A whole report or a field as a note, or None if it stands for a missing one."""
+    if isinstance(value, list | dict | bytes | bool):
+        raise UnreadableError("bad_field", f"{what} should be text or a number")
+    if is_null(value):
+        return None
+    text = as_text(value).rstrip("\0")
+    if BINARY.search(text) or sum(map(text.count, SCANNER_CODES)) > max(3, MOST_SCANNER_CODES * len(text)):
+        raise UnreadableError("wrong_format", f"{what} is binary, and not text")
+    if WRAPPED.match(text):
+        raise UnreadableError("wrong_format", f"{what} is an object or XML written out as text; send JSON or the note")
+    return text
 
 
 def parsed_json(value: bytes) -> Any:
@@ -106,7 +121,8 @@ def _is_meant_as_json(text: str) -> bool:
     if not STARTS_LIKE_JSON.match(text):
         return False
     is_object = text.lstrip().startswith("{")
-    if len(text) > MAX_JSON_VALUES or (is_object and text.rstrip().endswith("}")):
+    is_closed = text.rstrip().endswith("}" if is_object else "]")
+    if (len(text) > MAX_JSON_VALUES and (is_object or is_closed)) or (is_object and is_closed):
         return True
     try:
         end = json.JSONDecoder(strict=False).raw_decode(text.strip())[1]

@@ -12,7 +12,7 @@ from wood_monitor.settings.pictures import PixelRange, RangeSetting
 SENSOR_TOPS = tuple(2**bits - 1 for bits in (8, 10, 12, 14, 16))
 # A picture that spans less than this share of its range is nearly flat.
 FLAT_SHARE = 1 / 8
-MEASURED_SIDE = 128
+MEASURED_SIDE, SMALL_SIDE = 128, 16
 STRAY_SHARE = 0.001
 
 
@@ -85,8 +85,10 @@ def measure(values: NDArray[Any], missing: NDArray[np.bool_]) -> Levels:
     if missing.all():
         return Levels(0, 0, is_float)
     filled = np.where(missing, np.median(values[~missing]), values).astype(np.float32)
-    if min(filled.shape[:2]) > 2:
-        planes = (Image.fromarray(plane).filter(ImageFilter.MedianFilter(3)) for plane in filled.transpose(2, 0, 1))
-        filled = np.stack([np.asarray(plane)[1:-1, 1:-1] for plane in planes])
+    if (side := min(filled.shape[:2])) > 2:
+        # The wider one also outvotes the two rows of telemetry that thermal cameras append.
+        median, edge = (ImageFilter.MedianFilter(5), 2) if side > SMALL_SIDE else (ImageFilter.MedianFilter(3), 1)
+        planes = (Image.fromarray(plane).filter(median) for plane in filled.transpose(2, 0, 1))
+        filled = np.stack([np.asarray(plane)[edge:-edge, edge:-edge] for plane in planes])
     low, high = np.quantile(filled, [STRAY_SHARE, 1 - STRAY_SHARE], method="nearest").tolist()
     return Levels(low, high, is_float)

@@ -22,6 +22,7 @@ LOOSE_FORMATS = ("PPM", "SGI", "PCX", "TGA")
 DICOM_PREAMBLE_BYTES = 128
 DICOM_FIRST_GROUPS = (b"DICM", b"\x02\x00", b"\x08\x00")
 DICOM_PIXEL_DATA = b"\xe0\x7f\x10\x00"
+SIGNED = 2
 DEEP_PNG = re.compile(r"(LA|RGBA?);16")
 # What Pillow raises for a file that it cannot make out.
 PILLOW_ERRORS = (OSError, SyntaxError, ValueError, TypeError, LookupError, struct.error)
@@ -36,7 +37,7 @@ def is_dicom(data: bytes) -> bool:
 def read(data: bytes, side: int, admit: Admit) -> Image.Image | Samples:
     """Decode the first picture in a file other than DICOM. A JPEG may come out reduced, to no less than `side`."""
     try:
-        return _with_pillow(data, side, admit)
+        return _with_pillow(jpeg.without_padding(data), side, admit)
     except PILLOW_ERRORS as error:
         if data.startswith(tuple(TiffImagePlugin.PREFIXES)):
             return _second_try_at_tiff(data, admit, error)
@@ -51,7 +52,8 @@ def _with_pillow(data: bytes, side: int, admit: Admit) -> Image.Image | Samples:
     if isinstance(image, TiffImagePlugin.TiffImageFile) and image.mode != "CMYK":
         bits = max(image.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, [1]))
         is_planar = image.tag_v2.get(TiffImagePlugin.PLANAR_CONFIGURATION) == 2
-        if bits > 8 or (is_planar and image.mode in ("L", "LA")):
+        is_signed = SIGNED in image.tag_v2.get(TiffImagePlugin.SAMPLEFORMAT, ())
+        if bits > 8 or is_signed or (is_planar and image.mode in ("L", "LA")):
             return read_tiff(data, admit)
     is_deep_png = image.format == "PNG" and DEEP_PNG.match(str(image.tile[0].args))
     whole_size = image.size

@@ -7,9 +7,15 @@ from PIL import Image
 
 from wood_monitor.model.inputs.budget import strips
 
-END = b"\xff\xd9"
+START, END = b"\xff\xd8", b"\xff\xd9"
+PADDING = bytes(64)
 # Coded data, also after whichever restart marker is due.
 FILLER = b"".join(bytes(range(1, 65)) + bytes([0xFF, marker]) for marker in range(0xD0, 0xD8)) + bytes(range(1, 65))
+
+
+def without_padding(data: bytes) -> bytes:
+    """A JPEG without the zeros of a fixed buffer, which would decode as the rest of a picture that was cut short."""
+    return data.rstrip(b"\0") if data.startswith(START) and data.endswith(PADDING) else data
 
 
 def lacks_only_its_end(data: bytes) -> bool:

@@ -11,6 +11,9 @@ from PIL import ExifTags, Image
 from wood_monitor.model.inputs.brightness import SENSOR_TOPS, Levels, Scale, measure, thinned
 from wood_monitor.model.inputs.budget import strips
 
+# Beyond it lie only the floats that stand for no data, which a tag names to too few digits or not at all.
+LARGEST_VALUE = 1e30
+
 Convert = Callable[[NDArray[Any]], NDArray[Any]]
 
 
@@ -68,6 +71,8 @@ class Samples:
 
     def _missing(self, part: NDArray[Any]) -> NDArray[np.bool_]:
         missing: NDArray[np.bool_] = ~np.isfinite(part)
+        if part.dtype.kind == "f" and part.dtype.itemsize > 2:
+            missing |= np.abs(part) > LARGEST_VALUE
         return missing if self.nodata is None else missing | (part == self.nodata)
 
     def _opacity(self, alpha: NDArray[Any]) -> NDArray[Any]:
@@ -83,7 +88,8 @@ class Samples:
         elif levels := self.levels():
             black, white = levels.usual_range()
         else:
-            black, white = 0, 2**self.bits - 1
+            black = -(2 ** (self.bits - 1)) if self.values.dtype.kind == "i" else 0
+            white = black + 2**self.bits - 1
 
         def convert(part: NDArray[Any]) -> NDArray[Any]:
             shown = part.astype(np.result_type(part, np.float32)).clip(black, white)
