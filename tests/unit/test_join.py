@@ -274,3 +274,12 @@ def test_past_max_reports_the_oldest_standing_ones_are_dropped_and_counted():
         state.take_pairs()
     state.add_frames([record(NOW, str(number), offset=number) for number in range(3)], NOW)
     assert (texts_when_reports_reach(state, NOW + 60), state.join.reports.dropped) == (["note", "note", None], 1)
+
+
+def test_a_report_that_was_read_while_still_in_the_future_is_kept_for_a_frame_that_is_read_once_it_is_not():
+    state, stamp = new_state(), NOW + 120
+    state.join.frame_watermarks[0].advance_to(NOW)
+    state.add_reports([record(stamp, value="note")], stamp - 20)
+    state.add_frames([record(stamp)], stamp - 10)
+    state.join.frame_watermarks[0].advance_to(stamp)
+    assert (texts_when_reports_reach(state, stamp), texts_when_reports_reach(state, stamp + 5)) == ([], ["note"])

@@ -103,6 +103,8 @@ class Join:
         watermark = self.frame_watermarks[frame.position.partition]
         if (time := self._tick(watermark, frame.time, now)) < frame.time:
             self._future_stamps[ticket] = frame.time
+        # One that is far ahead of its partition was in the future when it was sent, and so was its report.
+        if ticket in self._future_stamps or -math.inf < watermark.time < time - self._disorder_s:
             heapq.heappush(self._future_by_watermark, (watermark.time, ticket))
         self._waiting[ticket] = frame = replace(frame, time=time)
         self.waiting_bytes += len(frame.image) + FRAME_OVERHEAD_BYTES
