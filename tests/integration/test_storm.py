@@ -31,7 +31,7 @@ def test_no_fault_loses_doubles_unpairs_or_quietly_stalls_a_frame(cluster, line_
         finally:
             exits = storm.finish()
             late = {name for traffic in storm.traffic for name in traffic.delivered_late}
-            seen, wrong = storm.checker.check(receiver.stalls_announced_at, late)
+            seen, wrong = storm.checker.check(receiver.stalls_announced(), late)
             print(f"\nseen: {seen}\nwrong: {wrong}\nproblems: {receiver.problem_counts()}")
         print(f"{len(faults)} faults: {dict(Counter(faults))}")
     assert (exits, [each for traffic in storm.traffic for each in traffic.failures]) == ([0, 0, 0], [])

@@ -13,9 +13,9 @@ DAMAGED = "damaged"  # In the id of every frame that may be rejected.
 SILENT_AFTER_S, LONGEST_QUIET_STALL_S = 30, 60
 
 
-def read_topic(address, topic):
+def read_topic(address, topic, isolation="read_committed"):
     """All that is committed now, and perhaps a little that comes meanwhile."""
-    options = {"group.id": "checker", "isolation.level": "read_committed", "enable.partition.eof": True}
+    options = {"group.id": "checker", "isolation.level": isolation, "enable.partition.eof": True}
     consumer = Consumer({"bootstrap.servers": address, "enable.auto.commit": False, **options})
     try:
         unread = set(consumer.list_topics(topic, 60).topics[topic].partitions)
@@ -59,16 +59,16 @@ class Checker:
         self._frames |= frames
         return frames
 
-    def read_messages(self, role):
+    def read_messages(self, role, isolation="read_committed"):
         """Return the distinct alerts or dead letters that it has ever read."""
-        self._messages[role] |= {record.value(): json.loads(record.value()) for record in self._read(role)}
+        self._messages[role] |= {record.value(): json.loads(record.value()) for record in self._read(role, isolation)}
         return list(self._messages[role].values())
 
-    def check(self, stalls_announced_at=None, delivered_late=()):
+    def check(self, stalls_announced=None, delivered_late=()):
         """Return what was seen, and what is wrong with it.
 
-        Stalls count only if it is told when they were announced. A pair that its producer held is not owed a verdict
-        yet, and nor is a frame whose report never comes.
+        Stalls count only if it is told from when to when they were announced. A pair that its producer held is not
+        owed a verdict yet, and nor is a frame whose report never comes.
         """
         kept, right_report = self.read_frames(), self._right_reports()
         verdicts = [json.loads(record.value()) | {"at": _time(record)} for record in self._read("verdicts")]
@@ -81,6 +81,9 @@ class Checker:
         rejected = [each for each in verdicts if each["status"] == "rejected"]
         positions = [each["position"] for each in self.read_messages("dead-letters")]
         letters = {_place(each) for each in positions if each["topic"] == f"{self._prefix}.frames"}
+        unlettered = [each for each in rejected if _place(each["frame"]) not in letters]
+        for second, count in Counter(time.ctime(each["at"]) for each in unlettered).items():
+            print(f"{count} frames that were rejected at {second} have no dead letter")
         alerts = self.read_messages("alerts")
         announced = sum({each["incident_id"]: each["frames"] for each in alerts if each["reason"] == "lost"}.values())
         # Every source falls silent at the end, and a loss stays open for longer than a run.
@@ -101,23 +104,28 @@ class Checker:
             "falsely unpaired": sum(each["report"] is None for each in mistaken),
             "wrongly paired": sum(each["report"] is not None for each in mistaken),
             "wrongly rejected": sum(DAMAGED not in each["id"] for each in rejected),
-            "without a dead letter": sum(_place(each["frame"]) not in letters for each in rejected),
+            "without a dead letter": len(unlettered),
             "incidents with one alert": len(fired ^ resolved),
             "false silences": self._false_silences(verdicts, alerts),
         }
         if len(kept) < len(self._frames):
             seen |= {"deleted unjudged": len(unjudged - kept.keys()), "announced as lost": announced}
-        if stalls_announced_at is not None:
+        if stalls_announced is not None:
             stalls = self._stalls(verdicts, delivered_late)
             seen["stalls"] = len(stalls)
-            wrong["unannounced stalls"] = sum(
-                not any(start - 30 <= at <= start + LONGEST_QUIET_STALL_S for at in stalls_announced_at)
+            unannounced = [
+                time.ctime(start)
                 for start in stalls
-            )
+                if not any(
+                    start - 30 <= last and first <= start + LONGEST_QUIET_STALL_S for first, last in stalls_announced
+                )
+            ]
+            wrong["unannounced stalls"] = len(unannounced)
+            print(f"unannounced: {unannounced}")
         return seen, wrong
 
-    def _read(self, role):
-        return read_topic(self._address, f"{self._prefix}.{role}")
+    def _read(self, role, isolation="read_committed"):
+        return read_topic(self._address, f"{self._prefix}.{role}", isolation)
 
     def _right_reports(self):
         """For each frame, the latest report with its key that is not after it, or else the first that is."""

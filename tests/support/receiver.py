@@ -3,13 +3,13 @@
 import json
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class Receiver:
     def __init__(self):
-        self.alerts, self.stalls_announced_at, self.status, self.delay_s = [], [], 200, 0
+        self.alerts, self._stalls, self.status, self.delay_s = [], defaultdict(list), 200, 0
         receiver = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -18,10 +18,9 @@ class Receiver:
                 time.sleep(receiver.delay_s)
                 if (status := receiver.status) == 200:
                     receiver.alerts += alerts
-                    if any(
-                        each["status"] == "firing" and each["labels"].get("problem") == "stalled" for each in alerts
-                    ):
-                        receiver.stalls_announced_at.append(time.time())
+                    for each in alerts:
+                        if each["labels"].get("problem") == "stalled":
+                            receiver._stalls[each["labels"]["incident_id"]].append(time.time())
                 self.send_response(status)
                 self.end_headers()
 
@@ -35,6 +34,10 @@ class Receiver:
     def problems(self, kind):
         """The statuses that it was told for that kind of problem, in order."""
         return [each["status"] for each in self.alerts if each["labels"].get("problem") == kind]
+
+    def stalls_announced(self):
+        """When it first and last heard of each. One that never resolves, since its replica died, ends at once."""
+        return [(times[0], times[-1]) for times in self._stalls.values()]
 
     def problem_counts(self):
         firing = [each["labels"] for each in self.alerts if each["status"] == "firing"]

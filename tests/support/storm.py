@@ -147,7 +147,8 @@ class Storm(Fleet):
     def deleted_side_topics(self):
         with _frozen(replica.child.process for replica in self.replicas):  # So that the checker misses no message.
             time.sleep(1)
-            self.checker.read_messages("dead-letters")
+            for role in ("alerts", "dead-letters"):  # A dead replica's open transaction hides all later ones.
+                self.checker.read_messages(role, "read_uncommitted")
             opened = self._open_incidents()
             self._delete("alerts")
             self._delete("dead-letters")

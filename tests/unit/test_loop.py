@@ -20,7 +20,7 @@ from wood_monitor.daemon.watchdog import Watchdog
 from wood_monitor.daemon.worker import Worker
 from wood_monitor.data.image_store import ImageStore
 from wood_monitor.errors import WoodError
-from wood_monitor.messages import DeadLetter
+from wood_monitor.messages import DeadLetter, Position
 from wood_monitor.settings import load_settings
 from wood_monitor.sources.threshold import Threshold
 
@@ -207,6 +207,22 @@ def test_a_recreated_topic_is_read_from_its_start_and_its_unjudged_frames_are_an
     assert (Counter(kafka.verdict_ids()[6:]), replica.losses()) == (ids, [("topic_recreated", 1)])
 
 
+@pytest.mark.parametrize("change", ["recreated", "grown"])
+def test_retention_is_announced_in_a_new_partition_that_no_replica_has_read(kafka, start, change):
+    send_pairs(kafka, 6)
+    (replica := start()).settle()
+    if change == "recreated":
+        kafka.recreate_frames()
+    else:
+        kafka.topics["frames"].append([])
+    for number in range(5):
+        kafka.send("frames", str(number), IMAGE, partition=len(kafka.topics["frames"]) - 1)
+    kafka.expire_frames()
+    replica.reader.reconnect()
+    replica.settle()
+    assert [frames for cause, frames in replica.losses() if cause == "retention"] == [5]
+
+
 def test_offsets_that_were_committed_for_a_deleted_topic_are_not_followed(kafka, start):
     send_pairs(kafka, 6)
     (replica := start()).settle()
@@ -225,6 +241,18 @@ def test_verdicts_go_on_while_dead_letters_are_refused_and_the_letters_wait_in_r
     assert Counter(kafka.verdict_ids()) == ids + Counter(["bad"])
     ((_, letter),) = (call.args for call in replica.redis.rpush.call_args_list)
     assert DeadLetter.model_validate_json(letter).cause == "empty_image"
+
+
+def test_letters_go_with_their_verdicts_again_once_another_replica_has_published_those_that_waited(start):
+    replica, letter = (
+        start(),
+        DeadLetter(position=Position(topic="t", partition=0, offset=0), cause="not_utf8", detail=""),
+    )
+    letters, replica.redis.lrange.return_value = replica.letters, []
+    letters.is_deferring = True
+    for expected in ([], [letter]):
+        letters.deliver(Mock())
+        assert letters.divert([letter]) == expected
 
 
 def test_a_frame_settles_only_after_a_new_report_partition_is_read(kafka, start):

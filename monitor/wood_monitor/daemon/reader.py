@@ -13,6 +13,7 @@ from wood_monitor.messages import DeadLetter, Position
 from wood_monitor.settings import Settings
 from wood_monitor.stream.join import Pair
 from wood_monitor.stream.join_state import JoinState, Loss
+from wood_monitor.stream.offsets import Checkpoint
 from wood_monitor.stream.outages import RESEND_S
 from wood_monitor.stream.records import Record
 
@@ -40,6 +41,7 @@ class PairReader:
         self._assigned_at = 0.0
         self._state = JoinState({}, (), settings)
         self._reports_topic = TopicInfo("", frozenset())
+        self._first_frames_topic: TopicInfo | None = None
         self._reports_started = False
         self._has_new_reports: bool | None = None  # None if the last poll brought none at all.
         self._furthest_reports: dict[int, int] = {}
@@ -78,6 +80,9 @@ class PairReader:
         if stale := [number for number, each in committed.items() if each and each.is_of_another_topic(topic_id)]:
             self._frames.seek(self._frames.start_offsets(stale))
             committed |= dict.fromkeys(stale)
+        committed |= {
+            number: Checkpoint(0, "") for number in self._made_since_start(committed) if not committed[number]
+        }
         self._reports_topic = self._report_ends.topic
         self._state = JoinState(committed, self._reports_topic.partitions, self._settings, topic_id, TextSpool())
         self._assignment, self._assigned_at, self._reports_started = assignment, self._clock(), False
@@ -139,6 +144,11 @@ class PairReader:
         if join.has_overdue_frames(self._clock() - OVERDUE_S, self._settings.producer_timeout_s + RESEND_S):
             return "frames wait, and the reports cannot be read to their end"
         return None
+
+    def _made_since_start(self, partitions: Iterable[int]) -> list[int]:
+        """These frame partitions have no old history, so whatever is missing from their start was lost."""
+        first = self._first_frames_topic = self._first_frames_topic or self.frames_topic
+        return [number for number in partitions if self.frames_topic.id != first.id or number not in first.partitions]
 
     def _note_starving(self, partitions: set[int]) -> None:
         """These have unread offsets and gave no frame, which is in order while a producer's transaction is open."""
