@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Or each of the daemons that the tests start would compile our source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-long benchmark docs constraints lint install clean
+.PHONY: demo test test-long benchmark gpu-check docs constraints lint install clean
 
 demo: install  ## DATA=MANIFEST runs it on your own pairs, and STAY=1 keeps its console open
 	$(BIN)/wood-monitor demo $(if $(DATA),--data "$(DATA)") $(if $(STAY),--stay)
@@ -16,6 +16,10 @@ test-long: install
 
 benchmark: .venv/peers/installed  ## OPTIONS=--help lists its options
 	PYTHONPATH=tests/support:tests/tools .venv/peers/bin/python -m benchmark $(OPTIONS)
+
+gpu-check:  ## With no .venv it uses PYTHON's own packages, so that it needs no network
+	HF_HUB_OFFLINE=1 PYTHONPATH=$(subst $() ,:,$(abspath monitor trainer tests/support tests/tools)) \
+		$(or $(wildcard $(BIN)/python),$(PYTHON)) -m gpu_check
 
 docs: install  ## The settings page and the messages' schemas
 	$(BIN)/python tests/tools/settings_page.py

@@ -50,6 +50,7 @@ class Scores(NamedTuple):
     factors: dict[OodReason, float] | None = None
     region: Region | None = None
     text_truncated: bool = False
+    unchanged: bool = False
     # The rest are no fields of a verdict.
     embedding: bytes = b""
     heat: bytes = b""  # In float32, each group of faults' log-odds that each patch is damaged.
@@ -126,6 +127,7 @@ class Verdict(Diagnosed):
     time: datetime | None = None
     view: ViewState | None = None
     diagnosis: Diagnosis | None = None
+    unchanged: bool = False
 
 
 class Alert(Diagnosed):

@@ -1,13 +1,12 @@
-import os
 import subprocess
 import sys
 import uuid
 from contextlib import ExitStack, closing
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+import first_release
 from harness import Line
 from samples import belt_pairs, write_manifest, yard_pairs
 from scores import EXACT_QUANTILES
@@ -33,13 +32,9 @@ def prefix():
 def release(tmp_path_factory, small_backbone):
     """The first release's code, from the repository's history, and a model that it has fitted."""
     folder = tmp_path_factory.mktemp("release")
-    archive = subprocess.check_output(
-        ["git", "archive", "081c9e3", "monitor", "trainer"], cwd=Path(__file__).parents[2]
-    )
-    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    environment = first_release.check_out(folder)
     pairs, outliers = write_manifest(folder / "p", belt_pairs(200, 1)), write_manifest(folder / "o", yard_pairs(16, 1))
     fit = ["fit", pairs, "--outliers", outliers, "--backbone", small_backbone, "--out", folder / "model"]
-    environment = os.environ | {"PYTHONPATH": f"{folder}/monitor:{folder}/trainer"}
     subprocess.run([sys.executable, "-m", "wood_trainer", *fit], env=environment, check=True)
     return SimpleNamespace(code=folder / "monitor", model=folder / "model")
 

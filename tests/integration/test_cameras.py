@@ -12,13 +12,13 @@ from hypothesis import HealthCheck, given
 from hypothesis import settings as examples
 from hypothesis import strategies as st
 
-from filming import Rig, blurred, covered, film, observations, station_pairs
+from filming import Rig, blurred, covered, film, lit, observations, station_pairs
 from harness import Line, eventually
 from samples import write_manifest
 from scores import EXACT_QUANTILES, NOW, delivered, normal, observed
 from wood_monitor.settings import load_settings
 from wood_monitor.sources.rules import ModelFacts
-from wood_monitor.sources.store import SourceStates
+from wood_monitor.sources.store import SourceStates, request_rebaseline
 
 
 @cache
@@ -67,6 +67,22 @@ def test_a_view_outlives_its_model_and_an_emptied_redis(new_states, client, pref
     retrained.record("c", {"cam": observations(film(2), 52)}, NOW)
     new_states(seeds={}).record("d", {"cam": observations(blurred(film(7)), 54)}, NOW)
     assert (causes(retrained), client.ttl(f"{prefix}:v1:view:1:cam")) == ([("firing", "defocused")], -1)
+
+
+def test_a_new_model_checks_a_view_from_its_first_batch(new_states):
+    new_states(seeds={}).record("a", {"cam": observations(film(50))}, NOW)
+    (without_views := new_states()).record("b", {"cam": observations(film(1), 50)}, NOW)
+    swapped = without_views.under(new_states(model="next", seeds={}).model)
+    assert [finding.state for finding in swapped.preview({"cam": observations(film(1), 51)}, NOW)["cam"]] == ["ready"]
+
+
+def test_a_view_keeps_no_field_of_a_past_incident_or_of_a_view_that_it_forgot(new_states, client, prefix):
+    states, name = new_states(seeds={}), f"{prefix}:v1:view:1:cam"
+    states.record("a", {"cam": observations(film(50) + covered(film(7)))}, NOW)
+    assert {b"incidents", b"template"} < set(client.hkeys(name))
+    request_rebaseline(client, load_settings(prefix=prefix), "cam")
+    states.record("b", {"cam": observations(lit(film(1), 0), 57)}, NOW)
+    assert client.hkeys(name) == [b"state"]
 
 
 def test_a_model_of_an_earlier_format_looks_for_no_view(new_states, client, prefix):

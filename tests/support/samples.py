@@ -14,7 +14,7 @@ from wood_monitor.local.demo import scenes
 LAYERS = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2}
 
 
-def write_backbone(folder, kind="siglip", seed=0, layers=1, **sizes):
+def write_backbone(folder, kind="siglip", seed=0, layers=1, projection_dim=24, **sizes):
     """`sizes` replace those of either encoder's configuration."""
     notes = " ".join([*scenes.COLOURS, *scenes.PARTS, *scenes.NOTES, *scenes.YARD_NOTES]).replace(",", "")
     vocabulary = {word: index for index, word in enumerate(["<pad>", "<unk>", *sorted(set(notes.split())), "<eos>"])}
@@ -34,7 +34,7 @@ def write_backbone(folder, kind="siglip", seed=0, layers=1, **sizes):
         model = transformers.SiglipModel(transformers.SiglipConfig(text_config=text, vision_config=vision))
         processor = transformers.SiglipImageProcessorPil(size=dict.fromkeys(("height", "width"), vision["image_size"]))
     else:
-        config = transformers.CLIPConfig(text_config=text, vision_config=vision, projection_dim=24)
+        config = transformers.CLIPConfig(text_config=text, vision_config=vision, projection_dim=projection_dim)
         model, processor = transformers.CLIPModel(config), transformers.CLIPImageProcessorPil()
     for part in (model, tokenizer, processor):
         part.save_pretrained(folder)

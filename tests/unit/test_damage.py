@@ -8,7 +8,7 @@ from samples import belt_pairs, write_manifest
 from wood_monitor.data.manifest import read_manifest
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.cache import CachedEncoder
-from wood_monitor.model.factors.damage import PatchClassifiers, damaged_regions
+from wood_monitor.model.factors.damage import PatchClassifiers, damaged_boxes
 from wood_monitor.model.hardware import choose_hardware
 from wood_trainer.corruptions.damage import ALL_FAULTS, Damaged, damage
 from wood_trainer.factors.labelled_patches import LabelledPatches, label_patches, make_labelled_patches
@@ -74,4 +74,4 @@ def test_each_feature_is_the_mean_of_so_many_worst_patches():
 def test_the_region_is_the_box_around_the_hot_patches(hot, box):
     heat = torch.full((16,), -3.0)
     heat[hot] = 6
-    assert tuple(damaged_regions(heat[None])[0].model_dump().values()) == box
+    assert tuple(damaged_boxes(heat[None, None, None])[0].tolist()) == box

@@ -116,3 +116,12 @@ def test_replay_refuses_a_wrong_time_before_it_writes(replay, time, message):
 def test_replay_refuses_a_source_whose_name_the_daemon_would_refuse(replay):
     result, messages = replay(station_pairs(1, 0), source=["a" * 1025])
     assert (result.status, "over 1024 characters" in result.err, messages) == (1, True, [])
+
+
+@pytest.mark.parametrize("skips", [True, False])
+def test_a_verdict_says_whether_its_frame_was_unchanged(replay, monkeypatch, skips):
+    monkeypatch.setenv("WOOD_BATCH_SIZE", "1")
+    monkeypatch.setenv("WOOD_SKIP_UNCHANGED", str(skips))
+    _, verdicts = replay(station_pairs(1, 0, seed=5) * 4, source="a" * 4)
+    assert [verdict["unchanged"] for verdict in verdicts] == [False, False, skips, skips]
+    assert {verdict["status"] for verdict in verdicts} == {"ok"}

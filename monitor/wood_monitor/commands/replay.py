@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from wood_monitor.commands.score import inspect_rows
@@ -14,6 +15,7 @@ from wood_monitor.model.cache import CachedEncoder
 from wood_monitor.model.hardware import choose_hardware
 from wood_monitor.model.scorer import Scorer
 from wood_monitor.settings import Settings
+from wood_monitor.sources.full_passes import FullPasses
 from wood_monitor.sources.offline import OfflineStates
 from wood_monitor.sources.rules import ModelFacts
 from wood_monitor.sources.verdict import Subject, as_datetime
@@ -72,8 +74,10 @@ def _a_second_apart(rows: Sequence[Row]) -> Iterator[Timed]:
 def _messages(timed: Sequence[Timed], scorer: Scorer, settings: Settings) -> Iterator[Verdict | Alert]:
     model = ModelFacts.of(scorer.version, scorer.reference_scores, scorer.seeds, settings)
     states = OfflineStates(settings)
+    passes = FullPasses(lambda source: source in states.settled)
     for batch in in_batches(timed, scorer.batch_size, "Replaying"):
-        for (time, row), found in zip(batch, inspect_rows([row for _, row in batch], scorer, settings), strict=True):
+        rows = [replace(row, time=time) for time, row in batch]
+        for (time, row), found in zip(batch, inspect_rows(rows, scorer, settings, passes), strict=True):
             at = as_datetime(time)
             subject = Subject(row.id, row.source or DEFAULT_SOURCE, scorer.version, time=at)
             step = states.step(model, subject.source, subject.observed(found), at)

@@ -13,6 +13,7 @@ from wood_monitor.model.inputs.decoding import decode_each
 from wood_monitor.model.inputs.images import Pixels
 from wood_monitor.model.scorer import BATCHES_AT_ONCE, Scorer, load_scorer
 from wood_monitor.settings import Settings
+from wood_monitor.sources.full_passes import FullPasses
 from wood_monitor.sources.inspection import DecodedPair, inspect
 from wood_monitor.sources.rules import ModelFacts
 from wood_monitor.sources.verdict import Inspection, Subject
@@ -59,7 +60,9 @@ def score_rows(rows: Sequence[Row], settings: Settings, out: Path) -> Counter[St
     return counts
 
 
-def inspect_rows(rows: Sequence[Row], scorer: Scorer, settings: Settings) -> list[Inspection]:
+def inspect_rows(
+    rows: Sequence[Row], scorer: Scorer, settings: Settings, passes: FullPasses | None = None
+) -> list[Inspection]:
     """Read, decode and score a batch of rows. An unreadable row's problem names its place in the manifest."""
 
     def decode(row: Row) -> Pixels:
@@ -70,7 +73,6 @@ def inspect_rows(rows: Sequence[Row], scorer: Scorer, settings: Settings) -> lis
     for row, decoded in zip(rows, decode_each(decode, rows), strict=True):
         if isinstance(decoded, UnreadableError):
             decoded = UnreadableError(decoded.cause, f"{row.place}: {decoded.detail}")
-        pairs.append(
-            DecodedPair(decoded, row.text if row.has_text else None, settings.of(row.source or DEFAULT_SOURCE))
-        )
-    return inspect(scorer, pairs)
+        source, text = row.source or DEFAULT_SOURCE, row.text if row.has_text else None
+        pairs.append(DecodedPair(decoded, text, settings.of(source), source=source, time=row.time or 0))
+    return inspect(scorer, pairs, passes)

@@ -12,6 +12,7 @@ from wood_monitor import metrics
 from wood_monitor.errors import WoodError
 from wood_monitor.model.artifact import load_model
 from wood_monitor.model.hardware import choose_hardware
+from wood_monitor.model.parity import disagreement
 from wood_monitor.model.registry import Outcome, Registry
 from wood_monitor.model.scorer import Scorer
 from wood_monitor.settings import Settings
@@ -116,6 +117,8 @@ class ModelWatcher:
         facts = ModelFacts.of(model.description.version, model.reference_scores, None, self._settings)
         scorer = Scorer(model, beside.scorer.batch_size if beside else self._settings.batch_size)
         scorer.warm()
+        if self._hardware.device.type == "cuda" and not beside:
+            check_against_cpu(scorer, folder)
         return LoadedModel(scorer, facts.references[self._settings.false_alarm_rate])
 
     def _serve(self, serving: ServingModels) -> None:
@@ -130,6 +133,14 @@ class ModelWatcher:
         if (now := time.monotonic()) >= self._retry_at.get(version, 0):
             self._retry_at[version] = now + RETRY_S
             log.error("model_load_failed", version=version, error=str(error))
+
+
+def check_against_cpu(scorer: Scorer, folder: Path) -> None:
+    """Log whether the scorer's device gives the CPU's scores."""
+    if (gap := disagreement(scorer, folder)) <= 1:
+        log.info("scores_match_the_cpu", share_of_tolerance=round(gap, 2))
+    else:
+        log.error("scores_differ_from_the_cpu", times_the_tolerance=f"{gap:.1f}", remedy="try `precision: float32`")
 
 
 def _show_in_metrics(serving: ServingModels) -> None:

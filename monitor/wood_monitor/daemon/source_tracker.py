@@ -80,6 +80,10 @@ class SourceTracker:
         """False for a source that lately had no fixed view. Any thread may ask."""
         return source not in self.states.moving
 
+    def is_settled(self, source: str) -> bool:
+        """Whether the source's view was lately ready, with no doubt about its notes. Any thread may ask."""
+        return source in self.states.settled
+
     def decide(self, batch: Sequence[ScoredFrame]) -> list[Verdict]:
         """A verdict for each frame. Nothing is stored."""
         self.use_model(batch[0].serving.current)

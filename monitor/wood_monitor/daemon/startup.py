@@ -56,6 +56,7 @@ def run_daemon(settings: Settings) -> None:
     from wood_monitor.daemon.model_watcher import ModelWatcher
     from wood_monitor.daemon.source_tracker import SourceTracker
     from wood_monitor.daemon.worker import Worker
+    from wood_monitor.sources.full_passes import FullPasses
 
     models = ModelWatcher(settings)
     gc.collect()
@@ -78,7 +79,8 @@ def run_daemon(settings: Settings) -> None:
         publisher = owned(Publisher(client, settings, letters, lambda: sources.states.model.version))
         owned(thread)  # So that it closes first, and its last alerts are published.
         guard = CrashGuard(client, thread, settings)
-        worker = owned(Worker(lambda: models.serving, store, settings, sources.may_have_view, guard))
+        passes = FullPasses(sources.is_settled)
+        worker = owned(Worker(lambda: models.serving, store, settings, sources.may_have_view, guard, passes))
         alerter = Alerter(client, thread, settings, sources)
         loop = Loop(settings, reader, worker, sources, owned(TransactionalProducer(settings)), alerter, letters)
         if settings.http_port:

@@ -20,6 +20,7 @@ from wood_monitor.model.inputs.decoding import Decoded, decode_each, decode_one
 from wood_monitor.model.inputs.images import Pixels
 from wood_monitor.model.scorer import BATCHES_AT_ONCE, Scorer
 from wood_monitor.settings import Settings
+from wood_monitor.sources.full_passes import FullPasses
 from wood_monitor.sources.inspection import DecodedPair, inspect
 from wood_monitor.sources.verdict import Inspection
 from wood_monitor.stream.batcher import Batcher
@@ -57,12 +58,13 @@ class Worker:
         settings: Settings,
         may_have_view: Callable[[str], bool] = lambda _: False,
         guard: CrashGuard | None = None,
+        passes: FullPasses | None = None,
     ) -> None:
         """`may_have_view` only moves work off the loop's thread, so it may be out of date."""
         self._settings, self._may_have_view = settings, may_have_view
         self.batch_size = serving().current.scorer.batch_size
         self.serving = serving
-        self._store, self._guard = store, guard
+        self._store, self._guard, self._passes = store, guard, passes
         self._unfetched: deque[Pair] = deque()
         self._fetching: deque[Future[list[_Queued]]] = deque()
         self._fetchers = ThreadPoolExecutor(READERS, "fetcher")
@@ -184,7 +186,7 @@ class Worker:
         with metrics.DECODING_SECONDS.time():
             batch = self._decoded_for(serving.current.scorer, batch)
         with metrics.SCORING_SECONDS.time():
-            found = self._inspect(serving.current.scorer, batch)
+            found = inspect(serving.current.scorer, self._decoded_pairs(batch), self._passes)
             results = [
                 ScoredFrame(queued.pair, serving, **vars(each)) for queued, each in zip(batch, found, strict=True)
             ]
@@ -198,18 +200,18 @@ class Worker:
 
     def _shadow_inspections(self, scorer: Scorer, batch: Sequence[_Queued]) -> list[Inspection]:
         try:
-            return self._inspect(scorer, self._decoded_for(scorer, batch))
+            return inspect(scorer, self._decoded_pairs(self._decoded_for(scorer, batch)))
         except Exception as error:  # A candidate must not stop the stream.
             log.error("shadow_failed", version=scorer.version, error=str(error))
             return []
 
-    def _inspect(self, scorer: Scorer, batch: Sequence[_Queued]) -> list[Inspection]:
-        pairs = [
-            DecodedPair(decoded, pair.text, self._settings.of(pair.frame.source), pair.does_without_note)
+    def _decoded_pairs(self, batch: Sequence[_Queued]) -> list[DecodedPair]:
+        return [
+            DecodedPair(decoded, pair.text, self._settings.of(source), pair.does_without_note, source, pair.frame.time)
             for pair, decoded, _ in batch
+            for source in [pair.frame.source]
             if decoded is not None
         ]
-        return inspect(scorer, pairs)
 
 
 def _set_aside(queued: _Queued) -> _Queued:

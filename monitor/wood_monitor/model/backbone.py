@@ -64,7 +64,7 @@ class Backbone:
         self._kept = kept = self.kept_tokens or KeptTokens()
         self._encoders = encoders = self._build_encoders(pretrained)
         self._run_images = self.image_runner(lambda encoded: encoded)
-        self._run_patches = self._runner(lambda pixels: [encoders.find_patches(pixels)], self._image_piece)
+        self._run_patches = self.patch_runner(lambda patches: [patches])
         self._run_chunks = self._runner(lambda ids: [encoders.encode_text(ids, kept.text)], text_piece)
 
     @property
@@ -110,6 +110,11 @@ class Backbone:
         """
         encode_image, kept = self._encoders.encode_image, self._kept.image
         return self._runner(lambda pixels: keep(encode_image(pixels, kept)), self._image_piece)
+
+    def patch_runner(self, keep: Callable[[Tensor], Sequence[Tensor]]) -> Runner:
+        """Like `image_runner`, but it runs only the early layers, and `keep` gets their patches."""
+        find_patches = self._encoders.find_patches
+        return self._runner(lambda pixels: keep(find_patches(pixels)), self._image_piece)
 
     def encode_with_patches(self, images: Sequence[Pixels]) -> EncodedImages:
         return EncodedImages(*self._run_images(images)())

@@ -11,15 +11,14 @@ from torch import Tensor
 
 from wood_monitor import packed_embeddings
 from wood_monitor.errors import WoodError
-from wood_monitor.messages import DEFAULT_SOURCE, OOD_REASONS, NoteFit, OodReason, Scores
+from wood_monitor.messages import DEFAULT_SOURCE, OOD_REASONS, NoteFit, Region, Scores
 from wood_monitor.model.artifact import Model, load_model
 from wood_monitor.model.cache import CachedEncoder
 from wood_monitor.model.encoders.graphs import SIZES
-from wood_monitor.model.factors.damage import ImageFeatures, damaged_regions, image_features_of
-from wood_monitor.model.factors.fusion import EncodedPairs
+from wood_monitor.model.factors.damage import ImageFeatures, damaged_boxes, image_features_of, worst_heat
 from wood_monitor.model.hardware import choose_hardware
-from wood_monitor.model.heads import Scoring, ood_log_odds
 from wood_monitor.model.inputs.images import Pixels
+from wood_monitor.model.scoring_head import Columns, ScoringHead
 from wood_monitor.model.text_cache import TextCache
 from wood_monitor.settings import Settings
 from wood_monitor.settings.pictures import RangeSetting
@@ -35,7 +34,7 @@ class Scorer:
 
     def __init__(self, model: Model, batch_size: int | None = None, cache: CachedEncoder | None = None) -> None:
         self._model = model
-        self._scoring = Scoring(model.description.temperature, model.description.without)
+        self._head = ScoringHead(model, model.backbone.hardware.device)
         self._texts = TextCache(model.backbone)
         self._largest_batch: int | None = None
         self.version = model.description.version
@@ -45,23 +44,31 @@ class Scorer:
         self.reference_scores = model.reference_scores
         self.seeds = model.seeds
         self.can_judge_notes = model.factors is None or model.description.training.get("has_notes", True)
+        self.reading_of = model.description.reading_of
         self._cache = cache
         patch_classifiers = model.patch_classifiers.to(self.hardware.device) if model.patch_classifiers else None
         self._encode_images = model.backbone.image_runner(
             lambda encoded: list(vars(image_features_of(encoded, patch_classifiers)).values())
         )
+        if patch_classifiers:
+            self._find_heat = model.backbone.patch_runner(lambda patches: [patch_classifiers.heat(patches)])
 
     def warm(self) -> None:
-        """Meet every shape of batch now, so that no frame waits for a graph to be captured."""
+        """Meet every shape of batch now, so that no frame waits for a graph to be captured.
+
+        The largest comes first, so that the others fit into its memory.
+        """
         backbone = self.backbone
-        sizes = SIZES if self.hardware.device.type == "cuda" else [1]
+        sizes = SIZES[::-1] if self.hardware.device.type == "cuda" else [1]
         try:
             for size in sizes:  # However small the batch, since a long text has many chunks.
                 backbone.encode_texts([""] * size)
         except torch.OutOfMemoryError as error:
             raise WoodError(f"{self.hardware.device} has too little free memory for the text encoder") from error
-        for size in sorted({min(size, self.batch_size) for size in sizes}):
-            self.score([np.zeros((backbone.side, backbone.side, 3), np.uint8)] * size, [""] * size)
+        for size in dict.fromkeys(min(size, self.batch_size) for size in sizes):
+            images = [np.zeros((backbone.side, backbone.side, 3), np.uint8)] * size
+            self.score(images, [""] * size)
+            self.score_pictures(images)
 
     def decode(self, image: bytes, source: str = DEFAULT_SOURCE, pixel_range: RangeSetting = "model") -> Pixels:
         """Decode an image file to the pixels that `score` takes. `pixel_range` is the source's setting.
@@ -78,66 +85,49 @@ class Scorer:
         """Score images for damage alone, in a quarter of the work. A model with no factors gives None for each."""
         if (factors := self._model.factors) is None:
             return [None] * len(images)
-        find_patches = self._cache.patches if self._cache else self.backbone.encode_patches
 
         def at_once(part: slice) -> list[Scores]:
-            heat = factors.patch_classifiers.heat(find_patches(images[part]))
-            found = zip(
-                factors.damage_ratio(heat).tolist(), damaged_regions(_worst_heat(heat)), _packed(heat), strict=True
-            )
+            if self._cache:
+                heat = factors.patch_classifiers.heat(self._cache.patches(images[part]))
+            else:
+                (heat,) = self._find_heat(images[part])()
+            found = zip(factors.damage_ratio(heat).tolist(), damaged_boxes(heat).tolist(), _packed(heat), strict=True)
             return [
-                Scores("noisy", score, region=region, embedding=packed_embeddings.NONE, heat=own)
-                for score, region, own in found
+                Scores("noisy", score, region=_region(box), embedding=packed_embeddings.NONE, heat=own)
+                for score, box, own in found
             ]
 
         return self._in_parts(len(images), at_once)
 
     def score_encoded(self, features: ImageFeatures, texts: Tensor, terms: Tensor) -> list[Scores]:
         """Score pairs that this model's backbone has already encoded."""
-        outputs = self._model.heads(features.vectors, texts)
-        contrastive, classifier = self._scoring.logits(outputs.similarity.double(), outputs.normal_logits.double())
-        log_odds = ood_log_odds(contrastive, classifier)
-        chances = torch.stack([log_odds, contrastive, classifier], 1).sigmoid().tolist()
-        views = [(outputs.images, outputs.texts)]
-        if self._model.factors:
-            views += self._model.factors.alignment.learned_views(features.vectors, texts, terms)
-        embeddings = packed_embeddings.pack(*(torch.cat(side, 1).detach().numpy() for side in zip(*views, strict=True)))
-        cosines = (features.vectors * texts).sum(1).tolist()
-        if self._model.factors is None:
-            papers = zip(_reasons(outputs.reason_logits), log_odds.tolist(), chances, embeddings, cosines, strict=True)
-            return [
-                Scores(reason, score, p_ood, p_cl, p_bc, embedding=packed, note_fit=NoteFit(0, cosine, False))
-                for reason, score, (p_ood, p_cl, p_bc), packed, cosine in papers
-            ]
-        ratios = self._model.factors.ratios(EncodedPairs(features, texts, terms, outputs))
-        reasons, scores = _reasons(ratios), ratios.logsumexp(1).tolist()
-        factors = [dict(zip(OOD_REASONS, row, strict=True)) for row in ratios.tolist()]
-        noisy = [index for index, reason in enumerate(reasons) if reason == "noisy"]
-        regions = dict(zip(noisy, damaged_regions(_worst_heat(features.heat[noisy])), strict=True))
-        familiar = self._model.factors.alignment.knows(features.vectors, texts, self._model.description.notes_repeat)
-        fits = list(map(NoteFit, (each["misaligned"] for each in factors), cosines, familiar.tolist()))
-        return [
-            Scores(
-                reasons[n],
-                scores[n],
-                p_ood,
-                p_cl,
-                p_bc,
-                factors[n],
-                regions.get(n),
-                False,
-                embeddings[n],
-                heat,
-                fits[n],
+        columns = Columns(*(column.cpu() for column in self._head(features, texts, terms)))
+        reasons = [OOD_REASONS[index] for index in columns.evidence.argmax(1).tolist()]
+        scores, evidence, chances = columns.scores.tolist(), columns.evidence.tolist(), columns.chances.tolist()
+        cosines, are_familiar, boxes = columns.cosines.tolist(), columns.is_familiar.tolist(), columns.boxes.tolist()
+        embeddings = packed_embeddings.pack(columns.images.numpy(), columns.texts.numpy())
+        heat = _packed(features.heat) if self._model.factors else []
+
+        def scores_in(row: int) -> Scores:
+            plain = Scores(reasons[row], scores[row], *chances[row])
+            if self._model.factors is None:
+                return plain._replace(embedding=embeddings[row], note_fit=NoteFit(0, cosines[row], False))
+            factors = dict(zip(OOD_REASONS, evidence[row], strict=True))
+            return plain._replace(
+                factors=factors,
+                region=_region(boxes[row]) if plain.reason == "noisy" else None,
+                embedding=embeddings[row],
+                heat=heat[row],
+                note_fit=NoteFit(factors["misaligned"], cosines[row], are_familiar[row]),
             )
-            for n, ((p_ood, p_cl, p_bc), heat) in enumerate(zip(chances, _packed(features.heat), strict=True))
-        ]
+
+        return list(map(scores_in, range(len(scores))))
 
     def find_damage(self, image: Pixels) -> NDArray[np.float32] | None:
         """The log-odds that each patch is damaged, as a square. A model with no factors cannot tell."""
         if self._model.factors is None:
             return None
-        (heat,) = _worst_heat(ImageFeatures(*self._encode_images([image])()).heat)
+        (heat,) = worst_heat(ImageFeatures(*self._encode_images([image])()).heat)
         return np.asarray(heat.detach(), np.float32).reshape(math.isqrt(len(heat)), -1)
 
     def _in_parts(self, count: int, score: Callable[[slice], list[Scores]]) -> list[Scores]:
@@ -162,7 +152,7 @@ class Scorer:
 
     def _score_at_once(self, images: Sequence[Pixels], texts: Sequence[str]) -> list[Scores]:
         encoding = self._start_encoding(images)
-        encoded = self._texts.encode([self._model.description.reading_of(text) for text in texts])
+        encoded = self._texts.encode(list(map(self.reading_of, texts)))
         vectors, terms = np.stack([text.vector for text in encoded]), np.stack([text.terms for text in encoded])
         found = self.score_encoded(encoding(), torch.from_numpy(vectors), torch.from_numpy(terms))
         return [
@@ -171,18 +161,13 @@ class Scorer:
         ]
 
 
-def _worst_heat(heat: Tensor) -> Tensor:
-    """(N, G, J, P) to (N, P): the classifiers' mean, for each patch's likeliest group of faults."""
-    return heat.mean(2).amax(1)
+def _region(box: Sequence[float]) -> Region:
+    return Region(left=box[0], top=box[1], right=box[2], bottom=box[3])
 
 
 def _packed(heat: Tensor) -> list[bytes]:
     """From (N, G, J, P): the classifiers' mean."""
     return [groups.tobytes() for groups in heat.mean(2).detach().float().numpy()]
-
-
-def _reasons(evidence: Tensor) -> list[OodReason]:
-    return [OOD_REASONS[index] for index in evidence.argmax(1).tolist()]
 
 
 def load_scorer(settings: Settings) -> Scorer:

@@ -243,6 +243,8 @@ class CameraSettings(Group, title="Fixed cameras"):
     """Causes that are no fault, such as `too_dark` in a room whose lights go off: a list, or one text with commas."""
     frozen_after_s: float = Field(default=10, ge=0)
     """How long such a source's picture must stand still, as well as for `frozen_after_frames`."""
+    skip_unchanged: bool = True
+    """Whether a frame that repeats a recent picture and note [skips most of the model](cameras.md#unchanged-frames)."""
 
 
 class SourceSettings(Group, title="Single sources"):

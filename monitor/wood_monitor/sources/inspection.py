@@ -8,10 +8,12 @@ import structlog
 from crc32c import crc32c
 
 from wood_monitor.errors import UnreadableError
+from wood_monitor.messages import DEFAULT_SOURCE
 from wood_monitor.model.inputs.decoding import Decoded
 from wood_monitor.model.scorer import Scorer
 from wood_monitor.notes import without_patterns
 from wood_monitor.settings import Settings
+from wood_monitor.sources.full_passes import FullPasses, NotedFrame
 from wood_monitor.sources.verdict import Inspection
 from wood_monitor.views.view_input import ViewInput
 
@@ -25,16 +27,18 @@ class DecodedPair(NamedTuple):
     text: str | None
     settings: Settings
     does_without_note: bool = False
+    source: str = DEFAULT_SOURCE
+    time: float = 0.0
 
 
-def inspect(scorer: Scorer, pairs: Sequence[DecodedPair]) -> list[Inspection]:
+def inspect(scorer: Scorer, pairs: Sequence[DecodedPair], passes: FullPasses | None = None) -> list[Inspection]:
     """Score a batch of pairs, and return an inspection for each, in order.
 
     A frame with no text is checked for damage alone, if its source has no notes or may have a fixed view.
     """
     found = [Inspection(needs_note=pair.settings.notes and not pair.does_without_note) for pair in pairs]
-    images, texts, alone = {}, {}, []
-    for index, (decoded, text, settings, _) in enumerate(pairs):
+    images, noted, alone = {}, {}, []
+    for index, (decoded, text, settings, _, source, time) in enumerate(pairs):
         if isinstance(decoded, UnreadableError):
             found[index].problem = decoded
             continue
@@ -46,12 +50,11 @@ def inspect(scorer: Scorer, pairs: Sequence[DecodedPair]) -> list[Inspection]:
             found[index].needs_note = False
             alone.append(index)
         elif text is not None and settings.notes:
-            texts[index] = without_patterns(text, settings.ignore_patterns)
+            text = without_patterns(text, settings.ignore_patterns)
+            noted[index] = NotedFrame(decoded, text, source, time, settings.skip_unchanged)
         elif not found[index].needs_note or scorer.seeds is not None or settings.fixed_view is True:
             alone.append(index)
-    for index, scores in zip(
-        texts, scorer.score([images[index] for index in texts], list(texts.values())), strict=True
-    ):
+    for index, scores in zip(noted, (passes or FullPasses()).score(scorer, list(noted.values())), strict=True):
         found[index].scores, found[index].view_input = scores, ViewInput.of(images[index], scores)
     for index, damage in zip(alone, scorer.score_pictures([images[index] for index in alone]), strict=True):
         found[index].view_input = ViewInput.of(images[index], damage)

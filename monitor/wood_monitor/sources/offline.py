@@ -23,6 +23,7 @@ class OfflineStates:
     def __init__(self, settings: Settings) -> None:
         self.records = defaultdict[str, SourceRecord](SourceRecord)
         self.views: dict[str, View] = {}
+        self.settled: set[str] = set()
         self._settings = settings
         self._pictures = defaultdict[str, PictureIncidents](PictureIncidents)
         self._scores: dict[tuple[str, str], RollingThreshold] = {}
@@ -37,7 +38,9 @@ class OfflineStates:
         scores = self._scores[model.version, source]
         state = SourceState(scores, self.views.get(source), self.records[source], self._pictures[source])
         rules = SourceRules(source, model.version, self._settings, lambda: self._templates(model))
-        return rules.step(state, frame, now)
+        step = rules.step(state, frame, now)
+        (self.settled.add if state.is_settled else self.settled.discard)(source)
+        return step
 
     def _templates(self, model: ModelFacts) -> Mapping[str, Map]:
         live = {

@@ -77,6 +77,11 @@ class SourceState:
         """Whether the source has an open incident about its scores or its picture, or evidence towards one."""
         return self.ood_cusum is not None or self.pictures.trouble != "none"
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether its view decides its verdicts, and there is no evidence against its notes."""
+        return self.view is not None and self.view.stage == "ready" and self.ood_cusum is None
+
 
 class Step(NamedTuple):
     """What one frame led to: its view's finding, the threshold that applied, and any alerts."""

@@ -77,6 +77,7 @@ class SourceStates:
     def __init__(self, client: redis.Redis, settings: Settings, model: ModelFacts) -> None:
         self.model = model
         self.moving: set[str] = set()  # Sources that lately had no fixed view. Any thread may look into it.
+        self.settled: set[str] = set()  # Likewise, those whose state lately was.
         self._client, self._settings = client, settings
         self._views = ViewStore(client, settings)
         self._lifetime = timedelta(days=settings.state_ttl_days)
@@ -85,7 +86,7 @@ class SourceStates:
     def under(self, model: ModelFacts) -> "SourceStates":
         """The same states and copies of the views, under another model."""
         other = copy.copy(self)
-        other.model = model
+        other.model, other.moving, other.settled = model, set(), set()
         return other
 
     def thresholds(self, sources: Collection[str]) -> dict[str, Threshold]:
@@ -105,8 +106,13 @@ class SourceStates:
         return self.model.references[self._settings.of(source).false_alarm_rate].threshold
 
     def preview(self, batch: Batch, now: datetime, from_copies: bool = False) -> dict[str, list[Finding | None]]:
-        """What each view makes of its frames. Nothing is stored, and `from_copies` needs no Redis."""
-        sources = [source for source in batch if self.model.learns_view(self._settings.of(source))]
+        """What each view makes of its frames. Nothing is stored, and `from_copies` needs no Redis.
+
+        A source that lately had no fixed view is left out, so one that gains a view is checked from its next batch.
+        """
+        sources = [
+            each for each in batch if each not in self.moving and self.model.learns_view(self._settings.of(each))
+        ]
         if from_copies:
             views = [Loaded(self._views.copy_of(source), PictureIncidents()) for source in sources]
             states = [self._state(source, None, loaded) for source, loaded in zip(sources, views, strict=True)]
@@ -138,10 +144,12 @@ class SourceStates:
 
         # Runs again if another replica changes one of the keys meanwhile.
         self._client.transaction(update, *(name for source in batch for name in self._keys_of(source)))
-        if len(self.moving) > REMEMBERED_SOURCES:
+        if len(self.moving) + len(self.settled) > REMEMBERED_SOURCES:
             self.moving.clear()
+            self.settled.clear()
         for source, state in states.items():
             (self.moving.discard if state.view and state.view.stage != "moving" else self.moving.add)(source)
+            (self.settled.add if state.is_settled else self.settled.discard)(source)
         return {source for source, state in states.items() if state.is_suspicious}
 
     def reopen(self, firing: Alert, now: datetime) -> None:

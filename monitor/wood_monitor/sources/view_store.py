@@ -28,12 +28,14 @@ MAX_COMPARED_SOURCES = 1000
 class Loaded(NamedTuple):
     """A source's view and picture incidents as they were read, so that `save` can tell what has changed.
 
-    `names` are the key frames that Redis holds. `view` is None if neither Redis nor this replica has one.
+    `names` are the key frames that Redis holds, or None if it has no readable view. `view` is None if neither Redis nor
+    this replica has one.
     """
 
     view: View | None
     incidents: PictureIncidents
-    names: Collection[str] = ()
+    had_incidents: bool = False
+    names: Collection[str] | None = None
     trusted: Sequence[str] = ()
 
 
@@ -76,16 +78,18 @@ class ViewStore:
         It falls back on the copy if the stored view is absent or unreadable, and may raise redis.RedisError.
         """
         state, incidents = answer[0], PictureIncidents.model_validate_json(answer[1] or "{}")
+        had_incidents = answer[1] is not None
         if not with_view:
-            return Loaded(None, incidents)
+            return Loaded(None, incidents, had_incidents)
         if state:
             try:
                 view = self._with_pictures(source, state)
                 self._keep(source, state, view)
-                return Loaded(view, incidents, view.keys.names(), [each.id for each in view.keys.trusted])
+                trusted = [each.id for each in view.keys.trusted]
+                return Loaded(view, incidents, had_incidents, view.keys.names(), trusted)
             except ValueError as error:  # Also when another replica has just replaced a key frame.
                 log.warning("view_unreadable", source=source, error=str(error))
-        return Loaded(self.copy_of(source), incidents)
+        return Loaded(self.copy_of(source), incidents, had_incidents)
 
     def copy_of(self, source: str) -> View | None:
         """The view as this replica last loaded or saved it, or None."""
@@ -101,23 +105,25 @@ class ViewStore:
         """Queue the writes that store the view and the incidents. Of the pictures, only new ones are written."""
         name, fields = self._keys.view(source), dict[Any, Any]()
         if view:
-            if not before.names:
+            if before.names is None:
                 writes.delete(name)  # Of whatever an unreadable state had left.
             pictures, trusted = view.keys.pictures, [each.id for each in view.keys.trusted]
-            fields = {KEY_FIELD + new: pictures[new].pack() for new in pictures.keys() - before.names}
+            stored = before.names or ()
+            fields = {KEY_FIELD + new: pictures[new].pack() for new in pictures.keys() - stored}
             fields[STATE_FIELD] = view.model_dump_json().encode()
-            gone = [KEY_FIELD + old for old in before.names if old not in pictures]
-            if not view.is_fixed or not trusted:
-                gone.append(TEMPLATE_FIELD)
-            elif trusted != before.trusted:
+            gone = [KEY_FIELD + old for old in stored if old not in pictures]
+            has_template = view.is_fixed and trusted
+            if has_template and trusted != before.trusted:
                 fields[TEMPLATE_FIELD] = view.keys.template().astype("<f2").tobytes()
+            elif not has_template and before.trusted:
+                gone.append(TEMPLATE_FIELD)
             if gone:
                 writes.hdel(name, *gone)
             self._keep(source, fields[STATE_FIELD], view)
-        if incidents.trouble == "none":
-            writes.hdel(name, INCIDENTS_FIELD)
-        else:
+        if incidents.trouble != "none":
             fields[INCIDENTS_FIELD] = incidents.model_dump_json()
+        elif before.had_incidents:
+            writes.hdel(name, INCIDENTS_FIELD)
         if fields:
             writes.hset(name, mapping=fields)
         if incidents.open:

@@ -1,3 +1,4 @@
+import math
 import tempfile
 from contextlib import ExitStack
 from enum import StrEnum
@@ -15,8 +16,18 @@ from wood_monitor.model.backbone import LARGEST_BATCH
 from wood_monitor.settings import load_settings
 
 FITTED_PAIRS = 64
-HEADROOM_PAIRS = 20_000
+# Each source's first frames go into looking for a fixed view, which happens once in its life.
+UNTIMED_FRAMES = 8
+# The pictures, the sources, the size of the heads and factors, and how many pairs are timed.
+HEADROOM_CASES = {
+    "few": ("small", 40, "toy", 20_480),
+    "many": ("small", 1000, "toy", 10_240),
+    "heads": ("small", 40, "real", 10_240),
+    "1080p": ("1080p", 40, "toy", 2048),
+}
+HEADS = {"toy": (workload.NEGLIGIBLE_ARCHITECTURE, 256), "real": (workload.WIDE_ARCHITECTURE, 2048)}
 PLAIN, WORKER, DAEMON, QUIX = "Plain float32 loop", "Our worker", "Our daemon", "Quix Streams"
+RELEASE = "Our first release"
 
 
 class Part(StrEnum):
@@ -28,6 +39,9 @@ class Part(StrEnum):
     HEADROOM = "headroom"
 
 
+Case = StrEnum("Case", {name: name for name in HEADROOM_CASES})
+
+
 def main(
     data: Annotated[Path | None, typer.Option(help="A manifest. Default: rendered pairs.")] = None,
     model: Annotated[Path | None, typer.Option(help="Default: random weights of the default architecture.")] = None,
@@ -35,9 +49,16 @@ def main(
     pairs: Annotated[
         int | None, typer.Option(min=FITTED_PAIRS, help="In one run. Default: 256, or 16,384 on a GPU.")
     ] = None,
+    case: Annotated[list[Case] | None, typer.Option(help="Repeatable. Which cases of `headroom` to run.")] = None,
+    footage: Annotated[
+        Path | None, typer.Option(help="Only play this manifest as video, with the --model of its cameras.")
+    ] = None,
     rounds: Annotated[int, typer.Option(min=1)] = 3,
 ):
     """Measure our speed beside what a user would otherwise run. WOOD_* variables apply."""
+    if footage:
+        _footage(footage, model, pairs, rounds)
+        return
     parts, hardware = set(only or Part), plain.our_hardware()
     chosen = workload.distinct_pairs(data, pairs or (2**14 if hardware.device.type == "cuda" else 256))
     with ExitStack() as cleanup:
@@ -57,7 +78,8 @@ def main(
             if parts - {Part.HEADROOM, Part.PARITY}:
                 _throughput(load, parts, stack, rounds)
         if Part.HEADROOM in parts:
-            _headroom(workload.numbered(chosen, HEADROOM_PAIRS), scratch / "negligible", stack, rounds)
+            for name in case or Case:
+                _headroom(*HEADROOM_CASES[name], scratch, stack, rounds)
 
 
 def _throughput(load, parts, stack, rounds):
@@ -73,12 +95,14 @@ def _throughput(load, parts, stack, rounds):
         contestants["LitServe"] = partial(served, load)
         contestants[QUIX] = partial(streams.other_consumer, joined_by_quix, load, stack)
     if parts & {Part.DAEMON, Part.LATENCY}:
+        contestants[RELEASE] = partial(streams.first_releases_daemon, load, stack)
         contestants[DAEMON] = partial(streams.our_daemon, load, stack)
     if Part.WORKER in parts:
         contestants[WORKER] = partial(in_a_new_process, worker.worker_alone, load)
         contestants["Limit"] = partial(in_a_new_process, plain.product_limit, load)
     runs = race("Throughput", contestants, rounds)
-    _compare(runs, (DAEMON, WORKER), (DAEMON, QUIX), (WORKER, "Plain bfloat16 loop"), (WORKER, "Limit"))
+    _compare(runs, DAEMON, [RELEASE, WORKER, QUIX])
+    _compare(runs, WORKER, ["Plain bfloat16 loop", "Limit"])
 
     if Part.LATENCY in parts:
         settings, most = load_settings(), rate(runs[DAEMON])
@@ -87,24 +111,43 @@ def _throughput(load, parts, stack, rounds):
         show("Latency at half load", {"s p50": p50, "s p90": p90, "s p99": p99, "s allowed": allowed})
 
 
-def _headroom(pairs, folder, stack, rounds):
+def _headroom(pictures, sources, heads, timed, scratch, stack, rounds):
     from benchmark import streams
     from benchmark.quix_peer import joined_by_quix
 
-    model = in_a_new_process(workload.random_model, folder, pairs[:256], workload.NEGLIGIBLE_ARCHITECTURE)
-    load = Workload(model, pairs, LARGEST_BATCH)
+    (architecture, fitted), model = HEADS[heads], scratch / heads / "model"
+    if not model.exists():
+        in_a_new_process(workload.random_model, model.parent, workload.hand_held(fitted, 0), architecture)
+    # Prime numbers of pictures, so that no source sends one twice running.
+    pairs = workload.in_full_hd(workload.hand_held(61, 1)) if pictures == "1080p" else workload.hand_held(251, 1)
+    untimed = LARGEST_BATCH * math.ceil(UNTIMED_FRAMES * sources / LARGEST_BATCH)
+    load = Workload(model, workload.numbered(pairs, untimed + timed), LARGEST_BATCH, sources, untimed)
     contestants = {
-        "Bare loop": partial(streams.other_consumer, streams.bare_loop, load, stack),
+        RELEASE: partial(streams.first_releases_daemon, load, stack),
         QUIX: partial(streams.other_consumer, joined_by_quix, load, stack),
         DAEMON: partial(streams.our_daemon, load, stack),
     }
-    _compare(race("With a negligible encoder", contestants, rounds), (DAEMON, QUIX))
+    title = f"A negligible encoder: {pictures} JPEGs, {sources:,} sources, heads of {heads} size"
+    _compare(race(title, contestants, rounds), DAEMON, [QUIX])
 
 
-def _compare(runs, *rivals):
-    for name, other in rivals:
-        if name in runs and other in runs:
-            console.print(f"{name} / {other}: {ratio(runs[name], runs[other])}")
+def _footage(manifest, model, count, rounds):
+    from benchmark import streams
+    from wood_monitor.local.servers import local_stack
+
+    if not model:
+        raise typer.BadParameter("--footage needs --model")
+    pairs, origins = workload.as_video(manifest, count)
+    load = Workload(model, pairs, in_a_new_process(workload.batch_size_of, model), origins=origins)
+    with local_stack() as stack:
+        daemons = {RELEASE: streams.first_releases_daemon, DAEMON: streams.our_daemon}
+        race("Footage", {name: partial(daemon, load, stack) for name, daemon in daemons.items()}, rounds)
+
+
+def _compare(runs, name, rivals):
+    for rival in rivals:
+        if name in runs and rival in runs:
+            console.print(f"{name} / {rival}: {ratio(runs[name], runs[rival])}")
 
 
 if __name__ == "__main__":

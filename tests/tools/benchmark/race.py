@@ -14,8 +14,11 @@ MIN_COSINE = 0.995
 console = Console(width=120, markup=False, highlight=False)
 
 
-def race(title, contestants, rounds):
-    """The first contestant is the yardstick. A ratio is always between runs of the same round."""
+def race(title, contestants, rounds, with_memory=True):
+    """The first contestant is the yardstick. A ratio is always between runs of the same round.
+
+    Memory means nothing where the contestants share a process.
+    """
     runs = {name: [] for name in contestants}
     yardstick = next(iter(runs.values()))
     for number in range(rounds):
@@ -32,7 +35,7 @@ def race(title, contestants, rounds):
 
     table = Table("", "Pairs/s", "Ratio (range)", "Peak GB", "Least cosine", title=title, box=box.MARKDOWN)
     for name, own in runs.items():
-        peak, cosine = max(run.peak_bytes for run in own), _least_cosine(own[0], yardstick[0])
+        peak, cosine = with_memory and max(run.peak_bytes for run in own), _least_cosine(own[0], yardstick[0])
         cells = ratio(own, yardstick), f"{peak / 1e9:.2f}" if peak else "", f"{cosine:.5f}" if cosine else ""
         table.add_row(name, f"{rate(own):,.2f}", *cells)
     console.print(table)
@@ -52,7 +55,7 @@ def ratio(runs, others):
 
 def show(subject, figures):
     for name, value in figures.items():
-        console.print(f"{subject}: {value:.3g} {name}")
+        console.print(f"{subject}: {value:.4g} {name}")
 
 
 def _least_cosine(run, yardstick):

@@ -2,25 +2,28 @@
 
 import json
 import os
+import shutil
 import sys
+import tempfile
 import time
 import uuid
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from datetime import datetime
 from itertools import islice
+from pathlib import Path
+from zlib import crc32
 
 import numpy as np
+import psutil
 from confluent_kafka import Consumer, Producer, TopicPartition
-from kafka import KafkaConsumer, KafkaProducer
-from PIL import Image
 
-from benchmark.workload import NEGLIGIBLE_ARCHITECTURE, Run, in_a_new_process, peak_bytes
+import first_release
+from benchmark.workload import Run, in_a_new_process, peak_bytes
 from harness import eventually
 from wood_monitor.kafka import clients
-from wood_monitor.model.inputs.images import decode
 from wood_monitor.settings import load_settings
 
-SOURCES = 40
 PATIENCE_S = 120
 
 
@@ -36,17 +39,21 @@ class Topics:
         partitions = range(self.settings.new_topic_partitions)
         self._verdicts.assign([TopicPartition(f"{self.prefix}.verdicts", number, 0) for number in partitions])
 
-    def send(self, number, pair, at):
-        image, text = pair
-        when, source = round(1000 * at), {"source": f"camera-{number % SOURCES}"}
+    def send(self, workload, number, at):
+        (image, text), (source, _) = workload.pairs[number], workload.origin_of(number)
+        when = round(1000 * at)
+        # Footage keeps its order only within a partition.
+        place = {"partition": crc32(source.encode()) % self.settings.new_topic_partitions} if workload.origins else {}
         self._producer.produce(f"{self.prefix}.reports", text, str(number), timestamp=when - 1)
-        self._producer.produce(f"{self.prefix}.frames", image, str(number), timestamp=when, headers=source)
+        self._producer.produce(
+            f"{self.prefix}.frames", image, str(number), timestamp=when, headers={"source": source}, **place
+        )
 
-    def fill(self, pairs):
-        """A backlog, as if a pair had come every 10 ms until a minute ago."""
-        first = time.time() - 60 - len(pairs) / 100
-        for number, pair in enumerate(pairs):
-            self.send(number, pair, first + number / 100)
+    def fill(self, workload):
+        """A backlog whose last pair came a minute ago."""
+        first = time.time() - 60 - workload.origin_of(len(workload.pairs) - 1)[1]
+        for number in range(len(workload.pairs)):
+            self.send(workload, number, first + workload.origin_of(number)[1])
             if number % 1000 == 0:
                 self._producer.flush()
         self._producer.flush()
@@ -67,12 +74,12 @@ class Topics:
 
 
 @contextmanager
-def running_daemon(stack, topics, workload):
+def running_daemon(stack, topics, workload, environment=os.environ):
     """Yields the process, when it became ready, and how long that took."""
     flags = ["--model", workload.model, "--kafka", stack.kafka_address, "--redis", stack.redis_url]
     command = [sys.executable, "-m", "wood_monitor", "run", *flags, "--prefix", topics.prefix]
     launched = time.time()
-    child = stack.children.start(topics.prefix, command, os.environ | {"WOOD_BATCH_SIZE": str(workload.batch_size)})
+    child = stack.children.start(topics.prefix, command, environment | {"WOOD_BATCH_SIZE": str(workload.batch_size)})
     try:
         lines = eventually(
             lambda: (
@@ -85,12 +92,43 @@ def running_daemon(stack, topics, workload):
         stack.children.stop(child)
 
 
-def our_daemon(workload, stack):
+def our_daemon(workload, stack, environment=os.environ):
+    count = len(workload.pairs)
     with closing(Topics(stack)) as topics:
-        topics.fill(workload.pairs)
-        with running_daemon(stack, topics, workload) as (process, ready, start_s):
-            ended = max(verdict.timestamp()[1] for verdict in topics.verdicts(len(workload.pairs))) / 1000
-            return Run(len(workload.pairs) / (ended - ready), peak_bytes(process.pid), notes={"s to ready": start_s})
+        topics.fill(workload)
+        with running_daemon(stack, topics, workload, environment) as (process, ready, start_s):
+            first, before = topics.verdicts(workload.untimed), _cpu_seconds(process, stack)
+            rest, after = topics.verdicts(count - workload.untimed), _cpu_seconds(process, stack)
+            notes = {f"ms of CPU a pair in {name}": 1000 * (after[name] - before[name]) / len(rest) for name in after}
+            notes["s to ready"] = start_s
+            if workload.origins:
+                notes["percent unchanged"] = 100 * np.mean([b'"unchanged":true' in each.value() for each in rest])
+            rate = _rate_after(workload.untimed, first + rest) if first else count / (_times(rest)[-1] - ready)
+            return Run(rate, peak_bytes(process.pid), notes=notes)
+
+
+def first_releases_daemon(workload, stack):
+    """It gets the same model, marked as the format before views, which it then leaves unread."""
+    with tempfile.TemporaryDirectory() as folder:
+        description = Path(shutil.copytree(workload.model, f"{folder}/model")) / "model.json"
+        description.write_text(json.dumps(json.loads(description.read_text()) | {"format_version": 3}))
+        return our_daemon(replace(workload, model=description.parent), stack, first_release.check_out(folder))
+
+
+def _cpu_seconds(daemon, stack):
+    processes = {"the daemon": daemon, "Kafka": stack.kafka.process, "Redis": stack.redis.process}
+    seconds = {name: sum(psutil.Process(each.pid).cpu_times()[:2]) for name, each in processes.items()}
+    (loop,) = (thread for thread in psutil.Process(daemon.pid).threads() if thread.id == daemon.pid)
+    return seconds | {"the loop's thread": loop.user_time + loop.system_time}
+
+
+def _times(verdicts):
+    return sorted(verdict.timestamp()[1] / 1000 for verdict in verdicts)
+
+
+def _rate_after(untimed, verdicts):
+    times = _times(verdicts)
+    return (len(times) - untimed) / (times[-1] - times[untimed - 1])
 
 
 def latencies(workload, stack, pairs_per_s):
@@ -102,7 +140,7 @@ def latencies(workload, stack, pairs_per_s):
             assert time.time() < due[-1] + PATIENCE_S
             if len(sent) < len(due) and time.time() >= due[len(sent)]:
                 sent.append(time.time())
-                topics.send(len(sent) - 1, workload.pairs[len(sent) - 1], sent[-1])
+                topics.send(workload, len(sent) - 1, sent[-1])
             elif verdict := topics.poll(0.01):
                 seconds.append(time.time() - sent[int(verdict.key())])
         return seconds
@@ -110,20 +148,7 @@ def latencies(workload, stack, pairs_per_s):
 
 def other_consumer(consume, workload, stack):
     with closing(Topics(stack)) as topics:
-        topics.fill(workload.pairs)
+        topics.fill(workload)
         run = in_a_new_process(consume, workload, stack.kafka_address, topics.prefix)
-        topics.verdicts(len(workload.pairs))
-        return run
-
-
-def bare_loop(workload, kafka, prefix):
-    """Consume, decode and produce, with no join, model, transaction or Redis."""
-    frames = KafkaConsumer(f"{prefix}.frames", bootstrap_servers=kafka, auto_offset_reset="earliest")
-    with closing(frames), closing(KafkaProducer(bootstrap_servers=kafka)) as producer:
-        started = None
-        for _, frame in zip(workload.pairs, frames, strict=False):
-            started = started or time.perf_counter()
-            pixels = decode(frame.value, NEGLIGIBLE_ARCHITECTURE["image_size"], Image.Resampling.BICUBIC)
-            producer.send(f"{prefix}.verdicts", json.dumps({"score": int(pixels[0, 0, 0])}).encode(), frame.key)
-        producer.flush()
-        return Run(len(workload.pairs) / (time.perf_counter() - started), peak_bytes())
+        verdicts = topics.verdicts(len(workload.pairs))
+        return replace(run, pairs_per_s=_rate_after(workload.untimed, verdicts)) if workload.untimed else run

@@ -2,15 +2,21 @@
 
 import atexit
 import gc
+import io
 import multiprocessing
 import re
+from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
+from operator import itemgetter
 from pathlib import Path
 
+import numpy as np
 import psutil
+from PIL import Image
 
-from samples import belt_pairs, write_backbone, write_manifest
+from samples import belt_pairs, saved_as, write_backbone, write_manifest
+from wood_monitor.commands.replay import in_order_of_time
 from wood_monitor.data.manifest import read_manifest
 from wood_monitor.model.artifact import BACKBONE_FOLDER, Description
 from wood_monitor.model.backbone import Backbone
@@ -31,7 +37,10 @@ DEFAULT_ARCHITECTURE = {
     "max_position_embeddings": 64,
 }
 NEGLIGIBLE_ARCHITECTURE = {"layers": 1, "hidden_size": 32, "image_size": 32, "patch_size": 16}
+# Its vectors are as long as the default backbone's, so the heads and factors cost what they really do.
+WIDE_ARCHITECTURE = NEGLIGIBLE_ARCHITECTURE | {"kind": "clip", "projection_dim": 768}
 COMPARED_PAIRS = 16
+VIDEO_FPS = 30
 
 
 @dataclass(frozen=True)
@@ -39,6 +48,12 @@ class Workload:
     model: Path
     pairs: list[tuple[bytes, str]]
     batch_size: int
+    sources: int = 40
+    untimed: int = 0  # How many of the first pairs only warm a stream's contestant up.
+    origins: list[tuple[str, float]] | None = None  # Each pair's source and second. By default, sources take turns.
+
+    def origin_of(self, number):
+        return self.origins[number] if self.origins else (f"camera-{number % self.sources}", number / 100)
 
     def scorer(self, **settings):
         scorer = load_scorer(load_settings(model=self.model, batch_size=self.batch_size, **settings))
@@ -85,6 +100,36 @@ def distinct_pairs(manifest, count):
 def numbered(pairs, count):
     """More pairs than there are. Pictures repeat, but only texts are ever cached."""
     return [(pairs[number % len(pairs)][0], f"{pairs[number % len(pairs)][1]} {number}") for number in range(count)]
+
+
+def as_video(manifest, count):
+    """The first pairs of some footage and their origins, with every camera at 30 frames a second."""
+    sent, timed = Counter(), []
+    for _, row in in_order_of_time(read_manifest(manifest)):
+        timed.append((sent[row.source] / VIDEO_FPS, row))
+        sent[row.source] += 1
+    timed = sorted(timed, key=itemgetter(0))[:count]
+    return [(row.read_image(), row.text) for _, row in timed], [(row.source, second) for second, row in timed]
+
+
+def hand_held(count, seed):
+    """Rendered pairs, 224 pixels a side. Each is turned its own way, so that no source seems to be a fixed camera."""
+    angles = np.random.default_rng(seed).uniform(0, 360, count)
+    return [
+        (saved_as(Image.open(io.BytesIO(image)).rotate(angle).crop((48, 48, 272, 272)), "JPEG"), text)
+        for (image, text), angle in zip(belt_pairs(count, seed), angles, strict=True)
+    ]
+
+
+def in_full_hd(pairs):
+    """With a sensor's grain, without which the files would be far smaller and quicker to decode than real ones."""
+    grain = np.random.default_rng(0).normal(0, 4, (1080, 1920, 1)).astype(np.int16)
+
+    def enlarged(image):
+        pixels = np.asarray(Image.open(io.BytesIO(image)).convert("RGB").resize((1920, 1080))) + grain
+        return saved_as(Image.fromarray(pixels.clip(0, 255).astype(np.uint8)), "JPEG", quality=80)
+
+    return [(enlarged(image), text) for image, text in pairs]
 
 
 def random_model(folder, pairs, architecture):

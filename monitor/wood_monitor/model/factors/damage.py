@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
 from torch import Tensor
 
-from wood_monitor.messages import Region
 from wood_monitor.model.encoders.image import EncodedImages
 
 MIN_DEVIATION = 1e-3
@@ -24,6 +23,9 @@ class ImageFeatures:
 
     def __getitem__(self, rows: Tensor) -> Self:
         return type(self)(**{name: values[rows] for name, values in vars(self).items()})
+
+    def to(self, device: torch.device) -> Self:
+        return type(self)(**{name: values.to(device) for name, values in vars(self).items()})
 
     @classmethod
     def joined(cls, parts: Iterable[Self]) -> Self:
@@ -42,7 +44,8 @@ class PatchClassifiers:
     depths: Tensor  # (C,) how many of a picture's worst patches each feature averages
 
     def to(self, device: torch.device) -> Self:
-        return type(self)(**{name: values.to(device) for name, values in vars(self).items()})
+        """A copy on another device. The `depths` stay, since they decide shapes."""
+        return replace(self, **{name: values.to(device) for name, values in vars(self).items() if name != "depths"})
 
     def heat(self, patches: Tensor) -> Tensor:
         """Turn (N, P, W) patch tokens into (N, G, J, P): each classifier's log-odds that a patch is damaged."""
@@ -75,10 +78,17 @@ def worst_patches(heat: Tensor, count: int) -> Tensor:
     return heat.topk(min(count, heat.shape[-1])).values.mean(-1)
 
 
-def damaged_regions(heat: Tensor) -> list[Region]:
-    """The box around each of (N, P) pictures' hottest patches. Where none looks damaged, the fault is in the whole."""
-    side = math.isqrt(heat.shape[1])
-    hot = (heat > heat.amax(1, keepdim=True) / 2).view(-1, side, side)
+def worst_heat(heat: Tensor) -> Tensor:
+    """(N, G, J, P) to (N, P): the classifiers' mean, for each patch's likeliest group of faults."""
+    return heat.mean(2).amax(1)
+
+
+def damaged_boxes(heat: Tensor) -> Tensor:
+    """From (N, G, J, P) heat, the (N, 4) edges of a box around the hottest patches, in the order of Region's fields.
+
+    Where no patch looks damaged, the fault is in the whole.
+    """
+    worst, side = worst_heat(heat), math.isqrt(heat.shape[-1])
+    hot = (worst > worst.amax(1, keepdim=True) / 2).view(-1, side, side)
     lines = torch.stack([hot.any(1), hot.any(2)], 1).int()
-    edges = torch.cat([lines.argmax(2), side - lines.flip(2).argmax(2)], 1).double() / side
-    return [Region(left=a, top=b, right=c, bottom=d) for a, b, c, d in edges.round(decimals=3).tolist()]
+    return (torch.cat([lines.argmax(2), side - lines.flip(2).argmax(2)], 1).double() / side).round(decimals=3)

@@ -1,7 +1,7 @@
 """From all the features to one log-likelihood ratio for each reason."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +12,7 @@ from wood_monitor.messages import OOD_REASONS, OodReason
 from wood_monitor.model.factors.alignment import Alignment
 from wood_monitor.model.factors.damage import ImageFeatures, PatchClassifiers
 from wood_monitor.model.factors.novelty import Novelty
+from wood_monitor.model.factors.storage import from_tensors, to_tensors
 from wood_monitor.model.heads import Outputs
 
 # A ratio made without examples is kept low, to spare the score. Naming the reason need not be so shy.
@@ -38,7 +39,7 @@ class Calibrators:
         capped = self._capped(features.double() @ self.weights + self.bias)
 
         def total(reason: OodReason, specific: bool) -> Tensor:
-            return capped[:, (self.reasons == OOD_REASONS.index(reason)) & (self.specific == specific)].logsumexp(1)
+            return self._total(capped, reason, specific)
 
         # Where the normal pictures are much alike, a damaged one is as rare as a foreign one. So the two reasons
         # split the rarity, by what the specific calibrators say.
@@ -58,7 +59,11 @@ class Calibrators:
     def damage_ratio(self, features: Tensor) -> Tensor:
         """(N,) the ratio for `noisy` from the patch classifiers' features alone, which are the last ones."""
         linear = features.double() @ self.weights[-features.shape[1] :] + self.bias
-        return self._capped(linear)[:, (self.reasons == OOD_REASONS.index("noisy")) & self.specific].logsumexp(1)
+        return self._total(self._capped(linear), "noisy", True)
+
+    def _total(self, ratios: Tensor, reason: OodReason, specific: bool) -> Tensor:
+        is_other = (self.reasons != OOD_REASONS.index(reason)) | (self.specific != specific)
+        return ratios.masked_fill(is_other, -torch.inf).logsumexp(1)
 
     def _capped(self, linear: Tensor) -> Tensor:
         return linear.minimum(self.soft_caps) + (linear - self.soft_caps).relu().log1p()
@@ -81,6 +86,11 @@ class Factors:
     novelty: Novelty
     patch_classifiers: PatchClassifiers
     calibrators: Calibrators
+
+    def to(self, device: torch.device) -> "Factors":
+        """A copy on another device."""
+        moved = from_tensors(Factors, {name: values.to(device) for name, values in to_tensors(self).items()})
+        return replace(moved, patch_classifiers=self.patch_classifiers.to(device))
 
     def ratios(self, pairs: EncodedPairs) -> Tensor:
         """(N, 3) log-likelihood ratios, in the order of OOD_REASONS."""

@@ -1,0 +1,60 @@
+"""All that follows the encoders, on their device: WOOD's heads and the factors, from features to columns."""
+
+import copy
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from wood_monitor.model.artifact import Model
+from wood_monitor.model.factors.damage import ImageFeatures, damaged_boxes
+from wood_monitor.model.factors.fusion import EncodedPairs
+from wood_monitor.model.heads import Scoring, ood_log_odds
+
+
+class Columns(NamedTuple):
+    """What a model makes of N pairs. For one with no factors, `is_familiar` and `boxes` are empty."""
+
+    scores: Tensor  # (N,)
+    evidence: Tensor  # (N, 3) for each of OOD_REASONS: the factors' ratios, or else the reason head's logits
+    chances: Tensor  # (N, 3) P_ood, P_cl and P_bc
+    cosines: Tensor  # (N,) by the pretrained encoders
+    images: Tensor  # (N, K) in the spaces that were fitted to bring a pair together
+    texts: Tensor  # (N, K)
+    is_familiar: Tensor  # (N,)
+    boxes: Tensor  # (N, 4) around the likeliest damage
+
+
+class ScoringHead:
+    """A model's heads and factors on one device. No shape in it depends on a value, so it never waits for that."""
+
+    def __init__(self, model: Model, device: torch.device) -> None:
+        self._device, self._notes_repeat = device, model.description.notes_repeat
+        self._scoring = Scoring(model.description.temperature, model.description.without)
+        self._heads, self._factors = model.heads, model.factors
+        if device.type != "cpu":
+            self._heads = copy.deepcopy(model.heads).to(device)
+            self._factors = model.factors and model.factors.to(device)
+
+    @torch.no_grad()
+    def __call__(self, features: ImageFeatures, texts: Tensor, terms: Tensor) -> Columns:
+        """It takes its input from any device, and leaves the columns on its own."""
+        features, texts, terms = features.to(self._device), texts.to(self._device), terms.to(self._device)
+        outputs = self._heads(features.vectors, texts)
+        contrastive, classifier = self._scoring.logits(outputs.similarity.double(), outputs.normal_logits.double())
+        log_odds = ood_log_odds(contrastive, classifier)
+        chances, cosines = (
+            torch.stack([log_odds, contrastive, classifier], 1).sigmoid(),
+            (features.vectors * texts).sum(1),
+        )
+        if (factors := self._factors) is None:
+            empty = cosines[:0]
+            return Columns(
+                log_odds, outputs.reason_logits, chances, cosines, outputs.images, outputs.texts, empty, empty
+            )
+        ratios = factors.ratios(EncodedPairs(features, texts, terms, outputs))
+        views = [(outputs.images, outputs.texts), *factors.alignment.learned_views(features.vectors, texts, terms)]
+        image_views, text_views = (torch.cat(side, 1) for side in zip(*views, strict=True))
+        is_familiar = factors.alignment.knows(features.vectors, texts, self._notes_repeat)
+        boxes = damaged_boxes(features.heat)
+        return Columns(ratios.logsumexp(1), ratios, chances, cosines, image_views, text_views, is_familiar, boxes)
