@@ -8,7 +8,11 @@ import numpy as np
 import pytest
 
 from scores import EXACT_QUANTILES, NOW, delivered, normal, observed, outbox_of
+from wood_monitor.alerts.losses import Losses
+from wood_monitor.settings import load_settings
 from wood_monitor.sources.threshold import STEP_SCORES
+from wood_monitor.stream.join_state import JoinState
+from wood_monitor.stream.offsets import Checkpoint
 
 REFERENCE_THRESHOLD = pytest.approx(np.quantile(EXACT_QUANTILES, 0.95))
 
@@ -86,3 +90,13 @@ def test_an_alert_whose_reason_the_first_release_would_crash_on_stays_out_of_its
     _, resolved = delivered(states)
     assert (client.llen(f"{prefix}:v1:past"), delivered(states)) == (0, [])
     assert outbox_of(states).published_resolved() == [resolved]
+
+
+def test_one_gap_that_is_met_from_several_offsets_is_one_incident_with_the_highest_count(new_states, client, prefix):
+    settings, alerts = load_settings(prefix=prefix), []
+    for position in (80, 50, 50, 90):
+        (loss,) = JoinState({0: Checkpoint(position, "")}, (), settings).expired({0: 100})
+        Losses(client, settings).announce(loss, "m", NOW)
+        alerts += delivered(new_states())
+    assert [(alert.frames, alert.diagnosis.summary.split()[2]) for alert in alerts] == [(20, "20"), (50, "50")]
+    assert len({alert.incident_id for alert in alerts}) == 1

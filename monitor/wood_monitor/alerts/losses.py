@@ -10,7 +10,7 @@ from redis.client import Pipeline
 from wood_monitor.messages import Alert, Diagnosis
 from wood_monitor.redis_client import Keys
 from wood_monitor.settings import Settings
-from wood_monitor.stored_alerts import enqueue, known, stored
+from wood_monitor.stored_alerts import enqueue, known, restored, stored
 from wood_monitor.stream.join_state import Loss
 
 # Nothing can mend a loss. Its incident stays open long enough to reach someone.
@@ -24,7 +24,10 @@ class Losses:
         self._client, self._settings, self._keys = client, settings, Keys(settings)
 
     def announce(self, loss: Loss, model_version: str, now: datetime) -> None:
-        """Fire an incident, unless this loss has one."""
+        """Fire an incident for the loss, or raise the count of the one that it has.
+
+        The count rises if frames that had been read before they were removed could not be committed.
+        """
         summary = f"Retention removed {loss.frames:,} frames before they were judged."
         if loss.cause == "topic_recreated":
             count = f"At least {loss.frames:,} of its frames" if loss.frames else "It may have held frames that"
@@ -45,10 +48,14 @@ class Losses:
         )
 
         def update(writes: Pipeline) -> None:
-            if not writes.hexists(self._keys.losses, alert.incident_id):
+            entry: Any = writes.hget(self._keys.losses, alert.incident_id)
+            earlier = restored(entry)
+            if earlier is None or earlier.frames < alert.frames:
+                times = earlier.model_dump(include={"started_at", "fired_at"}) if earlier else {}
+                firing = alert.model_copy(update=times)
                 writes.multi()
-                writes.hset(self._keys.losses, alert.incident_id, stored(alert))
-                enqueue(writes, self._keys, alert)
+                writes.hset(self._keys.losses, alert.incident_id, stored(firing))
+                enqueue(writes, self._keys, firing)
 
         self._client.transaction(update, self._keys.losses)
 

@@ -131,8 +131,9 @@ class Outbox:
         return [alert.model_copy(update={"silenced": unheard[alert.incident_id]}) for alert in alerts]
 
     def _with_first_diagnoses(self, alerts: Sequence[Alert]) -> list[Alert]:
-        """An incident's end repeats what its start said."""
-        known = [*alerts, *self.published_firing([alert.incident_id for alert in alerts])]
+        """An incident's end repeats what its latest firing alert said."""
+        firing = [alert for alert in alerts if alert.state == "firing"]
+        known = [*alerts, *self.published_firing([alert.incident_id for alert in alerts]), *firing]
         diagnoses = {alert.incident_id: alert.diagnosis for alert in known if alert and alert.diagnosis}
         return [alert.model_copy(update={"diagnosis": diagnoses.get(alert.incident_id)}) for alert in alerts]
 

@@ -17,7 +17,7 @@ LEAST_OVERDRAFT_BYTES = 16 * 2**20
 
 
 class Loss(NamedTuple):
-    """Frames that left Kafka before they were judged. Equal losses have the same `identity`."""
+    """Frames that left Kafka before they were judged. Counts of one loss have the same `identity`."""
 
     cause: LossCause
     identity: str
@@ -93,7 +93,7 @@ class JoinState:
         for partition, start in log_starts.items():
             tracker = self._trackers[partition]
             if count := tracker.unread_before(start):
-                losses.append(Loss("retention", f"{self.topic_id}/{partition}/{tracker.next_to_read}", count))
+                losses.append(Loss("retention", f"{self.topic_id}/{partition}/up to {start}", count))
                 self._with_losses.add(partition)
         return losses
 
