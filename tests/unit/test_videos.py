@@ -219,7 +219,7 @@ def test_a_model_fitted_on_a_video_with_no_notes_reports_a_covered_lens(command,
     fitted = command("wood-trainer", "fit", earlier, *flags)
     assert (fitted.status, "WOOD_NOTES=false" in fitted.err, "texts say" in fitted.err) == (0, True, False)
     training = json.loads((model / "model.json").read_text())["training"]
-    assert {row.source for row in read_base_set(Manifests(), training).rows} == {"dock"}
+    assert {row.source for row in read_base_set(Manifests(), training, tmp_path).rows} == {"dock"}
 
     assert command("wood-monitor", "replay", later, "--model", model, "--out", out).status == 0
     *verdicts, alert, _ = map(json.loads, out.read_text().splitlines())
