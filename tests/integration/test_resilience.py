@@ -17,7 +17,7 @@ from storm import DIES_OF_ONE_IMAGE, FATAL_IMAGE, FATAL_STATUS
 
 ((IMAGE, TEXT),) = belt_pairs(1, seed=0)
 # A failure is then announced after 3 s, and a stall fails the probe after 9 s.
-IMPATIENT = {"stall_timeout_s": 18}
+IMPATIENT = {"stall_timeout_s": 24}
 RULE = {"alert_limit": 5, "alert_slack": 0.4}
 
 
@@ -159,7 +159,7 @@ def test_frames_that_wait_while_replica_after_replica_is_killed_are_announced(li
     line.pairs("held", [(IMAGE, TEXT)])
     deadline = time.monotonic() + 90
     while not receiver.problems("stalled") and time.monotonic() < deadline:
-        daemon = line.start(webhook_url=receiver.url, stall_timeout_s=72)
+        daemon = line.start(webhook_url=receiver.url, stall_timeout_s=120)
         eventually(lambda daemon=daemon: daemon.events("started"))
         time.sleep(6)  # Half of what its own clock needs.
         daemon.kill()
@@ -167,7 +167,7 @@ def test_frames_that_wait_while_replica_after_replica_is_killed_are_announced(li
 
 
 def test_a_frame_that_rightly_waits_long_for_its_report_is_no_stall(line):
-    daemons = [line.start(join_window_s=600, stall_timeout_s=36).wait_until_ready() for _ in range(2)]
+    daemons = [line.start(join_window_s=600, stall_timeout_s=60).wait_until_ready() for _ in range(2)]
     line.pairs("first", belt_pairs(10, seed=0))
     line.verdicts(10)
     line.frame("patient", IMAGE)
@@ -189,7 +189,7 @@ def test_a_producers_open_transaction_is_no_stall(line):
     producer = confluent_kafka.Producer(
         {"bootstrap.servers": line.stack.kafka_address, "transactional.id": line.prefix}
     )
-    daemon = line.start(stall_timeout_s=36).wait_until_ready()
+    daemon = line.start(stall_timeout_s=60).wait_until_ready()
     producer.init_transactions()
     producer.begin_transaction()
     producer.produce(f"{line.prefix}.frames", b"{}", "slow")

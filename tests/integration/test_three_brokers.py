@@ -51,7 +51,7 @@ def test_a_broker_of_the_cluster_that_never_answers_stops_no_start(cluster, line
 
 def test_a_partition_without_a_leader_is_announced_and_waited_for(cluster, line_on, command):
     line = line_on(cluster)
-    daemon = line.start(stall_timeout_s=60).wait_until_ready()
+    daemon = line.start(stall_timeout_s=100).wait_until_ready()
     assert replication(command, line) == {"warning"}
     (frames,) = line.admin.describe_topics([f"{line.prefix}.frames"])
     node = frames["partitions"][0]["leader_id"]

@@ -113,13 +113,7 @@ class Checker:
         if stalls_announced is not None:
             stalls = self._stalls(verdicts, delivered_late)
             seen["stalls"] = len(stalls)
-            unannounced = [
-                time.ctime(start)
-                for start in stalls
-                if not any(
-                    start - 30 <= last and first <= start + LONGEST_QUIET_STALL_S for first, last in stalls_announced
-                )
-            ]
+            unannounced = [time.ctime(start) for start in stalls if not _is_announced(start, stalls_announced)]
             wrong["unannounced stalls"] = len(unannounced)
             print(f"unannounced: {unannounced}")
         return seen, wrong
@@ -165,6 +159,12 @@ class Checker:
                     print(f"partition {partition} stalled for {judged - start:.0f} s from {time.ctime(start)}")
                     starts.append(start)
         return starts
+
+
+def _is_announced(start, problems):
+    """By a problem that fired in the stall's first minute, or by an earlier one that stayed open for half of it."""
+    deadline = start + LONGEST_QUIET_STALL_S
+    return any(start <= first <= deadline or first < start <= 2 * last - deadline for first, last in problems)
 
 
 def _time(record):

@@ -48,6 +48,7 @@ class Loop:
         self._settings, self._reader, self._worker = settings, reader, worker
         self._sources, self._producer, self._alerter, self._letters = sources, producer, alerter, letters
         self._next_tick = self._next_reconnect = -math.inf
+        self._reconnect_after_s = settings.stall_timeout_s / 6
         self._failure, self._calm_since = "", math.inf
         self._attended: frozenset[int] = frozenset()
 
@@ -56,7 +57,7 @@ class Loop:
         while watchdog.stop_requested_at is None or self._worker.is_busy:
             self._worker.is_draining = watchdog.stop_requested_at is not None
             try:
-                if watchdog.stall(self._settings.patience_s):
+                if watchdog.stall(self._reconnect_after_s):
                     self._reconnect()
                 if (has_committed := self.step()) or not (cause := self.stall_cause()):
                     watchdog.note_progress()
@@ -116,7 +117,7 @@ class Loop:
         is_reading = self._reader.is_ready() and not self._reader.is_idle
         is_working = self._worker.is_busy or self._worker.is_fetching or self._worker.is_draining
         if time.monotonic() >= self._next_reconnect and not is_reading and not is_working:
-            self._next_reconnect = time.monotonic() + max(self._settings.patience_s, LEAST_RECONNECT_INTERVAL_S)
+            self._next_reconnect = time.monotonic() + max(self._reconnect_after_s, LEAST_RECONNECT_INTERVAL_S)
             log.warning("reconnecting")
             self._worker.discard_all()
             self._reader.reconnect()

@@ -4,6 +4,7 @@ import atexit
 import gc
 import signal
 import sys
+import time
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, TypeVar
 
@@ -100,9 +101,11 @@ def run_daemon(settings: Settings) -> None:
         watchdog.start()
         group = GroupWatch(client, settings, lambda: reader.frames_topic.partitions, loop.take_attended)
         group.start()
-        _start_announcing(
-            parts, settings, client, thread, lambda: watchdog.stall(settings.patience_s) or group.failure, publisher
-        )
+
+        def stall() -> str | None:
+            return watchdog.stall(settings.patience_s) or group.failure(time.time())
+
+        _start_announcing(parts, settings, client, thread, stall, publisher)
         loop.run(watchdog)
         thread.owe(group.forget)
     log.info("stopped")

@@ -191,7 +191,7 @@ class Settings(
     @property
     def patience_s(self) -> float:
         """How long a stall or another failure lasts before it is announced."""
-        return self.stall_timeout_s / 6
+        return self.stall_timeout_s / 10
 
     @property
     def group(self) -> str:

@@ -114,7 +114,7 @@ class ServerSettings(Group, title="Servers"):
     """How long a dead replica keeps its partitions."""
     stall_timeout_s: float = Field(default=300, gt=0)
     """A batch or commit that takes this long ends the process. A replica that [does no work](operations.md#health)
-    says so after a sixth of it, and fails `/healthz` at half."""
+    says so after a tenth of it, and fails `/healthz` at half."""
 
 
 class SecuritySettings(Group, title="Security"):
