@@ -7,9 +7,13 @@ import structlog
 from structlog.typing import Processor
 
 
-def configure_logs(level: str) -> None:
-    """Log JSON lines to standard error, for our own records, libraries' records and Python's warnings alike."""
+def configure_logs(level: str, **fields: object) -> None:
+    """Log JSON lines to standard error, for our own records, libraries' records and Python's warnings alike.
+
+    Every line gets the `fields`.
+    """
     shared: list[Processor] = [
+        lambda _logger, _method, event: {**event, **fields},
         structlog.stdlib.add_log_level,
         structlog.stdlib.add_logger_name,
         structlog.processors.TimeStamper(fmt="iso"),

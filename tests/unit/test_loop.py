@@ -38,7 +38,7 @@ class Replica:
         self.worker = Worker(lambda: ServingModels(LoadedModel(scorer, None)), ImageStore(settings), settings)
         sources, self.alerter = create_autospec(SourceTracker, instance=True), create_autospec(Alerter, instance=True)
         sources.decide = lambda batch: decide(batch, {"default": Threshold(0, "reference")}, {})
-        sources.record = lambda _, verdicts: self.counted.extend(verdict.id for verdict in verdicts)
+        sources.record = lambda _, verdicts, is_busy: self.counted.extend(verdict.id for verdict in verdicts)
         self.redis = Mock()
         self.letters = DeferredLetters(self.redis, Mock(flush=lambda job: job()), settings)
         self.loop = Loop(settings, self.reader, self.worker, sources, self.producer, self.alerter, self.letters)
@@ -172,7 +172,7 @@ def test_a_stop_commits_the_running_batches_and_leaves_the_rest_to_the_next_star
     before = len(kafka.published)
     watchdog.request_stop()
     replica.loop.run(watchdog)
-    assert len(kafka.published) - before in (4, 8)
+    assert len(kafka.published) - before in (4, 8, 12, 16)
     replica.frames.close()
     start().settle()
     assert Counter(kafka.verdict_ids()) == ids

@@ -9,6 +9,7 @@ from PIL import Image
 from filming import SIDE, Rig, blurred, covered, film, grainy, lit, with_a_clock
 from samples import yard_pairs
 from wood_monitor.messages import NoteFit
+from wood_monitor.sources.verdict import Observation, as_datetime
 from wood_monitor.views.keys import MAX_KEYS, MAX_WAITING
 from wood_monitor.views.memory import View
 
@@ -36,6 +37,17 @@ def test_a_camera_that_paged_in_its_installers_hands_is_learned_all_the_same():
     rig = Rig()
     steps = rig.play(hand_held(70) + film(160), score=99.0)
     assert (steps[-1].finding.state, rig.story()) == ("ready", one_incident("noisy"))
+
+
+def test_frames_that_are_counted_without_pixels_bring_the_next_trial_nearer():
+    rig = Rig()
+    rig.play(hand_held(10))
+    view, last = rig.states.views["cam"], rig.states.views["cam"].latest_time
+    for second in range(1, 51):
+        assert view.stage == "moving" or second > 45
+        time = as_datetime(last + second)
+        rig.states.step(rig.model, "cam", Observation("held", 0.0, "noisy", time=time), time)
+    assert view.stage == "undecided"
 
 
 def test_a_later_models_seed_overrules_a_trial_but_not_a_rebaseline():

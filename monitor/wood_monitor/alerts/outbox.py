@@ -78,7 +78,7 @@ class Outbox:
             self._release_held()
             waiting = self._oldest(self._for_kafka)
             alerts = self._marked(diagnose([alert for _, alert in waiting]))
-            if alerts := self._with_first_diagnoses(alerts):
+            if alerts := self._with_known_diagnoses(alerts):
                 publish(alerts)
             for (entry, _), alert in zip(waiting, alerts, strict=True):
                 self._hand_on(entry, alert)
@@ -130,7 +130,7 @@ class Outbox:
                 unheard[alert.incident_id] = bool(self._client.hexists(key_for(alert, self._held), alert.incident_id))
         return [alert.model_copy(update={"silenced": unheard[alert.incident_id]}) for alert in alerts]
 
-    def _with_first_diagnoses(self, alerts: Sequence[Alert]) -> list[Alert]:
+    def _with_known_diagnoses(self, alerts: Sequence[Alert]) -> list[Alert]:
         """An incident's end repeats what its latest firing alert said."""
         firing = [alert for alert in alerts if alert.state == "firing"]
         known = [*alerts, *self.published_firing([alert.incident_id for alert in alerts]), *firing]

@@ -13,6 +13,7 @@ import uvicorn
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client.registry import Collector
 from starlette.exceptions import HTTPException
 
 from wood_monitor.console.guard import Guard, is_loopback
@@ -28,7 +29,7 @@ Probes = Mapping[str, Callable[[], bool]]
 
 
 @contextmanager
-def serving(settings: Settings, routes: Routes, probes: Probes) -> Iterator[None]:
+def serving(settings: Settings, routes: Routes, probes: Probes, collector: Collector) -> Iterator[None]:
     """Serve HTTP on a thread for the length of the `with` block. Raises WoodError if the port cannot be used."""
     host, port = settings.http_host, settings.http_port
     try:
@@ -40,7 +41,7 @@ def serving(settings: Settings, routes: Routes, probes: Probes) -> Iterator[None
     if not guard.token and not guard.on_loopback:
         log.info("console_closed", remedy="set http_token")
     config = uvicorn.Config(
-        _new_app(routes, probes, guard),
+        _new_app(routes, probes, collector, guard),
         log_config=None,
         access_log=False,
         proxy_headers=False,
@@ -58,7 +59,7 @@ def serving(settings: Settings, routes: Routes, probes: Probes) -> Iterator[None
         thread.join(2 * CLOSE_TIMEOUT_S)
 
 
-def _new_app(routes: Routes, probes: Probes, guard: Guard) -> FastAPI:
+def _new_app(routes: Routes, probes: Probes, collector: Collector, guard: Guard) -> FastAPI:
     """The probes and metrics keep out of the pages' threads, all of which may be waiting for Kafka."""
     app = FastAPI(openapi_url=None)
 
@@ -67,7 +68,7 @@ def _new_app(routes: Routes, probes: Probes, guard: Guard) -> FastAPI:
         return Response(f"{status.phrase}\n", status, media_type="text/plain")
 
     async def metrics(_: Request) -> Response:
-        return Response(await asyncio.to_thread(generate_latest), media_type=CONTENT_TYPE_LATEST)
+        return Response(await asyncio.to_thread(generate_latest, collector), media_type=CONTENT_TYPE_LATEST)
 
     for path in probes:
         app.add_route(path, probe)

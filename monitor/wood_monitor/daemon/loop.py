@@ -29,6 +29,7 @@ BACKLOG_WAIT_S = 0.5
 RECOVERY_PAUSE_S = 1.0
 TICK_INTERVAL_S = 1.0
 CALM_S = 3
+OVERLOAD_BATCHES = 16
 LEAST_RECONNECT_INTERVAL_S = 10
 
 
@@ -51,6 +52,7 @@ class Loop:
         self._reconnect_after_s = settings.stall_timeout_s / 6
         self._failure, self._calm_since = "", math.inf
         self._attended: frozenset[int] = frozenset()
+        self.is_overloaded = False  # Whether it is behind, with partitions to share. Any thread may ask.
 
     def run(self, watchdog: Watchdog) -> None:
         """Step until a stop is requested and the running batches are committed. Later frames stay in Kafka."""
@@ -68,6 +70,7 @@ class Loop:
                 self.recover(error)
                 watchdog.note_stall(self._failure)
                 time.sleep(RECOVERY_PAUSE_S)
+        self._sources.count_held_frames()
 
     def step(self) -> bool:
         """Move records along by one stage each. Return whether a batch was committed."""
@@ -76,7 +79,10 @@ class Loop:
             verdicts = self._sources.decide(batch)
             self._alerter.note_last_seen(*self._reader.take_last_seen())
             self._commit(batch, verdicts)
-            self._sources.record(batch, verdicts)  # After the commit, so that no batch is counted twice.
+            # After the commit, so that no batch is counted twice.
+            self._sources.record(batch, verdicts, is_busy=len(batch) >= self._worker.batch_size)
+        elif not self._worker.has_work:
+            self._sources.count_held_frames()
         self._tick()
         return bool(batch)
 
@@ -157,10 +163,10 @@ class Loop:
             offsets = self._reader.offsets_after(frame.position for frame in frames)
             self._producer.commit([*verdicts, *self._letters.divert(letters)], offsets)
         self._failure = ""
-        metrics.BATCH_FRAMES.observe(len(batch))
         metrics.DELAY_SECONDS.observe(max(0, time.time() - min(frame.time for frame in frames)))
+        for labels, count in Counter((verdict.status, verdict.reason or "") for verdict in verdicts).items():
+            metrics.VERDICTS.labels(*labels).inc(count)
         for verdict in verdicts:
-            metrics.VERDICTS.labels(verdict.status, verdict.reason or "").inc()
             if verdict.shadow:
                 metrics.SHADOW_VERDICTS.labels(verdict.status, verdict.shadow.status).inc()
         log.debug("batch_committed", **Counter[str](verdict.status for verdict in verdicts))
@@ -175,10 +181,14 @@ class Loop:
         if not self._worker.is_busy:
             self._sources.use_model(self._worker.serving().current)
         self._sources.show_thresholds()
-        metrics.UNREAD_FRAMES.set(self._reader.unread_frames())
+        metrics.UNREAD_FRAMES.set(unread := self._reader.unread_frames())
+        is_behind = self._worker.is_busy and unread > OVERLOAD_BATCHES * self._worker.batch_size
+        self.is_overloaded = is_behind and len(self._reader.partitions_held_for(0)) > 1
         self._alerter.note_last_seen(*self._reader.take_last_seen())
         self._alerter.find_incidents(self._reader.frames_topic)
 
     def _forget_uncommitted(self) -> None:
         self._reader.reset()
         self._worker.discard_all()
+        self._sources.count_held_frames()
+        self.is_overloaded = False

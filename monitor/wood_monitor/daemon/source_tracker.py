@@ -1,6 +1,8 @@
 """Decides each batch's verdicts by its sources' state in Redis, and counts the batch there once it is committed."""
 
+import math
 import threading
+import time
 import uuid
 from collections import defaultdict, deque
 from collections.abc import Collection, Mapping, Sequence
@@ -14,12 +16,13 @@ from wood_monitor import metrics
 from wood_monitor.alerts.samples import EmbeddedVerdict, Examples
 from wood_monitor.daemon.model_watcher import LoadedModel
 from wood_monitor.daemon.redis_thread import RedisThread
+from wood_monitor.daemon.uncounted import HeldFrames, Uncounted
 from wood_monitor.daemon.verdicts import decide, observations
 from wood_monitor.daemon.worker import ScoredFrame
 from wood_monitor.messages import Verdict
 from wood_monitor.settings import Settings
 from wood_monitor.sources.rules import ModelFacts
-from wood_monitor.sources.store import REMEMBERED_SOURCES, SourceStates
+from wood_monitor.sources.store import REMEMBERED_SOURCES, Batch, SourceStates
 from wood_monitor.sources.threshold import Threshold
 from wood_monitor.sources.trends import Trends
 from wood_monitor.sources.verdict import Observation
@@ -34,20 +37,13 @@ FRAMES_AT_ONCE = 1024
 
 
 @dataclass
-class _Uncounted:
-    """Committed frames that Redis has yet to count. Under one `id`, it counts them once however often it is told."""
+class _Update:
+    """Under one `id`, Redis counts these frames once, however often it is told."""
 
     states: SourceStates
     at: datetime
-    frames: dict[str, list[Observation]]
-    history: list[EmbeddedVerdict]
+    uncounted: Uncounted
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
-
-    def take_in(self, later: "_Uncounted") -> None:
-        self.at = later.at
-        self.history += later.history
-        for source, frames in later.frames.items():
-            self.frames.setdefault(source, []).extend(frames)
 
 
 class SourceTracker:
@@ -63,15 +59,17 @@ class SourceTracker:
         self.states = SourceStates(client, settings, self._facts())
         self._trends, self._examples = Trends(client, settings), Examples(client, settings)
         self._last_known: dict[str, float] = {}
-        self._findings: Mapping[str, Sequence[Finding | None]] = {}
+        self._decided: tuple[Batch, Mapping[str, Threshold], Mapping[str, Sequence[Finding | None]]] = {}, {}, {}
+        self._held = HeldFrames()
         self._lock = threading.Lock()
-        self._waiting: deque[_Uncounted] = deque()
+        self._waiting: deque[_Update] = deque()
         self._waiting_frames = 0
-        self._counting: _Uncounted | None = None
+        self._counting: _Update | None = None
 
     def use_model(self, model: LoadedModel) -> None:
         """Change models. Thresholds belong to a model and start afresh, while incidents carry on."""
         if model is not self._model:
+            self.count_held_frames()
             self._model = model
             with self._lock:
                 self.states, self._last_known = self.states.under(self._facts()), {}
@@ -89,35 +87,43 @@ class SourceTracker:
         self.use_model(batch[0].serving.current)
         states, frames, now = self.states, observations(batch), datetime.now(UTC)
         sources = {scored.pair.frame.source for scored in batch}
-        if found := self._thread.ask(lambda: (self._thresholds(states, sources), states.preview(frames, now))):
-            thresholds, self._findings = found
+        held = {source: threshold for source in sources if (threshold := self._held.threshold_of(source))}
+        unknown = sources - held.keys()
+        if found := self._thread.ask(lambda: (self._thresholds(states, unknown), states.preview(frames, now))):
+            thresholds, findings = found[0] | held, found[1]
         else:
             thresholds = {
                 source: Threshold(self._last_known.get(source, states.reference_threshold(source)), "last_known")
                 for source in sources
             }
-            self._findings = states.preview(frames, now, from_copies=True)
-        return decide(batch, thresholds, self._findings)
+            findings = states.preview(frames, now, from_copies=True)
+        self._decided = frames, thresholds, findings
+        return decide(batch, thresholds, findings)
 
-    def record(self, batch: Sequence[ScoredFrame], verdicts: Sequence[Verdict]) -> None:
-        """Have the batch that was last decided counted towards its sources' thresholds, views and incidents."""
-        frames = observations(batch)
-        if self._waiting_frames > MAX_FRAMES_WITH_PIXELS:
-            frames = {source: _without_pixels(own, self._findings.get(source)) for source, own in frames.items()}
-        history = [
-            EmbeddedVerdict(verdict, scored.pair.frame.time, scored.scores.embedding if scored.scores else b"")
-            for scored, verdict in zip(batch, verdicts, strict=True)
-            if scored.pair.frame.has_known_source
-        ]
-        if not history:
-            return
-        with self._lock:
-            self._waiting.append(_Uncounted(self.states, datetime.now(UTC), frames, history))
-            self._waiting_frames += len(history)
-            while self._waiting_frames > MAX_UNCOUNTED_FRAMES:
-                self._waiting_frames -= (dropped := len(self._waiting.popleft().history))
-                log.warning("frames_not_counted", frames=dropped)
-        self._thread.owe(self._count)
+    def record(self, batch: Sequence[ScoredFrame], verdicts: Sequence[Verdict], is_busy: bool) -> None:
+        """Have the batch that was last decided counted towards its sources' thresholds, views and incidents.
+
+        While the worker `is_busy`, a source with no fixed view waits for more of its frames.
+        """
+        (frames, thresholds, findings), self._decided = self._decided, ({}, {}, {})
+        history = defaultdict(list)
+        for scored, verdict in zip(batch, verdicts, strict=True):
+            if scored.pair.frame.has_known_source:
+                embedding = scored.scores.embedding if scored.scores else b""
+                history[verdict.source].append(EmbeddedVerdict(verdict, scored.pair.frame.time, embedding))
+        due, now = set(), time.monotonic()
+        for source, own in frames.items():
+            may_wait = is_busy and source not in findings
+            if may_wait or self._waiting_frames > MAX_FRAMES_WITH_PIXELS:
+                own = _without_pixels(own, findings.get(source))
+            has_enough = self._held.add(source, Uncounted({source: list(own)}, history[source]), thresholds[source], now)
+            if has_enough or not may_wait:
+                due.add(source)
+        self._send(self._held.release(due, now))
+
+    def count_held_frames(self) -> None:
+        """Call it whenever no batch is about to follow."""
+        self._send(self._held.release(set(), math.inf))
 
     def show_thresholds(self) -> None:
         """Bring the threshold metric up to date."""
@@ -139,35 +145,48 @@ class SourceTracker:
                 del self._last_known[next(iter(self._last_known))]
         return thresholds
 
+    def _send(self, uncounted: Uncounted) -> None:
+        if not uncounted.history:
+            return
+        with self._lock:
+            self._waiting.append(_Update(self.states, datetime.now(UTC), uncounted))
+            self._waiting_frames += len(uncounted.history)
+            while self._waiting_frames > MAX_UNCOUNTED_FRAMES and len(self._waiting) > 1:
+                self._waiting_frames -= (dropped := len(self._waiting.popleft().uncounted.history))
+                log.warning("frames_not_counted", frames=dropped)
+        self._thread.owe(self._count)
+
     def _count(self) -> None:
         """Count the oldest batches in one update, so that even a slow Redis keeps up."""
         if (due := self._counting or self._take_due()) is None:
             return
-        self._counting = None
+        self._counting, frames, history = None, due.uncounted.frames, due.uncounted.history
         try:
-            suspicious = due.states.record(due.id, due.frames, due.at)
+            suspicious = due.states.record(due.id, frames, due.at)
         except redis.RedisError:
             self._counting = due
             raise
-        self._note_history(due, suspicious)
-        if any(each.verdict.calibration == "last_known" for each in due.history):
-            self._thresholds(due.states, due.frames.keys())
+        self._note_history(history, suspicious, due.at.timestamp())
+        if any(each.verdict.calibration == "last_known" for each in history):
+            self._thresholds(due.states, frames.keys())
         if self._waiting:
             self._thread.owe(self._count)
 
-    def _take_due(self) -> _Uncounted | None:
+    def _take_due(self) -> _Update | None:
         with self._lock:
             if not self._waiting:
                 return None
             due = self._waiting.popleft()
-            while self._waiting and self._waiting[0].states is due.states and len(due.history) < FRAMES_AT_ONCE:
-                due.take_in(self._waiting.popleft())
-            self._waiting_frames -= len(due.history)
+            merged = due.uncounted
+            while self._waiting and self._waiting[0].states is due.states and len(merged.history) < FRAMES_AT_ONCE:
+                merged.take_in((later := self._waiting.popleft()).uncounted)
+                due.at = later.at
+            self._waiting_frames -= len(merged.history)
             return due
 
-    def _note_history(self, counted: _Uncounted, suspicious: Collection[str]) -> None:
-        by_source, now = defaultdict(list), counted.at.timestamp()
-        for each in counted.history:
+    def _note_history(self, history: Sequence[EmbeddedVerdict], suspicious: Collection[str], now: float) -> None:
+        by_source = defaultdict(list)
+        for each in history:
             by_source[each.verdict.source].append(each)
         writes = self._client.pipeline(transaction=False)
         self._trends.note_sources(writes, list(by_source), now)

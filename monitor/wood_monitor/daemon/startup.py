@@ -20,11 +20,13 @@ from wood_monitor.daemon.crash_guard import CrashGuard
 from wood_monitor.daemon.dead_letters import DeferredLetters
 from wood_monitor.daemon.group_watch import GroupWatch
 from wood_monitor.daemon.health import Check, Health
+from wood_monitor.daemon.helpers import FirstProcess, Helpers, start_reporting
 from wood_monitor.daemon.publisher import Publisher
 from wood_monitor.daemon.reader import PairReader
 from wood_monitor.daemon.redis_thread import RedisThread
 from wood_monitor.daemon.watchdog import Watchdog
 from wood_monitor.data.image_store import ImageStore
+from wood_monitor.errors import WoodError
 from wood_monitor.kafka import clients
 from wood_monitor.kafka.consumers import GroupConsumer, WholeTopicConsumer
 from wood_monitor.kafka.producer import TransactionalProducer
@@ -42,8 +44,8 @@ STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 Part = TypeVar("Part")
 
 
-def run_daemon(settings: Settings) -> None:
-    """Connect to Kafka and Redis, load the model, and run the loop until SIGTERM or SIGINT."""
+def run_daemon(settings: Settings, first: FirstProcess | None = None) -> None:
+    """Connect to Kafka and Redis, load the model, and run the loop until SIGTERM or SIGINT. A helper has a `first`."""
     for stop_signal in STOP_SIGNALS:
         signal.signal(stop_signal, lambda *_: sys.exit(0))  # There is nothing to finish yet.
     # The cheap checks come before torch's slow import, so that a mistake is reported at once.
@@ -53,6 +55,7 @@ def run_daemon(settings: Settings) -> None:
     client = _connect_to_redis(settings)
 
     from wood_monitor.daemon.alerter import Alerter
+    from wood_monitor.daemon.capacity import has_room_for
     from wood_monitor.daemon.loop import Loop
     from wood_monitor.daemon.model_watcher import ModelWatcher
     from wood_monitor.daemon.source_tracker import SourceTracker
@@ -70,10 +73,15 @@ def run_daemon(settings: Settings) -> None:
             parts.callback(part.close)  # type: ignore[attr-defined]
             return part
 
+        def has_room(processes: int) -> bool:
+            return has_room_for(processes, models.serving.current.scorer.hardware.device)
+
+        helpers = owned(Helpers(_run_helper, settings, lambda: loop.is_overloaded, has_room))
         owned(models)
         owned(client)
         reader = PairReader(owned(GroupConsumer(settings)), owned(WholeTopicConsumer(settings, "reports")), settings)
-        configure_logs(settings.log_level)
+        if not first:
+            configure_logs(settings.log_level)
         thread = RedisThread(client)
         sources = SourceTracker(client, thread, settings, models.serving.current)
         letters = DeferredLetters(client, thread, settings)
@@ -89,9 +97,8 @@ def run_daemon(settings: Settings) -> None:
             from wood_monitor.console.server import serving
 
             routes = Routes(settings, client, store, lambda: models.serving.current.scorer)
-            parts.enter_context(
-                serving(settings, routes, {"/healthz": watchdog.is_healthy, "/readyz": reader.is_ready})
-            )
+            probes = {"/healthz": lambda: watchdog.is_healthy() and helpers.are_healthy(), "/readyz": reader.is_ready}
+            parts.enter_context(serving(settings, routes, probes, helpers))
         if unknown := unknown_variables():
             log.warning("unknown_variables", names=unknown)
         for stop_signal in STOP_SIGNALS:
@@ -106,9 +113,22 @@ def run_daemon(settings: Settings) -> None:
             return watchdog.stall(settings.patience_s) or group.failure(time.time())
 
         _start_announcing(parts, settings, client, thread, stall, publisher)
+        if first:
+            start_reporting(first, watchdog, lambda: loop.is_overloaded)
+        else:
+            helpers.start(lambda: watchdog.stop_requested_at is not None)
         loop.run(watchdog)
         thread.owe(group.forget)
     log.info("stopped")
+
+
+def _run_helper(settings: Settings, first: FirstProcess) -> None:
+    configure_logs(settings.log_level, helper=first.number)
+    try:
+        run_daemon(settings, first)
+    except (WoodError, OSError) as error:
+        log.error("helper_failed", error=str(error))
+        sys.exit(1)
 
 
 def _start_announcing(

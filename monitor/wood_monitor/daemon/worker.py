@@ -1,5 +1,6 @@
 """From paired frames to scores: batch, decode and score on other threads while the loop goes on reading."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
@@ -29,6 +30,9 @@ from wood_monitor.stream.join import Pair
 log = structlog.get_logger(__name__)
 
 Result = TypeVar("Result")
+
+# Batches this quick would end during a commit and leave the threads idle, so more of them are lined up.
+QUICK_BATCH_S, QUICK_BATCHES_AT_ONCE = 1, 4
 
 
 @dataclass
@@ -74,6 +78,7 @@ class Worker:
         self._threads = ThreadPoolExecutor(BATCHES_AT_ONCE, "worker")
         self._running: deque[Future[list[ScoredFrame]]] = deque()
         self._unwanted = 0
+        self._batch_s = math.inf
         self.is_draining = False  # Once set, no further batch starts.
 
     @property
@@ -93,7 +98,7 @@ class Worker:
     @property
     def is_saturated(self) -> bool:
         """Whether every thread has a batch, and another full one is waiting."""
-        return len(self._running) == BATCHES_AT_ONCE and len(self._batcher) >= self.batch_size
+        return len(self._running) >= BATCHES_AT_ONCE and len(self._batcher) >= self.batch_size
 
     @property
     def has_room(self) -> bool:
@@ -122,7 +127,7 @@ class Worker:
             self._fetching.append(
                 self._fetchers.submit(self._guarded, "fetch", [_Queued(self._unfetched.popleft())], self._fetch)
             )
-        while len(self._running) < BATCHES_AT_ONCE and (batch := self._batcher.take(time.monotonic())):
+        while len(self._running) < self._most_batches() and (batch := self._batcher.take(time.monotonic())):
             self._batched_bytes -= sum(len(queued.pair.frame.image) for queued in batch)
             self._batched_by_uri -= sum(bool(queued.pair.frame.image_uri) for queued in batch)
             self._running.append(
@@ -130,16 +135,26 @@ class Worker:
             )
 
     def poll(self, timeout_s: float | None) -> list[ScoredFrame]:
-        """Start what is due, and return the oldest running batch if it ends in time."""
+        """Start what is due, and return the oldest running batch if it ends in time.
+
+        With it come any later ones that the same models have finished, to share its transaction.
+        """
         self.start_batches()
-        if not self._running or not wait([self._running[0]], timeout_s).done:
-            return []
-        frames = self._running.popleft().result()
-        self.start_batches()  # The next one is scored while this one commits.
-        if not self._unwanted:
-            return frames
-        self._unwanted -= 1
-        return []
+        if self._running:
+            wait([self._running[0]], timeout_s)
+        frames: list[ScoredFrame] = []
+        while self._running and self._running[0].done():
+            batch = self._running[0].result()
+            if frames and batch[0].serving is not frames[0].serving:
+                break
+            self._running.popleft()
+            if self._unwanted:
+                self._unwanted -= 1
+            else:
+                metrics.BATCH_FRAMES.observe(len(batch))
+                frames += batch
+        self.start_batches()  # The next ones are scored while these commit.
+        return frames
 
     def discard_all(self) -> None:
         """Drop what is queued, and the results of what is running."""
@@ -153,6 +168,10 @@ class Worker:
     def close(self) -> None:
         self._fetchers.shutdown(cancel_futures=True)
         self._threads.shutdown()
+
+    def _most_batches(self) -> int:
+        may_line_up = self._batch_s < QUICK_BATCH_S and len(self._batcher) >= self.batch_size
+        return QUICK_BATCHES_AT_ONCE if may_line_up else BATCHES_AT_ONCE
 
     def _guarded(
         self, stage: str, batch: Sequence[_Queued], work: Callable[[Sequence[_Queued]], list[Result]]
@@ -183,6 +202,7 @@ class Worker:
 
     def _score(self, serving: ServingModels, batch: Sequence[_Queued]) -> list[ScoredFrame]:
         """An unpaired frame is decoded too, so that an unreadable one is `rejected` either way."""
+        started = time.monotonic()
         with metrics.DECODING_SECONDS.time():
             batch = self._decoded_for(serving.current.scorer, batch)
         with metrics.SCORING_SECONDS.time():
@@ -196,6 +216,7 @@ class Worker:
             for result in results:
                 if result.view_input and self._may_have_view(result.pair.frame.source):
                     result.view_input.prepare()
+        self._batch_s = (time.monotonic() - started) * self.batch_size / len(batch)
         return results
 
     def _shadow_inspections(self, scorer: Scorer, batch: Sequence[_Queued]) -> list[Inspection]:

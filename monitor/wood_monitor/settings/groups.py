@@ -41,11 +41,11 @@ def _check_pattern(value: str) -> str:
     return value
 
 
-def _auto_or_bool(value: object) -> object:
+def _auto_in_any_case(value: object) -> object:
     return "auto" if isinstance(value, str) and value.lower() == "auto" else value
 
 
-Switch = Annotated[bool | Literal["auto"], BeforeValidator(_auto_or_bool)]
+Switch = Annotated[bool | Literal["auto"], BeforeValidator(_auto_in_any_case)]
 Pattern = Annotated[str, AfterValidator(_check_pattern)]
 Name = Annotated[str, _matching(r"[A-Za-z0-9._-]{1,200}", "letters, digits, '.', '_' and '-'")]
 Brokers = Annotated[str, AfterValidator(_check_brokers)]
@@ -66,6 +66,11 @@ class ModelSettings(Group, title="Model"):
     """A model folder or a [registry](retraining.md#the-registry). Flag: `--model`."""
     device: Device = "auto"
     """`cpu`, `cuda` or `cuda:N`. `auto` takes CUDA where there is one. `fit` uses it too."""
+    processes: Annotated[Annotated[int, Field(ge=1, le=64)] | Literal["auto"], BeforeValidator(_auto_in_any_case)] = (
+        "auto"
+    )
+    """How many [processes](performance.md#several-processes) `run` uses. `auto` keeps to one on a CPU, and on a GPU
+    adds more while it is behind."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """`float32` or `bfloat16`. `auto` takes bfloat16 on GPUs from Ampere on, and on x86 processors with AVX-512 BF16 or
     AMX. `fit` uses it too."""

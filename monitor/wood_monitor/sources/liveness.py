@@ -19,7 +19,12 @@ from wood_monitor.settings import Settings
 from wood_monitor.sources.verdict import as_datetime
 from wood_monitor.stored_alerts import enqueue
 
-# ZADD GT, which Redis 6.0 lacks.
+# ZMSCORE and ZADD GT, which Redis 6.0 lacks.
+READ_SCORES = """
+local scores = {}
+for index, member in ipairs(ARGV) do scores[index] = redis.call('ZSCORE', KEYS[1], member) end
+return scores
+"""
 RAISE_SCORES = """
 for index = 1, #ARGV, 2 do
     local known = redis.call('ZSCORE', KEYS[1], ARGV[index])
@@ -127,10 +132,8 @@ class Liveness:
         return {source: time for source, time in times.items() if time <= now - self._limit_s(source)}
 
     def _silent_from(self, sources: Collection[str]) -> list[float | None]:
-        reads = self._client.pipeline(transaction=False)
-        for source in sources:
-            reads.zscore(self._silent, source)
-        return reads.execute()
+        starts: Any = self._client.eval(READ_SCORES, 1, self._silent, *sources) if sources else []
+        return [None if start is None else float(start) for start in starts]
 
     def _up_to(self, reads: redis.Redis, name: str, time: float) -> dict[str, float]:
         entries: Any = reads.zrangebyscore(name, "-inf", time, withscores=True)

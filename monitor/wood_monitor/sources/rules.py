@@ -144,7 +144,10 @@ class SourceRules:
 
     def _check_view(self, state: SourceState, frame: Observation) -> Finding | None:
         view = state.view
-        if view is None or frame.view_input is None or frame.time is None:
+        if view is None or frame.time is None:
+            return frame.finding
+        if frame.view_input is None:
+            view.pass_frame(frame.time.timestamp())
             return frame.finding
         was_fixed = view.is_fixed
         finding = view.check_frame(frame.view_input, frame.time.timestamp(), self._settings, state.pictures.trouble)

@@ -114,10 +114,7 @@ class View(BaseModel):
         if settings.fixed_view is True and not self.is_fixed:
             self._start("learning")
         if self.stage == "moving":
-            self.frames += 1
-            waited = min(self.frames / RETRIAL_FRAMES, (self.watched_s - self.began_s) / RETRIAL_S)
-            if self.trials < MAX_TRIALS and waited >= 2**self.trials:
-                self._start("undecided")
+            self._await_trial()
             return None
         is_repeat = self._is_repeat(frame.tiles)
         if self.stage == "undecided":
@@ -130,11 +127,23 @@ class View(BaseModel):
             return self._learn(frame, is_repeat, settings)
         return self._check(frame, is_repeat, settings, trouble)
 
+    def pass_frame(self, time: float) -> None:
+        """Note a frame that comes without its pixels, which a moving source does not need until its next trial."""
+        if self.stage == "moving":
+            self._pass_time(time)
+            self._await_trial()
+
     def learn_from(self, frame: ViewInput, time: float) -> None:
         """Learn from a frame that the user has called normal."""
         self._pass_time(time)
         self.stage, self.side = "ready", len(frame.pixels)
         self._take_in(frame, self.keys.compare(frame) if self.keys.trusted else None)
+
+    def _await_trial(self) -> None:
+        self.frames += 1
+        waited = min(self.frames / RETRIAL_FRAMES, (self.watched_s - self.began_s) / RETRIAL_S)
+        if self.trials < MAX_TRIALS and waited >= 2**self.trials:
+            self._start("undecided")
 
     def _try(self, picture: Picture) -> None:
         if is_featureless(picture):
