@@ -1,9 +1,11 @@
 import threading
 from contextlib import closing
 
+import psutil
 import pytest
+from PIL import Image
 
-from samples import belt_pairs, scores_of
+from samples import belt_pairs, saved_as, scores_of
 from wood_monitor.daemon.model_watcher import LoadedModel, ServingModels
 from wood_monitor.daemon.worker import Worker
 from wood_monitor.data.image_store import ImageStore
@@ -75,3 +77,33 @@ def test_a_large_frame_takes_up_the_room_until_its_batch_starts(worker):
     assert not worker.has_room
     worker.start_batches()
     assert worker.has_room
+
+
+def decoders():
+    return [each for each in psutil.Process().children() if "decoder_pool" in " ".join(each.cmdline())]
+
+
+def test_large_batches_are_decoded_in_processes_whose_death_loses_nothing(scorer, monkeypatch):
+    huge = saved_as(Image.new("L", (3200, 3200), 90), "PNG")
+    pairs = [*PAIRS * 16, (b"no picture", "broken"), (huge, "huge")]
+    expected = [each.score for each in scores_of(scorer, [*PAIRS * 16, pairs[-1]])]
+    decode, decoded_here = scorer.decode, []
+    monkeypatch.setattr(scorer, "decode", lambda image, *rest: decoded_here.append(image) or decode(image, *rest))
+    monkeypatch.setattr(scorer, "batch_size", len(pairs))
+    settings = load_settings()
+
+    def frames_decoded_here():
+        decoded_here.clear()
+        worker.submit(framed(pairs))
+        *found, broken, last = worker.poll(None)
+        assert [each.scores.score for each in (*found, last)] == pytest.approx(expected, abs=0.01)
+        assert broken.problem.cause == "not_an_image"
+        return len(decoded_here)
+
+    with closing(Worker(lambda: ServingModels(LoadedModel(scorer, None)), ImageStore(settings), settings)) as worker:
+        assert frames_decoded_here() == 2
+        for decoder in decoders():
+            decoder.kill()
+        assert frames_decoded_here() > 2
+        assert any(frames_decoded_here() == 2 for _ in range(4))  # A death is noticed when that decoder is next used.
+    assert not decoders()

@@ -116,7 +116,9 @@ class SourceTracker:
             may_wait = is_busy and source not in findings
             if may_wait or self._waiting_frames > MAX_FRAMES_WITH_PIXELS:
                 own = _without_pixels(own, findings.get(source))
-            has_enough = self._held.add(source, Uncounted({source: list(own)}, history[source]), thresholds[source], now)
+            has_enough = self._held.add(
+                source, Uncounted({source: list(own)}, history[source]), thresholds[source], now
+            )
             if has_enough or not may_wait:
                 due.add(source)
         self._send(self._held.release(due, now))

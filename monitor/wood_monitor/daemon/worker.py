@@ -17,6 +17,9 @@ from wood_monitor.daemon.model_watcher import ServingModels
 from wood_monitor.data.image_store import READERS, ImageStore
 from wood_monitor.errors import UnreadableError
 from wood_monitor.messages import Scores
+from wood_monitor.model.backbone import Backbone
+from wood_monitor.model.encoders.cpu_threads import cpu_thread_count
+from wood_monitor.model.inputs.decoder_pool import DecoderPool
 from wood_monitor.model.inputs.decoding import Decoded, decode_each, decode_one
 from wood_monitor.model.inputs.images import Pixels
 from wood_monitor.model.scorer import BATCHES_AT_ONCE, Scorer
@@ -33,6 +36,8 @@ Result = TypeVar("Result")
 
 # Batches this quick would end during a commit and leave the threads idle, so more of them are lined up.
 QUICK_BATCH_S, QUICK_BATCHES_AT_ONCE = 1, 4
+# Only a fast encoder takes batches this large. Beside a slow one, decoder processes would be a waste of memory.
+LEAST_FRAMES_FOR_PROCESSES = 64
 
 
 @dataclass
@@ -76,6 +81,7 @@ class Worker:
         self._max_bytes = settings.max_waiting_bytes
         self._batched_bytes = self._batched_by_uri = 0
         self._threads = ThreadPoolExecutor(BATCHES_AT_ONCE, "worker")
+        self._decoders = DecoderPool(cpu_thread_count())
         self._running: deque[Future[list[ScoredFrame]]] = deque()
         self._unwanted = 0
         self._batch_s = math.inf
@@ -168,6 +174,7 @@ class Worker:
     def close(self) -> None:
         self._fetchers.shutdown(cancel_futures=True)
         self._threads.shutdown()
+        self._decoders.close()
 
     def _most_batches(self) -> int:
         may_line_up = self._batch_s < QUICK_BATCH_S and len(self._batcher) >= self.batch_size
@@ -195,10 +202,28 @@ class Worker:
 
     def _decoded_for(self, scorer: Scorer, batch: Sequence[_Queued]) -> list[_Queued]:
         decoding = scorer.backbone.decoding
+        batch = self._decoded_in_processes(scorer.backbone, batch)
         fresh = iter(
             decode_each(partial(self._decode, scorer), [each.pair for each in batch if each.decoding != decoding])
         )
         return [each if each.decoding == decoding else _Queued(each.pair, next(fresh), decoding) for each in batch]
+
+    def _decoded_in_processes(self, backbone: Backbone, batch: Sequence[_Queued]) -> Sequence[_Queued]:
+        decoding = backbone.decoding
+        files = {
+            index: (frame.image, backbone.scales.of(frame.source, self._settings.of(frame.source).pixel_range))
+            for index, queued in enumerate(batch)
+            for frame in [queued.pair.frame]
+            if queued.decoding != decoding and not frame.problem and not frame.image_uri
+        }
+        if len(files) < LEAST_FRAMES_FOR_PROCESSES:
+            return batch
+        decoded = list(batch)
+        found = self._decoders.decode(backbone.side, backbone.resample, list(files.values()))
+        for index, pixels in zip(files, found, strict=True):
+            if pixels is not None:
+                decoded[index] = _Queued(batch[index].pair, pixels, decoding)
+        return decoded
 
     def _score(self, serving: ServingModels, batch: Sequence[_Queued]) -> list[ScoredFrame]:
         """An unpaired frame is decoded too, so that an unreadable one is `rejected` either way."""

@@ -56,7 +56,7 @@ class Backbone:
         self.side: int = vision.image_size
         self.chunker = Chunker(pretrained.tokenizer, text.max_position_embeddings)
         self.scales = Scales()
-        self._resample = Image.Resampling(pretrained.processor.resample)
+        self.resample = Image.Resampling(pretrained.processor.resample)
         image_values = max(3 * self.side**2, (self.side // vision.patch_size) ** 2 * vision.hidden_size)
         self._image_piece = max(1, PIECE_VALUES // image_values)
         text_piece = max(1, PIECE_VALUES // (text.max_position_embeddings * text.hidden_size))
@@ -81,7 +81,7 @@ class Backbone:
     @property
     def decoding(self) -> object:
         """Equal for backbones that decode alike."""
-        return self.side, self._resample, self.scales
+        return self.side, self.resample, self.scales
 
     def with_scales(self, scales: Scales) -> Self:
         """The same encoders, for a model that brings deep frames to 8 bits by these scales."""
@@ -97,7 +97,7 @@ class Backbone:
 
     def decode(self, data: bytes, source: str = DEFAULT_SOURCE, pixel_range: RangeSetting = "model") -> Pixels:
         """Decode a source's image file to pixels of this backbone's size. Raises UnreadableError."""
-        return decode(data, self.side, self._resample, self.scales.of(source, pixel_range))
+        return decode(data, self.side, self.resample, self.scales.of(source, pixel_range))
 
     def decode_row(self, row: Row) -> Pixels:
         """Read and decode a row's image, on the model's own scale for its source."""

@@ -1,5 +1,6 @@
 """The few kilobytes of a frame that the view checks need."""
 
+import functools
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -105,10 +106,14 @@ class Picture:
 
 def tile_digests(pixels: Bytes) -> list[int]:
     """A digest of each tile's pixels, row by row. A tile of one flat colour never changes anyway, and gets 0."""
-    tiles = [
-        np.ascontiguousarray(tile) for row in np.array_split(pixels, TILES) for tile in np.array_split(row, TILES, 1)
-    ]
-    return [0 if (tile == tile[0, 0]).all() else 1 + crc32c(tile.data) % 65_535 for tile in tiles]
+    rows, columns = map(_tile_slices, pixels.shape[:2])
+    tiles = [pixels[row, column].tobytes() for row in rows for column in columns]
+    return [0 if tile[3:] == tile[:-3] else 1 + crc32c(tile) % 65_535 for tile in tiles]
+
+
+@functools.cache
+def _tile_slices(length: int) -> list[slice]:
+    return [slice(part[0], part[-1] + 1) for part in np.array_split(range(length), TILES)]
 
 
 def pooled(values: Map, side: int) -> Map:

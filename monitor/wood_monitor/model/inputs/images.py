@@ -23,9 +23,11 @@ HUGE_PIXELS = 10_000_000
 _decoding_a_huge_one = threading.RLock()
 
 
-def decode(data: bytes, side: int, resample: Image.Resampling, scale: Scale = EACH_FRAME) -> Pixels:
+def decode(
+    data: bytes, side: int, resample: Image.Resampling, scale: Scale = EACH_FRAME, may_be_huge: bool = True
+) -> Pixels:
     """Return (side, side, 3) pixels. The whole frame is squashed, since a crop would hide faults at its edges."""
-    with _reading(data, side) as admit:
+    with _reading(data, side, may_be_huge) as admit:
         return np.asarray(_shown(data, side, scale, admit).resize((side, side), resample))
 
 
@@ -47,7 +49,7 @@ def levels_of(data: bytes) -> Levels | None:
 
 
 @contextmanager
-def _reading(data: bytes, side: int) -> Iterator[Admit]:
+def _reading(data: bytes, side: int, may_be_huge: bool = True) -> Iterator[Admit]:
     """Make a huge image wait its turn, and turn any failure into an UnreadableError."""
     if not data:
         raise UnreadableError("empty_image", "the image has no bytes")
@@ -57,6 +59,8 @@ def _reading(data: bytes, side: int) -> Iterator[Admit]:
             def admit(width: int, height: int) -> None:
                 # A thin image is first stretched to the target's width.
                 if max(width, side) * height > HUGE_PIXELS:
+                    if not may_be_huge:
+                        raise UnreadableError("image_too_large", "huge images take turns in one process")
                     turn.enter_context(_decoding_a_huge_one)
 
             yield admit
