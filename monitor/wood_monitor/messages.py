@@ -128,6 +128,7 @@ class Verdict(Diagnosed):
     view: ViewState | None = None
     diagnosis: Diagnosis | None = None
     unchanged: bool = False
+    image_digest: str | None = None
 
 
 class Alert(Diagnosed):
@@ -156,6 +157,15 @@ class Alert(Diagnosed):
         unknown = [None] * (len(self.example_ids) - len(self.example_frames))
         return list(zip(self.example_ids, [*unknown, *self.example_frames], strict=False))
 
+    def evidence(self) -> str:
+        """What its counts mean, in words. It is empty for a source that is silent."""
+        if self.reason in ("silent", "lost"):
+            return f"{self.frames:,} frames" if self.frames else ""
+        unscored = {"unpaired": "had no report", "rejected": "could not be read"}
+        words = " or ".join(words for reason, words in unscored.items() if reason in (self.reason, *self.reasons))
+        words = "repeated the picture" if self.reason == "frozen" else words or "flagged"
+        return f"{self.flagged:,} of {self.frames:,} frames {words}"
+
     def resolved(self, now: datetime) -> "Alert":
         """Return the alert that ends this one's incident at `now`."""
         return self.model_copy(update={"state": "resolved", "resolved_at": now})
@@ -174,7 +184,8 @@ class DeadLetter(BaseModel):
 class Label(BaseModel):
     """An operator's statement that a pair was normal or faulty, for retraining.
 
-    It has the positions of the frame and the report itself, since it outlives its verdict.
+    It has the positions of the frame and the report itself, since it outlives its verdict. `pair` is where a copy of
+    them is kept, and `pair_problem` says why there is none.
     """
 
     schema_version: Literal[1] = 1
@@ -186,6 +197,22 @@ class Label(BaseModel):
     report: Position | None = None
     at: AwareDatetime
     why: str = ""
+    image_digest: str | None = None
+    pair: Position | None = None
+    pair_problem: str | None = None
+
+
+class Withdrawal(BaseModel):
+    """Takes the place of a label that an operator has withdrawn. The copy of its `pair` stays, for a later label."""
+
+    schema_version: Literal[1] = 1
+    type: Literal["withdrawal"] = "withdrawal"
+    id: str
+    source: str
+    frame: Position
+    at: AwareDatetime
+    why: str = ""
+    pair: Position | None = None
 
 
 class Rebaseline(BaseModel):
@@ -209,3 +236,4 @@ class Problem(BaseModel):
 
 
 Message = Verdict | Alert | DeadLetter
+Decision = Label | Withdrawal | Rebaseline

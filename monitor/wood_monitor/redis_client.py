@@ -38,6 +38,7 @@ class Keys:
         self.replicas = f"{start}replicas"
         self.attempts = f"{start}attempts"
         self.waits = f"{start}waits"
+        self.models = f"{start}models"
         self.write_test = f"{start}doctor"
 
     def record(self, source: str) -> str:
@@ -60,6 +61,18 @@ class Keys:
 
     def flagged_examples(self, source: str) -> str:
         return f"{self._start}flagged:{source}"
+
+    def latest_frame(self, source: str) -> str:
+        return f"{self._start}latest:{source}"
+
+    def incident_pictures(self, incident_id: str) -> str:
+        return f"{self._start}pictures:{incident_id}"
+
+    def journal(self, source: str) -> str:
+        return f"{self._start}journal:{source}"
+
+    def before_rebaseline(self, source: str) -> str:
+        return f"{self._start}undo:{source}"
 
     def normal_examples(self, model_version: str, source: str) -> str:
         return f"{self._start}normal:{model_version}:{source}"

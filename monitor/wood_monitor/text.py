@@ -6,6 +6,8 @@ import math
 NULLS = frozenset({"nan", "nat", "null", "\\n", "<na>", "#n/a"})
 # More than the encoder reads, even where four code points compose into one letter.
 KEPT_CHARACTERS = 65_536
+# Joiners, with which Persian and the Indic scripts are spelled, and the marks of direction in pasted Arabic.
+PART_OF_WRITING = "\u200c\u200d\u200e\u200f\u061c"
 
 
 def as_text(value: object) -> str:
@@ -32,4 +34,6 @@ def shortened(text: str) -> str:
 
 def printable(text: str) -> str:
     """Escape control characters, so that text stays on its line and cannot drive the terminal."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+    return "".join(
+        letter if letter.isprintable() or letter in PART_OF_WRITING else repr(letter)[1:-1] for letter in text
+    )

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 import first_release
+from browser import chromium
 from harness import Line
 from samples import belt_pairs, write_manifest, yard_pairs
 from scores import EXACT_QUANTILES
@@ -75,3 +76,15 @@ def new_states(client, prefix):
         return SourceStates(client, settings, ModelFacts.of(model, EXACT_QUANTILES, seeds, settings))
 
     return build
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def monitor(line, command):
+    """Runs a command against the line's servers."""
+    return lambda *arguments: command("wood-monitor", *arguments, "--redis", line.stack.redis_url, *line.flags)

@@ -17,8 +17,9 @@ from harness import Line, eventually
 from samples import write_manifest
 from scores import EXACT_QUANTILES, NOW, delivered, normal, observed
 from wood_monitor.settings import load_settings
+from wood_monitor.sources.rebaselines import Rebaselines
 from wood_monitor.sources.rules import ModelFacts
-from wood_monitor.sources.store import SourceStates, request_rebaseline
+from wood_monitor.sources.store import SourceStates
 
 
 @cache
@@ -80,7 +81,7 @@ def test_a_view_keeps_no_field_of_a_past_incident_or_of_a_view_that_it_forgot(ne
     states, name = new_states(seeds={}), f"{prefix}:v1:view:1:cam"
     states.record("a", {"cam": observations(film(50) + covered(film(7)))}, NOW)
     assert {b"incidents", b"template"} < set(client.hkeys(name))
-    request_rebaseline(client, load_settings(prefix=prefix), "cam")
+    Rebaselines(client, load_settings(prefix=prefix)).request("cam", NOW)
     states.record("b", {"cam": observations(lit(film(1), 0), 57)}, NOW)
     assert client.hkeys(name) == [b"state"]
 

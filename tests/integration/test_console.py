@@ -10,7 +10,7 @@ import pytest
 import requests
 from PIL import Image
 
-from browser import NARROW, WIDE, chromium
+from browser import NARROW, WIDE, loaded_pictures, press, shows, watched_page
 from harness import Line, eventually
 from samples import belt_pairs, yard_pairs
 from wood_monitor.kafka.history import open_history
@@ -27,7 +27,7 @@ CALM = belt_pairs(40, seed=5)
 @pytest.fixture(scope="module")
 def line(stack, model_folder):
     with closing(Line(stack, "console", model_folder)) as line:
-        line.open, line.guarded = line.start(alert_limit=8), line.start(alert_limit=8, http_token=TOKEN)
+        line.open, line.guarded = line.start(alert_limit=8), line.start(alert_limit=8, http_token=f"{TOKEN}\n")
         for daemon in (line.open, line.guarded):
             eventually(lambda own=daemon: 0 < len([{"partitions": []}, *own.events("ready")][-1]["partitions"]) < 3)
         line.pairs("calm", CALM, "calm")
@@ -42,35 +42,10 @@ def line(stack, model_folder):
         yield line
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
 @pytest.fixture
 def page(browser, line):
-    with browser.new_context(base_url=address(line.open), viewport=WIDE) as context:
-        page, surprises = context.new_page(), []
-        page.on("dialog", surprises.append)
-        page.on("console", lambda message: "Content Security" in message.text and surprises.append(message))
-        page.on(
-            "request",
-            lambda sent: sent.url.startswith(("http://127.0.0.1", "http://localhost")) or surprises.append(sent),
-        )
+    with watched_page(browser, line.open) as page:
         yield page
-        assert surprises == []
-
-
-@pytest.fixture
-def monitor(line, command):
-    return lambda *arguments: command(
-        "wood-monitor", *arguments, "--redis", line.stack.redis_url, "--prefix", line.prefix
-    )
-
-
-def address(daemon):
-    return f"http://127.0.0.1:{daemon.port}"
 
 
 def decisions_of(line):
@@ -97,8 +72,8 @@ def test_status_counts_the_verdicts_of_both_replicas(line, monitor):
 
 def test_an_incident_leads_to_its_records_and_users_text_stays_text(line, page):
     page.goto("/")
-    assert page.locator("tbody bdi").all_inner_texts() == [ODD_SOURCE.replace("\x1b", "\\x1b"), "calm"]
-    page.locator(".incidents .quiet a").first.click()
+    assert page.locator(".wall a bdi").all_inner_texts() == [ODD_SOURCE.replace("\x1b", "\\x1b"), "calm"]
+    page.locator(".examples a").first.click()
     assert page.locator("h1 bdi").inner_text() == line.read("alerts")[0]["example_ids"][0]
     assert page.locator("blockquote").inner_text() == ODD_TEXT
     shares = [float(bar.get_attribute("value")) for bar in page.locator("progress").all()]
@@ -113,11 +88,12 @@ def test_an_incident_leads_to_its_records_and_users_text_stays_text(line, page):
 def test_each_page_fits_the_screen_and_its_pictures_load(page, viewport):
     page.set_viewport_size(viewport)
     page.goto("/")
-    odd_source = page.locator("tbody a").first.get_attribute("href")
-    for path in ("/", "/incidents", "/record?id=again-0", "/record?id=junk", odd_source):
+    odd_source = page.locator(".wall a").first.get_attribute("href")
+    odd_pages = [odd_source.replace("source?", start) for start in ("review?", "decide?action=silence&", "source?")]
+    for path in ("/", "/incidents", "/models", "/record?id=again-0", "/record?id=junk", *odd_pages):
         assert page.goto(path).status == 200
         assert page.evaluate("document.documentElement.scrollWidth") <= viewport["width"]
-    eventually(lambda: page.locator("img").evaluate_all("all => all.filter(each => each.naturalWidth).length") == 12)
+    assert loaded_pictures(page, ".gallery") == [True] * 12
 
 
 def test_a_record_shows_its_nearest_normal_example_in_the_console_and_in_explain(line, page, monitor, tmp_path):
@@ -133,7 +109,7 @@ def test_a_record_shows_its_nearest_normal_example_in_the_console_and_in_explain
 
 
 def explain(line, monitor, record_id, folder, *flags):
-    return monitor("explain", record_id, "--model", line.model, "--out", folder / "why.png", *line.flags, *flags)
+    return monitor("explain", record_id, "--model", line.model, "--out", folder / "why.png", *flags)
 
 
 def test_explain_says_what_is_missing(line, monitor, tmp_path):
@@ -150,21 +126,30 @@ def test_the_buttons_label_silence_and_rebaseline(line, page, monitor):
     page.get_by_label("Why").fill("größe")
     page.get_by_label("Why").press("Enter")
     page.get_by_role("button", name="Faulty").click()
-    assert "Labelled as ood" in page.get_by_role("status").inner_text()
+    assert "Labelled as faulty" in page.get_by_role("status").inner_text()
     page.locator("h1 + p a").click()
-    page.get_by_label("Why silence it").fill(ODD_TEXT)
-    page.get_by_role("button", name="Silence").click()
+    press(page, "Silence…")
+    page.get_by_label("Why").fill(ODD_TEXT)
+    press(page, "Silence")
     assert sources_of(monitor)[ODD_SOURCE]["silence"]["why"] == ODD_TEXT
-    page.get_by_role("button", name="End the silence").click()
+    assert re.fullmatch(
+        rf"It is silenced until .* UTC \({re.escape(ODD_TEXT)}\)\.", page.get_by_role("status").inner_text()
+    )
+    press(page, "Change the silence…")
+    press(page, "End the silence")
     assert sources_of(monitor)[ODD_SOURCE]["silence"] is None
-    page.get_by_label("What changed").fill("a new product")
-    page.get_by_role("button", name="Rebaseline").click()
+    press(page, "Rebaseline…")
+    page.get_by_label("Why").fill("a new product")
+    press(page, "Rebaseline")
+    assert "rebaseline pending" in page.locator("h1").inner_text()
     label, rebaseline = decisions_of(line)
     assert (label.id, label.label, label.why) == (f"{ODD_ID}-0", "ood", "größe")
     assert (rebaseline.source, rebaseline.why) == (ODD_SOURCE, "a new product")
+    assert page.locator(".decisions td:last-child").all_inner_texts() == ["a new product", "", ODD_TEXT, "größe"]
     line.pairs("changed", yard_pairs(1, seed=7), ODD_SOURCE)
-    eventually(lambda: page.goto("/incidents") and page.locator(".incidents .resolved").count() == 1)
-    assert sources_of(monitor)[ODD_SOURCE]["state"] == "ok"
+    shows(page, "/incidents", "UTC, for ", ".resolved")
+    assert sources_of(monitor)[ODD_SOURCE]["state"] == "learning"
+    assert "It is learning its baseline" in sources_of(monitor)[ODD_SOURCE]["notes"][0]
 
 
 def test_a_link_names_the_very_frame_where_an_id_is_used_again(line, page):
@@ -181,12 +166,36 @@ def test_a_link_names_the_very_frame_where_an_id_is_used_again(line, page):
 def test_an_incidents_example_is_its_own_sources_where_another_uses_the_same_id(line, page):
     example, count = line.read("alerts")[0]["example_ids"][0], len(line.read("verdicts"))
     page.goto("/incidents")
-    address_at_any_time = re.sub("&before=[^&]*", "", page.locator(".incidents .quiet a").first.get_attribute("href"))
+    address_at_any_time = re.sub("&before=[^&]*", "", page.locator(".examples a").first.get_attribute("href"))
     line.report(example, "another camera's note")
     line.frame(example, CALM[0][0], "reusing")
     line.read("verdicts", count + 1)
     page.goto(address_at_any_time)
     assert page.locator("blockquote").inner_text() == ODD_TEXT
+
+    page.get_by_label("Record id").fill(f" {example} ")
+    press(page, "Explain")
+    assert page.locator(".gallery bdi").all_inner_texts() == ["reusing", ODD_SOURCE.replace("\x1b", "\\x1b")]
+    page.locator(".gallery a").first.click()
+    assert page.locator("blockquote").inner_text() == "another camera's note"
+    assert re.search(r"at \d{4}-\d\d-\d\d \d\d:\d\d:\d\d UTC", page.locator("h1 + p").inner_text())
+
+
+def test_sources_sort_as_people_count_and_keep_their_spelling(line, page):
+    persian = "دوربین\u200cها"  # noqa: RUF001
+    for source in ("camera-10", "Camera-2", persian):
+        line.pairs(source, CALM[:1], source)
+    eventually(lambda: page.goto("/?find=camera") and page.locator(".wall li").count() == 2)
+    assert page.locator(".wall a bdi").all_inner_texts() == ["Camera-2", "camera-10"]
+    assert (loaded_pictures(page, ".wall"), page.get_by_text("Last frame").count()) == ([True, True], 2)
+    shows(page, "/", persian, ".wall")
+
+
+def test_a_days_axis_has_dates_and_a_nested_error_page_its_style(page):
+    page.goto("/source?name=calm&hours=24")
+    assert re.fullmatch(r"\d\d \w{3} \d\d:\d\d", page.locator(".axis.x span").first.inner_text())
+    assert page.goto("/no/such/page").status == 404
+    assert page.locator("header").evaluate("header => getComputedStyle(header).display") == "flex"
 
 
 def test_another_sites_form_changes_nothing(line, page, monitor):
@@ -195,7 +204,7 @@ def test_another_sites_form_changes_nothing(line, page, monitor):
             self.send_response(200)
             self.send_header("Content-Type", "text/html")
             self.end_headers()
-            target = f"{address(line.open)}/silence?name=calm"
+            target = f"{line.open.address}/silence?name=calm"
             self.wfile.write(f'<form method=post action="{target}"><button name=hours value=2>Go</button>'.encode())
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Site) as site:
@@ -206,19 +215,29 @@ def test_another_sites_form_changes_nothing(line, page, monitor):
             assert "came from another site" in page.get_by_role("alert").inner_text()
         site.shutdown()
     old_browser = {"Origin": "http://localhost:1"}
-    assert (
-        requests.post(f"{address(line.open)}/silence?name=calm", {"hours": 2}, headers=old_browser).status_code == 403
-    )
+    assert requests.post(f"{line.open.address}/silence?name=calm", {"hours": 2}, headers=old_browser).status_code == 403
     assert sources_of(monitor)["calm"]["silence"] is None
 
 
 def test_a_token_guards_all_but_the_probes_and_metrics(line, browser):
-    base = address(line.guarded)
+    base = line.guarded.address
     assert {requests.get(base + path).status_code for path in ("/healthz", "/readyz", "/metrics")} == {200}
     for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": "Basic ?"}):
-        pages = ("/", "/incidents", "/source?name=calm", "/record?id=calm-0", "/picture")
+        pages = (
+            "/",
+            "/incidents",
+            "/source?name=calm",
+            "/record?id=calm-0",
+            "/picture",
+            "/review",
+            "/models",
+            "/decide",
+        )
         answers = [requests.get(base + path, headers=headers) for path in pages]
-        answers += [requests.post(base + path, headers=headers) for path in ("/label", "/silence", "/rebaseline")]
+        answers += [
+            requests.post(base + path, headers=headers)
+            for path in ("/label", "/labels", "/silence", "/rebaseline", "/undo", "/retire")
+        ]
         assert {answer.status_code for answer in answers} == {401}
     assert requests.get(base, headers={"Authorization": f"Bearer {TOKEN}".encode()}).status_code == 200
     with browser.new_context(http_credentials={"username": "anyone", "password": TOKEN}) as context:
@@ -226,9 +245,9 @@ def test_a_token_guards_all_but_the_probes_and_metrics(line, browser):
 
 
 def test_without_a_token_it_answers_only_to_a_local_name(line):
-    assert requests.get(address(line.open), headers={"Host": "localhost:9"}).status_code == 200
-    assert requests.get(address(line.open), headers={"Host": "console.invalid"}).status_code == 403
-    assert requests.get(address(line.open), headers={"X-Forwarded-For": "192.0.2.1"}).status_code == 403
+    assert requests.get(line.open.address, headers={"Host": "localhost:9"}).status_code == 200
+    assert requests.get(line.open.address, headers={"Host": "console.invalid"}).status_code == 403
+    assert requests.get(line.open.address, headers={"X-Forwarded-For": "192.0.2.1"}).status_code == 403
 
 
 @pytest.mark.parametrize(
@@ -243,5 +262,5 @@ def test_without_a_token_it_answers_only_to_a_local_name(line):
     ],
 )
 def test_a_mistake_gets_a_page_that_names_it(line, path, status, words):
-    answer = requests.get(address(line.open) + path)
+    answer = requests.get(line.open.address + path)
     assert (answer.status_code, words in answer.text) == (status, True)

@@ -30,15 +30,15 @@ class Cameras:
         self.diagnoser = diagnosing.Diagnoser(client, settings)
         states.record("a", {source: [Observation("id", 9.0, "misaligned")] * 60 for source in sources}, NOW)
 
-    def score(self, offsets):
+    def score(self, offsets, lag=1, start=0):
         images = np.random.default_rng(0).standard_normal((49, 768), np.float32)
-        embeddings, writes = packed_embeddings.pack(images[1:], images[:-1]), self.client.pipeline()
+        embeddings, writes = packed_embeddings.pack(images, np.roll(images, lag, 0)), self.client.pipeline()
         for source in self.sources:
             for offset in offsets:
                 subject = Subject(str(offset), source, "m", Position(topic="t", partition=0, offset=offset))
                 verdict = subject.scored(Scores("misaligned", 9, 0, 0, 0), Threshold(1, "rolling"))
                 Examples(self.client, self.settings).add(
-                    writes, [EmbeddedVerdict(verdict, offset, embeddings[offset])], False, 99
+                    writes, [EmbeddedVerdict(verdict, start + offset, embeddings[offset])], False, 999
                 )
         writes.execute()
 
@@ -69,6 +69,20 @@ def test_a_cause_that_a_backlog_hid_is_found_later_and_pages_nobody_twice(camera
     assert (line.shown_at(50), line.shown_at(70), line.published()) == ([None], [BEHIND], [])
     line.states.record("b", {"cam": [Observation("id", 0.0, "noisy")] * 400}, NOW)
     assert line.published() == [BEHIND]
+
+
+def test_a_cause_stands_while_its_incident_recovers_and_gives_way_when_another_fault_follows(cameras):
+    line = cameras("cam")
+    line.score(range(48))
+    assert line.published() == [BEHIND]
+    line.score(range(48), lag=0, start=48)
+    line.states.record("mended", {"cam": [Observation("id", 0.0, "misaligned")] * 48}, NOW)
+    assert line.shown_at(60) == [BEHIND]
+    line.score(range(48), lag=20, start=96)
+    line.states.record("random", {"cam": [Observation("id", 9.0, "misaligned")] * 48}, NOW)
+    assert line.shown_at(300) == [None]
+    line.score(range(48), lag=-2, start=144)
+    assert (line.shown_at(340), line.published()) == (["notes run 2 records ahead"], [])
 
 
 def test_a_crowd_of_incidents_is_published_at_once_and_diagnosed_as_time_allows(cameras, monkeypatch):

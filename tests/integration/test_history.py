@@ -3,23 +3,29 @@
 import json
 import struct
 from datetime import timedelta
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from harness import eventually
 from samples import belt_pairs, yard_pairs
-from scores import NOW, delivered, observed
+from scores import EXACT_QUANTILES, NOW, delivered, observed
+from wood_monitor.alerts.incident_pictures import IncidentPictures
 from wood_monitor.alerts.incidents import open_incidents
+from wood_monitor.alerts.journal import Journal
 from wood_monitor.alerts.outbox import Outbox
 from wood_monitor.alerts.samples import EmbeddedVerdict, Examples
+from wood_monitor.commands.budget import replay
+from wood_monitor.commands.printing import print_budget, print_fleet
 from wood_monitor.commands.status import read_fleet
 from wood_monitor.messages import Position, Scores
 from wood_monitor.settings import load_settings
 from wood_monitor.sources.liveness import Liveness
+from wood_monitor.sources.rebaselines import Rebaselines
 from wood_monitor.sources.threshold import Threshold
 from wood_monitor.sources.trends import BINS, Trends
-from wood_monitor.sources.verdict import Subject
+from wood_monitor.sources.verdict import Observation, Subject
 
 HOUR = 500_000 * 3600
 
@@ -65,7 +71,7 @@ def test_only_a_calm_sources_pairs_become_normal_examples_and_all_is_bounded(cli
         examples.add(writes, [pair], offset < 150, HOUR)
     writes.execute()
     assert [each.frame.offset for each, _ in examples.normal("cam", "m")] == list(range(148, 20, -2))
-    assert [each.frame.offset for each in examples.flagged("cam")] == list(range(199, 175, -2))
+    assert [each.frame.offset for each in examples.flagged("cam")] == list(range(199, 0, -2))
     assert examples.recent_embeddings(["cam"], "m")["cam"].times.tolist() == list(range(HOUR - 47, HOUR + 1))
 
 
@@ -83,6 +89,46 @@ def test_an_incident_moves_from_the_open_to_the_past_ones(client, settings, new_
     assert delivered(states) == Outbox(client, settings).published_resolved() != []
     assert [each.source for each in open_incidents(client, settings)] == ["quiet"]
     assert client.smembers(f"{settings.prefix}:v1:troubled") == set()
+
+
+@pytest.mark.parametrize(
+    ("frame", "words"),
+    [
+        (Observation("id", 9.0, "noisy"), "flagged"),
+        (Observation("id", None, "unpaired"), "had no report"),
+        (Observation("id", None, "rejected"), "could not be read"),
+        (Observation("id", 0.0, "noisy", "the same picture"), "repeated the picture"),
+    ],
+)
+def test_an_incident_says_what_its_frames_were(client, settings, new_states, frame, words):
+    new_states().record("a", {"cam": [frame] * 200}, NOW)
+    (incident,) = open_incidents(client, settings)
+    assert incident.evidence() == f"{incident.frames} of {incident.frames} frames {words}"
+
+
+def test_budget_and_status_give_the_same_share(client, settings, capsys):
+    verdicts = [verdict(score) for score in (9.0, -5.0, -5.0, -5.0, None)]
+    count(client, settings, verdicts, HOUR)
+    print_fleet(read_fleet(client, settings, HOUR))
+    print_budget(replay([(HOUR, each) for each in verdicts], [], {"now": settings}, lambda _: EXACT_QUANTILES), ["now"])
+    assert capsys.readouterr().out.count("25.0%") == 2
+
+
+def test_format_1_decisions_and_pictures_are_read(client, settings, prefix):
+    frame = {"topic": "t", "partition": 1, "offset": 2}
+    example = json.dumps({"id": "a", "at": 5.0, "reason": None, "frame": frame, "report": None, "time": 4.0})
+    client.set(f"{prefix}:v1:latest:cam", example)
+    client.hset(f"{prefix}:v1:pictures:one", "before", example)
+    client.zadd(f"{prefix}:v1:models", {"old": 1, "new": 2})
+    client.lpush(f"{prefix}:v1:journal:cam", '{"at":"2026-01-01T00:00:00Z","what":"Retired","why":"sold"}')
+    learned = {f"{prefix}:v1:drift:new:cam": {"offset": "MS41"}}
+    client.set(f"{prefix}:v1:undo:cam", json.dumps({"at": "2026-01-01T00:00:00Z", "hashes": learned}))
+    examples, rebaselines = Examples(client, settings), Rebaselines(client, settings, "new")
+    (pictures,) = IncidentPictures(client, settings).of([SimpleNamespace(incident_id="one")])
+    assert (examples.models(), examples.latest(["cam"]), pictures.before.time) == (["new", "old"], [pictures.before], 4)
+    assert [(each.what, each.why) for each in Journal(client, settings).of("cam")] == [("Retired", "sold")]
+    rebaselines.undo("cam", rebaselines.before("cam"))
+    assert client.hgetall(f"{prefix}:v1:drift:new:cam") == {b"offset": b"1.5"}
 
 
 def test_format_1_trends_and_examples_are_read(client, settings, prefix):

@@ -9,6 +9,7 @@ import torch
 import transformers
 from PIL import Image, ImageFilter
 
+from browser import shows, watched_page
 from samples import belt_pairs, saved_as, scores_of, write_manifest, yard_pairs
 from wood_monitor.data.manifest import read_manifest
 from wood_monitor.local.demo import scenes
@@ -95,3 +96,37 @@ def test_a_pinned_revision_in_bfloat16_passes_the_probe_of_float32(backbone):
     for vector, expected in zip(reduced.probe(), backbone.probe(), strict=True):
         assert not torch.equal(vector, expected)
         assert vector[0] @ expected[0] > 0.999
+
+
+@pytest.mark.long
+def test_the_console_shows_where_the_damage_is_and_follows_a_change_of_cause(backbone, line, browser, tmp_path):
+    def send(name, own, other):
+        count = len(line.read("verdicts"))
+        for number, pairs in enumerate(zip(own, other, strict=True)):
+            for source, pair in zip(("left", "right"), pairs, strict=True):
+                line.pairs(f"{name}-{source}-{number}", [pair], source)
+        line.verdicts(count + 2 * len(own))
+
+    def with_notes_of(pairs, others):
+        return [(image, text) for (image, _), (_, text) in zip(pairs, others, strict=False)]
+
+    rows = read_manifest(write_manifest(tmp_path, belt_pairs(64, seed=1)))
+    fit_model(Job(rows, [], tmp_path / "model", cache=tmp_path.parent / "encodings.db"), backbone)
+    line.model = tmp_path / "model"
+    daemon = line.start(threads=2, alert_limit=15, precision="auto")
+    left, right = belt_pairs(49, seed=20), belt_pairs(49, seed=21)
+    with watched_page(browser, daemon) as page:
+        picture, top_right = Image.open(io.BytesIO(left[0][0])), (scenes.SIDE // 2, 0, scenes.SIDE, scenes.SIDE // 3)
+        picture.paste(picture.filter(ImageFilter.GaussianBlur(6)).crop(top_right), top_right)
+        line.pairs("smeared", [(saved_as(picture, "JPEG", quality=92), left[0][1])], "smeared")
+        line.verdicts(1)
+        page.goto("/record?id=smeared-0")
+        heat = np.asarray(Image.open(io.BytesIO(page.get_by_alt_text("Its heat map").screenshot())), float)
+        redness, side = heat[..., 0] - heat[..., 1], len(heat)
+        assert redness[: side // 4, -side // 3 :].mean() > 20 > 4 * redness[side // 2 :].mean()
+
+        send("swapped", with_notes_of(left[:30], right), with_notes_of(right[:30], left))
+        shows(page, "/source?name=left", "left's notes fit right", ".firing .cause")
+        send("mended", left[30:36], right[30:36])
+        send("late", with_notes_of(left[1:], left), right[1:])
+        shows(page, "/source?name=left", "notes run one record behind", ".firing .cause")

@@ -7,7 +7,7 @@ import pytest
 
 from scores import NOW, delivered, observed
 from wood_monitor.settings import load_settings
-from wood_monitor.sources.store import request_rebaseline
+from wood_monitor.sources.rebaselines import Rebaselines
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def stream():
 def rebaselined(new_states, stream, client, prefix):
     states = new_states()
     assert stream(states, 4, 200)[0] == ["firing"]
-    request_rebaseline(client, load_settings(prefix=prefix), "cam")
+    Rebaselines(client, load_settings(prefix=prefix)).request("cam", NOW)
     assert stream(states, 4, 50) == (["resolved"], pytest.approx(5.645, abs=0.7))
     return states
 

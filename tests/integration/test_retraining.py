@@ -111,8 +111,22 @@ def test_format_1_labels_and_kept_pairs_open_whole(line, tmp_path):
     ((when, row),) = read_labelled(tmp_path / "labelled", 9)
     assert (when, row.label, row.text, row.read_image()) == (1_767_225_600, "ok", "a red gear", b"pixels")
     with open_history(settings) as history:
-        stored = [each.model_dump(mode="json") for each in read_decisions(history, settings)]
+        stored = [each.model_dump(mode="json", exclude_unset=True) for each in read_decisions(history, settings)]
     assert stored == [FORMAT_1_LABEL, FORMAT_1_REBASELINE]
+
+
+def test_a_format_1_copy_of_a_pair_is_learned_until_its_label_is_withdrawn(line, tmp_path):
+    topics, key = (f"{line.prefix}.labels", f"{line.prefix}.labels.pairs"), b"label:gone.frames/0/7:old"
+    line.admin.create_topics({topic: {"num_partitions": 1} for topic in topics}, wait_for_metadata=True)
+    line.producer.send(topics[1], b"pixels", key, [("format", b"1"), ("text", b"a red gear")]).get()
+    label = FORMAT_1_LABEL | {"pair": {"topic": topics[1], "partition": 0, "offset": 0}}
+    withdrawal = {name: label[name] for name in ("schema_version", "id", "source", "frame", "at")} | {
+        "type": "withdrawal"
+    }
+    for value, expected in ((label, [("a red gear", b"pixels")]), (withdrawal, [])):
+        line.producer.send(topics[0], json.dumps(value).encode(), key).get()
+        collect(load_settings(kafka=line.stack.kafka_address, prefix=line.prefix), tmp_path)
+        assert [(row.text, row.read_image()) for _, row in read_labelled(tmp_path, 9)] == expected
 
 
 def test_an_empty_stream_is_too_little_data(line, command, registry, model_folder):

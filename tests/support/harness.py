@@ -38,6 +38,7 @@ class Daemon:
     def __init__(self, line, name, prelude, threads, settings):
         """`prelude` is Python to run first in the daemon's process, to stage a fault."""
         self.port = free_port()
+        self.address = f"http://127.0.0.1:{self.port}"
         servers = {"kafka": line.stack.kafka_address, "redis": line.stack.redis_url}
         # Most tests send rendered belts as single photographs, though the belt itself never moves.
         settings = QUICK | {"fixed_view": False} | servers | settings

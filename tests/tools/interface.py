@@ -11,7 +11,9 @@ import wood_monitor
 import wood_monitor.cli
 import wood_trainer.cli
 from wood_monitor import messages, metrics
-from wood_monitor.console.routes import Routes
+from wood_monitor.console.guard import Guard
+from wood_monitor.console.routes import console_routes
+from wood_monitor.console.server import _new_app
 from wood_monitor.settings import Settings
 
 
@@ -46,7 +48,11 @@ def _metrics():
 
 
 def _routes():
-    for route in Routes(*[MagicMock()] * len(inspect.signature(Routes).parameters)).router().routes:
+    router = console_routes(*[MagicMock()] * len(inspect.signature(console_routes).parameters))
+    for route in (
+        *router.routes,
+        *(each for each in _new_app(router, {}, None, Guard(None, True)).routes if hasattr(each, "methods")),
+    ):
         yield from (f"route {method} {route.path}" for method in route.methods)
 
 

@@ -3,12 +3,19 @@
 import json
 from pathlib import Path
 
-from wood_monitor.messages import Alert, DeadLetter, Label, Rebaseline, Verdict
+from wood_monitor.messages import Alert, DeadLetter, Label, Rebaseline, Verdict, Withdrawal
 from wood_monitor.stream.records import MAX_NAME_CHARACTERS, MAX_URI_CHARACTERS
 
 FOLDER = Path(__file__).parents[2] / "docs/schemas"
 DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-OUTPUTS = {"verdict": Verdict, "alert": Alert, "dead-letter": DeadLetter, "label": Label, "rebaseline": Rebaseline}
+OUTPUTS = {
+    "verdict": Verdict,
+    "alert": Alert,
+    "dead-letter": DeadLetter,
+    "label": Label,
+    "withdrawal": Withdrawal,
+    "rebaseline": Rebaseline,
+}
 NAME = {"type": ["string", "number", "null"], "maxLength": MAX_NAME_CHARACTERS}
 INPUTS = {
     "frame": {

@@ -75,3 +75,20 @@ def test_random_mismatches_give_no_diagnosis():
     for seed in range(20):
         images, texts = pairs(seed)
         assert diagnosis(recent(images, np.random.default_rng(seed).permutation(texts)), **others) is None
+
+
+def test_both_causes_are_named_for_cameras_one_station_apart():
+    images, texts = pairs(0, count=49)
+    swapped = diagnosis(recent(images[1:], texts[:-1]), b=recent(images[:-1], texts[1:]))
+    assert swapped == "a's notes fit b, or else the notes run one record behind"
+    late = diagnosis(recent(images[1:], texts[:-1]), b=recent(images[:-1], texts[:-1]))
+    assert late == "notes run one record behind, or else are b's"
+
+
+def test_a_swap_is_no_stuck_note_where_one_note_serves_many_frames():
+    (images, texts), (others, notes) = pairs(0, scene=1), pairs(1, scene=2)
+    own, other = recent(images, notes[[0] * 48]), recent(others, texts[[0] * 48])
+    assert diagnosis(own, b=other) == "a's notes fit b"
+    in_runs = packed_embeddings.pack(images, texts[np.arange(48) // 16])
+    copied = diagnose("a", own, in_runs, lambda: {"b": recent(others, notes[[0] * 48])})
+    assert (copied.summary, diagnose("a", own, in_runs, dict)) == ("a's notes fit b", None)

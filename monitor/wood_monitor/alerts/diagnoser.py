@@ -1,10 +1,11 @@
-"""Tests why an incident's notes do not fit: as it fires, and again while no cause is known."""
+"""Tests why an incident's notes do not fit: as it fires, and again while it is open."""
 
 import time
 from bisect import bisect
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import cache
+from typing import get_args
 
 import redis
 import structlog
@@ -12,14 +13,17 @@ import structlog
 from wood_monitor.alerts.diagnosis import RecentEmbeddings, diagnose
 from wood_monitor.alerts.outbox import Outbox
 from wood_monitor.alerts.samples import Examples
-from wood_monitor.messages import Alert, Diagnosis
+from wood_monitor.messages import Alert, Diagnosis, NoteCause
 from wood_monitor.settings import Settings
+from wood_monitor.sources.store import recovering_incidents
 from wood_monitor.sources.trends import Trends
 
 log = structlog.get_logger(__name__)
 
 # At first there may be too few records, or a backlog may have left gaps in them.
 RETRY_AGES_S = (15, 60, 240, 960, 3840)
+# One fault may follow another before the incident has resolved.
+RETEST_S = 30
 # Other alerts wait meanwhile, so the work is bounded in sources and in time.
 MAX_COMPARED_SOURCES = 1000
 ALLOWED_S, PERIOD_S = 2, 20
@@ -36,7 +40,9 @@ class Diagnoser:
     def __init__(self, client: redis.Redis, settings: Settings) -> None:
         self._trends, self._examples = Trends(client, settings), Examples(client, settings)
         self._outbox = Outbox(client, settings)
-        self._retries: dict[str, int] = {}
+        self._client, self._settings = client, settings
+        self._tried_at: dict[str, float] = {}  # By incident, as its age.
+        self._named: set[str] = set()
         self._spent_s, self._period_end = 0.0, 0.0
 
     def diagnosed(self, alerts: Sequence[Alert]) -> list[Alert]:
@@ -44,25 +50,32 @@ class Diagnoser:
         embeddings = cache(self._all_embeddings)
         return [
             alert.model_copy(update={"diagnosis": self._cause(alert, alert.model_version, embeddings)})
-            if _lacks_cause(alert) and self._has_time()
+            if _is_about_notes(alert) and not alert.diagnosis and self._has_time()
             else alert
             for alert in alerts
         ]
 
     def retry(self, incidents: Sequence[Alert], version: str, now: datetime) -> None:
-        """Look again, at growing intervals, for the causes that are still unknown.
+        """Look again: at growing intervals for a cause that is unknown, and regularly once one has been named.
 
-        `incidents` are all the open ones. A late cause is not published again, or it would page twice.
+        `incidents` are all the open ones. A change is not published again, or it would page twice.
         """
-        waiting, embeddings = list(filter(_lacks_cause, incidents)), cache(self._all_embeddings)
-        self._retries = {alert.incident_id: self._retries.get(alert.incident_id, 0) for alert in waiting}
-        for alert in waiting:
-            due = bisect(RETRY_AGES_S, (now - alert.fired_at).total_seconds())
-            if due > self._retries[alert.incident_id] and self._has_time():
-                self._retries[alert.incident_id] = due
-                if cause := self._cause(alert, version, embeddings):
-                    self._outbox.add_diagnosis(alert.incident_id, cause)
-                    log.info("incident_diagnosed", incident_id=alert.incident_id, summary=cause.summary)
+        ours, embeddings = list(filter(_is_about_notes, incidents)), cache(self._all_embeddings)
+        self._tried_at = {alert.incident_id: self._tried_at.get(alert.incident_id, 0) for alert in ours}
+        self._named = {each.incident_id for each in ours if each.diagnosis or each.incident_id in self._named}
+        # Their notes fit again, and the cause that they had stays true of the past.
+        recovering = recovering_incidents(self._client, self._settings) if self._named else set()
+        for alert in sorted(ours, key=lambda alert: self._tried_at[alert.incident_id]):
+            age_s, tried_at = (now - alert.fired_at).total_seconds(), self._tried_at[alert.incident_id]
+            if alert.incident_id in self._named:
+                is_due = abs(age_s - tried_at) >= RETEST_S and alert.incident_id not in recovering
+            else:
+                is_due = bisect(RETRY_AGES_S, age_s) > bisect(RETRY_AGES_S, tried_at)
+            if is_due and self._has_time():
+                self._tried_at[alert.incident_id] = age_s
+                if (cause := self._cause(alert, version, embeddings)) != alert.diagnosis:
+                    self._outbox.set_diagnosis(alert.incident_id, cause)
+                    log.info("incident_diagnosed", incident_id=alert.incident_id, summary=cause and cause.summary)
 
     def _has_time(self) -> bool:
         if time.monotonic() >= self._period_end:
@@ -81,5 +94,6 @@ class Diagnoser:
         return self._examples.recent_embeddings(list(self._trends.last_verdicts())[:MAX_COMPARED_SOURCES], version)
 
 
-def _lacks_cause(alert: Alert) -> bool:
-    return alert.state == "firing" and alert.reason == "misaligned" and not alert.diagnosis
+def _is_about_notes(alert: Alert) -> bool:
+    is_open = alert.state == "firing" and alert.reason == "misaligned"
+    return is_open and (not alert.diagnosis or alert.diagnosis.cause in get_args(NoteCause))

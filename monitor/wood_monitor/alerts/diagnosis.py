@@ -21,7 +21,7 @@ MIN_STANDARD_ERRORS = 4
 MIN_LEAD = 0.15
 # Stands in for a source that has sent too few normal pairs. Those may be wrong ones that passed.
 LOW_USUAL_FIT = 0.3
-SAME_NOTE, STUCK_SHARE = 0.995, 0.8
+SAME_NOTE, STUCK_SHARE, USUAL_REPEATS = 0.995, 0.8, 0.7
 
 Places = NDArray[np.intp]
 
@@ -45,10 +45,35 @@ def diagnose(
     `normal` holds packed embeddings of the source's pairs from before the fault.
     """
     images, texts = unpack(normal)
-    if _is_one_note(own.texts) and len(texts) >= MIN_RECORDS and not _is_one_note(texts):
-        return Diagnosis(cause="stuck", summary="every frame comes with the same note")
     usual_fit = float(_fits(images, texts).mean()) if len(normal) >= MIN_RECORDS else LOW_USUAL_FIT
-    return _find_lag(own, usual_fit) or _find_other_source(source, own, others(), usual_fit)
+    compared = {name: other for name, other in others().items() if name != source and len(other.times) >= MIN_RECORDS}
+    recoveries = {name: _recovery_from(own, other, usual_fit) for name, other in compared.items()}
+    fitting = sorted(
+        (name for name in compared if recoveries[name] >= MIN_RECOVERY), key=lambda name: -recoveries[name]
+    )
+    # In a swap, the other's notes also fit our frames.
+    partner = next((name for name in fitting if _recovery_from(compared[name], own, usual_fit) >= MIN_RECOVERY), None)
+    if _is_one_note(own.texts) and _changed_with_most_frames(texts) and not partner:
+        return Diagnosis(cause="stuck", summary="every frame comes with the same note")
+    if lag := _find_lag(own, usual_fit):
+        return _with_rival(lag, source, partner or fitting[0], bool(partner)) if fitting else lag
+    best, second, *_ = *sorted(recoveries.values(), reverse=True), 0.0, 0.0
+    if not fitting or best - second < MIN_LEAD:
+        return None
+    return Diagnosis(cause="other_source", other_source=fitting[0], summary=f"{source}'s notes fit {fitting[0]}")
+
+
+def _with_rival(lag: Diagnosis, source: str, other: str, is_swap: bool) -> Diagnosis:
+    """Along a belt, the next camera's notes are one's own, a little later."""
+    if is_swap:
+        summary = f"{source}'s notes fit {other}, or else the {lag.summary}"
+        return Diagnosis(cause="other_source", other_source=other, lag=lag.lag, summary=summary)
+    return Diagnosis(cause="lag", other_source=other, lag=lag.lag, summary=f"{lag.summary}, or else are {other}'s")
+
+
+def _changed_with_most_frames(texts: Vectors) -> bool:
+    """Where one note usually serves many frames, a run of the same note shows nothing."""
+    return len(texts) >= MIN_RECORDS and bool((_fits(texts[1:], texts[:-1]) > SAME_NOTE).mean() < USUAL_REPEATS)
 
 
 def _is_one_note(texts: Vectors) -> bool:
@@ -68,19 +93,8 @@ def _find_lag(own: RecentEmbeddings, usual_fit: float) -> Diagnosis | None:
     return Diagnosis(cause="lag", lag=lag, summary=f"notes run {distance} {'behind' if lag > 0 else 'ahead'}")
 
 
-def _find_other_source(
-    source: str, own: RecentEmbeddings, others: Mapping[str, RecentEmbeddings], usual_fit: float
-) -> Diagnosis | None:
-    recoveries = {
-        name: max(_recovery(own, notes, other.images[frames], usual_fit) for notes, frames in _in_step(own, other))
-        for name, other in others.items()
-        if name != source and len(other.times) >= MIN_RECORDS
-    }
-    best, second, *_ = *sorted(recoveries.values(), reverse=True), 0.0, 0.0
-    if best < MIN_RECOVERY or best - second < MIN_LEAD:
-        return None
-    name = max(recoveries, key=recoveries.__getitem__)
-    return Diagnosis(cause="other_source", other_source=name, summary=f"{source}'s notes fit {name}")
+def _recovery_from(own: RecentEmbeddings, other: RecentEmbeddings, usual_fit: float) -> float:
+    return max(_recovery(own, notes, other.images[frames], usual_fit) for notes, frames in _in_step(own, other))
 
 
 def _in_step(own: RecentEmbeddings, other: RecentEmbeddings) -> Iterator[tuple[Places, Places]]:

@@ -55,8 +55,8 @@ class Outbox:
         merged = heapq.merge(*alerts, key=lambda alert: alert.resolved_at or alert.fired_at, reverse=True)
         return list({alert.incident_id: alert for alert in merged}.values())
 
-    def add_diagnosis(self, incident_id: str, diagnosis: Diagnosis) -> None:
-        """Add a diagnosis to the kept copy of a published alert, unless its incident has ended meanwhile."""
+    def set_diagnosis(self, incident_id: str, diagnosis: Diagnosis | None) -> None:
+        """Change the diagnosis in the kept copy of a published alert, unless its incident has ended meanwhile."""
 
         def amend(writes: Pipeline) -> None:
             if alert := self.published_firing([incident_id])[0]:

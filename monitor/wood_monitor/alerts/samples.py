@@ -1,9 +1,10 @@
 """A few of each source's latest pairs in Redis: their positions in Kafka and their embeddings, but no pixel or text."""
 
+import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import redis
@@ -12,11 +13,12 @@ from redis.client import Pipeline
 
 from wood_monitor import packed_embeddings
 from wood_monitor.alerts.diagnosis import RecentEmbeddings
-from wood_monitor.messages import Position, Verdict
+from wood_monitor.messages import Alert, Position, Verdict
 from wood_monitor.redis_client import Keys
 from wood_monitor.settings import Settings
 
-KEPT_FLAGGED, KEPT_NORMAL, KEPT_EMBEDDINGS = 12, 64, 48
+KEPT_FLAGGED, KEPT_NORMAL, KEPT_EMBEDDINGS = 500, 64, 48
+KEPT_MODELS = 8
 # So that the normal examples of a busy source span more than a moment.
 NORMAL_FROM_A_BATCH = 4
 LIFETIME = timedelta(days=7)
@@ -25,13 +27,39 @@ STAMP = struct.Struct(">dIQ")
 
 
 class Example(BaseModel):
-    """Where a past pair is in Kafka, so that it can be shown again."""
+    """Where a past pair is in Kafka, so that it can be shown again. `at` is when it was counted."""
 
     id: str
     at: float
     reason: str | None
     frame: Position
     report: Position | None
+    time: float | None = None  # The frame's own.
+    by_view: bool = False
+    image_digest: str | None = None
+
+    @classmethod
+    def of(cls, verdict: Verdict, now: float) -> Self:
+        assert verdict.frame is not None
+        return cls(
+            id=verdict.id,
+            at=now,
+            reason=verdict.reason,
+            frame=verdict.frame,
+            report=verdict.report,
+            time=verdict.time.timestamp() if verdict.time else None,
+            by_view=verdict.view in ("learning", "ready"),
+            image_digest=verdict.image_digest,
+        )
+
+    @property
+    def incident_time(self) -> float:
+        """Its time on the clock that its source's incidents go by."""
+        return self.time if self.by_view and self.time is not None else self.at
+
+    def is_during(self, incident: Alert) -> bool:
+        end = incident.resolved_at.timestamp() if incident.resolved_at else math.inf
+        return incident.started_at.timestamp() <= self.incident_time <= end
 
 
 class EmbeddedVerdict(NamedTuple):
@@ -50,6 +78,18 @@ class Examples:
 
     def __init__(self, client: redis.Redis, settings: Settings) -> None:
         self._client, self._keys = client, Keys(settings)
+        self._state_lifetime = timedelta(days=settings.state_ttl_days)
+
+    def note_model(self, writes: Pipeline, version: str, now: float) -> None:
+        """Queue the writes that make this the latest of the `models`."""
+        writes.zadd(self._keys.models, {version: now})
+        writes.zremrangebyrank(self._keys.models, 0, -KEPT_MODELS - 1)
+        writes.expire(self._keys.models, self._state_lifetime)
+
+    def note_latest(self, writes: Pipeline, frames: Sequence[EmbeddedVerdict], now: float) -> None:
+        """Queue the write that keeps the last of one source's frames, whatever its verdict."""
+        verdict = max(reversed(frames), key=lambda each: each.frame_time).verdict
+        writes.set(self._keys.latest_frame(verdict.source), _stored(verdict, now), ex=self._state_lifetime)
 
     def add(self, writes: Pipeline, pairs: Sequence[EmbeddedVerdict], is_calm: bool, now: float) -> None:
         """Queue the writes that keep the latest of one source's pairs.
@@ -71,9 +111,23 @@ class Examples:
         writes.zremrangebyrank(recent, 0, -KEPT_EMBEDDINGS - 1)
         writes.expire(recent, timedelta(days=1))
 
-    def flagged(self, source: str) -> list[Example]:
-        """The source's last few `ood` pairs, the latest first."""
-        entries: Any = self._client.lrange(self._keys.flagged_examples(source), 0, -1)
+    def models(self) -> list[str]:
+        """The versions that have lately given verdicts, the latest first."""
+        versions: Any = self._client.zrevrange(self._keys.models, 0, -1)
+        return [version.decode() for version in versions]
+
+    def latest(self, sources: Sequence[str]) -> list[Example | None]:
+        """Each source's last frame."""
+        entries: Any = self._client.mget(map(self._keys.latest_frame, sources)) if sources else []
+        return [entry and Example.model_validate_json(entry) for entry in entries]
+
+    def normal_under_any_model(self, source: str) -> Iterator[Example]:
+        """The source's normal pairs, the latest first."""
+        return (example for version in self.models() for example, _ in self.normal(source, version))
+
+    def flagged(self, source: str, most: int = KEPT_FLAGGED) -> list[Example]:
+        """The source's last `ood` pairs, the latest first."""
+        entries: Any = self._client.lrange(self._keys.flagged_examples(source), 0, most - 1)
         return [Example.model_validate_json(entry) for entry in entries]
 
     def normal(self, source: str, version: str) -> list[tuple[Example, bytes]]:
@@ -108,6 +162,4 @@ def _stamp(frame: Position | None, time: float) -> bytes:
 
 
 def _stored(verdict: Verdict, now: float) -> bytes:
-    assert verdict.frame is not None
-    example = Example(id=verdict.id, at=now, reason=verdict.reason, frame=verdict.frame, report=verdict.report)
-    return example.model_dump_json().encode()
+    return Example.of(verdict, now).model_dump_json(exclude_defaults=True).encode()

@@ -1,5 +1,6 @@
 """The subcommands for whoever is on call. Each imports what it needs."""
 
+import sys
 import time
 from datetime import timedelta
 from enum import StrEnum
@@ -11,7 +12,7 @@ import typer
 from wood_monitor.commands.findings import Finding
 from wood_monitor.errors import WoodError
 from wood_monitor.settings import load_settings
-from wood_monitor.terminal import notices, print_json, print_table
+from wood_monitor.terminal import notices, print_json, print_table, warn
 from wood_monitor.terminal.options import (
     ConfigOption,
     JsonOption,
@@ -33,6 +34,7 @@ class Truth(StrEnum):
 
     OK = "ok"
     OOD = "ood"
+    NONE = "none"
 
 
 def doctor(
@@ -102,7 +104,12 @@ def explain(
 
 def label(
     ids: Annotated[list[str], typer.Argument(metavar="ID...", help=ID_HELP)],
-    truth: Annotated[Truth, typer.Argument(metavar="ok|ood", case_sensitive=False, help="What they really were.")],
+    truth: Annotated[
+        Truth,
+        typer.Argument(
+            metavar="ok|ood|none", case_sensitive=False, help="What they really were. `none` withdraws a label."
+        ),
+    ],
     why: WhyOption = "",
     kafka: KafkaOption = None,
     redis: RedisOption = None,
@@ -110,14 +117,21 @@ def label(
     config: ConfigOption = None,
 ) -> None:
     """Record that pairs were normal or faulty, for retraining."""
-    from wood_monitor.commands.decisions import label_records
+    from wood_monitor.commands.labels import label_records, what_retraining_gets, withdraw_records
 
-    labels = label_records(load_settings(config, kafka=kafka, redis=redis, prefix=prefix), ids, truth.value, why)
-    notices.print(f"Labelled {len(labels)} as {truth.value}")
+    settings = load_settings(config, kafka=kafka, redis=redis, prefix=prefix)
+    if truth is Truth.NONE:
+        return notices.print(f"Withdrew the labels of {len(withdraw_records(settings, ids, why))}")
+    labels = label_records(settings, ids, "ok" if truth is Truth.OK else "ood", why)
+    for each in labels:
+        if not each.pair:
+            warn(f"{each.id}: {what_retraining_gets(each)}")
+    return notices.print(f"Labelled {len(labels)} as {truth.value}")
 
 
 def rebaseline(
     source: SourceArgument,
+    undo: Annotated[bool, typer.Option("--undo", help="Take back its last one, within a day.")] = False,
     why: WhyOption = "",
     kafka: KafkaOption = None,
     redis: RedisOption = None,
@@ -125,10 +139,28 @@ def rebaseline(
     config: ConfigOption = None,
 ) -> None:
     """Accept what a source sends from now on as normal, after a planned change."""
-    from wood_monitor.commands.decisions import rebaseline_source
+    from wood_monitor.commands.decisions import rebaseline_source, undo_rebaseline
 
     settings = load_settings(config, kafka=kafka, redis=redis, prefix=prefix)
-    notices.print(f"Rebaselined {printable(source)}. {rebaseline_source(settings, source, why)}")
+    if undo:
+        undo_rebaseline(settings, source, why)
+        return notices.print(f"{printable(source)} is judged as it was before its last rebaseline")
+    return notices.print(f"Rebaselined {printable(source)}. {rebaseline_source(settings, source, why)}")
+
+
+def retire(
+    source: SourceArgument,
+    why: WhyOption = "",
+    kafka: KafkaOption = None,
+    redis: RedisOption = None,
+    prefix: PrefixOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Resolve the incidents of a source that is gone for good, and forget it."""
+    from wood_monitor.commands.decisions import retire_source
+
+    count = retire_source(load_settings(config, kafka=kafka, redis=redis, prefix=prefix), source, why)
+    notices.print(f"Retired {printable(source)}. Incidents resolved: {count}.")
 
 
 def silence(
@@ -142,12 +174,17 @@ def silence(
     config: ConfigOption = None,
 ) -> None:
     """Mark a source's new incidents as silenced for a while, and keep them from the webhook."""
-    from wood_monitor.commands.decisions import silence_source
+    from wood_monitor.commands.decisions import silence_of, silence_source
 
     if end == (duration is not None):
         raise WoodError("give either --for DURATION or --end")
     length = None if duration is None else timedelta(seconds=parse_duration("--for", duration))
-    silence_source(load_settings(config, kafka=kafka, redis=redis, prefix=prefix), source, length, why)
+    settings = load_settings(config, kafka=kafka, redis=redis, prefix=prefix)
+    if length and (present := silence_of(settings, source)):
+        warn(f"this replaces its silence {present}")
+        if sys.stdin.isatty():  # A script has nobody to ask.
+            typer.confirm("Replace it?", abort=True, err=True)
+    silence_source(settings, source, length, why)
     notices.print(f"{printable(source)} is " + (f"silenced for {duration}" if length else "no longer silenced"))
 
 
@@ -182,4 +219,4 @@ def budget(
     return print_budget(found, list(trials))
 
 
-ALL = (status, explain, doctor, label, rebaseline, silence, budget)
+ALL = (status, explain, doctor, label, rebaseline, silence, retire, budget)

@@ -34,9 +34,10 @@ class Tally(BaseModel):
 
 
 class SourceBudget(BaseModel):
-    """One source's number of replayed frames, and its tally for each trial by name."""
+    """One source's number of replayed frames, how many of them had a score, and its tally for each trial by name."""
 
     frames: int = 0
+    scored: int = 0
     settings: dict[str, Tally] = {}
 
 
@@ -116,7 +117,7 @@ def replay(
     `rebaselines` are the period's, the oldest first. Every source starts with no history.
     """
     runs = {name: _Run(settings) for name, settings in trials.items()}
-    due, frames, skipped = deque(rebaselines), Counter[str](), Counter[str]()
+    due, frames, scored, skipped = deque(rebaselines), Counter[str](), Counter[str](), Counter[str]()
     for time, verdict in verdicts:
         while due and due[0].at.timestamp() <= time:
             source = due.popleft().source
@@ -128,10 +129,15 @@ def replay(
             skipped[verdict.model_version] += 1
             continue
         frames[verdict.source] += 1
+        scored[verdict.source] += verdict.score is not None
         for run in runs.values():
             run.count(verdict, scores, as_datetime(time))
     sources = {
-        source: SourceBudget(frames=frames[source], settings={name: run.tallies[source] for name, run in runs.items()})
+        source: SourceBudget(
+            frames=frames[source],
+            scored=scored[source],
+            settings={name: run.tallies[source] for name, run in runs.items()},
+        )
         for source in sorted(frames)
     }
     return Budget(sources=sources, skipped=skipped)
@@ -151,7 +157,7 @@ class _Run:
         reason: AlertReason = "unpaired" if verdict.status == "unpaired" else "noisy"
         frame = Observation("", verdict.score, reason, time=verdict.time, finding=_finding_of(verdict))
         step = self.states.step(self._models[version], verdict.source, frame, now)
-        self.tallies[verdict.source].flagged += step.is_flagged
+        self.tallies[verdict.source].flagged += step.is_flagged and verdict.score is not None
         self.tallies[verdict.source].incidents += sum(alert.state == "firing" for alert in step.alerts)
 
 

@@ -1,45 +1,26 @@
-"""An operator's decisions: what a record really was, that a change was planned, and whose alerts can wait."""
+"""An operator's decisions about a source: that a change was planned, that its alerts can wait, or that it is gone."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
 import redis
 
 from wood_monitor import redis_client
+from wood_monitor.alerts.journal import Journal
+from wood_monitor.alerts.retirement import retire
+from wood_monitor.alerts.samples import Examples
 from wood_monitor.alerts.silences import Silences
+from wood_monitor.commands.status import Silence, read_silences
 from wood_monitor.errors import WoodError
-from wood_monitor.kafka.history import open_history
-from wood_monitor.kafka.label_log import write_decisions
-from wood_monitor.kafka.verdict_log import latest_verdicts
-from wood_monitor.messages import Label, LabelValue, Rebaseline, Verdict
+from wood_monitor.kafka.label_log import delete_decision, write_decisions
+from wood_monitor.messages import Rebaseline
 from wood_monitor.settings import Settings
 from wood_monitor.sources import store
+from wood_monitor.sources.rebaselines import Rebaselines
 from wood_monitor.sources.threshold import baseline_size
 from wood_monitor.sources.view_store import read_views
 from wood_monitor.views.memory import LEARNING_FRAMES, LEARNING_S, Stage
-
-
-def label_records(settings: Settings, ids: Collection[str], value: LabelValue, why: str) -> list[Label]:
-    """Label the latest verdict for each id: all of them, or none if any id has no scored verdict."""
-    with open_history(settings) as history:
-        verdicts = latest_verdicts(history, settings, ids)
-    for record_id in ids:
-        if record_id not in verdicts:
-            raise WoodError(f"{settings.topics['verdicts']} holds no verdict for {record_id}, so nothing was labelled")
-    return label_verdicts(settings, [verdicts[record_id] for record_id in dict.fromkeys(ids)], value, why)
-
-
-def label_verdicts(settings: Settings, verdicts: Iterable[Verdict], value: LabelValue, why: str) -> list[Label]:
-    """Publish a label for each verdict. If any has no scored pair, raise WoodError and publish none."""
-    now, labels = datetime.now(UTC), []
-    for each in verdicts:
-        if each.score is None or each.frame is None:
-            raise WoodError(f"{each.id} was {each.status}, and has no pair to learn from, so nothing was labelled")
-        positions = {"frame": each.frame, "report": each.report}
-        labels.append(Label(id=each.id, source=each.source, label=value, at=now, why=why, **positions))
-    write_decisions(settings, labels)
-    return labels
 
 
 def rebaseline_source(settings: Settings, source: str, why: str) -> str:
@@ -48,10 +29,21 @@ def rebaseline_source(settings: Settings, source: str, why: str) -> str:
     The record in Kafka comes first, so that nothing is ever accepted without one.
     """
     with _redis_knowing(source, settings) as client:
-        write_decisions(settings, [Rebaseline(source=source, at=datetime.now(UTC), why=why)])
-        store.request_rebaseline(client, settings, source)
+        write_decisions(settings, [Rebaseline(source=source, at=(now := datetime.now(UTC)), why=why)])
+        _rebaselines(client, settings).request(source, now)
         (view,) = read_views(client, settings, [source])
     return after_a_rebaseline(settings.of(source), view.stage if view else None)
+
+
+def undo_rebaseline(settings: Settings, source: str, why: str) -> None:
+    """Bring back what the source had learned before its last rebaseline, and take that out of the labels topic."""
+    with _redis_knowing(source, settings) as client:
+        rebaselines = _rebaselines(client, settings)
+        if not (before := rebaselines.before(source)):
+            raise WoodError(f"{source} has had no rebaseline in the last day that is not undone already")
+        delete_decision(settings, Rebaseline(source=source, at=before.at))
+        rebaselines.undo(source, before)
+        Journal(client, settings).add(source, f"Undid the rebaseline of {before.at:%Y-%m-%d %H:%M} UTC", why)
 
 
 def after_a_rebaseline(settings: Settings, view: Stage | None) -> str:
@@ -64,13 +56,33 @@ def after_a_rebaseline(settings: Settings, view: Stage | None) -> str:
     return f"Its next {baseline_size(settings.false_alarm_rate):,} pairs set its threshold, so they must be normal."
 
 
+def silence_of(settings: Settings, source: str) -> Silence | None:
+    """The source's present silence."""
+    with _redis_knowing(source, settings) as client:
+        return read_silences(client, settings, [source], datetime.now(UTC).timestamp()).get(source)
+
+
 def silence_source(settings: Settings, source: str, duration: timedelta | None, why: str) -> None:
-    """Silence a known source for `duration`, or with no duration end its silence."""
+    """Silence a known source for `duration`, in place of any silence that it has, or with no duration end that."""
     with _redis_knowing(source, settings) as client:
         if duration:
             Silences(client, settings).start(source, duration, why)
         elif not Silences(client, settings).end(source):
             raise WoodError(f"{source} is not silenced")
+        what = f"Silenced until {datetime.now(UTC) + duration:%Y-%m-%d %H:%M} UTC" if duration else "Ended the silence"
+        Journal(client, settings).add(source, what, why)
+
+
+def retire_source(settings: Settings, source: str, why: str) -> int:
+    """Resolve a source's incidents, forget it, and return how many there were."""
+    with _redis_knowing(source, settings) as client:
+        ended = retire(client, settings, source, datetime.now(UTC))
+        Journal(client, settings).add(source, "Retired", why)
+    return len(ended)
+
+
+def _rebaselines(client: redis.Redis, settings: Settings) -> Rebaselines:
+    return Rebaselines(client, settings, *Examples(client, settings).models()[:1])
 
 
 @contextmanager

@@ -1,8 +1,9 @@
 """Why one record got its verdict: its picture and text, where the damage is, and what normal looks like."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,22 +13,26 @@ from PIL import Image
 
 from wood_monitor import packed_embeddings, redis_client
 from wood_monitor.alerts.samples import Example, Examples
+from wood_monitor.commands.pairs import PairFinder
 from wood_monitor.data.image_store import ImageStore
 from wood_monitor.errors import UnreadableError, WoodError
 from wood_monitor.kafka.history import History, open_history
+from wood_monitor.kafka.label_log import labels_in, read_decisions
+from wood_monitor.kafka.labelled_pairs import read_kept_pairs
 from wood_monitor.kafka.verdict_log import latest_verdicts
-from wood_monitor.messages import OodReason, Position, Verdict
+from wood_monitor.messages import Decision, Label, OodReason, Position, Verdict
 from wood_monitor.model.inputs.brightness import Scale, Scales
 from wood_monitor.model.inputs.images import preview
 from wood_monitor.model.registry import folder_of_version
 from wood_monitor.settings import Settings, changed
-from wood_monitor.stream.records import Frame, Record, parse_frame, parse_report
 
 if TYPE_CHECKING:
     from wood_monitor.model.scorer import Scorer
 
 NEIGHBOURS = 4
-PICTURE_SIDE, THUMBNAIL_SIDE = 640, 240
+# Of an earlier model's examples, this many are encoded again while the new model has too few of its own.
+BORROWED_EXAMPLES = 6
+PICTURE_SIDE, THUMBNAIL_SIDE = 640, 320
 MEANINGS: dict[str | None, str] = {
     None: "The pair looks normal.",
     "misaligned": "The text does not fit the picture.",
@@ -55,6 +60,7 @@ class Explanation:
     picture: Image.Image | None = None
     heat: NDArray[np.float32] | None = None
     neighbours: list[Neighbour] = field(default_factory=list)
+    label: Label | None = None
     gaps: list[str] = field(default_factory=list)
 
     @property
@@ -81,15 +87,16 @@ class Explainer:
     """Builds explanations from the records that Kafka still holds and the normal examples in Redis."""
 
     def __init__(self, history: History, store: ImageStore, examples: Examples, settings: Settings) -> None:
-        self._history, self._store, self._examples, self._settings = history, store, examples, settings
+        self._history, self._examples, self._settings = history, examples, settings
+        self._pairs = PairFinder(history, store, settings)
 
-    def explain(self, verdict: Verdict, scorer: "Scorer") -> Explanation:
+    def explain(self, verdict: Verdict, scorer: "Scorer", decisions: Sequence[Decision]) -> Explanation:
         """Fetch the verdict's pair, find its damage with `scorer`, and add the nearest normal examples."""
         found, pixel_range = Explanation(verdict), self._settings.of(verdict.source).pixel_range
-        scale = scorer.backbone.scales.of(verdict.source, pixel_range)
-        frame, found.text = self._pairs([verdict])[0]
+        scale, labels = scorer.backbone.scales.of(verdict.source, pixel_range), labels_in(decisions)
+        found.label = labels.get((verdict.frame, verdict.id)) if verdict.frame else None
         try:
-            image = self._image(frame)
+            image = self._fetch(found)
             found.picture = preview(image, PICTURE_SIDE, scale)
         except UnreadableError as error:
             found.gaps.append(f"There is no picture: {error.detail}.")
@@ -101,56 +108,57 @@ class Explainer:
         pixels = scorer.decode(image, verdict.source, pixel_range)
         found.heat = scorer.find_damage(pixels)
         try:
-            found.neighbours = self._nearest(verdict, scorer.score([pixels], [""])[0].embedding, scorer.version, scale)
+            unfit = {verdict.frame, *(label.frame for label in labels.values() if label.label == "ood")}
+            normal = self._normal(verdict.source, scorer, unfit)
+            found.neighbours = self._nearest(normal, scorer.score([pixels], [""])[0].embedding, scale)
             if not found.neighbours:
-                found.gaps.append("No normal example of this source is known to this model.")
+                found.gaps.append("No normal example of this source is known.")
         except redis.RedisError as error:
             found.gaps.append(f"There are no normal examples, since Redis failed: {error}")
         return found
 
-    def thumbnail(self, record_id: str, position: Position, scales: Scales) -> Image.Image:
-        """Fetch the frame at that position as a small picture. Raises UnreadableError if it is gone or unreadable."""
-        frame, _ = self._pair(record_id, next(iter(self._history.at([position])), None), None)
+    def thumbnail(self, example: Example, scales: Scales) -> Image.Image:
+        """Fetch a frame as a small picture. Raises UnreadableError if it is gone, changed or unreadable."""
+        ((frame, _),) = self._pairs.find([example])
         source = frame.source if frame else ""
-        return preview(self._image(frame), THUMBNAIL_SIDE, scales.of(source, self._settings.of(source).pixel_range))
+        return preview(
+            self._pairs.image(frame, example), THUMBNAIL_SIDE, scales.of(source, self._settings.of(source).pixel_range)
+        )
 
-    def _nearest(self, verdict: Verdict, own: bytes, version: str, scale: Scale) -> list[Neighbour]:
-        normal = [each for each in self._examples.normal(verdict.source, version) if each[0].frame != verdict.frame]
+    def _fetch(self, found: Explanation) -> bytes:
+        """Fill in the text and return the image, from the copy that a label keeps if there is one."""
+        for _, kept in read_kept_pairs(self._history, [found.label] if found.label else []):
+            found.text = kept.text
+            return kept.image
+        ((frame, found.text),) = self._pairs.find([found.verdict])
+        return self._pairs.image(frame, found.verdict)
+
+    def _normal(self, source: str, scorer: "Scorer", unfit: Collection[Position | None]) -> list[tuple[Example, bytes]]:
+        """With their packed embeddings under this model."""
+        normal = [each for each in self._examples.normal(source, scorer.version) if each[0].frame not in unfit]
+        if len(normal) >= NEIGHBOURS:
+            return normal
+        taken = {*unfit, *(example.frame for example, _ in normal)}
+        earlier = (each for each in self._examples.normal_under_any_model(source) if each.frame not in taken)
+        borrowed = list(islice(earlier, BORROWED_EXAMPLES))
+        for example, (frame, _) in zip(borrowed, self._pairs.find(borrowed), strict=True):
+            with suppress(UnreadableError):
+                pixels = scorer.decode(self._pairs.image(frame, example), source, self._settings.of(source).pixel_range)
+                normal.append((example, scorer.score([pixels], [""])[0].embedding))
+        return normal
+
+    def _nearest(self, normal: Sequence[tuple[Example, bytes]], own: bytes, scale: Scale) -> list[Neighbour]:
         similarities = (
             packed_embeddings.unpack(stored for _, stored in normal)[0] @ packed_embeddings.unpack([own])[0][0]
         )
         nearest = [(normal[place][0], float(similarities[place])) for place in np.argsort(-similarities)[:NEIGHBOURS]]
-        pairs = self._pairs([example for example, _ in nearest])
+        pairs = self._pairs.find([example for example, _ in nearest])
         neighbours = []
         for (example, similarity), (frame, text) in zip(nearest, pairs, strict=True):
             with suppress(UnreadableError):
-                neighbours.append(
-                    Neighbour(example, similarity, text, preview(self._image(frame), THUMBNAIL_SIDE, scale))
-                )
+                picture = preview(self._pairs.image(frame, example), THUMBNAIL_SIDE, scale)
+                neighbours.append(Neighbour(example, similarity, text, picture))
         return neighbours
-
-    def _pairs(self, wanted: Sequence[Verdict | Example]) -> list[tuple[Frame | None, str | None]]:
-        """Each one's frame and text, where Kafka still holds them."""
-        positions = [position for each in wanted for position in (each.frame, each.report) if position]
-        records: dict[Position | None, Record] = {record.position: record for record in self._history.at(positions)}
-        return [self._pair(each.id, records.get(each.frame), records.get(each.report)) for each in wanted]
-
-    def _pair(self, record_id: str, framed: Record | None, reported: Record | None) -> tuple[Frame | None, str | None]:
-        frame = parse_frame(framed, self._settings) if framed else None
-        report = parse_report(reported, self._settings) if reported else None
-        # A topic that was made anew has other records at the same positions.
-        if frame and frame.id != record_id:
-            frame = None
-        if report and not report.problem and report.key == (frame.key if frame else record_id.encode()):
-            return frame, report.text
-        return frame, frame.text if frame else None
-
-    def _image(self, frame: Frame | None) -> bytes:
-        if frame is None:
-            raise UnreadableError("missing_image", "Kafka no longer holds the frame")
-        if frame.problem:
-            raise frame.problem
-        return self._store.image_of(frame)
 
 
 def explain_record(settings: Settings, record_id: str) -> Explanation:
@@ -164,4 +172,11 @@ def explain_record(settings: Settings, record_id: str) -> Explanation:
 
         own = folder_of_version(models, verdict.model_version)
         scorer = load_scorer(changed(settings, {"model": own if own.is_dir() else models}))
-        return Explainer(history, store, Examples(client, settings), settings).explain(verdict, scorer)
+        decisions, gaps = [], []
+        try:
+            decisions = read_decisions(history, settings)
+        except WoodError as error:
+            gaps = [f"The labels cannot be read: {error}."]
+        found = Explainer(history, store, Examples(client, settings), settings).explain(verdict, scorer, decisions)
+        found.gaps += gaps
+        return found

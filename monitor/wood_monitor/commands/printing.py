@@ -8,15 +8,20 @@ from wood_monitor.commands.explain import Explanation
 from wood_monitor.commands.status import RECENT_MINUTES, Fleet, SourceStatus
 from wood_monitor.messages import Alert
 from wood_monitor.terminal import print_table, warn
+from wood_monitor.text import printable
 
 
 def print_fleet(fleet: Fleet) -> None:
     """Print a table of the sources, and any open incidents and problems."""
     headings = ["Source", "State", "Frames/min", "Flagged", "Threshold"]
-    print_table(headings, map(_row, fleet.sources), f"The last {RECENT_MINUTES} minutes")
+    model = f", under the model {fleet.model_version}" if fleet.model_version else ""
+    rows = (_row(each, fleet.is_blind) for each in fleet.sources)
+    print_table(headings, rows, printable(f"The last {RECENT_MINUTES} minutes{model}"))
+    if notes := [[each.source, " ".join(each.notes)] for each in fleet.sources if each.notes]:
+        print_table(["Source", "Note"], notes)
     if fleet.incidents:
-        rows = map(_incident_row, fleet.incidents)
-        print_table(["Source", "Reason", "Fired (UTC)", "Diagnosis", "Example"], rows, "Open incidents")
+        incidents = map(_incident_row, fleet.incidents)
+        print_table(["Source", "Reason", "Fired (UTC)", "Diagnosis", "Example"], incidents, "Open incidents")
     if fleet.problems:
         problems = [[each.replica, f"{each.started_at:%m-%d %H:%M}", each.summary] for each in fleet.problems]
         print_table(["Replica", "Since (UTC)", "Problem"], problems, "The monitor's own problems")
@@ -35,12 +40,16 @@ def _incident_row(alert: Alert) -> list[object]:
 def print_budget(found: Budget, trials: Sequence[str]) -> None:
     """Print each source's incidents and share of flagged frames, with a column for each trial."""
     rows = [
-        [name, f"{own.frames:,}", *(f"{t.incidents} ({t.flagged / own.frames:.1%})" for t in own.settings.values())]
+        [
+            name,
+            f"{own.frames:,}",
+            *(f"{t.incidents} ({t.flagged / max(own.scored, 1):.1%})" for t in own.settings.values()),
+        ]
         for name, own in found.sources.items()
     ]
     totals = [sum(own.settings[trial].incidents for own in found.sources.values()) for trial in trials]
     rows.append(["All", f"{sum(own.frames for own in found.sources.values()):,}", *map(str, totals)])
-    print_table(["Source", "Frames", *trials], rows, "Incidents, and the share of frames flagged")
+    print_table(["Source", "Frames", *trials], rows, "Incidents, and the share of scored frames that were flagged")
 
 
 def print_explanation(found: Explanation) -> None:
@@ -50,6 +59,8 @@ def print_explanation(found: Explanation) -> None:
     rows += [("Verdict", f"{verdict.status}. {found.summary}"), ("Text", found.text)]
     if verdict.score is not None:
         rows.append(("Score", f"{verdict.score:+.2f}, against a threshold of {verdict.threshold:+.2f}"))
+    if found.label:
+        rows.append(("Label", f"{found.label.label} {found.label.why}".strip()))
     if found.shares:
         rows.append(("Factors", ", ".join(f"{name} {share:.0%}" for name, share in found.shares.items())))
     for number, each in enumerate(found.neighbours, 1):
@@ -65,15 +76,14 @@ def explanation_fields(found: Explanation) -> dict[str, Any]:
         {"id": each.example.id, "frame": each.example.frame, "similarity": each.similarity, "text": each.text}
         for each in found.neighbours
     ]
-    plain = {name: getattr(found, name) for name in ("verdict", "summary", "text", "shares", "gaps")}
+    plain = {name: getattr(found, name) for name in ("verdict", "summary", "text", "shares", "label", "gaps")}
     return plain | {"nearest": nearest}
 
 
-def _row(each: SourceStatus) -> list[str]:
-    learning = "" if each.learned is None else f" (learning its view, {each.learned:.0%})"
+def _row(each: SourceStatus, is_blind: bool) -> list[str]:
     return [
         each.source,
-        (", ".join(each.reasons) or each.state) + learning + (" (silenced)" if each.silence else ""),
+        ", ".join(each.words(is_blind)),
         f"{each.frames_per_minute:,.1f}",
         "" if each.flag_rate is None else f"{each.flag_rate:.1%}",
         "" if each.threshold is None else f"{each.threshold:+.2f}",

@@ -50,7 +50,8 @@ def distribution(trend: Trend) -> Chart:
 def times(trend: Trend) -> list[str]:
     """Labels for the start, the middle and the end of the time axis, in UTC."""
     moments = (trend.start + 60 * len(trend.minutes) * share for share in (0, 0.5, 1))
-    return [f"{datetime.fromtimestamp(moment, UTC):%H:%M}" for moment in moments]
+    form = "%H:%M" if len(trend.minutes) <= 60 else "%d %b %H:%M"
+    return [datetime.fromtimestamp(moment, UTC).strftime(form) for moment in moments]
 
 
 def margins() -> list[str]:

@@ -11,11 +11,11 @@ from urllib.parse import urlsplit
 
 from fastapi import HTTPException, Request
 
-# No script ever runs, so text that slipped through as markup could do nothing.
+# Only our one script file may run, so text that slipped through as markup could do nothing.
 HEADERS = {
     "Content-Security-Policy": (
-        "default-src 'none'; style-src 'self'; img-src 'self' data:; form-action 'self'; frame-ancestors 'none'; "
-        "base-uri 'none'"
+        "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'self'; img-src 'self' data:; "
+        "form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
     ),
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
@@ -35,7 +35,7 @@ class Guard:
     async def check(self, request: Request) -> None:
         """Raise HTTPException with status 401 or 403 unless the request is allowed."""
         if self.token:
-            if not hmac.compare_digest(_given_token(request.headers), self.token.encode()):
+            if not hmac.compare_digest(_given_token(request.headers).strip(), self.token.encode()):
                 challenge = {"WWW-Authenticate": 'Basic realm="wood-monitor", charset="UTF-8"'}
                 raise HTTPException(HTTPStatus.UNAUTHORIZED, "give http_token as the password", challenge)
         elif not self.on_loopback or not _is_local(request.headers):

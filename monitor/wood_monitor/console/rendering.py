@@ -2,19 +2,46 @@
 
 import base64
 import io
-from collections.abc import Mapping
-from datetime import UTC, datetime
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from http import HTTPStatus
+from typing import Annotated, Generic, Self, TypeVar
 from urllib.parse import urlencode
 
 import jinja2
-from fastapi import Response
+from fastapi import Form, Query, Response
+from fastapi.responses import RedirectResponse
 from PIL import Image
 
 from wood_monitor.commands.drawing import with_heat
+from wood_monitor.commands.labels import what_retraining_gets
 from wood_monitor.console import charts
 from wood_monitor.console.guard import HEADERS
+from wood_monitor.kafka.label_log import labels_in
+from wood_monitor.sources.verdict import as_datetime
 from wood_monitor.text import printable
+
+Item = TypeVar("Item")
+Why = Annotated[str, Form(max_length=1000)]
+PageNumber = Annotated[int, Query(alias="page", ge=1)]
+
+
+@dataclass(frozen=True)
+class Page(Generic[Item]):
+    """One page of a list, which has `total` items on `count` pages."""
+
+    items: Sequence[Item]
+    number: int
+    count: int
+    total: int
+
+    @classmethod
+    def of(cls, items: Sequence[Item], number: int, size: int) -> Self:
+        """A number past the end gives the last page, since lists shrink."""
+        number = min(number, count := max(math.ceil(len(items) / size), 1))
+        return cls(items[(number - 1) * size : number * size], number, count, len(items))
 
 
 def page(
@@ -30,6 +57,11 @@ def picture(image: Image.Image) -> Response:
     return Response(_jpeg(image), headers=HEADERS, media_type="image/jpeg")
 
 
+def redirect(path: str, /, **query: object) -> Response:
+    """Answer a form by sending the browser to a page."""
+    return RedirectResponse(link(path, **query), HTTPStatus.SEE_OTHER)
+
+
 def link(path: str, /, **query: object) -> str:
     """Build a URL from the query's values that are not None.
 
@@ -43,12 +75,12 @@ def _jpeg(image: Image.Image) -> bytes:
     return file.getvalue()
 
 
-def _ago(time: datetime) -> str:
-    seconds = max((datetime.now(UTC) - time).total_seconds(), 0)
-    for unit, length in (("d", 86_400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds // length:.0f} {unit} ago"
-    return f"{seconds:.0f} s ago"
+def _span(length: timedelta) -> str:
+    seconds = max(length.total_seconds(), 0)
+    for unit, size in (("d", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds // size:.0f} {unit}"
+    return f"{seconds:.0f} s"
 
 
 _templates = jinja2.Environment(
@@ -58,10 +90,12 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals |= {"link": link, "charts": charts, "with_heat": with_heat}
+_templates.globals |= {"link": link, "charts": charts, "with_heat": with_heat, "labels_in": labels_in, "root": "./"}
 _templates.filters |= {
     "printable": printable,
-    "ago": _ago,
+    "span": _span,
+    "datetime": as_datetime,
+    "what_retraining_gets": what_retraining_gets,
     "utc": lambda time: f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC",
     "inline": lambda image: f"data:image/jpeg;base64,{base64.b64encode(_jpeg(image)).decode()}",
     "number": lambda value, form: "\N{EN DASH}" if value is None else format(value, form),

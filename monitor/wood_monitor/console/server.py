@@ -5,31 +5,35 @@ import socket
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from http import HTTPStatus
+from pathlib import Path
 
 import redis
 import structlog
 import uvicorn
-from fastapi import Depends, FastAPI, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.registry import Collector
 from starlette.exceptions import HTTPException
 
 from wood_monitor.console.guard import Guard, is_loopback
+from wood_monitor.console.kafka_lane import KafkaSlowError
 from wood_monitor.console.rendering import page
-from wood_monitor.console.routes import Routes
 from wood_monitor.errors import WoodError
 from wood_monitor.settings import Settings
 
 log = structlog.get_logger(__name__)
 
 CLOSE_TIMEOUT_S = 2
+STATIC = Path(__file__).with_name("static")
 Probes = Mapping[str, Callable[[], bool]]
 
 
 @contextmanager
-def serving(settings: Settings, routes: Routes, probes: Probes, collector: Collector) -> Iterator[None]:
+def serving(settings: Settings, routes: APIRouter, probes: Probes, collector: Collector) -> Iterator[None]:
     """Serve HTTP on a thread for the length of the `with` block. Raises WoodError if the port cannot be used."""
     host, port = settings.http_host, settings.http_port
     try:
@@ -59,7 +63,7 @@ def serving(settings: Settings, routes: Routes, probes: Probes, collector: Colle
         thread.join(2 * CLOSE_TIMEOUT_S)
 
 
-def _new_app(routes: Routes, probes: Probes, collector: Collector, guard: Guard) -> FastAPI:
+def _new_app(routes: APIRouter, probes: Probes, collector: Collector, guard: Guard) -> FastAPI:
     """The probes and metrics keep out of the pages' threads, all of which may be waiting for Kafka."""
     app = FastAPI(openapi_url=None)
 
@@ -70,21 +74,31 @@ def _new_app(routes: Routes, probes: Probes, collector: Collector, guard: Guard)
     async def metrics(_: Request) -> Response:
         return Response(await asyncio.to_thread(generate_latest, collector), media_type=CONTENT_TYPE_LATEST)
 
+    async def static(request: Request) -> Response:
+        return FileResponse(STATIC / request.scope["path"].lstrip("/"), headers={"Cache-Control": "no-cache"})
+
+    for path in ("/style.css", "/console.js"):  # Unguarded, since the page that refuses a request needs them too.
+        app.add_route(path, static)
     for path in probes:
         app.add_route(path, probe)
     app.add_route("/metrics", metrics)
-    app.include_router(routes.router(), dependencies=[Depends(guard.check)])
+    app.include_router(routes, dependencies=[Depends(guard.check)])
     for kind in (HTTPException, RequestValidationError, WoodError, redis.RedisError):
         app.add_exception_handler(kind, _error_page)
     return app
 
 
-async def _error_page(_: Request, error: Exception) -> Response:
+async def _error_page(request: Request, error: Exception) -> Response:
+    root = "../" * (request.scope["raw_path"].count(b"/") - 1) or "./"
+    refusal = partial(page, "error.html", root=root, reloads=False)
+    outage = partial(page, "error.html", HTTPStatus.SERVICE_UNAVAILABLE, root=root, reloads=request.method == "GET")
     if isinstance(error, HTTPException):
-        return page("error.html", error.status_code, error.headers, problem=error.detail)
+        return refusal(error.status_code, error.headers, problem=error.detail)
     if isinstance(error, RequestValidationError):
         problems = "; ".join(f"{each['loc'][-1]}: {each['msg']}" for each in error.errors())
-        return page("error.html", HTTPStatus.BAD_REQUEST, problem=problems)
+        return refusal(HTTPStatus.BAD_REQUEST, problem=problems)
     if isinstance(error, redis.RedisError):
-        return page("error.html", HTTPStatus.SERVICE_UNAVAILABLE, problem=f"Redis failed: {error}")
-    return page("error.html", HTTPStatus.SERVICE_UNAVAILABLE if error.__cause__ else HTTPStatus.CONFLICT, problem=error)
+        return outage(problem=f"Redis failed: {error}")
+    if error.__cause__ or isinstance(error, KafkaSlowError):
+        return outage(problem=error)
+    return refusal(HTTPStatus.CONFLICT, problem=error)

@@ -4,6 +4,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import redis
@@ -11,6 +12,7 @@ import structlog
 
 from wood_monitor import metrics
 from wood_monitor.alerts.diagnoser import Diagnoser
+from wood_monitor.alerts.incident_pictures import IncidentPictures
 from wood_monitor.alerts.incidents import open_incidents
 from wood_monitor.alerts.outbox import Outbox
 from wood_monitor.alerts.silences import Silences
@@ -36,6 +38,7 @@ class Publisher:
         self._client, self._settings, self._letters, self._model_version = client, settings, letters, model_version
         self._producer = TransactionalProducer(settings, suffix="-alerts")
         self._outbox, self._diagnoser = Outbox(client, settings), Diagnoser(client, settings)
+        self._pictures = IncidentPictures(client, settings)
         self._due: dict[str, float] = {}
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._run, name="publisher", daemon=True)
@@ -81,6 +84,9 @@ class Publisher:
 
     def _commit(self, alerts: list[Alert]) -> None:
         self._producer.commit(alerts)
+        with suppress(redis.RedisError):  # It must not have the alerts published twice.
+            for alert in alerts:
+                self._pictures.note(alert)
         for alert in alerts:
             metrics.ALERTS.labels(alert.state).inc()
             metrics.SILENCED_ALERTS.labels(alert.state).inc(alert.silenced)

@@ -192,7 +192,9 @@ class SourceTracker:
             by_source[each.verdict.source].append(each)
         writes = self._client.pipeline(transaction=False)
         self._trends.note_sources(writes, list(by_source), now)
+        self._examples.note_model(writes, history[-1].verdict.model_version, now)
         for source, own in by_source.items():
+            self._examples.note_latest(writes, own, now)
             self._trends.add(writes, source, [each.verdict for each in own], now)
             if embedded := [each for each in own if each.embedding and each.verdict.score is not None]:
                 self._examples.add(writes, embedded, source not in suspicious, now)

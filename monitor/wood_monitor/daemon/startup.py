@@ -93,10 +93,10 @@ def run_daemon(settings: Settings, first: FirstProcess | None = None) -> None:
         alerter = Alerter(client, thread, settings, sources)
         loop = Loop(settings, reader, worker, sources, owned(TransactionalProducer(settings)), alerter, letters)
         if settings.http_port:
-            from wood_monitor.console.routes import Routes
+            from wood_monitor.console.routes import console_routes
             from wood_monitor.console.server import serving
 
-            routes = Routes(settings, client, store, lambda: models.serving.current.scorer)
+            routes = console_routes(settings, client, store, lambda: models.serving.current.scorer)
             probes = {"/healthz": lambda: watchdog.is_healthy() and helpers.are_healthy(), "/readyz": reader.is_ready}
             parts.enter_context(serving(settings, routes, probes, helpers))
         if unknown := unknown_variables():

@@ -49,7 +49,8 @@ def observations(batch: Sequence[ScoredFrame]) -> dict[str, list[Observation]]:
 def _subject(scored: ScoredFrame) -> Subject:
     frame, report = scored.pair.frame, scored.pair.report
     positions = frame.position, report.position if report else None
-    return Subject(frame.id, frame.source, scored.serving.current.scorer.version, *positions, as_datetime(frame.time))
+    version = scored.serving.current.scorer.version
+    return Subject(frame.id, frame.source, version, *positions, as_datetime(frame.time), scored.image_digest)
 
 
 def _with_report(scored: ScoredFrame) -> ScoredFrame:

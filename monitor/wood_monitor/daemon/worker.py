@@ -14,14 +14,13 @@ import structlog
 from wood_monitor import metrics
 from wood_monitor.daemon.crash_guard import CrashGuard
 from wood_monitor.daemon.model_watcher import ServingModels
-from wood_monitor.data.image_store import READERS, ImageStore
+from wood_monitor.data.image_store import READERS, ImageStore, digest_of
 from wood_monitor.errors import UnreadableError
 from wood_monitor.messages import Scores
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.encoders.cpu_threads import cpu_thread_count
 from wood_monitor.model.inputs.decoder_pool import DecoderPool
-from wood_monitor.model.inputs.decoding import Decoded, decode_each, decode_one
-from wood_monitor.model.inputs.images import Pixels
+from wood_monitor.model.inputs.decoding import Decoded, on_decoder_threads
 from wood_monitor.model.scorer import BATCHES_AT_ONCE, Scorer
 from wood_monitor.settings import Settings
 from wood_monitor.sources.full_passes import FullPasses
@@ -47,6 +46,7 @@ class ScoredFrame(Inspection):
     pair: Pair
     serving: ServingModels
     shadow_scores: Scores | None = None
+    image_digest: str | None = None
 
 
 class _Queued(NamedTuple):
@@ -55,6 +55,7 @@ class _Queued(NamedTuple):
     pair: Pair
     decoded: Decoded | None = None
     decoding: object = None  # The size, resampling and scales of the backbone that decoded it.
+    image_digest: str | None = None  # Of the file that was fetched, which may be overwritten later.
 
 
 class Worker:
@@ -191,22 +192,29 @@ class Worker:
 
     def _fetch(self, batch: Sequence[_Queued]) -> list[_Queued]:
         scorer = self.serving().current.scorer
-        decode = partial(self._decode, scorer)
-        return [_Queued(each.pair, decode_one(decode, each.pair), scorer.backbone.decoding) for each in batch]
+        return [self._decoded(scorer, each.pair) for each in batch]
 
-    def _decode(self, scorer: Scorer, pair: Pair) -> Pixels:
-        frame = pair.frame
-        if frame.problem:
-            raise frame.problem.bare()
-        return scorer.decode(self._store.image_of(frame), frame.source, self._settings.of(frame.source).pixel_range)
+    def _decoded(self, scorer: Scorer, pair: Pair) -> _Queued:
+        frame, digest = pair.frame, None
+        try:
+            if frame.problem:
+                raise frame.problem.bare()
+            image = self._store.image_of(frame)
+            digest = digest_of(image) if frame.image_uri else None
+            decoded: Decoded = scorer.decode(image, frame.source, self._settings.of(frame.source).pixel_range)
+        except UnreadableError as problem:
+            decoded = problem.bare()
+        return _Queued(pair, decoded, scorer.backbone.decoding, digest)
 
     def _decoded_for(self, scorer: Scorer, batch: Sequence[_Queued]) -> list[_Queued]:
         decoding = scorer.backbone.decoding
         batch = self._decoded_in_processes(scorer.backbone, batch)
         fresh = iter(
-            decode_each(partial(self._decode, scorer), [each.pair for each in batch if each.decoding != decoding])
+            on_decoder_threads(
+                partial(self._decoded, scorer), [each.pair for each in batch if each.decoding != decoding]
+            )
         )
-        return [each if each.decoding == decoding else _Queued(each.pair, next(fresh), decoding) for each in batch]
+        return [each if each.decoding == decoding else next(fresh) for each in batch]
 
     def _decoded_in_processes(self, backbone: Backbone, batch: Sequence[_Queued]) -> Sequence[_Queued]:
         decoding = backbone.decoding
@@ -233,7 +241,8 @@ class Worker:
         with metrics.SCORING_SECONDS.time():
             found = inspect(serving.current.scorer, self._decoded_pairs(batch), self._passes)
             results = [
-                ScoredFrame(queued.pair, serving, **vars(each)) for queued, each in zip(batch, found, strict=True)
+                ScoredFrame(queued.pair, serving, image_digest=queued.image_digest, **vars(each))
+                for queued, each in zip(batch, found, strict=True)
             ]
             shadows = self._shadow_inspections(serving.shadow.scorer, batch) if serving.shadow else []
             for result, shadow in zip(results, shadows, strict=False):
@@ -254,7 +263,7 @@ class Worker:
     def _decoded_pairs(self, batch: Sequence[_Queued]) -> list[DecodedPair]:
         return [
             DecodedPair(decoded, pair.text, self._settings.of(source), pair.does_without_note, source, pair.frame.time)
-            for pair, decoded, _ in batch
+            for pair, decoded, *_ in batch
             for source in [pair.frame.source]
             if decoded is not None
         ]

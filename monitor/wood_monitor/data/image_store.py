@@ -1,6 +1,7 @@
 """The images that frames name by `image_uri`: files and S3 objects under the allowed roots."""
 
 import asyncio
+import hashlib
 import math
 import os
 import posixpath
@@ -29,6 +30,11 @@ class Location(NamedTuple):
         return self.protocol == other.protocol and other.path.startswith(self.path.rstrip("/") + "/")
 
 
+def digest_of(image: bytes) -> str:
+    """A verdict's `image_digest`."""
+    return hashlib.sha256(image).hexdigest()[:16]
+
+
 class ImageStore:
     """Reads images by URI, only from under `image_roots`, within limits of size and time.
 
@@ -46,9 +52,15 @@ class ImageStore:
         # A read from a hung mount cannot be interrupted, only left behind.
         self._threads = ThreadPoolExecutor(4 * READERS, "store")
 
-    def image_of(self, frame: Frame) -> bytes:
-        """The frame's image file: fetched if it has a URI, or else its own bytes."""
-        return self.read(frame.image_uri) if frame.image_uri else frame.image
+    def image_of(self, frame: Frame, judged: str | None = None) -> bytes:
+        """The frame's image file: fetched if it has a URI, or else its own bytes.
+
+        With the digest of the file that was `judged`, any other file raises UnreadableError.
+        """
+        image = self.read(frame.image_uri) if frame.image_uri else frame.image
+        if judged and digest_of(image) != judged:
+            raise UnreadableError("image_changed", "the file at its image_uri has changed since it was judged")
+        return image
 
     def read(self, uri: str) -> bytes:
         """Fetch a file, or raise UnreadableError. A relative URI starts from the first root.

@@ -179,6 +179,12 @@ def ensure_labels_topic(settings: Settings) -> None:
     _ensure(settings, {settings.labels}, 1, {"cleanup.policy": "compact"})
 
 
+def ensure_labelled_pairs_topic(settings: Settings) -> None:
+    """Likewise, and with room for a frame."""
+    configs = {"cleanup.policy": "compact", "max.message.bytes": str(settings.max_message_bytes)}
+    _ensure(settings, {settings.labelled_pairs}, 1, configs)
+
+
 def _ensure(settings: Settings, topics: set[str], partitions: int, configs: dict[str, str]) -> None:
     with explained(settings), closing(new_admin(settings)) as admin:
         missing = sorted(topics - set(admin.list_topics()))

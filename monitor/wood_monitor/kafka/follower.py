@@ -10,7 +10,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from wood_monitor.errors import WoodError
 from wood_monitor.kafka import clients
-from wood_monitor.messages import Alert, DeadLetter, Label, Message, Rebaseline, Verdict
+from wood_monitor.messages import Alert, DeadLetter, Decision, Label, Message, Verdict, Withdrawal
 from wood_monitor.settings import Settings
 from wood_monitor.terminal import warn
 from wood_monitor.text import printable
@@ -19,12 +19,12 @@ TYPES_BY_ROLE: dict[str, type | UnionType] = {
     "verdicts": Verdict,
     "alerts": Alert,
     "dead-letters": DeadLetter,
-    "labels": Label | Rebaseline,
+    "labels": Decision,
 }
 OUTPUT_ROLES = ("verdicts", "alerts", "dead-letters")
 RECENT_OFFSETS = 10
 
-Published = Message | Label | Rebaseline
+Published = Message | Decision
 
 _MESSAGE: TypeAdapter[Published] = TypeAdapter(Annotated[Published, Field(discriminator="type")])
 
@@ -56,7 +56,7 @@ class Follower:
         messages = []
         for record in sorted(records, key=lambda record: record.timestamp):
             if record.value is None:
-                continue  # A withdrawn label.
+                continue  # A tombstone.
             try:
                 messages.append(_MESSAGE.validate_json(record.value))
             except ValidationError:
@@ -81,19 +81,16 @@ def read_messages(settings: Settings, roles: Collection[str], from_start: bool, 
 def describe(message: Published) -> str:
     """Summarise a message in one printable line for a person."""
     if isinstance(message, Alert):
-        evidence = f"{message.flagged} of {message.frames} frames flagged"
-        if message.reason == "silent":
-            evidence = f"from {message.started_at.isoformat(timespec='seconds')}"
-        elif message.reason == "lost":
-            evidence = f"{message.frames} frames"
+        evidence = message.evidence() or f"from {message.started_at.isoformat(timespec='seconds')}"
         state = message.state.upper()
         line = f"ALERT {state:<8} {message.source}: {message.reason}, {evidence}, incident {message.incident_id}"
         line += f"; {message.diagnosis.summary}" if message.diagnosis else ""
         line += " (silenced)" * message.silenced
     elif isinstance(message, DeadLetter):
         line = f"dead letter {message.position}: {message.cause} ({message.detail})"
-    elif isinstance(message, Label | Rebaseline):
+    elif isinstance(message, Decision):
         what = f"label {message.label} {message.id}" if isinstance(message, Label) else "rebaseline"
+        what = f"label withdrawn {message.id}" if isinstance(message, Withdrawal) else what
         line = f"{message.at.isoformat(timespec='seconds')} {message.source}: {what}  {message.why}".rstrip()
     else:
         outcome = " ".join(filter(None, [message.status, message.reason]))

@@ -1,7 +1,7 @@
 """Finding a record's verdict in the verdicts topic."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 
 from kafka import TopicPartition
 
@@ -35,16 +35,47 @@ def latest_verdicts(
     It searches backwards in growing steps, so that a recent record is found at once in a long topic. Ids may be used
     again, and `before` and `is_meant` then tell them apart. No step starts after `max_offsets`.
     """
+    found: dict[str, Verdict] = {}
+    for searched, verdicts in _backwards(history, settings, ids, before):
+        found = {name: each for each in filter(is_meant, verdicts) for name in _names(each) if name in ids} | found
+        if len(found) == len(set(ids)) or searched >= max_offsets:
+            break
+    return found
+
+
+def recent_verdicts(
+    history: History, settings: Settings, ids: Collection[str], before: float | None, offsets: range
+) -> list[Verdict]:
+    """All the verdicts with one of these ids or positions, the latest first.
+
+    It reads about `offsets.start` of the latest offsets, and if it has found none goes on up to `offsets.stop`.
+    """
+    found: list[Verdict] = []
+    for searched, verdicts in _backwards(history, settings, ids, before):
+        found += [each for each in reversed(verdicts) if any(name in ids for name in _names(each))]
+        if searched >= (offsets.start if found else offsets.stop):
+            break
+    return found
+
+
+def _names(verdict: Verdict) -> tuple[str, str]:
+    return verdict.id, str(verdict.frame)
+
+
+def _backwards(
+    history: History, settings: Settings, ids: Collection[str], before: float | None
+) -> Iterator[tuple[int, list[Verdict]]]:
+    """For each step: how many offsets have been searched, and the verdicts that may be meant, the oldest first."""
     unread = verdict_spans(history, settings)
     if before is not None:
         later = verdict_spans(history, settings, before)
         unread = {partition: range(span.start, later[partition].start) for partition, span in unread.items()}
-    keys, found = {record_id.encode(errors="replace") for record_id in ids}, dict[str, Verdict]()
+    keys = {record_id.encode(errors="replace") for record_id in ids}
     # Verdicts are keyed by id, so only their text can show a position before they are parsed.
     offsets = [key.rpartition(b"/")[2] for key in keys if key.startswith(f"{settings.topics['frames']}/".encode())]
     marks = [b'"offset":%b}' % offset for offset in offsets]
     step, searched = FIRST_SEARCHED_OFFSETS, 0
-    while len(found) < len(keys) and any(unread.values()) and searched < max_offsets:
+    while any(unread.values()):
         searched += sum(len(span[-step:]) for span in unread.values())
         records = [
             record
@@ -53,7 +84,5 @@ def latest_verdicts(
             if record.key in keys or any(mark in (record.value or b"") for mark in marks)
         ]
         verdicts = (own_verdict(record, settings) for record in sorted(records, key=lambda record: record.time))
-        meant = (each for each in verdicts if each and is_meant(each))
-        found = {name: each for each in meant for name in (each.id, str(each.frame)) if name in ids} | found
+        yield searched, [each for each in verdicts if each]
         unread, step = {partition: span[:-step] for partition, span in unread.items()}, 2 * step
-    return found

@@ -6,7 +6,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Final, Literal
@@ -55,6 +55,15 @@ class Pointer(BaseModel):
         """Add a change to the history, which keeps the latest REMEMBERED_CHANGES."""
         change = Change(at=datetime.now(UTC), action=action, version=version, why=why)
         self.changes = [*self.changes, change][-REMEMBERED_CHANGES:]
+
+
+class Retraining(BaseModel):
+    """The head of a retraining's report."""
+
+    started_at: datetime
+    outcome: str
+    reason: str = ""
+    challenger: str | None = None
 
 
 class Registry:
@@ -148,6 +157,14 @@ class Registry:
         for old in sorted(self._reports.glob("*.json"))[:-REMEMBERED_REPORTS]:
             old.unlink()
         return path
+
+    def retrainings(self, most: int) -> list[Retraining]:
+        """The latest runs, the latest first. A report that is damaged, or has just been deleted, is left out."""
+        found = []
+        for path in sorted(self._reports.glob("*.json"), reverse=True)[:most]:
+            with suppress(OSError, ValidationError):
+                found.append(Retraining.model_validate_json(path.read_bytes()))
+        return found
 
     def last_report_time(self, outcome: Outcome) -> float:
         """When a retraining last had this outcome, in seconds since 1970, or 0 if no report says so."""

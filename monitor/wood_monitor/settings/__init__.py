@@ -63,6 +63,12 @@ class Settings(
     def _any_case(cls, value: object) -> object:
         return value.lower() if isinstance(value, str) else value
 
+    @field_validator("http_token", "webhook_token", "alertmanager_token", mode="before")
+    @classmethod
+    def _without_a_newline(cls, value: object) -> object:
+        """A secret that was made with `echo` ends in one, which no header can carry."""
+        return value.strip() if isinstance(value, str) else value
+
     @field_validator("webhook_url", "kafka_oauth_token_url", "schema_registry_url")
     @classmethod
     def _is_a_web_address(cls, value: SecretStr | None) -> SecretStr | None:
@@ -187,6 +193,11 @@ class Settings(
                 f"bad setting: labels_topic is compacted, but {name} has another use; name a different topic"
             )
         return name
+
+    @property
+    def labelled_pairs(self) -> str:
+        """The name of the topic that keeps a copy of each labelled pair."""
+        return f"{self.labels}.pairs"
 
     @property
     def patience_s(self) -> float:

@@ -15,6 +15,7 @@ from redis.client import Pipeline
 from wood_monitor.messages import Alert
 from wood_monitor.redis_client import Keys
 from wood_monitor.settings import Settings
+from wood_monitor.sources.cusum import Cusum
 from wood_monitor.sources.picture_incidents import PictureIncidents, is_about_a_picture
 from wood_monitor.sources.record import SourceRecord
 from wood_monitor.sources.rules import ModelFacts, SourceRules, SourceState
@@ -34,38 +35,36 @@ Batch = Mapping[str, Sequence[Observation]]
 
 
 def knows_source(client: redis.Redis, settings: Settings, source: str) -> bool:
-    """Whether Redis holds a record of the source."""
-    return bool(client.exists(Keys(settings).record(source)))
+    """Whether Redis holds a record of the source, or at least that it is silent."""
+    keys = Keys(settings)
+    return bool(client.exists(keys.record(source))) or client.zscore(keys.silent_sources, source) is not None
 
 
 def frame_incidents(client: redis.Redis, settings: Settings) -> list[Alert]:
     """Return all open incidents but the `silent` ones. They have no model version, since that is not kept."""
-    keys = Keys(settings)
-    members: Any = client.smembers(keys.troubled_sources)
+    return [incident.alert(source, "") for source, incident in _open_cusums(client, settings)]
+
+
+def recovering_incidents(client: redis.Redis, settings: Settings) -> set[str]:
+    """The ids of the open incidents whose fault seems to have ended."""
+    return {incident.incident_id for _, incident in _open_cusums(client, settings) if incident.is_recovering}
+
+
+def read_records(client: redis.Redis, settings: Settings, sources: Sequence[str]) -> list[SourceRecord]:
+    """Each source's record, which is empty for an unknown one."""
+    texts: Any = client.mget(map(Keys(settings).record, sources)) if sources else []
+    return list(map(_record_of, sources, texts))
+
+
+def _open_cusums(client: redis.Redis, settings: Settings) -> list[tuple[str, Cusum]]:
+    members: Any = client.smembers(Keys(settings).troubled_sources)
     sources = [member.decode() for member in members]
-    texts: Any = client.mget([keys.record(source) for source in sources]) if sources else []
+    states = zip(
+        sources, read_records(client, settings, sources), read_incidents(client, settings, sources), strict=True
+    )
     return [
-        incident.alert(source, "")
-        for source, text, pictures in zip(sources, texts, read_incidents(client, settings, sources), strict=True)
-        for incident in (*_record_of(source, text).open_incidents(), *pictures.open)
+        (source, each) for source, record, pictures in states for each in (*record.open_incidents(), *pictures.open)
     ]
-
-
-def request_rebaseline(client: redis.Redis, settings: Settings, source: str) -> None:
-    """Mark the source in Redis as due for a rebaseline.
-
-    The replica that scores the source's next frame carries it out, for its model alone.
-    """
-    name = Keys(settings).record(source)
-
-    def update(writes: Pipeline) -> None:
-        text: Any = writes.get(name)
-        record = _record_of(source, text)
-        record.rebaseline_due = True
-        writes.multi()
-        writes.set(name, record.model_dump_json(), keepttl=True)
-
-    client.transaction(update, name)
 
 
 class SourceStates:

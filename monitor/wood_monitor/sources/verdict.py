@@ -51,6 +51,7 @@ class Subject:
     frame: Position | None = None
     report: Position | None = None
     time: datetime | None = None
+    image_digest: str | None = None
 
     def observed(self, found: Inspection) -> Observation:
         """Reduce an inspection to what the source's rules need."""

@@ -14,7 +14,7 @@ from wood_monitor.redis_client import Keys
 from wood_monitor.settings import Settings
 from wood_monitor.sources.picture_incidents import PictureIncidents
 from wood_monitor.sources.trends import Trends
-from wood_monitor.views.memory import KEY_FIELD, STATE_FIELD, View
+from wood_monitor.views.memory import KEY_FIELD, STATE_FIELD, View, ViewProgress
 from wood_monitor.views.picture import THUMBNAIL, Map, Picture, unit
 
 log = structlog.get_logger(__name__)
@@ -46,9 +46,9 @@ def read_incidents(client: redis.Redis, settings: Settings, sources: Sequence[st
     ]
 
 
-def read_views(client: redis.Redis, settings: Settings, sources: Sequence[str]) -> list[View | None]:
-    """Read each source's view without its key frames' pictures, or None for a source that has none."""
-    return [text and View.model_validate_json(text) for text in _read(client, settings, sources, STATE_FIELD)]
+def read_views(client: redis.Redis, settings: Settings, sources: Sequence[str]) -> list[ViewProgress | None]:
+    """Read how far each source's view is learned, or None for a source that has none."""
+    return [text and ViewProgress.model_validate_json(text) for text in _read(client, settings, sources, STATE_FIELD)]
 
 
 def _read(client: redis.Redis, settings: Settings, sources: Sequence[str], field: str) -> list[Any]:

@@ -49,11 +49,10 @@ class Finding:
     ignored: PictureCause | None = None  # A cause that is no fault here, but hides the lesser ones.
 
 
-class View(BaseModel):
-    """What one source usually shows: its key frames, its usual measures, and how far it has been learned.
+class ViewProgress(BaseModel):
+    """How far a view has been learned, which is quick to read without the rest.
 
-    A trial takes it from `undecided` to `moving` if it has no fixed view, or else through `learning` to `ready`. It is
-    stored in Redis and in model folders, with each key frame's picture beside it.
+    A trial takes it from `undecided` to `moving` if it has no fixed view, or else through `learning` to `ready`.
     """
 
     stage: Stage = "undecided"
@@ -65,6 +64,23 @@ class View(BaseModel):
     strays: int = 0
     began_s: float = 0.0
     watched_s: float = 0.0
+
+    @property
+    def is_fixed(self) -> bool:
+        return self.stage in ("learning", "ready")
+
+    @property
+    def progress(self) -> float:
+        """How far its learning has come, from 0 to 1."""
+        return min(self.frames / LEARNING_FRAMES, (self.watched_s - self.began_s) / LEARNING_S, 1)
+
+
+class View(ViewProgress):
+    """What one source usually shows: its key frames and its usual measures.
+
+    It is stored in Redis and in model folders, with each key frame's picture beside it.
+    """
+
     latest_time: float | None = None
     step_s: float = 0.0
     still_tiles: list[int] = []
@@ -84,18 +100,9 @@ class View(BaseModel):
         return {STATE_FIELD: self.model_dump_json().encode(), **pictures}
 
     @property
-    def is_fixed(self) -> bool:
-        return self.stage in ("learning", "ready")
-
-    @property
     def may_be_fixed(self) -> bool:
         """Whether its trial is still running, and has found a frame that shows the same view as earlier ones."""
         return self.stage == "undecided" and self.matches > 0
-
-    @property
-    def progress(self) -> float:
-        """How far its learning has come, from 0 to 1."""
-        return min(self.frames / LEARNING_FRAMES, (self.watched_s - self.began_s) / LEARNING_S, 1)
 
     def relearn(self) -> None:
         """Forget the view, and keep only that there is one."""

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from wood_monitor.data.manifest import Row
 from wood_monitor.data.spool import Spool
 from wood_monitor.errors import WoodError, list_problems
-from wood_monitor.messages import Label, Position
+from wood_monitor.messages import Decision, Label, Position, Withdrawal
 from wood_monitor.model.registry import write_whole
 from wood_trainer.retraining.selection import scrambled
 
@@ -19,22 +19,29 @@ class _Copy(BaseModel):
     text: str
     has_text: bool = True
     image: str  # In base64.
+    is_withdrawn: bool = False
 
 
 def keep_labelled(
-    folder: Path, labels: Sequence[Label], fetch: Callable[[Sequence[Label]], Mapping[Position, Row]]
+    folder: Path, decisions: Sequence[Decision], fetch: Callable[[Sequence[Label]], Mapping[Position, Row]]
 ) -> None:
-    """Copy each newly labelled pair into `folder`, and update the labels of those already there.
+    """Copy each newly labelled pair into `folder`, and relabel those already there or mark them withdrawn.
 
     Nothing is ever deleted, since there may be no other copy.
     """
-    paths = [folder / f"{scrambled(f'{label.frame}:{label.id}').hex()}.json" for label in labels]
+    for path in (_path(folder, each) for each in decisions if isinstance(each, Withdrawal)):
+        if path.exists() and not (copy := _read(path)).is_withdrawn:
+            write_whole(path, copy.model_copy(update={"is_withdrawn": True}).model_dump_json().encode())
+    labels = [each for each in decisions if isinstance(each, Label)]
+    paths = [_path(folder, label) for label in labels]
     fresh = fetch([label for label, path in zip(labels, paths, strict=True) if not path.exists()])
     folder.mkdir(exist_ok=True)
     for label, path in zip(labels, paths, strict=True):
         if path.exists():
             if (copy := _read(path)).label != label:
-                write_whole(path, copy.model_copy(update={"label": label}).model_dump_json().encode())
+                write_whole(
+                    path, copy.model_copy(update={"label": label, "is_withdrawn": False}).model_dump_json().encode()
+                )
         elif (row := fresh.get(label.frame)) and row.id == label.id:
             image = base64.b64encode(row.read_image()).decode()
             copy = _Copy(label=label, text=row.text, has_text=row.has_text, image=image)
@@ -45,12 +52,18 @@ def read_labelled(folder: Path, limit: int) -> list[tuple[float, Row]]:
     """Read the latest `limit` pairs labelled `ok`, and as many `ood`, oldest first, each with its label's time."""
     spool, pairs = Spool(), []
     for copy in map(_read, folder.glob("*.json")):
+        if copy.is_withdrawn:
+            continue
         label, image = copy.label, spool.add(base64.b64decode(copy.image))
         row = Row(str(label.frame), label.id, image, copy.text, label.source, label=label.label, has_text=copy.has_text)
         pairs.append((label.at.timestamp(), row))
     pairs.sort(key=lambda pair: (pair[0], pair[1].place))
     latest = {pair for kind in ("ok", "ood") for pair in [each for each in pairs if each[1].label == kind][-limit:]}
     return [pair for pair in pairs if pair in latest]
+
+
+def _path(folder: Path, label: Label | Withdrawal) -> Path:
+    return folder / f"{scrambled(f'{label.frame}:{label.id}').hex()}.json"
 
 
 def _read(path: Path) -> _Copy:

@@ -32,6 +32,7 @@ class ScoredVerdict(NamedTuple):
     frame: Position
     report: Position | None
     taken: datetime | None = None
+    image_digest: str | None = None
 
 
 def select(

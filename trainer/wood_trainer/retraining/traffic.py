@@ -12,8 +12,10 @@ from wood_monitor.data.manifest import Row
 from wood_monitor.data.spool import Spool, Spooled
 from wood_monitor.errors import UnreadableError, WoodError
 from wood_monitor.kafka.alert_log import incidents_in
+from wood_monitor.kafka.clients import check_not_hidden
 from wood_monitor.kafka.history import History, open_history, own_verdict
 from wood_monitor.kafka.label_log import read_decisions
+from wood_monitor.kafka.labelled_pairs import read_kept_pairs
 from wood_monitor.messages import Label, Position, Rebaseline
 from wood_monitor.settings import Settings
 from wood_monitor.stream.join import Pair
@@ -59,7 +61,7 @@ def collect(settings: Settings, labelled_folder: Path, without_notes: bool = Fal
         changes = [each for each in decisions if isinstance(each, Rebaseline) and each.at.timestamp() > since]
         chosen = changes_first(fetcher.still_held(usable), changes)[: settings.retrain_max_pairs]
         rows = fetcher.fetch(chosen)
-        keep_labelled(labelled_folder, labels, fetcher.fetch)
+        keep_labelled(labelled_folder, decisions, fetcher.fetch_labelled)
     if left_out[GONE]:
         warn(f"Kafka's retention has removed the frame or report of {left_out[GONE]:,} pairs; keep them for longer")
     if chosen and not rows and (causes := sorted(fetcher.problems)):
@@ -78,7 +80,14 @@ def _recent_verdicts(history: History, settings: Settings, since: float) -> Iter
                 if verdict and verdict.frame and verdict.score is not None and verdict.threshold is not None:
                     excess, taken = verdict.score - verdict.threshold, verdict.time if verdict.view else None
                     yield ScoredVerdict(
-                        verdict.id, verdict.source, record.time, excess, verdict.frame, verdict.report, taken
+                        verdict.id,
+                        verdict.source,
+                        record.time,
+                        excess,
+                        verdict.frame,
+                        verdict.report,
+                        taken,
+                        verdict.image_digest,
                     )
 
 
@@ -106,6 +115,19 @@ class _Fetcher:
         self._left_out += Counter({GONE: len(verdicts) - len(found)})
         return found
 
+    def fetch_labelled(self, labels: Sequence[Label]) -> dict[Position, Row]:
+        """From the copies that were made as they were labelled, or else from the frames and reports."""
+        if any(label.pair for label in labels):
+            check_not_hidden(self._settings, self._settings.labelled_pairs)
+        rows = {}
+        for label, kept in read_kept_pairs(self._history, labels):
+            text = kept.text if self._settings.of(label.source).notes else None
+            if text is not None or self._without_notes:
+                image = self._spool.add(kept.image)
+                row = Row(str(label.frame), label.id, image, text or "", label.source, has_text=text is not None)
+                rows[label.frame] = row
+        return rows | self.fetch([label for label in labels if label.frame not in rows])
+
     def fetch(self, wanted: Sequence[ScoredVerdict | Label]) -> dict[Position, Row]:
         unseen, rows = {each.frame: each for each in wanted}, {}
         records = self._history.at({each.report for each in wanted if each.report})
@@ -117,7 +139,7 @@ class _Fetcher:
             del unseen[record.position]
             try:
                 pair = Pair(parse_frame(record, self._settings), reports[known.report] if known.report else None)
-                if (row := self._row(pair, known.id)).has_text or self._without_notes:
+                if (row := self._row(pair, known)).has_text or self._without_notes:
                     rows[record.position] = row
                 else:
                     self._left_out[NO_NOTES] += 1
@@ -127,16 +149,16 @@ class _Fetcher:
         self._left_out += Counter({GONE: len(unseen)})
         return rows
 
-    def _row(self, pair: Pair, expected_id: str) -> Row:
+    def _row(self, pair: Pair, known: ScoredVerdict | Label) -> Row:
         frame, report = pair.frame, pair.report
         if problem := frame.problem or (report and report.problem):
             raise problem
         takes_notes = self._settings.of(frame.source).notes
         lacks_its_note = pair.text is None and takes_notes and not pair.does_without_note
         # A topic that was made anew has other records at the same positions.
-        if frame.id != expected_id or lacks_its_note or (report and report.key != frame.key):
+        if frame.id != known.id or lacks_its_note or (report and report.key != frame.key):
             raise UnreadableError("other_record", "the record is not the one that was scored")
-        image = self._spool.add(self._store.image_of(frame))
+        image = self._spool.add(self._store.image_of(frame, known.image_digest))
         return as_row(frame, image, pair.text if takes_notes else None)
 
 

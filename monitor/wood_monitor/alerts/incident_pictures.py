@@ -1,0 +1,52 @@
+"""Which frames show an incident's source before and during it. They are noted as it fires, since examples move on."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+import redis
+
+from wood_monitor.alerts.samples import Example, Examples
+from wood_monitor.messages import OOD_REASONS, Alert
+from wood_monitor.redis_client import Keys
+from wood_monitor.settings import Settings
+
+
+class Pictures(NamedTuple):
+    """Either may be unknown."""
+
+    before: Example | None
+    during: Example | None
+
+
+class IncidentPictures:
+    """Every method may raise redis.RedisError."""
+
+    def __init__(self, client: redis.Redis, settings: Settings) -> None:
+        self._client, self._keys, self._examples = client, Keys(settings), Examples(client, settings)
+        self._lifetime = timedelta(days=settings.state_ttl_days)
+
+    def note(self, alert: Alert) -> None:
+        """Keep the pictures of an incident that fires, unless it has them already."""
+        name, writes = self._keys.incident_pictures(alert.incident_id), self._client.pipeline(transaction=False)
+        if alert.state == "firing":
+            for field, example in self._choose(alert)._asdict().items():
+                if example:
+                    writes.hsetnx(name, field, example.model_dump_json())
+        writes.expire(name, self._lifetime)
+        writes.execute()
+
+    def of(self, alerts: Sequence[Alert]) -> list[Pictures]:
+        reads = self._client.pipeline(transaction=False)
+        for alert in alerts:
+            reads.hmget(self._keys.incident_pictures(alert.incident_id), list(Pictures._fields))
+        found: Any = reads.execute()
+        return [Pictures(*(entry and Example.model_validate_json(entry) for entry in entries)) for entries in found]
+
+    def _choose(self, alert: Alert) -> Pictures:
+        normal = self._examples.normal_under_any_model(alert.source)
+        before = next((each for each in normal if each.incident_time < alert.started_at.timestamp()), None)
+        if alert.reason == "silent":
+            return Pictures(before, None)
+        flagged = self._examples.flagged(alert.source, 1) if alert.reason in OOD_REASONS else []
+        return Pictures(before, (flagged or self._examples.latest([alert.source]))[0])

@@ -1,0 +1,64 @@
+"""What all the console's pages share."""
+
+import threading
+import time
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future
+from contextlib import suppress
+
+import redis
+from fastapi import Response
+
+from wood_monitor.alerts.samples import Examples
+from wood_monitor.commands.status import Health, read_health
+from wood_monitor.console import rendering
+from wood_monitor.console.kafka_lane import KafkaLane
+from wood_monitor.errors import WoodError
+from wood_monitor.kafka.label_log import DecisionLog
+from wood_monitor.messages import Decision
+from wood_monitor.model.scorer import Scorer
+from wood_monitor.settings import Settings
+
+DOUBLE_CLICK_S = 3
+
+
+class Context:
+    """`scorer` returns the serving model's scorer."""
+
+    def __init__(self, settings: Settings, client: redis.Redis, scorer: Callable[[], Scorer]) -> None:
+        self.settings, self.client, self.scorer = settings, client, scorer
+        self.examples = Examples(client, settings)
+        self._lane, self._log = KafkaLane(settings), DecisionLog(settings)
+        self._decisions: list[Decision] = []
+        self._lock = threading.Lock()
+        self._last_request: Hashable = None
+        self._last_done: Future[float] = Future()
+
+    def page(self, template: str, status: int = 200, health: Health | None = None, **values: object) -> Response:
+        """Render a page under the banner of the monitor's own health."""
+        with suppress(redis.RedisError):  # The banner then says so.
+            health = health or read_health(self.client, self.settings, time.time())
+        return rendering.page(template, status, None, health=health, **values)
+
+    def decisions(self, patience_s: float) -> tuple[list[Decision], str | None]:
+        """The labels topic's decisions. If it cannot be read: those last known, and a warning that says why."""
+        try:
+            self._decisions = self._lane.run(self._log.read, patience_s)
+        except WoodError as error:
+            return self._decisions, f"Labels and rebaselines may be missing here: {error}."
+        return self._decisions, None
+
+    def once(self, request: Hashable, action: Callable[[], object]) -> None:
+        """Do it, unless the same request is being done or has only just been. Then share that one's outcome."""
+        with self._lock:
+            done = self._last_done
+            is_recent = not done.done() or (not done.exception() and time.monotonic() - done.result() < DOUBLE_CLICK_S)
+            if not (is_repeat := request == self._last_request and is_recent):
+                self._last_request, self._last_done = request, (done := Future())
+        if not is_repeat:
+            try:
+                action()
+                done.set_result(time.monotonic())
+            except Exception as error:
+                done.set_exception(error)
+        done.result()
