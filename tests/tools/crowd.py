@@ -10,19 +10,21 @@ from pathlib import Path
 import numpy as np
 import requests
 
+from filming import Rig, film, lit
 from harness import Line
 from samples import belt_pairs, write_backbone, write_manifest
 from wood_monitor import packed_embeddings
 from wood_monitor.alerts.diagnoser import Diagnoser
 from wood_monitor.alerts.incidents import open_incidents
-from wood_monitor.alerts.samples import KEPT_NORMAL, EmbeddedVerdict, Examples
+from wood_monitor.alerts.samples import KEPT_FLAGGED, KEPT_NORMAL, EmbeddedVerdict, Example, Examples
 from wood_monitor.data.manifest import read_manifest
 from wood_monitor.local.servers import local_stack
 from wood_monitor.messages import Position, Scores
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.hardware import choose_hardware
-from wood_monitor.redis_client import connect
+from wood_monitor.redis_client import Keys, connect
 from wood_monitor.settings import load_settings
+from wood_monitor.sources.record import REMEMBERED_BATCHES, SourceRecord
 from wood_monitor.sources.rules import ModelFacts
 from wood_monitor.sources.store import SourceStates
 from wood_monitor.sources.threshold import Reference, Threshold
@@ -35,7 +37,7 @@ SOURCES, TROUBLED, ROUNDS = [f"camera-{number}" for number in range(1000)], 100,
 
 
 def fill(client, settings):
-    rng, now = np.random.default_rng(0), time.time()
+    rng, now, keys = np.random.default_rng(0), time.time(), Keys(settings)
     trends, examples = Trends(client, settings), Examples(client, settings)
     for source in SOURCES:
         writes, verdicts = client.pipeline(transaction=False), []
@@ -51,11 +53,29 @@ def fill(client, settings):
         for minutes in (*range(60), *range(60, 60 * KEPT_HOURS + 1, 60)):
             trends.add(writes, source, verdicts[minutes % 60 :][:20], now - 60 * minutes)
         trends.note_sources(writes, [source], now)
+        examples.note_model(writes, "m", now)
+        examples.note_latest(writes, [EmbeddedVerdict(verdicts[-1], now, b"")], now)
+        writes.lpush(
+            keys.flagged_examples(source),
+            *[Example.of(verdicts[-1], now).model_dump_json(exclude_defaults=True)] * KEPT_FLAGGED,
+        )
+        writes.ltrim(keys.flagged_examples(source), 0, KEPT_FLAGGED - 1)
+        writes.set(
+            keys.record(source), SourceRecord(counted_batches=["0123456789ab"] * REMEMBERED_BATCHES).model_dump_json()
+        )
         writes.execute()
     faults = dict.fromkeys(SOURCES[:TROUBLED], [Observation("id", 9, "misaligned")] * 60)
     SourceStates(client, settings, ModelFacts("m", {settings.false_alarm_rate: Reference(1, 1, 0, 0)})).record(
         "faults", faults, datetime.now(UTC)
     )
+
+
+def give_views(client, settings):
+    rig = Rig().learn()
+    for light in np.linspace(1, 0.5, 30):  # So that it has many key frames.
+        rig.play(lit(film(10), light), step_s=60)
+    for source in SOURCES:
+        client.hset(Keys(settings).view(source), "state", rig.states.views["cam"].model_dump_json())
 
 
 def seconds_of(work):
@@ -78,12 +98,13 @@ def main(folder):
         before = client.info("memory")["used_memory"]
         fill(client, settings)
         print(f"Redis: {(client.info('memory')['used_memory'] - before) / len(SOURCES) / 1000:.0f} KB a source")
+        give_views(client, settings)
         alert = open_incidents(client, settings)[0].model_copy(update={"model_version": "m"})
         print("One diagnosis:", seconds_of(lambda: Diagnoser(client, settings).diagnosed([alert])))
         daemon = line.start().wait_until_ready()
         line.read("alerts", TROUBLED)
-        for path in ("/", "/incidents", "/source?name=camera-7&hours=24"):
-            address = f"http://127.0.0.1:{daemon.port}{path}"
+        for path in ("/", "/incidents", "/source?name=camera-7&hours=24", "/review?name=camera-7"):
+            address = daemon.address + path
             print(f"{path}:", seconds_of(lambda address=address: requests.get(address).raise_for_status()))
 
 
