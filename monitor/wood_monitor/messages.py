@@ -216,13 +216,17 @@ class Withdrawal(BaseModel):
 
 
 class Rebaseline(BaseModel):
-    """An operator's statement that what a source sends from `at` on is normal, after a planned change."""
+    """An operator's statement that what a source sends from `at` on is normal, after a planned change.
+
+    With `undone_at` it was a mistake, and the verdicts between the two times cannot be trusted.
+    """
 
     schema_version: Literal[1] = 1
     type: Literal["rebaseline"] = "rebaseline"
     source: str
     at: AwareDatetime
     why: str = ""
+    undone_at: AwareDatetime | None = None
 
 
 class Problem(BaseModel):

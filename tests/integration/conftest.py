@@ -9,7 +9,7 @@ import pytest
 import first_release
 from browser import chromium
 from harness import Line
-from samples import belt_pairs, write_manifest, yard_pairs
+from samples import belt_pairs, scores_of, write_manifest, yard_pairs
 from scores import EXACT_QUANTILES
 from wood_monitor.local.servers import local_stack
 from wood_monitor.redis_client import connect
@@ -88,3 +88,10 @@ def browser():
 def monitor(line, command):
     """Runs a command against the line's servers."""
     return lambda *arguments: command("wood-monitor", *arguments, "--redis", line.stack.redis_url, *line.flags)
+
+
+@pytest.fixture(scope="session")
+def calm_pairs(scorer):
+    """Twelve, of which none scores high by chance, so that they become normal examples."""
+    pairs = belt_pairs(24, seed=5)
+    return [pair for _, pair in sorted(zip((each.score for each in scores_of(scorer, pairs)), pairs, strict=True))][:12]

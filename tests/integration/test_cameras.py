@@ -16,8 +16,9 @@ from filming import Rig, blurred, covered, film, lit, observations, station_pair
 from harness import Line, eventually
 from samples import write_manifest
 from scores import EXACT_QUANTILES, NOW, delivered, normal, observed
+from wood_monitor.alerts.rebaselines import Rebaselines
+from wood_monitor.messages import Rebaseline
 from wood_monitor.settings import load_settings
-from wood_monitor.sources.rebaselines import Rebaselines
 from wood_monitor.sources.rules import ModelFacts
 from wood_monitor.sources.store import SourceStates
 
@@ -81,7 +82,7 @@ def test_a_view_keeps_no_field_of_a_past_incident_or_of_a_view_that_it_forgot(ne
     states, name = new_states(seeds={}), f"{prefix}:v1:view:1:cam"
     states.record("a", {"cam": observations(film(50) + covered(film(7)))}, NOW)
     assert {b"incidents", b"template"} < set(client.hkeys(name))
-    Rebaselines(client, load_settings(prefix=prefix)).request("cam", NOW)
+    Rebaselines(client, load_settings(prefix=prefix)).request(Rebaseline(source="cam", at=NOW))
     states.record("b", {"cam": observations(lit(film(1), 0), 57)}, NOW)
     assert client.hkeys(name) == [b"state"]
 

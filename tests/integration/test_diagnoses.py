@@ -76,7 +76,7 @@ def test_a_cause_stands_while_its_incident_recovers_and_gives_way_when_another_f
     line.score(range(48))
     assert line.published() == [BEHIND]
     line.score(range(48), lag=0, start=48)
-    line.states.record("mended", {"cam": [Observation("id", 0.0, "misaligned")] * 48}, NOW)
+    line.states.record("mended", {"cam": [Observation("id", 0.0, "misaligned")] * 60}, NOW)
     assert line.shown_at(60) == [BEHIND]
     line.score(range(48), lag=20, start=96)
     line.states.record("random", {"cam": [Observation("id", 9.0, "misaligned")] * 48}, NOW)

@@ -15,6 +15,7 @@ from wood_monitor.alerts.incident_pictures import IncidentPictures
 from wood_monitor.alerts.incidents import open_incidents
 from wood_monitor.alerts.journal import Journal
 from wood_monitor.alerts.outbox import Outbox
+from wood_monitor.alerts.rebaselines import Rebaselines
 from wood_monitor.alerts.samples import EmbeddedVerdict, Examples
 from wood_monitor.commands.budget import replay
 from wood_monitor.commands.printing import print_budget, print_fleet
@@ -22,7 +23,7 @@ from wood_monitor.commands.status import read_fleet
 from wood_monitor.messages import Position, Scores
 from wood_monitor.settings import load_settings
 from wood_monitor.sources.liveness import Liveness
-from wood_monitor.sources.rebaselines import Rebaselines
+from wood_monitor.sources.store import recovering_incidents
 from wood_monitor.sources.threshold import Threshold
 from wood_monitor.sources.trends import BINS, Trends
 from wood_monitor.sources.verdict import Observation, Subject
@@ -106,6 +107,16 @@ def test_an_incident_says_what_its_frames_were(client, settings, new_states, fra
     assert incident.evidence() == f"{incident.frames} of {incident.frames} frames {words}"
 
 
+def test_a_fault_in_a_quarter_of_the_frames_is_not_called_recovering(client, settings, new_states):
+    states, faulty = new_states(), np.random.default_rng(0).random(300) < 0.25
+    states.record("a", {"cam": observed([9.0] * 60)}, NOW)
+    for number, is_faulty in enumerate(faulty):
+        states.record(str(number), {"cam": observed([9.0 * is_faulty])}, NOW)
+        assert not recovering_incidents(client, settings)
+    states.record("b", {"cam": observed([0.0] * 60)}, NOW)
+    assert len(recovering_incidents(client, settings)) == 1
+
+
 def test_budget_and_status_give_the_same_share(client, settings, capsys):
     verdicts = [verdict(score) for score in (9.0, -5.0, -5.0, -5.0, None)]
     count(client, settings, verdicts, HOUR)
@@ -121,14 +132,15 @@ def test_format_1_decisions_and_pictures_are_read(client, settings, prefix):
     client.hset(f"{prefix}:v1:pictures:one", "before", example)
     client.zadd(f"{prefix}:v1:models", {"old": 1, "new": 2})
     client.lpush(f"{prefix}:v1:journal:cam", '{"at":"2026-01-01T00:00:00Z","what":"Retired","why":"sold"}')
-    learned = {f"{prefix}:v1:drift:new:cam": {"offset": "MS41"}}
-    client.set(f"{prefix}:v1:undo:cam", json.dumps({"at": "2026-01-01T00:00:00Z", "hashes": learned}))
-    examples, rebaselines = Examples(client, settings), Rebaselines(client, settings, "new")
+    learned = {"view": {}, "threshold": {"offset": "MS41"}, "normal_examples": ["AAEC"]}
+    client.set(f"{prefix}:v1:undo:cam", json.dumps({"rebaselines": [], "model_version": "new", **learned}))
+    examples, rebaselines = Examples(client, settings), Rebaselines(client, settings)
     (pictures,) = IncidentPictures(client, settings).of([SimpleNamespace(incident_id="one")])
     assert (examples.models(), examples.latest(["cam"]), pictures.before.time) == (["new", "old"], [pictures.before], 4)
     assert [(each.what, each.why) for each in Journal(client, settings).of("cam")] == [("Retired", "sold")]
     rebaselines.undo("cam", rebaselines.before("cam"))
     assert client.hgetall(f"{prefix}:v1:drift:new:cam") == {b"offset": b"1.5"}
+    assert client.lrange(f"{prefix}:v1:normal:new:cam", 0, -1) == [bytes(range(3))]
 
 
 def test_format_1_trends_and_examples_are_read(client, settings, prefix):

@@ -11,13 +11,12 @@ import requests
 from browser import loaded_pictures, press, shows, watched_page
 from filming import station_pairs
 from harness import eventually
-from samples import belt_pairs, yard_pairs
+from samples import yard_pairs
 from wood_monitor.kafka.history import open_history
 from wood_monitor.kafka.label_log import read_decisions
 from wood_monitor.settings import load_settings
 from wood_trainer.retraining.report import Report
-
-CALM = belt_pairs(12, seed=5)
+from wood_trainer.retraining.traffic import collect
 
 
 @contextmanager
@@ -45,9 +44,9 @@ def status_of(monitor, source):
     return next(each for each in json.loads(monitor("status", "--json").out)["sources"] if each["source"] == source)
 
 
-def test_no_page_looks_well_while_a_server_hangs_and_reloading_goes_on(line, browser):
-    daemon = line.start(stall_timeout_s=90)
-    line.pairs("calm", CALM)
+def test_no_page_looks_well_while_a_server_hangs_and_reloading_goes_on(line, calm_pairs, browser):
+    daemon = line.start(stall_timeout_s=90).wait_until_ready()
+    line.pairs("calm", calm_pairs)
     with watched_page(browser, daemon) as page:
         page.clock.install()
         shows(page, "/", "ok", ".wall .tag")
@@ -71,9 +70,11 @@ def test_no_page_looks_well_while_a_server_hangs_and_reloading_goes_on(line, bro
         page.get_by_text("The monitor does not answer").wait_for()
 
 
-def test_an_incident_shows_before_and_now_recovers_and_ends_when_its_source_is_retired(line, browser, monitor):
-    daemon = line.start(alert_limit=8, silent_after_s=0)
-    line.pairs("calm", CALM)
+def test_an_incident_shows_before_and_now_recovers_and_ends_when_its_source_is_retired(
+    line, calm_pairs, browser, monitor
+):
+    daemon = line.start(alert_limit=8, silent_after_s=0).wait_until_ready()
+    line.pairs("calm", calm_pairs)
     with watched_page(browser, daemon) as page:
         shows(page, "/", "ok", ".wall .tag")
         line.verdicts(12)
@@ -83,7 +84,7 @@ def test_an_incident_shows_before_and_now_recovers_and_ends_when_its_source_is_r
         eventually(lambda: page.goto("/") and loaded_pictures(page, ".pair") == [True, True])
         before, now = (each.get_attribute("src") for each in page.locator(".pair img").all())
         assert ("id=calm-" in before, "id=foreign-" in now) == (True, True)
-        line.pairs("mended", belt_pairs(18, seed=6))
+        line.pairs("mended", (calm_pairs * 2)[:18])
         shows(page, "/", "recovering", ".incidents .tag")
         assert "It is recovering" in monitor("status").out
 
@@ -101,26 +102,28 @@ def test_an_incident_shows_before_and_now_recovers_and_ends_when_its_source_is_r
         shows(page, "/", "Sources (0)")
 
 
-def test_a_silent_source_is_retired_for_good_by_the_command(line, monitor, client):
+def test_a_silent_source_is_retired_for_good_by_the_command(line, calm_pairs, monitor, client):
     line.start(silent_after_s=2)
-    line.pairs("last", CALM[:1], "gone")
+    line.pairs("last", calm_pairs[:1], "gone")
     line.read("alerts", 1)
     assert monitor("retire", "gone", "--why", "sold").err == "Retired gone. Incidents resolved: 1.\n"
     assert [each["state"] for each in line.read("alerts", 2)] == ["firing", "resolved"]
     assert client.keys(f"{line.prefix}:*:gone") == [f"{line.prefix}:v1:journal:gone".encode()]
     assert "knows no source called gone" in monitor("retire", "gone").err
-    line.pairs("other", CALM[:1], "other")
+    line.pairs("other", calm_pairs[:1], "other")
     assert [each["source"] for each in line.read("alerts", 3)] == ["gone", "gone", "other"]
 
 
-def test_a_rebaselined_camera_says_that_it_is_learning_and_can_be_taken_back(line, browser, monitor, camera_model):
+def test_a_rebaselined_camera_says_that_it_is_learning_and_can_be_taken_back(
+    line, browser, monitor, camera_model, tmp_path
+):
     def send(name, pairs):
         count = len(line.read("verdicts"))
         line.pairs(name, pairs, "a", partition=0)
         return line.read("verdicts", count + len(pairs))[-1]
 
     line.model = camera_model
-    daemon = line.start(fixed_view="auto")
+    daemon = line.start(fixed_view="auto").wait_until_ready()
     send("usual", station_pairs(3, 0, seed=1))
     with watched_page(browser, daemon) as page:
         shows(page, "/source?name=a", "a ok", "h1")
@@ -133,25 +136,30 @@ def test_a_rebaselined_camera_says_that_it_is_learning_and_can_be_taken_back(lin
         assert send("turned", station_pairs(10, 1, seed=3))["status"] == "ok"
         shows(page, "/source?name=a", "Its view changed while it was learning")
         assert "learning" in monitor("status").out
+        assert monitor("rebaseline", "a").status == 0
+        send("once-more", station_pairs(2, 1, seed=5))
 
         press(page, "Undo the rebaseline…")
         press(page, "Undo")
         verdict = send("still-turned", station_pairs(2, 1, seed=4))
         assert (verdict["view"], verdict["status"]) == ("ready", "ood")
+        page.goto(f"/record?id={verdict['id']}")
+        assert all("id=usual-" in each.get_attribute("href") for each in page.locator(".gallery a").all())
     assert "no rebaseline in the last day" in monitor("rebaseline", "a", "--undo").err
     settings = load_settings(kafka=line.stack.kafka_address, prefix=line.prefix)
     with open_history(settings) as history:
-        assert read_decisions(history, settings) == []
+        assert [bool(each.undone_at) for each in read_decisions(history, settings)] == [True, True]
+    assert collect(settings, tmp_path).left_out["during an incident"] >= 24
 
 
-def test_a_double_click_decides_once_and_a_silence_is_not_replaced_unasked(line, browser, monitor):
+def test_a_double_click_decides_once_and_a_silence_is_not_replaced_unasked(line, calm_pairs, browser, monitor):
     def twice(path, **form):
         with ThreadPoolExecutor(2) as threads:
             answers = threads.map(lambda _: requests.post(f"{daemon.address}/{path}?name=cam", form), range(2))
             return [answer.status_code for answer in answers]
 
-    daemon = line.start()
-    line.pairs("calm", CALM)
+    daemon = line.start().wait_until_ready()
+    line.pairs("calm", calm_pairs)
     with watched_page(browser, daemon) as page:
         shows(page, "/decide?name=cam&action=silence", "Silence cam?")
         assert monitor("silence", "cam", "--for", "7d", "--why", "first").status == 0
@@ -167,10 +175,12 @@ def test_a_double_click_decides_once_and_a_silence_is_not_replaced_unasked(line,
         assert (page.get_by_text("Rebaselined").count(), page.get_by_text("Ended the silence").count()) == (1, 1)
 
 
-def test_the_models_are_shown_and_normal_examples_outlast_a_swap(line, browser, registry, other_model_folder, command):
+def test_the_models_are_shown_and_normal_examples_outlast_a_swap(
+    line, calm_pairs, browser, registry, other_model_folder, command
+):
     line.model = registry.root
-    daemon = line.start()
-    line.pairs("calm", CALM)
+    daemon = line.start().wait_until_ready()
+    line.pairs("calm", calm_pairs)
     refused = Report(started_at=datetime.now(UTC), outcome="refused", reason="it catches <b>fewer</b>")
     registry.add_report("refused", refused.model_dump_json().encode())
     with watched_page(browser, daemon) as page:

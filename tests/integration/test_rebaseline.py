@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from scores import NOW, delivered, observed
+from wood_monitor.alerts.rebaselines import Rebaselines
+from wood_monitor.messages import Rebaseline
 from wood_monitor.settings import load_settings
-from wood_monitor.sources.rebaselines import Rebaselines
 
 
 @pytest.fixture
@@ -27,7 +28,7 @@ def stream():
 def rebaselined(new_states, stream, client, prefix):
     states = new_states()
     assert stream(states, 4, 200)[0] == ["firing"]
-    Rebaselines(client, load_settings(prefix=prefix)).request("cam", NOW)
+    Rebaselines(client, load_settings(prefix=prefix)).request(Rebaseline(source="cam", at=NOW))
     assert stream(states, 4, 50) == (["resolved"], pytest.approx(5.645, abs=0.7))
     return states
 

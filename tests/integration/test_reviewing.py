@@ -7,23 +7,23 @@ import pytest
 
 from browser import loaded_pictures, press, shows, watched_page
 from harness import Line, eventually
-from samples import belt_pairs, thumbnails, yard_pairs
+from samples import thumbnails, yard_pairs
 from wood_monitor.kafka.history import open_history
 from wood_monitor.kafka.label_log import labels_in, read_decisions
 from wood_monitor.settings import load_settings
 from wood_trainer.retraining.labelled import read_labelled
 from wood_trainer.retraining.traffic import collect
 
-CALM, FOREIGN = belt_pairs(12, seed=5), thumbnails(yard_pairs(110, seed=5), 96)
+FOREIGN = thumbnails(yard_pairs(110, seed=5), 96)
 
 
 @pytest.fixture(scope="module")
-def line(stack, model_folder, tmp_path_factory):
+def line(stack, model_folder, calm_pairs, tmp_path_factory):
     with closing(Line(stack, "reviewing", model_folder)) as line:
-        line.files = tmp_path_factory.mktemp("files")
+        line.calm, line.files = calm_pairs, tmp_path_factory.mktemp("files")
         line.settings = load_settings(kafka=stack.kafka_address, prefix=line.prefix, image_roots=[str(line.files)])
         line.daemon = line.start(alert_limit=8, image_roots=line.files)
-        line.pairs("calm", CALM, "calm")
+        line.pairs("calm", calm_pairs, "calm")
         line.pairs("foreign", FOREIGN, "yard")
         line.verdicts(122)
         line.read("alerts", 1)
@@ -107,7 +107,7 @@ def test_an_overwritten_file_is_neither_shown_nor_learned_as_the_frame_that_was_
     page.get_by_role("button", name="Choose all").click()
     press(page, "Faulty")
     assert page.locator(".choice .label").all_inner_texts() == ["faulty", "faulty, pair not kept"]
-    file.write_bytes(CALM[0][0])
+    file.write_bytes(line.calm[0][0])
     shows(page, "/record?id=uri-0", "There is no picture: the file at its image_uri has changed")
     learned = learned_from(line, tmp_path)
     assert (learned["uri-1"], "uri-0" in learned) == (("ood", *FOREIGN[1]), False)
@@ -119,8 +119,11 @@ def test_a_labelled_pair_outlasts_retention_and_a_late_label_says_that_it_came_t
     page.goto("/record?id=calm-10")
     press(page, "Faulty")
     assert "the next retrain will use it" in page.get_by_role("status").inner_text()
-    assert (page.locator("blockquote").inner_text(), loaded_pictures(page, ".record")) == (CALM[10][1], [True, True])
-    assert learned_from(line, tmp_path)["calm-10"] == ("ood", *CALM[10])
+    assert (page.locator("blockquote").inner_text(), loaded_pictures(page, ".record")) == (
+        line.calm[10][1],
+        [True, True],
+    )
+    assert learned_from(line, tmp_path)["calm-10"] == ("ood", *line.calm[10])
 
     page.goto("/record?id=later-0")
     press(page, "Faulty")

@@ -3,6 +3,7 @@
 import time
 from bisect import bisect
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
 from typing import get_args
@@ -31,6 +32,18 @@ ALLOWED_S, PERIOD_S = 2, 20
 EmbeddingsBySource = Callable[[str], dict[str, RecentEmbeddings]]
 
 
+@dataclass
+class _Budget:
+    allowed_s: float
+    spent_s: float = 0.0
+    period_end: float = 0.0
+
+    def has_time(self) -> bool:
+        if time.monotonic() >= self.period_end:
+            self.spent_s, self.period_end = 0.0, time.monotonic() + PERIOD_S
+        return self.spent_s < self.allowed_s
+
+
 class Diagnoser:
     """Looks for the causes of `misaligned` incidents, within a budget of time.
 
@@ -43,14 +56,16 @@ class Diagnoser:
         self._client, self._settings = client, settings
         self._tried_at: dict[str, float] = {}  # By incident, as its age.
         self._named: set[str] = set()
-        self._spent_s, self._period_end = 0.0, 0.0
+        self._for_unknown, self._for_retests = _Budget(ALLOWED_S), _Budget(ALLOWED_S / 2)
 
     def diagnosed(self, alerts: Sequence[Alert]) -> list[Alert]:
         """Return the alerts, with a diagnosis added to each firing `misaligned` one whose cause is found."""
         embeddings = cache(self._all_embeddings)
         return [
-            alert.model_copy(update={"diagnosis": self._cause(alert, alert.model_version, embeddings)})
-            if _is_about_notes(alert) and not alert.diagnosis and self._has_time()
+            alert.model_copy(
+                update={"diagnosis": self._cause(alert, alert.model_version, embeddings, self._for_unknown)}
+            )
+            if _is_about_notes(alert) and not alert.diagnosis and self._for_unknown.has_time()
             else alert
             for alert in alerts
         ]
@@ -71,23 +86,19 @@ class Diagnoser:
                 is_due = abs(age_s - tried_at) >= RETEST_S and alert.incident_id not in recovering
             else:
                 is_due = bisect(RETRY_AGES_S, age_s) > bisect(RETRY_AGES_S, tried_at)
-            if is_due and self._has_time():
+            budget = self._for_retests if alert.incident_id in self._named else self._for_unknown
+            if is_due and budget.has_time():
                 self._tried_at[alert.incident_id] = age_s
-                if (cause := self._cause(alert, version, embeddings)) != alert.diagnosis:
+                if (cause := self._cause(alert, version, embeddings, budget)) != alert.diagnosis:
                     self._outbox.set_diagnosis(alert.incident_id, cause)
                     log.info("incident_diagnosed", incident_id=alert.incident_id, summary=cause and cause.summary)
 
-    def _has_time(self) -> bool:
-        if time.monotonic() >= self._period_end:
-            self._spent_s, self._period_end = 0.0, time.monotonic() + PERIOD_S
-        return self._spent_s < ALLOWED_S
-
-    def _cause(self, alert: Alert, version: str, embeddings: EmbeddingsBySource) -> Diagnosis | None:
+    def _cause(self, alert: Alert, version: str, embeddings: EmbeddingsBySource, budget: _Budget) -> Diagnosis | None:
         started, source = time.monotonic(), alert.source
         own = self._examples.recent_embeddings([source], version)[source].latest(alert.frames)
         normal = [stored for _, stored in self._examples.normal(source, version)]
         cause = diagnose(source, own, normal, lambda: embeddings(version))
-        self._spent_s += time.monotonic() - started
+        budget.spent_s += time.monotonic() - started
         return cause
 
     def _all_embeddings(self, version: str) -> dict[str, RecentEmbeddings]:

@@ -77,7 +77,9 @@ def replay_period(settings: Settings, start: float, end: float, trials: Mapping[
         return read_reference_scores(folder_of_version(folder, version), version)
 
     with open_history(settings) as history:
-        planned = [each for each in read_decisions(history, settings) if isinstance(each, Rebaseline)]
+        planned = [
+            each for each in read_decisions(history, settings) if isinstance(each, Rebaseline) and not each.undone_at
+        ]
         rebaselines = [each for each in planned if each.at.timestamp() >= start]
         found = replay(verdicts_between(history, settings, start, end), rebaselines, trials, reference_scores)
     if earlier := sorted({each.source for each in planned if each not in rebaselines} & found.sources.keys()):

@@ -8,16 +8,15 @@ import redis
 
 from wood_monitor import redis_client
 from wood_monitor.alerts.journal import Journal
+from wood_monitor.alerts.rebaselines import Rebaselines
 from wood_monitor.alerts.retirement import retire
-from wood_monitor.alerts.samples import Examples
 from wood_monitor.alerts.silences import Silences
 from wood_monitor.commands.status import Silence, read_silences
 from wood_monitor.errors import WoodError
-from wood_monitor.kafka.label_log import delete_decision, write_decisions
+from wood_monitor.kafka.label_log import write_decisions
 from wood_monitor.messages import Rebaseline
 from wood_monitor.settings import Settings
 from wood_monitor.sources import store
-from wood_monitor.sources.rebaselines import Rebaselines
 from wood_monitor.sources.threshold import baseline_size
 from wood_monitor.sources.view_store import read_views
 from wood_monitor.views.memory import LEARNING_FRAMES, LEARNING_S, Stage
@@ -29,21 +28,22 @@ def rebaseline_source(settings: Settings, source: str, why: str) -> str:
     The record in Kafka comes first, so that nothing is ever accepted without one.
     """
     with _redis_knowing(source, settings) as client:
-        write_decisions(settings, [Rebaseline(source=source, at=(now := datetime.now(UTC)), why=why)])
-        _rebaselines(client, settings).request(source, now)
+        write_decisions(settings, [rebaseline := Rebaseline(source=source, at=datetime.now(UTC), why=why)])
+        Rebaselines(client, settings).request(rebaseline)
         (view,) = read_views(client, settings, [source])
     return after_a_rebaseline(settings.of(source), view.stage if view else None)
 
 
 def undo_rebaseline(settings: Settings, source: str, why: str) -> None:
-    """Bring back what the source had learned before its last rebaseline, and take that out of the labels topic."""
+    """Bring back what the source had learned before its last rebaseline, and mark that as undone for retraining."""
     with _redis_knowing(source, settings) as client:
-        rebaselines = _rebaselines(client, settings)
+        rebaselines = Rebaselines(client, settings)
         if not (before := rebaselines.before(source)):
-            raise WoodError(f"{source} has had no rebaseline in the last day that is not undone already")
-        delete_decision(settings, Rebaseline(source=source, at=before.at))
+            raise WoodError(f"{source} has no rebaseline in the last day that can be undone")
+        undone = {"undone_at": datetime.now(UTC)}
+        write_decisions(settings, [each.model_copy(update=undone) for each in before.rebaselines])
         rebaselines.undo(source, before)
-        Journal(client, settings).add(source, f"Undid the rebaseline of {before.at:%Y-%m-%d %H:%M} UTC", why)
+        Journal(client, settings).add(source, "Undid the rebaseline", why)
 
 
 def after_a_rebaseline(settings: Settings, view: Stage | None) -> str:
@@ -79,10 +79,6 @@ def retire_source(settings: Settings, source: str, why: str) -> int:
         ended = retire(client, settings, source, datetime.now(UTC))
         Journal(client, settings).add(source, "Retired", why)
     return len(ended)
-
-
-def _rebaselines(client: redis.Redis, settings: Settings) -> Rebaselines:
-    return Rebaselines(client, settings, *Examples(client, settings).models()[:1])
 
 
 @contextmanager

@@ -11,13 +11,12 @@ from natsort import natsorted, ns
 from pydantic import BaseModel
 
 from wood_monitor.alerts.incidents import open_incidents
+from wood_monitor.alerts.rebaselines import Rebaselines
 from wood_monitor.alerts.replicas import Replicas
-from wood_monitor.alerts.samples import Examples
 from wood_monitor.alerts.silences import Silences
 from wood_monitor.messages import Alert, AlertReason, Problem
 from wood_monitor.settings import Settings
 from wood_monitor.sources import store
-from wood_monitor.sources.rebaselines import Rebaselines
 from wood_monitor.sources.trends import FLAGGED, FRAMES, SCORED, Trend, Trends
 from wood_monitor.sources.view_store import read_views
 from wood_monitor.views.memory import ROUGH_FRAMES, Stage, ViewProgress
@@ -118,14 +117,14 @@ def read_fleet(client: redis.Redis, settings: Settings, now: float, only: str | 
     last_verdicts, recovering = trends.last_verdicts(), store.recovering_incidents(client, settings)
     known = (name for name in last_verdicts.keys() | by_source.keys() if only in (None, name))
     names = natsorted(sorted(known), alg=ns.IGNORECASE)
-    version = next(iter(Examples(client, settings).models()), None)
+    rebaselines = Rebaselines(client, settings)
     silences, sources = read_silences(client, settings, names, now), []
     for name, trend, record, view, baseline in zip(
         names,
         trends.read(names, 1, now),
         store.read_records(client, settings, names),
         read_views(client, settings, names),
-        Rebaselines(client, settings, version or "").progress(names),
+        rebaselines.progress(names),
         strict=True,
     ):
         own = by_source[name]
@@ -140,7 +139,7 @@ def read_fleet(client: redis.Redis, settings: Settings, now: float, only: str | 
         sources=sorted(sources, key=lambda each: get_args(State).index(each.state)),
         incidents=incidents,
         recovering=recovering,
-        model_version=version,
+        model_version=rebaselines.model_version,
     )
 
 

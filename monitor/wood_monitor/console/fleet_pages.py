@@ -12,13 +12,13 @@ from fastapi import HTTPException, Query, Response
 from wood_monitor.alerts.incident_pictures import IncidentPictures
 from wood_monitor.alerts.journal import Entry, Journal
 from wood_monitor.alerts.outbox import Outbox
+from wood_monitor.alerts.rebaselines import Rebaselines
 from wood_monitor.alerts.samples import Example
 from wood_monitor.commands.status import Fleet, read_fleet
 from wood_monitor.console.context import Context
 from wood_monitor.console.rendering import Page, PageNumber
 from wood_monitor.messages import Alert, Decision, Label, Rebaseline
 from wood_monitor.model.registry import Registry
-from wood_monitor.sources.rebaselines import Rebaselines
 from wood_monitor.sources.trends import KEPT_HOURS, Trends
 
 SOURCES_A_PAGE, INCIDENTS_A_PAGE = 48, 24
@@ -117,7 +117,7 @@ def _as_entries(decisions: Sequence[Decision]) -> list[Entry]:
 
     def words(decision: Decision) -> tuple[str, str]:
         if isinstance(decision, Rebaseline):
-            return "Rebaselined", decision.why
+            return "Rebaselined, and later undone" if decision.undone_at else "Rebaselined", decision.why
         if isinstance(decision, Label):
             return f"Labelled {{}} as {LABEL_WORDS[decision.label]}", decision.why
         return "Withdrew the label of {}", decision.why

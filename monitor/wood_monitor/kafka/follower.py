@@ -10,7 +10,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from wood_monitor.errors import WoodError
 from wood_monitor.kafka import clients
-from wood_monitor.messages import Alert, DeadLetter, Decision, Label, Message, Verdict, Withdrawal
+from wood_monitor.messages import Alert, DeadLetter, Decision, Label, Message, Rebaseline, Verdict, Withdrawal
 from wood_monitor.settings import Settings
 from wood_monitor.terminal import warn
 from wood_monitor.text import printable
@@ -91,6 +91,7 @@ def describe(message: Published) -> str:
     elif isinstance(message, Decision):
         what = f"label {message.label} {message.id}" if isinstance(message, Label) else "rebaseline"
         what = f"label withdrawn {message.id}" if isinstance(message, Withdrawal) else what
+        what += " (undone)" if isinstance(message, Rebaseline) and message.undone_at else ""
         line = f"{message.at.isoformat(timespec='seconds')} {message.source}: {what}  {message.why}".rstrip()
     else:
         outcome = " ".join(filter(None, [message.status, message.reason]))

@@ -1,6 +1,7 @@
 """What operators have decided, in the compacted labels topic."""
 
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 from kafka import TopicPartition
@@ -13,6 +14,9 @@ from wood_monitor.messages import Decision, Label, Position, Rebaseline
 from wood_monitor.settings import Settings
 from wood_monitor.stream.records import Record
 
+# After a long pause, compaction may have removed a tombstone that was never read.
+AFRESH_AFTER_S = 6 * 3600
+
 _DECISION: TypeAdapter[Decision] = TypeAdapter(Decision)
 
 
@@ -21,12 +25,17 @@ def write_decisions(settings: Settings, decisions: Sequence[Decision]) -> None:
 
     A frame's later label or withdrawal replaces its earlier one. Every rebaseline is kept.
     """
-    _write(settings, {key_of(each): each.model_dump_json().encode() for each in decisions})
-
-
-def delete_decision(settings: Settings, decision: Decision) -> None:
-    """Publish its tombstone."""
-    _write(settings, {key_of(decision): None})
+    clients.ensure_labels_topic(settings)
+    with clients.explained(settings):
+        producer = clients.new_producer(settings)
+        try:
+            sends = [
+                producer.send(settings.labels, each.model_dump_json().encode(), key_of(each)) for each in decisions
+            ]
+            for send in sends:
+                send.get()
+        finally:
+            clients.close_producer(producer)
 
 
 class DecisionLog:
@@ -36,6 +45,7 @@ class DecisionLog:
         self._settings = settings
         self._standing: dict[bytes | None, Decision | Position] = {}  # A position for one that cannot be read.
         self._read_to: dict[TopicPartition, int] = {}
+        self._read_at = time.monotonic()
 
     def read(self, history: History) -> list[Decision]:
         """Return those that were neither replaced nor deleted, the oldest first.
@@ -44,8 +54,10 @@ class DecisionLog:
         """
         if not (spans := history.spans(self._settings.labels)):
             clients.check_not_hidden(self._settings, self._settings.labels)
-        if any(each not in spans or spans[each].stop < offset for each, offset in self._read_to.items()):
-            self._standing, self._read_to = {}, {}  # The topic was deleted.
+        was_deleted = any(each not in spans or spans[each].stop < offset for each, offset in self._read_to.items())
+        if was_deleted or time.monotonic() - self._read_at > AFRESH_AFTER_S:
+            self._standing, self._read_to = {}, {}
+        self._read_at = time.monotonic()
         for partition, span in spans.items():
             for record in history.read(partition, range(self._read_to.get(partition, span.start), span.stop)):
                 self._standing.pop(record.key, None)
@@ -75,17 +87,6 @@ def key_of(decision: Decision) -> bytes:
     if isinstance(decision, Rebaseline):
         return f"rebaseline:{decision.at.isoformat()}:{decision.source}".encode()
     return f"label:{decision.frame}:{decision.id}".encode()
-
-
-def _write(settings: Settings, values: Mapping[bytes, bytes | None]) -> None:
-    clients.ensure_labels_topic(settings)
-    with clients.explained(settings):
-        producer = clients.new_producer(settings)
-        try:
-            for send in [producer.send(settings.labels, value, key) for key, value in values.items()]:
-                send.get()
-        finally:
-            clients.close_producer(producer)
 
 
 def _decision_in(record: Record) -> Decision | Position:

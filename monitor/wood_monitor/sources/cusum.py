@@ -10,7 +10,8 @@ from wood_monitor.messages import Alert, AlertReason, Position
 from wood_monitor.views.memory import SHORTEST_STEP_S
 
 MAX_EXAMPLES = 5
-RECENT_FRAMES, RECOVERING_SHARE = 8, 0.2
+# An incident is recovering while under this share of its latest frames is suspect, and its sum is well below the limit.
+RECENT_FRAMES, RECOVERING_SHARE, RECOVERING_EXCESS = 8, 0.2, 0.85
 # A sum this near to its limit or to zero is there.
 ROUNDING = 1e-9
 # Frames that are later than this, so many times in a row, have a clock that was set back.
@@ -66,6 +67,7 @@ class Cusum(BaseModel):
     calm_frames: int = 0
     late_frames: int = 0
     suspect_share: float = 1.0  # Of about the last RECENT_FRAMES.
+    is_recovering: bool = False
 
     @classmethod
     def starting(cls, at: datetime) -> Self:
@@ -83,6 +85,8 @@ class Cusum(BaseModel):
         self.excess = rule.limit if excess > rule.limit - ROUNDING else excess if excess > ROUNDING else 0.0
         self.frames += 1
         self.suspect_share += (bool(vote.is_suspect) - self.suspect_share) / RECENT_FRAMES
+        has_fallen = self.suspect_share < RECOVERING_SHARE and self.excess <= RECOVERING_EXCESS * rule.limit
+        self.is_recovering = has_fallen or self.excess == 0
         self.flagged += bool(vote.is_flagged)
         if not vote.is_suspect:
             self.calm_frames += 1
@@ -97,11 +101,6 @@ class Cusum(BaseModel):
         if self.excess >= rule.limit and _seconds(self.started_at, vote.at, self.frames) >= rule.fire_s:
             self.fired_at = vote.at
         return self.fired_at is not None
-
-    @property
-    def is_recovering(self) -> bool:
-        """Whether the fault seems to have ended, though not yet for long enough to resolve its incident."""
-        return self.excess == 0 or self.suspect_share < RECOVERING_SHARE
 
     def is_over(self, rule: CusumRule, now: datetime) -> bool:
         """Whether the sum is back at zero and, if it had fired, no suspect frame came for `resolve_s`."""

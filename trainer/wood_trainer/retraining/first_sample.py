@@ -56,8 +56,9 @@ def _draw_frames(
     history: History, settings: Settings, since: float, left_out: Counter[str]
 ) -> Iterator[tuple[Frame, Spooled]]:
     """Yield readable frames that are not known to be faulty, with their images set aside."""
-    troubled = troubled_periods(incidents_in(history.read_all(settings.topics["alerts"]), settings))
-    labels = {each.frame: each.label for each in read_decisions(history, settings) if isinstance(each, Label)}
+    decisions = read_decisions(history, settings)
+    troubled = troubled_periods([*incidents_in(history.read_all(settings.topics["alerts"]), settings), *decisions])
+    labels = {each.frame: each.label for each in decisions if isinstance(each, Label)}
     spool, store = Spool(), ImageStore(settings)
     positions = _draw_positions(history, settings, since)
     for record in progress(history.at(positions), len(positions), "Reading frames"):

@@ -8,15 +8,17 @@ from datetime import datetime
 from itertools import chain, zip_longest
 from typing import NamedTuple
 
-from wood_monitor.messages import Alert, Position, Rebaseline
+from wood_monitor.messages import Alert, Decision, Position, Rebaseline
 from wood_monitor.settings import Settings
 
-# An incident starts when its first batch is counted, which is just after that batch's verdicts.
-INCIDENT_LEAD_S = 2
+# An incident starts when its first batch is counted, which under load is up to 5 s after that batch's verdicts.
+INCIDENT_LEAD_S = 7
 # In standard deviations.
 CHANCE = 2
 # This many pairs from after a rebaseline come first, so that the challenger learns the change.
 PAIRS_OF_A_CHANGE = 200
+
+Trouble = Alert | Decision
 
 
 class ScoredVerdict(NamedTuple):
@@ -36,7 +38,7 @@ class ScoredVerdict(NamedTuple):
 
 
 def select(
-    verdicts: Sequence[ScoredVerdict], incidents: Iterable[Alert], labelled: Collection[Position], settings: Settings
+    verdicts: Sequence[ScoredVerdict], incidents: Iterable[Trouble], labelled: Collection[Position], settings: Settings
 ) -> tuple[list[ScoredVerdict], Counter[str]]:
     """Choose the unlabelled verdicts that count as normal traffic, with the sources taking turns.
 
@@ -61,7 +63,7 @@ def changes_first(usable: Sequence[ScoredVerdict], rebaselines: Iterable[Rebasel
 
     `rebaselines` must be the oldest first. The sources that have one take turns.
     """
-    changed_at = {change.source: change.at.timestamp() for change in rebaselines}
+    changed_at = {change.source: change.at.timestamp() for change in rebaselines if not change.undone_at}
     changed = [verdict for verdict in usable if verdict.time > changed_at.get(verdict.source, math.inf)]
     first = _in_turns(verdict for own in _by_source(changed) for verdict in own[:PAIRS_OF_A_CHANGE])
     return list(dict.fromkeys([*first, *usable]))
@@ -72,17 +74,19 @@ def scrambled(name: object) -> bytes:
     return hashlib.sha256(str(name).encode()).digest()
 
 
-def troubled_periods(incidents: Iterable[Alert]) -> defaultdict[str, list[tuple[float, float]]]:
-    """The start and end of each source's incidents about its frames."""
+def troubled_periods(incidents: Iterable[Trouble]) -> defaultdict[str, list[tuple[float, float]]]:
+    """The start and end of each source's incidents about its frames, and of its rebaselines that were undone."""
     periods = defaultdict(list)
     for alert in incidents:
-        if alert.reason != "silent":
+        if isinstance(alert, Rebaseline) and alert.undone_at:
+            periods[alert.source].append((alert.at.timestamp(), alert.undone_at.timestamp() + INCIDENT_LEAD_S))
+        elif isinstance(alert, Alert) and alert.reason != "silent":
             end = alert.resolved_at.timestamp() if alert.resolved_at else math.inf
             periods[alert.source].append((alert.started_at.timestamp() - INCIDENT_LEAD_S, end))
     return periods
 
 
-def _outside(incidents: Iterable[Alert], verdicts: Sequence[ScoredVerdict]) -> list[ScoredVerdict]:
+def _outside(incidents: Iterable[Trouble], verdicts: Sequence[ScoredVerdict]) -> list[ScoredVerdict]:
     periods = troubled_periods(incidents)
 
     def is_calm(verdict: ScoredVerdict) -> bool:

@@ -54,7 +54,7 @@ def collect(settings: Settings, labelled_folder: Path, without_notes: bool = Fal
         # After the verdicts, so that no incident which began meanwhile is missed.
         incidents = incidents_in(history.read_all(settings.topics["alerts"]), settings)
         noted = [verdict for verdict in verdicts if without_notes or settings.of(verdict.source).notes]
-        usable, left_out = select(noted, incidents, {label.frame for label in labels}, settings)
+        usable, left_out = select(noted, [*incidents, *decisions], {label.frame for label in labels}, settings)
         left_out += Counter({NO_NOTES: len(verdicts) - len(noted)})
 
         fetcher = _Fetcher(history, settings, left_out, without_notes)
