@@ -137,7 +137,7 @@ def test_the_daemon_gives_replays_incidents_through_a_restart(stack, prefix, cam
         ]
         assert verdicts["a-6-0"]["diagnosis"]["summary"] == "The camera has been turned right."
         assert (verdicts["new-29-0"]["status"], verdicts["new-29-0"]["view"]) == ("ok", "learning")
-        assert eventually(lambda: "learning its view, 68%" in daemon.get("/")[1])
+        assert eventually(lambda: "learning its view (68%)" in daemon.get("/")[1])
         flags = "--redis", stack.redis_url, "--prefix", prefix
         assert "learning its view" in command("wood-monitor", "status", *flags).out
         assert "Its view is learned anew" in command("wood-monitor", "rebaseline", "a", *flags, *line.flags[:2]).err

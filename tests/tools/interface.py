@@ -48,7 +48,7 @@ def _metrics():
 
 
 def _routes():
-    router = console_routes(*[MagicMock()] * len(inspect.signature(console_routes).parameters))
+    router = console_routes(Settings(), MagicMock(), MagicMock(), MagicMock())
     for route in (
         *router.routes,
         *(each for each in _new_app(router, {}, None, Guard(None, True)).routes if hasattr(each, "methods")),

@@ -92,3 +92,9 @@ def test_a_swap_is_no_stuck_note_where_one_note_serves_many_frames():
     in_runs = packed_embeddings.pack(images, texts[np.arange(48) // 16])
     copied = diagnose("a", own, in_runs, lambda: {"b": recent(others, notes[[0] * 48])})
     assert (copied.summary, diagnose("a", own, in_runs, dict)) == ("a's notes fit b", None)
+
+
+def test_notes_that_fit_worse_than_chance_are_no_other_sources():
+    images, texts = pairs(0)
+    assert diagnosis(recent(images, -images), b=recent(*pairs(1))) is None
+    assert diagnosis(recent(images, -texts)) is None

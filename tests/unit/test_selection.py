@@ -55,7 +55,7 @@ def test_scattered_faults_go_and_the_false_alarms_stay():
 
 def test_an_incident_takes_all_of_its_sources_period_and_a_label_its_own_frame():
     first, second = judged([-1] * 100, "a"), judged([-1] * 100, "b")
-    incidents = [incident("a", 12, 49), incident("a", 92), incident("b", 10, reason="silent")]
+    incidents = [incident("a", 17, 49), incident("a", 97), incident("b", 10, reason="silent")]
     usable, left_out = chosen(first + second, incidents, {second[0].frame})
     assert sorted(usable) == sorted(first[:10] + first[50:90] + second[1:])
     assert left_out == {"during an incident": 50}

@@ -113,7 +113,8 @@ def _recovery(own: RecentEmbeddings, notes: Places, images: Vectors, usual_fit: 
     if len(notes) < MIN_RECORDS:
         return 0
     texts = own.texts[notes]
-    present = _fits(own.images[notes], texts)
+    # Notes that are always wrong fit worse than chance, and so any other pairing would seem to mend them.
+    present = max(_fits(own.images[notes], texts), texts @ own.images[notes].mean(0), key=lambda fits: fits.mean())
     gains, lost = _fits(images, texts) - present, usual_fit - present.mean()
     if lost <= 0 or gains.mean() <= MIN_STANDARD_ERRORS * gains.std(ddof=1) / np.sqrt(len(gains)):
         return 0
