@@ -71,7 +71,7 @@ def test_a_frozen_broker_unpairs_no_frame_of_a_producer_on_its_defaults(cluster,
     line.start(join_window_s=WINDOW_S, join_disorder_s=1, producer_timeout_s=60).wait_until_ready()
     (reports,) = line.admin.describe_topics([f"{line.prefix}.reports"])
     process, traffic = cluster.brokers[reports["partitions"][0]["leader_id"]].process, Traffic(line, rate=20, seed=0)
-    traffic.faulty = False
+    traffic.faulty, traffic.options = False, {}
     traffic.start()
     time.sleep(6)
     process.send_signal(signal.SIGSTOP)

@@ -42,10 +42,11 @@ class Traffic(threading.Thread):
         self._line, self._rate, self._rng = line, rate, random.Random(seed)
         self._pairs, self._seed, self._turn = pairs or belt_pairs(100, seed), seed, 0
         self.delivered_late = set()
+        # The refresh is so that added partitions are used.
+        self.options = {"enable.idempotence": True, "topic.metadata.refresh.interval.ms": 10_000}
 
     def run(self):
-        options = {"bootstrap.servers": self._line.stack.kafka_address, "enable.idempotence": True, "log_level": 0}
-        options["topic.metadata.refresh.interval.ms"] = 10_000  # So that added partitions are used.
+        options = {"bootstrap.servers": self._line.stack.kafka_address, "log_level": 0} | self.options
         producers = [Producer(options | {"reconnect.backoff.max.ms": pause}) for pause in (200, 4000)]
         started, due = time.time(), []
         while self.running or due:
