@@ -3,13 +3,12 @@
 from collections import Counter
 from dataclasses import replace
 from datetime import UTC, datetime
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from wood_monitor.data.manifest import Row
-from wood_monitor.messages import Position, Rebaseline
+from wood_monitor.messages import Alert, Position, Rebaseline
 from wood_monitor.settings import load_settings
 from wood_trainer.retraining.pools import Base, Pools
 from wood_trainer.retraining.selection import ScoredVerdict, changes_first, select
@@ -28,7 +27,7 @@ def chosen(verdicts, incidents=(), labelled=()):
 
 def incident(source, start, end=None, reason="noisy"):
     started_at, resolved_at = (time and datetime.fromtimestamp(time, UTC) for time in (start, end))
-    return SimpleNamespace(source=source, reason=reason, started_at=started_at, resolved_at=resolved_at)
+    return Alert.model_construct(source=source, reason=reason, started_at=started_at, resolved_at=resolved_at)
 
 
 def rows(names, **fields):
