@@ -54,6 +54,7 @@ def test_labels_and_calm_traffic_are_collected_and_only_the_labelled_outlive_ret
     verdicts, (firing,) = line.verdicts(37), line.read("alerts", 1)
 
     assert "no verdict for typo, so nothing" in monitor("label", calm_ids[1], "typo", "ood").err
+    assert "no verdict for , so nothing" in monitor("label", "", "ood").err
     assert "junk was rejected" in monitor("label", "junk", "ok").err
     assert monitor("label", *foreign_ids[:3], "ok", "--why", "a new\nyard").status == 0
     assert monitor("label", foreign_ids[2], calm_ids[0], "ood").status == 0

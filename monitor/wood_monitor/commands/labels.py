@@ -21,8 +21,8 @@ def label_records(settings: Settings, ids: Collection[str], value: LabelValue, w
     """Label the latest verdict for each id: all of them, or none if any id has no scored verdict."""
     with open_history(settings) as history:
         verdicts = latest_verdicts(history, settings, ids)
-        if missing := next((each for each in ids if each not in verdicts), None):
-            raise WoodError(f"{settings.topics['verdicts']} holds no verdict for {missing}, so nothing was labelled")
+        if missing := [each for each in ids if each not in verdicts]:
+            raise WoodError(f"{settings.topics['verdicts']} holds no verdict for {missing[0]}, so nothing was labelled")
         labels = [new_label(each, each.source, value, why) for each in map(verdicts.__getitem__, dict.fromkeys(ids))]
         try:
             earlier = read_decisions(history, settings)
@@ -36,8 +36,8 @@ def withdraw_records(settings: Settings, ids: Collection[str], why: str) -> list
     with open_history(settings) as history:
         standing = labels_in(read_decisions(history, settings)).values()
     by_name = {name: label for label in standing for name in (label.id, str(label.frame))}
-    if missing := next((each for each in ids if each not in by_name), None):
-        raise WoodError(f"{missing} has no label, so nothing was withdrawn")
+    if missing := [each for each in ids if each not in by_name]:
+        raise WoodError(f"{missing[0]} has no label, so nothing was withdrawn")
     return withdraw(settings, [by_name[each] for each in dict.fromkeys(ids)], why)
 
 
