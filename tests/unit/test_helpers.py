@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from wood_monitor.daemon import capacity, helpers
-from wood_monitor.daemon.helpers import OVERLOADED_S, Heartbeat, Helpers
+from wood_monitor.daemon.helpers import OVERLOADED_S, Helpers, HelperStatus
 from wood_monitor.settings import load_settings
 
 GB = 2**30
@@ -37,9 +37,9 @@ def test_auto_adds_one_process_for_each_lasting_overload_while_there_is_room(sta
     first.is_overloaded = True
     assert (count_at(0.9), count_at(1)) == (0, 1)
     assert count_at(5) == 1  # The first helper is still loading its model.
-    first.is_overloaded, started[0].report = False, Heartbeat(is_overloaded=True)
+    first.is_overloaded, started[0].report = False, HelperStatus(is_overloaded=True)
     assert (count_at(5.9), count_at(6)) == (1, 2)
-    started[1].report = Heartbeat(is_healthy=False)
+    started[1].report = HelperStatus(is_healthy=False)
     assert (count_at(99), own.are_healthy()) == (2, False)
 
 

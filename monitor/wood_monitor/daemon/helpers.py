@@ -30,7 +30,7 @@ class FirstProcess(NamedTuple):
     connection: Connection
 
 
-class Heartbeat(NamedTuple):
+class HelperStatus(NamedTuple):
     """What a helper tells the first process every second."""
 
     is_healthy: bool = True
@@ -47,7 +47,7 @@ def start_reporting(first: FirstProcess, watchdog: Watchdog, is_overloaded: Call
     def report() -> None:
         with suppress(OSError):
             while True:
-                first.connection.send(Heartbeat(watchdog.is_healthy(), is_overloaded(), list(REGISTRY.collect())))
+                first.connection.send(HelperStatus(watchdog.is_healthy(), is_overloaded(), list(REGISTRY.collect())))
                 time.sleep(REPORT_INTERVAL_S)
         watchdog.request_stop()
 
@@ -63,7 +63,7 @@ class _Helper:
         self.process = context.Process(target=run, args=[own, FirstProcess(number, sender)])
         with sender:
             self.process.start()
-        self.report: Heartbeat | None = None  # Until it has loaded its model.
+        self.report: HelperStatus | None = None  # Until it has loaded its model.
         self.ended_at: float | None = None
         log.info("helper_started", helper=number, pid=self.process.pid)
 
@@ -114,7 +114,7 @@ class Helpers:
         if self._thread:
             self._thread.join()
 
-    def _reports(self) -> dict[int, Heartbeat]:
+    def _reports(self) -> dict[int, HelperStatus]:
         return {number: report for number, each in self._helpers.copy().items() if (report := each.report)}
 
     def _watch(self, is_stopping: Callable[[], bool]) -> None:

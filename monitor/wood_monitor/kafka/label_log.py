@@ -2,22 +2,17 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 
 from kafka import TopicPartition
-from pydantic import TypeAdapter, ValidationError
 
 from wood_monitor.errors import WoodError
 from wood_monitor.kafka import clients
-from wood_monitor.kafka.history import History
-from wood_monitor.messages import Decision, Label, Position, Rebaseline
+from wood_monitor.kafka.history import History, parsed
+from wood_monitor.messages import Decision, Label, Position, Rebaseline, Withdrawal
 from wood_monitor.settings import Settings
-from wood_monitor.stream.records import Record
 
 # After a long pause, compaction may have removed a tombstone that was never read.
 AFRESH_AFTER_S = 6 * 3600
-
-_DECISION: TypeAdapter[Decision] = TypeAdapter(Decision)
 
 
 def write_decisions(settings: Settings, decisions: Sequence[Decision]) -> None:
@@ -62,7 +57,8 @@ class DecisionLog:
             for record in history.read(partition, range(self._read_to.get(partition, span.start), span.stop)):
                 self._standing.pop(record.key, None)
                 if record.value is not None:
-                    self._standing[record.key] = _decision_in(record)
+                    decision = parsed(record, Label) or parsed(record, Withdrawal) or parsed(record, Rebaseline)
+                    self._standing[record.key] = decision or record.position
             self._read_to[partition] = span.stop
         decisions = []
         for each in self._standing.values():
@@ -87,9 +83,3 @@ def key_of(decision: Decision) -> bytes:
     if isinstance(decision, Rebaseline):
         return f"rebaseline:{decision.at.isoformat()}:{decision.source}".encode()
     return f"label:{decision.frame}:{decision.id}".encode()
-
-
-def _decision_in(record: Record) -> Decision | Position:
-    with suppress(ValidationError):
-        return _DECISION.validate_json(record.value or b"")
-    return record.position

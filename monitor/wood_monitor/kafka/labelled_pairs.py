@@ -35,8 +35,8 @@ class PairKeeper:
         with clients.explained(self._settings):
             if self._producer is None:
                 clients.ensure_labelled_pairs_topic(self._settings)
-            self._producer = producer = self._producer or clients.new_producer(self._settings)
-            sent = producer.send(self._settings.labelled_pairs, pair.image, key_of(label), headers).get()
+                self._producer = clients.new_producer(self._settings)
+            sent = self._producer.send(self._settings.labelled_pairs, pair.image, key_of(label), headers).get()
         return Position(topic=sent.topic, partition=sent.partition, offset=sent.offset)
 
     def close(self) -> None:

@@ -63,7 +63,6 @@ class Retraining(BaseModel):
     started_at: datetime
     outcome: str
     reason: str = ""
-    challenger: str | None = None
 
 
 class Registry:
