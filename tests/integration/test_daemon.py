@@ -130,6 +130,21 @@ def test_a_hung_batch_or_commit_fails_the_probe_and_ends_the_process(line, hangi
     assert daemon.events()[-1]["event"] == "hung"
 
 
+def test_numpy_starts_no_threads_beside_the_encoders(line):
+    prelude = """
+import threadpoolctl
+from wood_monitor.daemon.loop import Loop, log
+threadpoolctl.threadpool_limits(2, "blas")
+def tell(*_):
+    pools = threadpoolctl.ThreadpoolController().select(user_api="blas").info()
+    log.info("blas", threads=max(pool["num_threads"] for pool in pools))
+Loop.run = tell
+"""
+    daemon = line.start(prelude)
+    assert daemon.child.process.wait(60) == 0
+    assert [event["threads"] for event in daemon.events("blas")] == [1]
+
+
 def test_a_batch_slower_than_the_groups_timeouts_loses_no_partition(line):
     prelude = """
 import time, kafka

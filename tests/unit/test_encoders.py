@@ -9,10 +9,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from structlog.testing import capture_logs
 from torch.nn import functional
 
 from samples import belt_pairs, write_backbone
 from wood_monitor.model.backbone import Backbone
+from wood_monitor.model.encoders import layers
 from wood_monitor.model.encoders.cpu_threads import on_cpu_threads
 from wood_monitor.model.encoders.layers import Dense
 from wood_monitor.model.encoders.merging import PATCH_LAYERS
@@ -97,6 +99,49 @@ def test_batches_of_any_size_from_several_threads_get_their_own_outputs(small_ba
             sizes, threads.map(lambda size: backbone.encode_images(images[-size:]), sizes), strict=True
         ):
             torch.testing.assert_close(found, alone[-size:], atol=1e-4, rtol=0)
+
+
+@pytest.fixture
+def compiled_gap(small_backbone):
+    """How far the compiled encoders' vectors are from the eager ones', over batches of several sizes."""
+
+    def gap(device):
+        eager, compiled = (
+            Backbone(str(small_backbone), choose_hardware(device, "float32", on)) for on in (False, True)
+        )
+        images, texts = [eager.decode(image) for image, _ in PAIRS], [text for _, text in PAIRS]
+        found, expected = (
+            torch.cat([torch.cat([own.encode_images(images[:n]), own.encode_texts(texts[:n])]) for n in (5, 1, 3)])
+            for own in (compiled, eager)
+        )
+        return (found - expected).abs().max()
+
+    yield gap
+    torch.compiler.reset()
+    layers._compiled_forward.cache_clear()
+
+
+def test_a_layer_compiles_as_one_graph(compiled_gap):
+    graphs = []
+    with torch.compiler.set_stance(force_backend=lambda graph, _: graphs.append(graph) or graph):
+        assert compiled_gap("cpu") < 1e-4
+    assert {str(graph.graph).count("functional.layer_norm") for graph in graphs} == {2}
+
+
+def test_without_a_compiler_the_encoders_say_so_and_run_as_usual(compiled_gap):
+    def no_compiler(*_):
+        raise FileNotFoundError("g++")
+
+    with torch.compiler.set_stance(force_backend=no_compiler), capture_logs() as lines:
+        assert compiled_gap("cpu") < 1e-4
+    assert {line["event"] for line in lines} == {"compile_failed"}
+
+
+@pytest.mark.parametrize("device", [pytest.param("cpu", marks=pytest.mark.long), CUDA])
+def test_compiled_kernels_give_the_same_vectors(compiled_gap, device):
+    with capture_logs() as lines:
+        assert compiled_gap(device) < 1e-4
+    assert not lines
 
 
 @pytest.mark.parametrize("count", [1, 2, 7, 25])

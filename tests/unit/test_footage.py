@@ -122,6 +122,7 @@ def test_replay_refuses_a_source_whose_name_the_daemon_would_refuse(replay):
 def test_a_verdict_says_whether_its_frame_was_unchanged(replay, monkeypatch, skips):
     monkeypatch.setenv("WOOD_BATCH_SIZE", "1")
     monkeypatch.setenv("WOOD_SKIP_UNCHANGED", str(skips))
-    _, verdicts = replay(station_pairs(1, 0, seed=5) * 4, source="a" * 4)
+    # A pair that it was fitted on, since a random backbone may doubt the note of any other.
+    _, verdicts = replay(station_pairs(1, 0) * 4, source="a" * 4)
     assert [verdict["unchanged"] for verdict in verdicts] == [False, False, skips, skips]
     assert {verdict["status"] for verdict in verdicts} == {"ok"}

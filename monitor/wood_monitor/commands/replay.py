@@ -12,6 +12,7 @@ from wood_monitor.errors import UnreadableError, WoodError
 from wood_monitor.messages import DEFAULT_SOURCE, Alert, Verdict
 from wood_monitor.model.artifact import load_model
 from wood_monitor.model.cache import CachedEncoder
+from wood_monitor.model.encoders.cpu_threads import numpy_on_one_thread
 from wood_monitor.model.hardware import choose_hardware
 from wood_monitor.model.scorer import Scorer
 from wood_monitor.settings import Settings
@@ -33,7 +34,11 @@ def replay_rows(
     model = load_model(settings.model_folder(), choose_hardware(settings.device, settings.precision))
     statuses, incidents = Counter[str](), {}
     out.parent.mkdir(parents=True, exist_ok=True)
-    with closing(CachedEncoder(model.backbone, cache)) as encoder, out.open("w", encoding="utf-8") as file:
+    with (
+        numpy_on_one_thread(),
+        closing(CachedEncoder(model.backbone, cache)) as encoder,
+        out.open("w", encoding="utf-8") as file,
+    ):
         for message in _messages(timed, Scorer(model, settings.batch_size, encoder if cache else None), settings):
             file.write(message.model_dump_json() + "\n")
             if isinstance(message, Alert):

@@ -47,7 +47,7 @@ class ModelWatcher:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._hardware = choose_hardware(settings.device, settings.precision)
+        self._hardware = choose_hardware(settings.device, settings.precision, settings.compile_encoders)
         self._registry = Registry(settings.model_folder())
         self._retry_at: dict[str | None, float] = {}
         self._closed = threading.Event()

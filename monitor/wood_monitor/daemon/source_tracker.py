@@ -74,9 +74,9 @@ class SourceTracker:
             with self._lock:
                 self.states, self._last_known = self.states.under(self._facts()), {}
 
-    def may_have_view(self, source: str) -> bool:
-        """False for a source that lately had no fixed view. Any thread may ask."""
-        return source not in self.states.moving
+    def has_view(self, source: str) -> bool:
+        """Whether the source lately had a fixed view. Any thread may ask."""
+        return source in self.states.fixed
 
     def is_settled(self, source: str) -> bool:
         """Whether the source's view was lately ready, with no doubt about its notes. Any thread may ask."""

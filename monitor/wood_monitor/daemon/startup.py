@@ -40,6 +40,8 @@ if TYPE_CHECKING:
 log = structlog.get_logger(__name__)
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+# A batch's many small objects then die before they are walked. Full collections come as often as by Python's default.
+GC_THRESHOLDS = (10_000, 2, 2)
 
 Part = TypeVar("Part")
 
@@ -60,14 +62,16 @@ def run_daemon(settings: Settings, first: FirstProcess | None = None) -> None:
     from wood_monitor.daemon.model_watcher import ModelWatcher
     from wood_monitor.daemon.source_tracker import SourceTracker
     from wood_monitor.daemon.worker import Worker
+    from wood_monitor.model.encoders.cpu_threads import numpy_on_one_thread
     from wood_monitor.sources.full_passes import FullPasses
 
     models = ModelWatcher(settings)
     gc.collect()
     gc.freeze()  # Or each full collection would stop every thread to walk all of torch and transformers.
     atexit.register(gc.unfreeze)  # Triton's bindings print a warning for whatever is never collected.
+    gc.set_threshold(*GC_THRESHOLDS)
     watchdog = Watchdog(settings.stall_timeout_s)
-    with clients.explained(settings), ExitStack() as parts:
+    with numpy_on_one_thread(), clients.explained(settings), ExitStack() as parts:
 
         def owned(part: Part) -> Part:
             parts.callback(part.close)  # type: ignore[attr-defined]
@@ -89,7 +93,7 @@ def run_daemon(settings: Settings, first: FirstProcess | None = None) -> None:
         owned(thread)  # So that it closes first, and its last alerts are published.
         guard = CrashGuard(client, thread, settings)
         passes = FullPasses(sources.is_settled)
-        worker = owned(Worker(lambda: models.serving, store, settings, sources.may_have_view, guard, passes))
+        worker = owned(Worker(lambda: models.serving, store, settings, sources.has_view, guard, passes))
         alerter = Alerter(client, thread, settings, sources)
         loop = Loop(settings, reader, worker, sources, owned(TransactionalProducer(settings)), alerter, letters)
         if settings.http_port:

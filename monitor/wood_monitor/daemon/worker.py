@@ -66,12 +66,12 @@ class Worker:
         serving: Callable[[], ServingModels],
         store: ImageStore,
         settings: Settings,
-        may_have_view: Callable[[str], bool] = lambda _: False,
+        has_view: Callable[[str], bool] = lambda _: False,
         guard: CrashGuard | None = None,
         passes: FullPasses | None = None,
     ) -> None:
-        """`may_have_view` only moves work off the loop's thread, so it may be out of date."""
-        self._settings, self._may_have_view = settings, may_have_view
+        """`has_view` only moves work off the loop's thread, so it may be out of date."""
+        self._settings, self._has_view = settings, has_view
         self.batch_size = serving().current.scorer.batch_size
         self.serving = serving
         self._store, self._guard, self._passes = store, guard, passes
@@ -248,7 +248,7 @@ class Worker:
             for result, shadow in zip(results, shadows, strict=False):
                 result.shadow_scores = shadow.scores
             for result in results:
-                if result.view_input and self._may_have_view(result.pair.frame.source):
+                if result.view_input and self._has_view(result.pair.frame.source):
                     result.view_input.prepare()
         self._batch_s = (time.monotonic() - started) * self.batch_size / len(batch)
         return results

@@ -17,6 +17,7 @@ class Hardware:
 
     device: torch.device
     dtype: torch.dtype
+    compiles: bool = False
 
     @cached_property
     def has_onednn(self) -> bool:
@@ -24,8 +25,8 @@ class Hardware:
         capability = torch.backends.cpu.get_cpu_capability()
         if self.device.type != "cpu" or not capability.startswith("AVX") or not torch.backends.mkldnn.is_available():
             return False
-        if not all(hasattr(torch.ops.mkldnn, name) for name in ONEDNN_OPERATORS):
-            return False
+        if self.compiles or not all(hasattr(torch.ops.mkldnn, name) for name in ONEDNN_OPERATORS):
+            return False  # torch.compile refuses these operators unless their weights are constants.
         if self.dtype == torch.float32:
             return capability == "AVX512"  # With AVX2 alone, torch's own product is a fifth faster.
         return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
@@ -34,15 +35,15 @@ class Hardware:
         kernels = "CUDA graphs" if self.device.type == "cuda" else "plain torch"
         if self.has_onednn:
             kernels = f"oneDNN on {torch.backends.cpu.get_cpu_capability()}"
-        return self.describe(kernels)
+        return self.describe(f"{kernels}, compiled" if self.compiles else kernels)
 
     def describe(self, kernels: str) -> str:
         """Name the device, the precision and these kernels in one line."""
         return f"{self.device} {str(self.dtype).removeprefix('torch.')}, {kernels}"
 
 
-def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:
-    """Resolve the `device` and `precision` settings.
+def choose_hardware(device: str = "auto", precision: str = "auto", compiles: bool = False) -> Hardware:
+    """Resolve the `device`, `precision` and `compile_encoders` settings.
 
     `auto` prefers CUDA, and bfloat16 where it is native. Emulated, it is slower than float32.
     """
@@ -53,7 +54,7 @@ def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:
     chosen = torch.device(device)
     if precision == "auto":
         precision = "bfloat16" if _has_native_bfloat16(chosen) else "float32"
-    return Hardware(chosen, getattr(torch, precision))
+    return Hardware(chosen, getattr(torch, precision), compiles)
 
 
 def _has_native_bfloat16(device: torch.device) -> bool:

@@ -76,6 +76,7 @@ class SourceStates:
     def __init__(self, client: redis.Redis, settings: Settings, model: ModelFacts) -> None:
         self.model = model
         self.moving: set[str] = set()  # Sources that lately had no fixed view. Any thread may look into it.
+        self.fixed: set[str] = set()  # Likewise, those that had one. A source on trial is in neither.
         self.settled: set[str] = set()  # Likewise, those whose state lately was.
         self._client, self._settings = client, settings
         self._views = ViewStore(client, settings)
@@ -85,7 +86,7 @@ class SourceStates:
     def under(self, model: ModelFacts) -> "SourceStates":
         """The same states and copies of the views, under another model."""
         other = copy.copy(self)
-        other.model, other.moving, other.settled = model, set(), set()
+        other.model, other.moving, other.fixed, other.settled = model, set(), set(), set()
         return other
 
     def thresholds(self, sources: Collection[str]) -> dict[str, Threshold]:
@@ -143,11 +144,12 @@ class SourceStates:
 
         # Runs again if another replica changes one of the keys meanwhile.
         self._client.transaction(update, *(name for source in batch for name in self._keys_of(source)))
-        if len(self.moving) + len(self.settled) > REMEMBERED_SOURCES:
-            self.moving.clear()
-            self.settled.clear()
+        if len(self.moving) + len(self.fixed) > REMEMBERED_SOURCES:
+            for sources in (self.moving, self.fixed, self.settled):
+                sources.clear()
         for source, state in states.items():
             (self.moving.discard if state.view and state.view.stage != "moving" else self.moving.add)(source)
+            (self.fixed.add if state.view and state.view.is_fixed else self.fixed.discard)(source)
             (self.settled.add if state.is_settled else self.settled.discard)(source)
         return {source for source, state in states.items() if state.is_suspicious}
 

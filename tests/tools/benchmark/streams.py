@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import sys
 import tempfile
 import time
@@ -108,11 +107,10 @@ def our_daemon(workload, stack, environment=os.environ):
 
 
 def first_releases_daemon(workload, stack):
-    """It gets the same model, marked as the format before views, which it then leaves unread."""
+    """It gets the same model, less what it cannot read."""
     with tempfile.TemporaryDirectory() as folder:
-        description = Path(shutil.copytree(workload.model, f"{folder}/model")) / "model.json"
-        description.write_text(json.dumps(json.loads(description.read_text()) | {"format_version": 3}))
-        return our_daemon(replace(workload, model=description.parent), stack, first_release.check_out(folder))
+        model = first_release.readable_copy(workload.model, Path(folder, "model"))
+        return our_daemon(replace(workload, model=model), stack, first_release.check_out(folder))
 
 
 def _cpu_seconds(daemon, stack):

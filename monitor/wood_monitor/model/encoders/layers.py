@@ -1,5 +1,6 @@
 """Transformer layers, made from the weights of transformers' own modules."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from wood_monitor.model.encoders.compiled import Compiled
 from wood_monitor.model.hardware import Hardware
 
 # By transformers' name, the kinds of GELU that oneDNN applies while a product is still in registers.
@@ -78,9 +80,13 @@ class Layer:
         )
         self._combine = Dense.of(attention.out_proj, hardware)
         self.feed_forward = FeedForward(layer.layer_norm2, layer.mlp, hardware)
+        self._forward = _compiled_forward() if hardware.compiles else Layer.forward
 
     def __call__(self, tokens: Tensor, bias: Tensor | None = None, read: Tensor | None = None) -> Tensor:
         """`bias` is added to the (N, H, T, T) logits. With `read`, only the token at each of N places is returned."""
+        return self._forward(self, tokens, bias, read)
+
+    def forward(self, tokens: Tensor, bias: Tensor | None, read: Tensor | None) -> Tensor:
         queries, keys, values = self._by_head(tokens)
         if read is not None:
             rows = torch.arange(len(tokens), device=tokens.device)
@@ -108,6 +114,12 @@ class Layer:
         """Queries, keys and values, each (N, H, T, W / H)."""
         projected: Tensor = self._project(self._norm(tokens)).unflatten(2, (3, self._heads, -1))
         return projected.permute(2, 0, 3, 1, 4).unbind()
+
+
+@functools.cache
+def _compiled_forward() -> Callable[..., Tensor]:
+    """All layers share the code, which takes a fraction of the time to build that a whole encoder would."""
+    return Compiled(Layer.forward)
 
 
 def _attention(queries: Tensor, keys: Tensor, bias: Tensor | None) -> Tensor:
