@@ -50,7 +50,8 @@ def test_every_flagged_record_can_be_reached_and_many_labelled_at_once(line, pag
     flagged = {each["id"] for each in line.read("verdicts") if each["source"] == "yard" and each["status"] == "ood"}
     shows(page, "/review?name=yard", f"0 of {len(flagged)} are labelled")
     page.goto("/")
-    page.get_by_role("link", name="Review its flagged records").click()
+    with page.expect_navigation():  # The keys do nothing until the page's script has loaded.
+        page.get_by_role("link", name="Review its flagged records").click()
     first = page.locator(".choice bdi").all_inner_texts()
     with page.expect_navigation():
         for key in ("ArrowRight", "Shift+ArrowRight", "ArrowRight", "ArrowRight", "Space", "f"):
