@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 import torch
 from sklearn.metrics import roc_auc_score
-from torch.nn.functional import normalize
+from torch.nn.functional import cross_entropy, normalize
 
+from samples import belt_pairs, write_backbone
+from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.factors.damage import ImageFeatures
-from wood_trainer.evaluation import baselines
+from wood_monitor.model.hardware import choose_hardware
+from wood_trainer.evaluation import baselines, prompts
 from wood_trainer.evaluation.features import Features, least_tile_sharpness
 
 CENTRES = torch.eye(16)
@@ -45,8 +48,41 @@ def test_distances_find_a_foreign_image(method):
 
 
 def test_mcm_finds_an_image_of_no_category():
-    categories = baselines.Categories(CENTRES[:3], near(USUAL), USUAL, [])
-    assert auroc(lambda features: baselines.mcm(features, categories), pairs(FOREIGN)) > 0.99
+    assert auroc(lambda features: baselines.mcm(features.images, CENTRES[:3]), pairs(FOREIGN)) > 0.99
+
+
+def test_npos_learns_the_categories_from_wrong_prompts_and_no_fault():
+    categories = baselines.Categories(normalize(CENTRES[:3] + 2 * CENTRES[10:13]), near(USUAL), USUAL, [])
+    images = near(torch.cat([USUAL, FOREIGN]))
+    assert roc_auc_score([0] * 90 + [1] * 90, baselines.npos(features(images, images, None), categories)) > 0.95
+
+
+def test_synthetic_outliers_lie_beyond_every_member():
+    members = near(torch.zeros(200).long())
+    assert (baselines.beyond_the_edge(members) @ CENTRES[0]).max() < (members @ CENTRES[0]).min()
+
+
+def test_gl_mcm_credits_a_picture_for_one_patch_of_a_category():
+    seen = prompts.Seen(CENTRES[[7, 7]], CENTRES[torch.tensor([[7, 0], [7, 7]])])
+    assert prompts.gl_mcm(seen, CENTRES[:2]).tolist() == pytest.approx([-0.5 - math.e / (math.e + 1), -1])
+
+
+def test_only_the_patches_of_another_category_count_as_background():
+    logits = torch.tensor([[[9.0, 0], [0, math.log(3)]]])
+    expected = -(0.25 * math.log(0.25) + 0.75 * math.log(0.75))
+    assert float(prompts.background_entropy(logits, torch.tensor([0]))) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("kind", ["siglip", "clip"])
+def test_a_learned_prompt_fits_the_categories_better_than_the_written_one(tmp_path, kind):
+    backbone = Backbone(str(write_backbone(tmp_path, kind)), choose_hardware("cpu", "float32"))
+    texts, images = ["one red gear", "one red bolt"], [backbone.decode(image) for image, _ in belt_pairs(2, seed=0)]
+    model = prompts.Prompted(backbone, texts)
+    seen, ids = model.see(images), torch.arange(2)
+    torch.testing.assert_close(seen.whole, backbone.encode_images(images), atol=1e-3, rtol=0)
+    torch.testing.assert_close(model.prompts(), backbone.encode_texts(texts), atol=1e-3, rtol=0)
+    before, after = (cross_entropy(seen.whole @ each.T, ids) for each in (model.prompts(), model.learn(seen, ids, 0)))
+    assert after < before
 
 
 @pytest.mark.parametrize("method", [baselines.clip_energy, baselines.clip_bce])

@@ -11,6 +11,8 @@ from wood_monitor.model.cache import CachedEncoder
 from wood_monitor.model.factors.damage import PatchClassifiers, damaged_boxes
 from wood_monitor.model.hardware import choose_hardware
 from wood_trainer.corruptions.damage import ALL_FAULTS, Damaged, damage
+from wood_trainer.corruptions.distortions import DISTORTIONS
+from wood_trainer.factors.distortions import CLEAN, Textures, fit_distortions, make_textures
 from wood_trainer.factors.labelled_patches import LabelledPatches, label_patches, make_labelled_patches
 from wood_trainer.factors.patch_classifiers import held_out_heat, train_classifiers
 
@@ -75,3 +77,33 @@ def test_the_region_is_the_box_around_the_hot_patches(hot, box):
     heat = torch.full((16,), -3.0)
     heat[hot] = 6
     assert tuple(damaged_boxes(heat[None, None, None])[0].tolist()) == box
+
+
+@pytest.mark.parametrize("kind", DISTORTIONS)
+@pytest.mark.parametrize("side", [32, 224])
+def test_a_distortion_changes_a_textured_picture_but_leaves_it_recognisable(kind, side):
+    rng = np.random.default_rng(0)
+    pixels = rng.integers(20, 200, (side // 8, side // 8, 3), np.uint8).repeat(8, 0).repeat(8, 1)
+    for _ in range(8):
+        distorted = DISTORTIONS[kind](pixels, rng)
+        assert distorted.shape == pixels.shape
+        assert np.corrcoef(distorted.ravel(), pixels.ravel())[0, 1] > 0.3
+        assert np.abs(distorted - pixels.astype(float)).max() > 5
+
+
+def test_an_omitted_distortion_is_not_generated(small_backbone, tmp_path):
+    rows = read_manifest(write_manifest(tmp_path, belt_pairs(4, seed=0)))
+    backbone = Backbone(str(small_backbone), choose_hardware("cpu", "float32"))
+    kinds = make_textures(rows, backbone, CachedEncoder(backbone, None), 0, ["blur"]).kinds.unique().tolist()
+    assert kinds == [CLEAN, *(number for number, name in enumerate(DISTORTIONS) if name != "blur")]
+
+
+def test_a_discriminant_ignores_what_varies_among_clean_pictures():
+    torch.manual_seed(0)
+    kinds = torch.arange(4000) % 2 - 1
+    scene = 10 * torch.randn(4000, 1)
+    textures = scene + torch.randn(4000, 4) + 20 * (kinds == 0)[:, None] * torch.eye(4)[0]
+    found = fit_distortions(Textures(textures, torch.arange(4000), kinds)).features(textures)
+    assert found[kinds == CLEAN, 0].max() < found[kinds == 0, 0].min()
+    assert float(found[kinds == CLEAN, 0].mean()) == pytest.approx(0, abs=1e-3)
+    assert not found[:, 1:].any()

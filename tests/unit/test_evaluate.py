@@ -12,6 +12,7 @@ from wood_trainer.evaluation import features
 
 MARKUP = '<script>alert("x")</script> [/bold] $\\frac$'
 BASELINES = ["pretrained cosine", "kNN", "Mahalanobis", "cosine + kNN + sharpness", "MCM", "CLIP-Energy", "CLIP-BCE"]
+BASELINES += ["NPOS", "GL-MCM", "CoOp", "LoCoOp"]
 
 
 class Page(HTMLParser):
@@ -65,10 +66,10 @@ def test_normal_pairs_get_generated_faults_and_every_baseline(evaluate, tmp_path
         "--outliers": write_manifest(tmp_path / "outliers", yard_pairs(8, seed=1)),
     }
     manifest = write_manifest(tmp_path / "pairs", [*belt_pairs(29, seed=12), known[0]])
-    result = evaluate(manifest, "--json", *(f"{flag}={value}" for flag, value in options.items()))
+    result = evaluate(manifest, "--json", "--prompt-baselines", *(f"{flag}={value}" for flag, value in options.items()))
     summary = json.loads(result.out)
     counts = {name: scenario["pairs"] for name, scenario in summary["scenarios"].items()}
-    assert counts == dict.fromkeys(["normal", "misaligned", "noisy", "sensor_fault"], 30) | {
+    assert counts == dict.fromkeys(["normal", "misaligned", "noisy", "sensor_fault", "wrong_word"], 30) | {
         "new_domain": 10,
         "paper_faults": 70,
         "all_faults": 100,
@@ -108,3 +109,20 @@ def test_labels_of_one_class_are_refused_unless_they_are_ignored(evaluate, tmp_p
     refused = evaluate(manifest)
     assert (refused.status, refused.err.count("\n"), message in refused.err) == (1, 1, True)
     assert json.loads(evaluate(manifest, "--generate", "--json").out)["scenarios"]["noisy"]["pairs"] == 6
+
+
+def test_a_category_that_fit_omitted_is_tested_as_a_new_domain(command, small_backbone, tmp_path):
+    def manifest(name, seed, **columns):
+        pairs = [*belt_pairs(30, seed), *yard_pairs(10, seed)]
+        return write_manifest(tmp_path / name, pairs, category=[""] * 30 + ["yard"] * 10, **columns)
+
+    train, model = manifest("train", 1), tmp_path / "model"
+    fit = ["wood-trainer", "fit", train, "--backbone", small_backbone, "--out", model, "--omit-category"]
+    assert "--omit-category yrad: no pair has it; the categories are yard" in command(*fit, "yrad").err
+    assert "Fitting on 30 pairs" in command(*fit, "yard").err
+    for held_out in (manifest("plain", 2), manifest("labelled", 2, label=["ok"] * 40)):
+        result = command("wood-trainer", "evaluate", held_out, "--model", model, "--train", train, "--json")
+        summary = json.loads(result.out)
+        assert [summary["scenarios"][name]["pairs"] for name in ("normal", "withheld_category")] == [30, 10]
+        for method in ("this model", "kNN"):
+            assert summary["methods"][method]["withheld_category"]["auroc"]["value"] > 90

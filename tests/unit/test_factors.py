@@ -9,11 +9,16 @@ from torch.nn.functional import normalize
 from wood_monitor.model.factors.damage import ImageFeatures
 from wood_monitor.model.factors.fusion import FOREIGN_HEAD_START, Calibrators
 from wood_monitor.model.factors.novelty import NOVELTY_FEATURES
+from wood_monitor.model.inputs.texts import TOKEN, TOKEN_PAIR
+from wood_trainer.data.categories import in_kinds
 from wood_trainer.data.examples import Examples
 from wood_trainer.data.links import Links
 from wood_trainer.factors import calibrators
 from wood_trainer.factors.alignment import fit_alignment
-from wood_trainer.factors.novelty import fit_gaussian, fit_novelty
+from wood_trainer.factors.details import fit_details
+from wood_trainer.factors.gaussians import fit_gaussian
+from wood_trainer.factors.held_out import withhold_kinds
+from wood_trainer.factors.novelty import fit_novelty
 from wood_trainer.heads.crossfit import auroc
 
 PRETRAINED, CORRELATED, CATEGORY, WORDED, WORDED_CATEGORY = 0, 6, 9, 10, 13
@@ -144,7 +149,9 @@ def test_a_foreign_image_raises_the_image_features_and_not_the_text_ones():
         for pairs in (examples(near(0), near(1)), examples(near(2), near(1)))
     )
     for name, *values in zip(NOVELTY_FEATURES, usual.T, foreign.T, strict=True):
-        assert auroc(*values) == pytest.approx(0.5 if name.startswith(("text", "wording")) else 1, abs=0.1), name
+        assert auroc(*values) == pytest.approx(
+            0.5 if name.startswith(("text", "wording", "category")) else 1, abs=0.1
+        ), name
 
 
 def test_the_wording_feature_is_the_mean_surprise_of_a_texts_terms():
@@ -156,3 +163,56 @@ def test_the_wording_feature_is_the_mean_surprise_of_a_texts_terms():
     assert features[:, NOVELTY_FEATURES.index("wording")].tolist() == pytest.approx(
         [common, (once + never) / 2, 0, never]
     )
+
+
+def novelty_of(novelty, pairs, name):
+    return novelty.features(pairs.images, pairs.textures, pairs.texts, pairs.terms)[:, NOVELTY_FEATURES.index(name)]
+
+
+def test_a_small_gap_isolates_a_picture_beside_uniform_ones_though_varied_ones_have_wider_gaps():
+    def around(axes, spread):
+        return examples(torch.eye(32)[axes] + spread * torch.randn(len(axes), 32), torch.randn(len(axes), 32))
+
+    kinds = torch.arange(400) % 2
+    novelty = fit_novelty(around(kinds, torch.tensor([0.02, 0.2])[kinds, None]), None)
+    varied, odd = around(torch.ones(100).long(), 0.2), around(torch.zeros(100).long(), 0.07)
+    assert auroc(*(novelty_of(novelty, pairs, "neighbours") for pairs in (varied, odd))) < 0.1
+    assert auroc(*(novelty_of(novelty, pairs, "isolation") for pairs in (varied, odd))) > 0.9
+
+
+def test_a_picture_between_two_categories_is_far_from_both():
+    def around(centres, categories=None):
+        return examples(centres + 0.05 * torch.randn_like(centres), torch.randn_like(centres), categories)
+
+    kinds = torch.arange(400) % 2
+    novelty, centres = fit_novelty(around(torch.eye(16)[kinds], kinds), None), torch.eye(16)[kinds]
+    usual, between = around(centres), around(centres + centres.roll(1, 0))
+    assert auroc(novelty_of(novelty, usual, "category"), novelty_of(novelty, between, "category")) > 0.99
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_withheld_categories_or_else_clusters_stand_in_for_a_new_domain(named):
+    kinds = torch.arange(320) % 16
+    images = torch.eye(16)[kinds] + 0.05 * torch.randn(320, 16)
+    familiar, withheld = withhold_kinds(in_kinds(examples(images, images, kinds if named else None)))
+    column = NOVELTY_FEATURES.index("neighbours")
+    assert (len(withheld), auroc(familiar[:, column], withheld[:, column])) == (320, 1)
+
+
+def test_too_few_pictures_to_cluster_give_no_stand_ins():
+    assert [len(each) for each in withhold_kinds(in_kinds(examples(*torch.randn(2, 40, 8))))] == [0, 0]
+
+
+def test_one_word_that_the_picture_lacks_stands_out_among_many_true_ones():
+    shown, meanings = torch.rand(900, 24) < 0.5, torch.eye(24)
+    said = shown.clone()
+    said[600:, 0] = True
+
+    def pairs(words):
+        return examples(shown.float() @ meanings, words.float() @ meanings, terms=TOKEN * words.byte())
+
+    details, tried = fit_details(pairs(said)[torch.arange(600)]), pairs(said)[torch.arange(600, 900)]
+    worst = details.features(tried.images, tried.texts, tried.terms)[:, 0]
+    assert auroc(worst[shown[600:, 0]], worst[~shown[600:, 0]]) > 0.99
+    as_pairs = details.features(tried.images, tried.texts, TOKEN_PAIR * tried.terms.bool())
+    assert not as_pairs[:, :5].any()

@@ -56,7 +56,7 @@ def test_a_score_does_not_depend_on_its_batch(scorer, model_folder, batch_size):
         assert found == pytest.approx([expected[pair] for pair in batch], abs=0.01)
 
 
-@pytest.mark.parametrize(("version", "variant"), [(1, ""), (1, "-with-factors"), (2, ""), (3, ""), (4, "")])
+@pytest.mark.parametrize(("version", "variant"), [(1, ""), (1, "-with-factors"), (2, ""), (3, ""), (4, ""), (5, "")])
 def test_a_folder_of_any_format_gives_the_scores_it_was_released_with(version, variant):
     folder = DATA / f"format-{version}"
     scorer = Scorer(load_model(folder / f"model{variant}", CPU))
@@ -83,7 +83,7 @@ def edit_description(folder, **changes):
         (lambda folder: (folder / "model.json").unlink(), "there is no model at"),
         (lambda folder: (folder / "model.json").write_text("{"), "damaged: model.json"),
         (lambda folder: edit_description(folder, temperature=0), "damaged: model.json: temperature"),
-        (lambda folder: edit_description(folder, format_version=5), "has format 5.*upgrade"),
+        (lambda folder: edit_description(folder, format_version=6), "has format 6.*upgrade"),
         (lambda folder: (folder / "heads.safetensors").write_bytes(b"x"), "damaged: heads.safetensors"),
         (lambda folder: (folder / "reference.safetensors").unlink(), "damaged: reference.safetensors"),
         (lambda folder: (folder / "factors.safetensors").unlink(), "damaged: factors.safetensors"),

@@ -4,7 +4,7 @@ import torch
 from samples import belt_pairs, scores_of, write_backbone
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.hardware import choose_hardware
-from wood_monitor.model.inputs.texts import MAX_CHARACTERS, MAX_CHUNKS
+from wood_monitor.model.inputs.texts import MAX_CHARACTERS, MAX_CHUNKS, TOKEN, TOKEN_PAIR
 
 ROOM = 15  # The small backbone reads 16 tokens, of which one closes the text.
 
@@ -31,8 +31,9 @@ def test_a_long_texts_vector_is_the_mean_of_its_chunks(backbone):
 
 def test_the_terms_are_the_tokens_and_their_neighbouring_pairs_however_far_in(backbone):
     short, swapped, long, empty = backbone.find_terms(["red gear", "gear red", "bolt " * 100 + "red gear", ""])
-    assert (int(short.sum()), int((short & swapped).sum()), int(empty.sum())) == (3, 2, 0)
-    assert long[short].all()
+    assert sorted(short[short > 0].tolist()) == [TOKEN_PAIR, TOKEN, TOKEN]
+    assert ((short & swapped)[short & swapped > 0].tolist(), int(empty.sum())) == ([TOKEN, TOKEN], 0)
+    assert long[short > 0].all()
 
 
 def test_the_short_pass_gives_the_patches_of_the_whole_one(backbone):

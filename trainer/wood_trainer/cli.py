@@ -2,6 +2,7 @@
 
 import os
 import time
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -110,6 +111,10 @@ def fit(
         list[str] | None,
         typer.Option(metavar="KIND", help="Do not generate this sensor fault, for example `glare`. Repeatable."),
     ] = None,
+    omit_category: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Leave these pairs out, for `evaluate` to test as a new domain. Repeatable."),
+    ] = None,
     steps: Annotated[int | None, _tuning(min=1, help="Batches of 128 to tune on. Default: five epochs.")] = None,
     warm_start: Annotated[bool, _tuning(help="Train the heads on the frozen encoders first.")] = True,
     checkpoint_minutes: Annotated[float, _tuning(min=0, help="Save progress this often.")] = 5,
@@ -127,6 +132,8 @@ def fit(
     _check_input(manifest, since, kafka or prefix, bool(fps or source or (column and not outliers)))
     if preset is Preset.FAST and (steps or not warm_start):
         raise WoodError("--steps and --no-warm-start need --preset light or --preset paper")
+    if since and omit_category:
+        raise WoodError("--omit-category needs a MANIFEST, since Kafka's pairs have no category")
     if lean and preset is not Preset.FAST:
         raise WoodError("--lean needs --preset fast")
     weight = _weigh_heads(classifier, contrastive, classifier_weight)
@@ -142,6 +149,8 @@ def fit(
     if since:
         details["collected_at"] = time.time()
         rows, manifest = _sample_kafka(settings, since, out)
+
+    recipe = replace(recipe, omitted_categories=_check_categories(omit_category or [], rows))
 
     from wood_monitor.model.backbone import Backbone
     from wood_monitor.model.hardware import choose_hardware
@@ -222,12 +231,22 @@ def _weigh_heads(classifier: bool, contrastive: bool, weight: float) -> float:
 
 def _check_faults(kinds: list[str], factors: bool) -> tuple[str, ...]:
     from wood_trainer.corruptions.damage import ALL_FAULTS
+    from wood_trainer.corruptions.distortions import DISTORTIONS
 
+    known = ALL_FAULTS | DISTORTIONS
     if kinds and not factors:
         raise WoodError("--omit-fault needs the factors, which only the whole `fast` preset has")
-    if unknown := set(kinds) - set(ALL_FAULTS):
-        raise WoodError(f"--omit-fault {min(unknown)}: expected one of {', '.join(ALL_FAULTS)}")
+    if unknown := set(kinds) - set(known):
+        raise WoodError(f"--omit-fault {min(unknown)}: expected one of {', '.join(known)}")
     return tuple(sorted(set(kinds)))
+
+
+def _check_categories(names: list[str], rows: list[Row]) -> tuple[str, ...]:
+    known = {row.category for row in rows if row.category}
+    if unknown := set(names) - known:
+        advice = f"the categories are {', '.join(sorted(known))}" if known else "they have no `category`"
+        raise WoodError(f"--omit-category {min(unknown)}: no pair has it; {advice}")
+    return tuple(sorted(set(names)))
 
 
 def _check_new_folder(out: Path) -> None:

@@ -49,10 +49,11 @@ class Job:
     def checked(self, backbone: Backbone) -> Self:
         """Return the job with its rows ready to train on, or raise `WoodError` if they are too few.
 
-        Unreadable rows are dropped, deep frames get their brightness scales, fixed cameras' footage is grouped into
-        stretches of time, and the texts lose what the model is to ignore.
+        Unreadable and omitted rows are dropped, deep frames get their brightness scales, fixed cameras' footage is
+        grouped into stretches of time, and the texts lose what the model is to ignore.
         """
-        rows = without_a_sole_category(readable_rows(self.rows, backbone, "pairs"))
+        rows = [row for row in self.rows if row.category not in self.recipe.omitted_categories]
+        rows = without_a_sole_category(readable_rows(rows, backbone, "pairs"))
         if wrong := [row for row in rows if row.time_problem]:
             warn(f"ignoring the `time` of {len(wrong):,} pairs (first: {wrong[0].place}: {wrong[0].time_problem})")
         scales = find_scales(rows, self.settings, backbone.scales)

@@ -16,6 +16,7 @@ class Recipe:
     sparsity: float = 1.0
     factors: bool = True
     omitted_faults: tuple[str, ...] = ()
+    omitted_categories: tuple[str, ...] = ()
     ood_share: float = 0.15
     dropout: float = 0.3
     batch_size: int = 128

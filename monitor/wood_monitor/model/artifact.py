@@ -21,7 +21,7 @@ from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.encoders.merging import KeptTokens
 from wood_monitor.model.factors.damage import PatchClassifiers
 from wood_monitor.model.factors.fusion import Factors
-from wood_monitor.model.factors.migration import from_format_1
+from wood_monitor.model.factors.migration import migrated
 from wood_monitor.model.factors.storage import from_tensors, to_tensors
 from wood_monitor.model.hardware import Hardware
 from wood_monitor.model.heads import Heads, Scoring
@@ -30,7 +30,7 @@ from wood_monitor.model.registry import serving_folder
 from wood_monitor.notes import without_codes
 from wood_monitor.views.memory import Stored
 
-FORMAT_VERSION: Final = 4
+FORMAT_VERSION: Final = 5
 DESCRIPTION_FILE = "model.json"
 HEADS_FILE = "heads.safetensors"
 REFERENCE_FILE = "reference.safetensors"
@@ -44,7 +44,7 @@ MIN_PROBE_COSINE = 0.995
 class Description(BaseModel):
     """The content of model.json: the model's version, backbone, options, checksums and record of training."""
 
-    format_version: Literal[1, 2, 3, 4]
+    format_version: Literal[1, 2, 3, 4, 5]
     version: str
     created_at: datetime
     backbone: str
@@ -214,7 +214,7 @@ def _read_description(folder: Path) -> Description:
 def _read_factors(folder: Path, description: Description) -> Factors:
     tensors = _read_tensors(folder, FACTORS_FILE, description)
     try:
-        return from_tensors(Factors, from_format_1(tensors) if description.format_version == 1 else tensors)
+        return from_tensors(Factors, migrated(tensors, description.format_version))
     except KeyError as missing:
         raise WoodError(f"the model {folder} is damaged: {FACTORS_FILE} lacks {missing}") from None
 

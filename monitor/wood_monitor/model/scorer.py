@@ -15,7 +15,7 @@ from wood_monitor.messages import DEFAULT_SOURCE, OOD_REASONS, NoteFit, Region, 
 from wood_monitor.model.artifact import Model, load_model
 from wood_monitor.model.cache import CachedEncoder
 from wood_monitor.model.encoders.graphs import SIZES
-from wood_monitor.model.factors.damage import ImageFeatures, damaged_boxes, image_features_of, worst_heat
+from wood_monitor.model.factors.damage import ImageFeatures, damaged_boxes, image_features_of, textures_of, worst_heat
 from wood_monitor.model.hardware import choose_hardware
 from wood_monitor.model.inputs.images import Pixels
 from wood_monitor.model.scoring_head import Columns, ScoringHead
@@ -51,7 +51,9 @@ class Scorer:
             lambda encoded: list(vars(image_features_of(encoded, patch_classifiers)).values())
         )
         if patch_classifiers:
-            self._find_heat = model.backbone.patch_runner(lambda patches: [patch_classifiers.heat(patches)])
+            self._find_damage = model.backbone.patch_runner(
+                lambda patches: [textures_of(patches), patch_classifiers.heat(patches)]
+            )
 
     def warm(self) -> None:
         """Meet every shape of batch now, so that no frame waits for a graph to be captured.
@@ -88,10 +90,12 @@ class Scorer:
 
         def at_once(part: slice) -> list[Scores]:
             if self._cache:
-                heat = factors.patch_classifiers.heat(self._cache.patches(images[part]))
+                patches = self._cache.patches(images[part])
+                textures, heat = textures_of(patches), factors.patch_classifiers.heat(patches)
             else:
-                (heat,) = self._find_heat(images[part])()
-            found = zip(factors.damage_ratio(heat).tolist(), damaged_boxes(heat).tolist(), _packed(heat), strict=True)
+                textures, heat = self._find_damage(images[part])()
+            ratios = factors.damage_ratio(textures, heat)
+            found = zip(ratios.tolist(), damaged_boxes(heat).tolist(), _packed(heat), strict=True)
             return [
                 Scores("noisy", score, region=_region(box), embedding=packed_embeddings.NONE, heat=own)
                 for score, box, own in found
@@ -105,6 +109,7 @@ class Scorer:
         reasons = [OOD_REASONS[index] for index in columns.evidence.argmax(1).tolist()]
         scores, evidence, chances = columns.scores.tolist(), columns.evidence.tolist(), columns.chances.tolist()
         cosines, are_familiar, boxes = columns.cosines.tolist(), columns.is_familiar.tolist(), columns.boxes.tolist()
+        swap_ratios = columns.swap_ratios.tolist()
         embeddings = packed_embeddings.pack(columns.images.numpy(), columns.texts.numpy())
         heat = _packed(features.heat) if self._model.factors else []
 
@@ -112,13 +117,12 @@ class Scorer:
             plain = Scores(reasons[row], scores[row], *chances[row])
             if self._model.factors is None:
                 return plain._replace(embedding=embeddings[row], note_fit=NoteFit(0, cosines[row], False))
-            factors = dict(zip(OOD_REASONS, evidence[row], strict=True))
             return plain._replace(
-                factors=factors,
+                factors=dict(zip(OOD_REASONS, evidence[row], strict=True)),
                 region=_region(boxes[row]) if plain.reason == "noisy" else None,
                 embedding=embeddings[row],
                 heat=heat[row],
-                note_fit=NoteFit(factors["misaligned"], cosines[row], are_familiar[row]),
+                note_fit=NoteFit(swap_ratios[row], cosines[row], are_familiar[row]),
             )
 
         return list(map(scores_in, range(len(scores))))
@@ -172,5 +176,5 @@ def _packed(heat: Tensor) -> list[bytes]:
 
 def load_scorer(settings: Settings) -> Scorer:
     """Load the model that the settings name, on the hardware that they choose."""
-    hardware = choose_hardware(settings.device, settings.precision)
+    hardware = choose_hardware(settings.device, settings.precision, settings.compile_encoders)
     return Scorer(load_model(settings.model_folder(), hardware), settings.batch_size)

@@ -18,7 +18,7 @@ class EncodedText(NamedTuple):
     """One text's unit vector and hashed terms, and whether it was too long to be read whole."""
 
     vector: NDArray[np.float32]
-    terms: NDArray[np.bool_]
+    terms: NDArray[np.uint8]
     truncated: bool
 
 

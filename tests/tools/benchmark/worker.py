@@ -69,7 +69,7 @@ def parity(workload):
         return np.array([found.score for batch in batches for found in scores_of(scorer, batch)])
 
     together, alone = scores([pairs]), scores([[pair] for pair in pairs])
-    exact = scores([pairs], device="cpu", precision="float32")
+    exact = scores([pairs], device="cpu", precision="float32", compile_encoders=False)
     return {
         "largest difference from float32": np.abs(together - exact).max(),
         "percent within 0.2 + 3% of float32": 100 * np.isclose(together, exact, rtol=0.03, atol=0.2).mean(),

@@ -13,6 +13,8 @@ from wood_monitor.data.groups import related_rows
 from wood_monitor.data.manifest import Row
 from wood_monitor.model.inputs.texts import normalise_text
 
+NEAR_MISSES, MAX_CANDIDATES = 10, 1024
+
 
 @dataclass(frozen=True)
 class Links:
@@ -74,6 +76,15 @@ class Links:
         )
         best, column = merit.max(1)
         return candidates.gather(1, column[:, None])[:, 0], best > 0
+
+    def near_misses(self, texts: Tensor) -> tuple[Tensor, Tensor]:
+        """Like `wrong_texts` for every row, but drawn from the wrong texts most like its own, by (N, D) `texts`."""
+        rows, centred = torch.arange(len(self)), texts - texts.mean(0)
+        candidates = torch.randperm(len(self))[:MAX_CANDIDATES]
+        likeness = (centred @ centred[candidates].T).masked_fill(self.fits(rows[:, None], candidates), -torch.inf)
+        best = likeness.topk(min(NEAR_MISSES, len(candidates)))
+        chosen = torch.randint(best.values.shape[1], (len(self),))
+        return candidates[best.indices[rows, chosen]], best.values[rows, chosen].isfinite()
 
     def _describes(self, image_rows: Tensor, text_rows: Tensor) -> Tensor:
         """Whether some row pairs that image with that text, they share a category, or either has no note to go by."""

@@ -16,6 +16,7 @@ LOGIT_SCALE = 20
 ENERGY_MARGINS = (-12, -4)
 STEPS = 300
 BATCH_SIZE = 128
+DRAWS = 20
 
 
 class Known(NamedTuple):
@@ -64,9 +65,9 @@ def cosine_knn_sharpness(pairs: Features, known: Known) -> Tensor:
     return ((found - usual.mean(1, keepdim=True)) / usual.std(1, keepdim=True).clamp(min=1e-6)).amax(0)
 
 
-def mcm(pairs: Features, categories: Categories) -> Tensor:
+def mcm(images: Tensor, prompts: Tensor) -> Tensor:
     """Maximum concept matching (Ming et al., 2022): how unsure the zero-shot choice of category is."""
-    return -(pairs.images @ categories.prompts.T).double().softmax(1).amax(1)
+    return -(images @ prompts.T).double().softmax(-1).amax(-1)
 
 
 def clip_energy(pairs: Features, categories: Categories) -> Tensor:
@@ -95,17 +96,57 @@ def clip_bce(pairs: Features, categories: Categories) -> Tensor:
     return -_train_on_categories(categories, loss)(pairs.images).amax(1)
 
 
+def npos(pairs: Features, categories: Categories) -> Tensor:
+    """Score by how unsure the choice of category is, having learned the categories against synthetic outliers.
+
+    The method is that of Tao et al., 2023. It uses no real fault: outliers are drawn around each category's edge.
+    """
+    tower, prompts = _adapter(categories)
+    judge = nn.Sequential(nn.Linear(prompts.shape[1], 16), nn.ReLU(), nn.Linear(16, 1))
+    optimiser = torch.optim.Adam([tower.adapter.weight, prompts, *judge.parameters()], 1e-3)
+    for _ in range(STEPS):
+        rows = torch.randint(len(categories.ids), (4 * BATCH_SIZE,)).unique()
+        images, ids = tower(categories.images[rows])[0], categories.ids[rows]
+        outliers = beyond_the_edge(images[ids == ids[torch.randint(len(ids), ())]].detach())
+        level_set = functional.softplus(-judge(images)).mean() + functional.softplus(judge(outliers)).mean()
+        optimiser.zero_grad()
+        (functional.cross_entropy(_logits(images, prompts), ids) + 0.1 * level_set).backward()
+        optimiser.step()
+    with torch.no_grad():
+        return mcm(tower(pairs.images)[0], functional.normalize(prompts))
+
+
+def beyond_the_edge(members: Tensor) -> Tensor:
+    """Scatter points around the quarter of (M, D) unit vectors with the farthest neighbours, and keep the farthest."""
+
+    def farthest(points: Tensor, count: int) -> Tensor:
+        cosines = (points @ members.T).topk(min(NEIGHBOURS, len(members))).values[:, -1]
+        return points[cosines.topk(count, largest=False).indices]
+
+    edge = farthest(members, max(1, len(members) // 4))
+    drawn = edge.repeat(DRAWS, 1)
+    return farthest(functional.normalize(drawn + torch.randn_like(drawn) / drawn.shape[1] ** 0.5), len(edge))
+
+
+def _adapter(categories: Categories) -> tuple[Tower, nn.Parameter]:
+    """The same adapter as the `fast` preset's, and the categories' vectors, to be trained."""
+    tower = Tower(categories.images.shape[1])
+    tower.standardise_on(categories.images)
+    return tower, nn.Parameter(categories.prompts.clone())
+
+
+def _logits(adapted: Tensor, prompts: Tensor) -> Tensor:
+    return LOGIT_SCALE * adapted @ functional.normalize(prompts, dim=-1).T
+
+
 def _train_on_categories(
     categories: Categories, loss: Callable[[Tensor, Tensor, Tensor], Tensor]
 ) -> Callable[[Tensor], Tensor]:
-    """Return a function from image vectors to category logits. It has the same adapter as the `fast` preset."""
-    tower = Tower(categories.images.shape[1])
-    tower.standardise_on(categories.images)
-    prompts = nn.Parameter(categories.prompts.clone())
+    """Return a function from image vectors to category logits."""
+    tower, prompts = _adapter(categories)
 
     def logits(images: Tensor) -> Tensor:
-        adapted: Tensor = tower(images)[0]
-        return LOGIT_SCALE * adapted @ functional.normalize(prompts, dim=-1).T
+        return _logits(tower(images)[0], prompts)
 
     optimiser = torch.optim.Adam([tower.adapter.weight, prompts], 1e-3)
     for _ in range(STEPS):

@@ -13,8 +13,9 @@ from wood_monitor.model.inputs.images import Pixels
 from wood_monitor.terminal import warn
 from wood_trainer.corruptions.damage import ALL_FAULTS, PAPER_FAULTS, damage
 from wood_trainer.data.links import Links
+from wood_trainer.evaluation.slips import with_a_slip
 
-NORMAL = "normal"
+NORMAL, WRONG_WORD, WITHHELD = "normal", "wrong_word", "withheld_category"
 NORMAL_LABELS = (NORMAL, "ok", "id")
 GENERATED_DAMAGE = {
     "noisy": PAPER_FAULTS,
@@ -67,6 +68,11 @@ def generated_cases(rows: Sequence[Row]) -> list[Case]:
         *(Case(row, "misaligned") for row, is_wrong in zip(swapped, found.tolist(), strict=True) if is_wrong),
         *(Case(row, scenario, int(torch.randint(2**32, ()))) for scenario in GENERATED_DAMAGE for row in rows),
     ]
+
+
+def wrong_word_cases(rows: Sequence[Row]) -> list[Case]:
+    """Each pair whose text has a word with a plain contrary, with that in its place."""
+    return [Case(row, WRONG_WORD).reading(text) for row in rows if (text := with_a_slip(row.text))]
 
 
 def check_both_classes(cases: Sequence[Case]) -> None:

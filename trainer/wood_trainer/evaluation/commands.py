@@ -31,6 +31,9 @@ def evaluate(
     foreign: Annotated[Path | None, typer.Option(metavar="MANIFEST", help="Pairs to test as `new_domain`.")] = None,
     train: Annotated[Path | None, typer.Option(metavar="MANIFEST", help="What fit got, for the baselines.")] = None,
     outliers: Annotated[Path | None, typer.Option(metavar="MANIFEST", help="The outliers that fit got.")] = None,
+    prompt_baselines: Annotated[
+        bool, typer.Option("--prompt-baselines", help="Add GL-MCM, CoOp and LoCoOp, which take minutes on a CPU.")
+    ] = False,
     as_json: JsonOption = False,
     report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write plots and worst cases.")] = None,
     seed: SeedOption = 0,
@@ -41,6 +44,8 @@ def evaluate(
     """Measure a model, beside baselines, on pairs that it was not trained on."""
     if outliers and not train:
         raise WoodError("--outliers are for training the baselines, and need --train; to test on them, use --foreign")
+    if prompt_baselines and not train:
+        raise WoodError("--prompt-baselines learn from the model's training pairs, and need --train")
     settings = load_settings(config, model=model)
     settings.model_folder()
     rows = read_rows(manifest, column)
@@ -62,7 +67,15 @@ def evaluate(
     )
     loaded = load_model(settings.model_folder(), choose_hardware(settings.device, settings.precision))
     request = run.Request(
-        rows, foreign_rows, training_rows, outlier_rows, generate, settings.false_alarm_rate, seed, cache
+        rows,
+        foreign_rows,
+        training_rows,
+        outlier_rows,
+        generate,
+        settings.false_alarm_rate,
+        seed,
+        cache,
+        prompt_baselines,
     )
     evaluation = run.evaluate(request, loaded)
     if as_json:

@@ -40,6 +40,12 @@ class Features(NamedTuple):
         return self.image_features.vectors
 
 
+def distinct_pictures(cases: Sequence[Case]) -> tuple[list[Case], Tensor]:
+    """The first case with each picture, and for every case the index of its picture among those."""
+    picture_ids = number([(case.row.image_identity(), case.damage_seed) for case in cases])
+    return [cases[index] for index in first_of_each(picture_ids)], picture_ids
+
+
 def encode_cases(
     cases: Sequence[Case],
     backbone: Backbone,
@@ -48,8 +54,7 @@ def encode_cases(
     patch_classifiers: PatchClassifiers | None = None,
 ) -> Features:
     """Encode each case's image and text. A picture that several cases share is encoded once."""
-    picture_ids = number([(case.row.image_identity(), case.damage_seed) for case in cases])
-    distinct = [cases[index] for index in first_of_each(picture_ids)]
+    distinct, picture_ids = distinct_pictures(cases)
     image_features, sharpness = [], []
     for batch in in_batches(distinct, encoder.batch_size, f"Encoding images of the {label}"):
         pixels = [case.pixels(backbone) for case in batch]

@@ -1,7 +1,9 @@
 """Runs each baseline that the inputs allow, on the backbone as it was before any tuning."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
+import torch
 from torch import Tensor
 
 from wood_monitor.data.manifest import Row
@@ -9,13 +11,18 @@ from wood_monitor.errors import WoodError
 from wood_monitor.model.artifact import Model
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.cache import CachedEncoder
-from wood_monitor.terminal import notices, warn
+from wood_monitor.model.inputs.texts import normalise_text
+from wood_monitor.terminal import in_batches, notices, warn
+from wood_trainer.data.categories import MAX_CATEGORIES
 from wood_trainer.data.checks import readable_rows
 from wood_trainer.data.examples import encode_examples, encode_texts, with_damaged_copies
 from wood_trainer.data.links import Links, number
 from wood_trainer.evaluation import baselines
 from wood_trainer.evaluation.cases import Case
-from wood_trainer.evaluation.features import Features, encode_cases
+from wood_trainer.evaluation.features import Features, distinct_pictures, encode_cases
+from wood_trainer.evaluation.prompts import BACKGROUND_WEIGHT, SHOTS, Prompted, Seen, gl_mcm
+
+PATCHED_AT_ONCE = 16
 
 
 def pretrained_backbone(model: Model) -> Backbone | None:
@@ -55,15 +62,49 @@ def score_baselines(
     rows = [row for row in rows if row.category]
     names = list(dict.fromkeys(row.category for row in rows))
     if len(names) < 2:
-        notices.print("MCM, CLIP-Energy and CLIP-BCE need training pairs of two or more categories")
+        notices.print("MCM, CLIP-Energy, CLIP-BCE and NPOS need training pairs of two or more categories")
         return scores
     examples = encode_examples(rows, backbone, encoder, "pairs with a category")
     faulty = [with_damaged_copies(examples, rows, backbone, encoder, seed, None).damaged_images]
     if outliers := readable_rows(outlier_rows, backbone, "outliers"):
         faulty.append(encode_examples(outliers, backbone, encoder, "outliers").images)
-    prompts = encode_texts([f"a photo of {name.replace('_', ' ')}" for name in names], encoder, "categories")
+    prompts = encode_texts(list(map(_prompt, names)), encoder, "categories")
     categories = baselines.Categories(prompts, examples.images, number([row.category for row in rows]), faulty)
-    scores["MCM"] = baselines.mcm(pairs, categories)
+    scores["MCM"] = baselines.mcm(pairs.images, prompts)
     scores["CLIP-Energy"] = baselines.clip_energy(pairs, categories)
     scores["CLIP-BCE"] = baselines.clip_bce(pairs, categories)
+    scores["NPOS"] = baselines.npos(pairs, categories)
     return scores
+
+
+def score_prompt_baselines(cases: Sequence[Case], rows: Sequence[Row], backbone: Backbone) -> dict[str, Tensor]:
+    """Score the cases with GL-MCM, CoOp and LoCoOp. The last two learn from a few training images of each category."""
+    by_category = defaultdict(list)
+    for row in {row.image_identity(): row for row in rows if row.category}.values():
+        by_category[row.category].append(row)
+    if len(by_category) < 2:
+        notices.print("GL-MCM, CoOp and LoCoOp need training pairs of two or more categories")
+        return {}
+    if len(by_category) > MAX_CATEGORIES:
+        warn(f"no GL-MCM, CoOp or LoCoOp, which take up to {MAX_CATEGORIES} categories, and not {len(by_category):,}")
+        return {}
+    model = Prompted(backbone, list(map(_prompt, by_category)))
+
+    def see(cases: Sequence[Case]) -> Iterator[Seen]:
+        for batch in in_batches(cases, PATCHED_AT_ONCE, "Encoding each patch"):
+            yield model.see([case.pixels(backbone) for case in batch])
+
+    shots = [own[index] for own in by_category.values() for index in torch.randperm(len(own))[:SHOTS]]
+    seen = Seen(*map(torch.cat, zip(*see([Case(row) for row in shots]), strict=True)))
+    ids = number([row.category for row in shots])
+    plain, coop, locoop = model.prompts(), model.learn(seen, ids, 0), model.learn(seen, ids, BACKGROUND_WEIGHT)
+    distinct, picture_ids = distinct_pictures(cases)
+    parts = [
+        torch.stack([gl_mcm(part, plain), baselines.mcm(part.whole, coop), gl_mcm(part, locoop)])
+        for part in see(distinct)
+    ]
+    return dict(zip(("GL-MCM", "CoOp", "LoCoOp"), torch.cat(parts, 1)[:, picture_ids], strict=True))
+
+
+def _prompt(category: str) -> str:
+    return normalise_text(f"a photo of {category.replace('_', ' ')}")

@@ -1,6 +1,6 @@
 """One evaluation: choose the cases, score them, and measure."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,10 +19,19 @@ from wood_monitor.terminal import notices, warn
 from wood_trainer.data.checks import readable_rows, without_a_sole_category
 from wood_trainer.data.footage import find_footage, in_stretches, share_next_to
 from wood_trainer.evaluation import baselines
-from wood_trainer.evaluation.cases import Case, check_both_classes, generated_cases, labelled_cases
+from wood_trainer.evaluation.cases import (
+    NORMAL,
+    WITHHELD,
+    WRONG_WORD,
+    Case,
+    check_both_classes,
+    generated_cases,
+    labelled_cases,
+    wrong_word_cases,
+)
 from wood_trainer.evaluation.features import encode_and_score, encode_cases
 from wood_trainer.evaluation.metrics import Values
-from wood_trainer.evaluation.rivals import pretrained_backbone, score_baselines
+from wood_trainer.evaluation.rivals import pretrained_backbone, score_baselines, score_prompt_baselines
 from wood_trainer.evaluation.summary import MODEL, Summary, measure
 
 # Of later footage, only the first frames follow on from the training frames.
@@ -41,6 +50,7 @@ class Request:
     false_alarm_rate: float
     seed: int
     cache: Path | None
+    prompt_baselines: bool = False
 
 
 class Evaluation(NamedTuple):
@@ -56,8 +66,10 @@ def evaluate(request: Request, model: Model) -> Evaluation:
     torch.manual_seed(request.seed)
     threshold = Reference.from_scores(model.reference_scores, request.false_alarm_rate).threshold
     generate = request.generate or not any(row.label for row in request.rows)
-    cases, used_rows = _choose_cases(request, model.backbone, generate)
-    training_rows = readable_rows(request.training_rows, model.backbone, "training pairs")
+    omitted = model.description.training.get("recipe", {}).get("omitted_categories", ())
+    cases, used_rows = _choose_cases(request, model.backbone, generate, omitted)
+    training_rows = [row for row in request.training_rows if row.category not in omitted]
+    training_rows = readable_rows(training_rows, model.backbone, "training pairs")
     if request.training_rows:
         _check_training_rows(training_rows, cases)
     pretrained = pretrained_backbone(model)
@@ -72,9 +84,12 @@ def evaluate(request: Request, model: Model) -> Evaluation:
             if pretrained is not model.backbone:
                 features = encode_cases(cases, pretrained, encoder, "pairs, before tuning")
             others = score_baselines(features, training_rows, request.outlier_rows, request.seed, pretrained, encoder)
+            if request.prompt_baselines:
+                others |= score_prompt_baselines(cases, training_rows, pretrained)
         scores |= {name: values.double().numpy() for name, values in others.items()}
 
-    scenarios, methods = measure(cases, scores, [verdict.reason for verdict in verdicts], threshold, request.seed)
+    reasons, unpooled = [verdict.reason for verdict in verdicts], [WRONG_WORD] if generate else []
+    scenarios, methods = measure(cases, scores, reasons, threshold, request.seed, unpooled)
     summary = Summary(
         model_version=model.description.version,
         threshold=threshold,
@@ -86,7 +101,9 @@ def evaluate(request: Request, model: Model) -> Evaluation:
     return Evaluation(summary, cases, scores)
 
 
-def _choose_cases(request: Request, backbone: Backbone, generate: bool) -> tuple[list[Case], int]:
+def _choose_cases(
+    request: Request, backbone: Backbone, generate: bool, omitted: Collection[str]
+) -> tuple[list[Case], int]:
     """Also return how many rows they came from."""
     rows = readable_rows(request.rows, backbone, "pairs")
     if not rows:
@@ -96,9 +113,17 @@ def _choose_cases(request: Request, backbone: Backbone, generate: bool) -> tuple
         notices.print("The daemon checks fixed cameras against their own views; `wood-monitor replay` measures that")
         rows = in_stretches(rows, footage, gap_share=0)
     if generate:
-        notices.print(f"Taking all {len(rows):,} pairs as normal, and generating faults from them")
-        return generated_cases(without_a_sole_category(rows)) + foreign, len(rows) + len(foreign)
-    cases = labelled_cases(rows) + foreign
+        withheld = [Case(row, WITHHELD) for row in rows if row.category in omitted]
+        if not (normal := without_a_sole_category([row for row in rows if row.category not in omitted])):
+            raise WoodError("every pair has a category that the model omitted, which leaves no normal one")
+        notices.print(
+            f"Taking {'' if withheld else 'all '}{len(normal):,} pairs as normal, and generating faults from them"
+        )
+        return generated_cases(normal) + wrong_word_cases(normal) + withheld + foreign, len(rows) + len(foreign)
+    cases = [
+        Case(case.row, WITHHELD) if case.scenario == NORMAL and case.row.category in omitted else case
+        for case in labelled_cases(rows)
+    ] + foreign
     check_both_classes(cases)
     return cases, len(cases)
 

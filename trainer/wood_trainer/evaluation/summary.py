@@ -68,17 +68,23 @@ def scenario_masks(cases: Sequence[Case]) -> dict[str, Mask]:
 
 
 def measure(
-    cases: Sequence[Case], scores: Mapping[str, Values], reasons: Sequence[OodReason], threshold: float, seed: int
+    cases: Sequence[Case],
+    scores: Mapping[str, Values],
+    reasons: Sequence[OodReason],
+    threshold: float,
+    seed: int,
+    unpooled: Sequence[str] = (),
 ) -> tuple[dict[str, Scenario], dict[str, dict[str, Separation]]]:
     """Return what the model flagged in each scenario, and each method's AUROC and FPR95 on each kind of fault.
 
-    The faults are also pooled as `all_faults`, and as `paper_faults` where there are the paper's three and more.
+    The faults but `unpooled` are also pooled as `all_faults`, and as `paper_faults` where there are the paper's three
+    and more.
     """
     masks = scenario_masks(cases)
-    normal, faults = masks[NORMAL], [name for name in masks if name != NORMAL]
+    normal, faults = masks[NORMAL], [name for name in masks if name != NORMAL and name not in unpooled]
     if set(OOD_REASONS) < set(faults):
         masks["paper_faults"] = np.any([masks[name] for name in OOD_REASONS], axis=0)
-    masks["all_faults"] = ~normal
+    masks["all_faults"] = np.any([masks[name] for name in faults], axis=0)
     flagged = scores[MODEL] > threshold
     scenarios = {
         name: Scenario(

@@ -6,21 +6,21 @@ from torch import Tensor
 from torch.nn import functional
 
 from wood_monitor.model.factors.alignment import Alignment, Projection, Side, TermAlignment, TfIdf
+from wood_trainer.data.categories import common_categories
 from wood_trainer.data.examples import Examples
-from wood_trainer.factors.novelty import count_terms, fit_gaussian, sample_of
+from wood_trainer.factors.details import fit_details
+from wood_trainer.factors.gaussians import count_terms, fit_gaussian, sample_of
 
 SHRINKAGE = 1.0
 DIRECTIONS = 128
 MAX_TERMS = 1024
-MAX_CATEGORIES = 100
-MIN_CATEGORY_PAIRS = 8
 # scikit-learn's C. A text says less about its category than a picture does, and overfits sooner.
 IMAGE_FREEDOM, TEXT_FREEDOM = 30.0, 5.0
 
 
 def fit_alignment(examples: Examples) -> Alignment:
     """Fit the `misaligned` factor: canonical correlations and category classifiers, on vectors and on TF-IDF."""
-    classes = _common_categories(examples.links.category_ids)
+    classes = common_categories(examples.links.category_ids)
 
     def side(vectors: Tensor, projection: Projection, freedom: float) -> Side:
         classifier = _fit_classifier(vectors - projection.centre, classes, freedom)
@@ -32,6 +32,7 @@ def fit_alignment(examples: Examples) -> Alignment:
         side(examples.texts, text, TEXT_FREEDOM),
         _fit_term_alignment(examples, classes),
         classes.bincount() / len(classes),
+        fit_details(examples),
     )
 
 
@@ -59,14 +60,6 @@ def _correlate(image_values: Tensor, text_values: Tensor) -> tuple[Projection, P
         Projection(images.centre, images.whitening @ (image_axes * correlations.square())[:, :DIRECTIONS]),
         Projection(texts.centre, texts.whitening @ (text_axes.T * correlations.square())[:, :DIRECTIONS]),
     )
-
-
-def _common_categories(category_ids: Tensor) -> Tensor:
-    """Number the classes from 0. The rare categories, and the rows without one, make up one class."""
-    counts, commonest = category_ids.bincount().sort(descending=True, stable=True)
-    is_common = torch.isin(category_ids, commonest[counts >= MIN_CATEGORY_PAIRS][:MAX_CATEGORIES])
-    classes: Tensor = category_ids.where(is_common, -1).unique(return_inverse=True)[1]
-    return classes
 
 
 def _fit_classifier(centred: Tensor, classes: Tensor, freedom: float) -> tuple[Tensor, Tensor]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor
+from torch.nn import functional
 
 from wood_monitor.messages import OOD_REASONS, OodReason
 from wood_monitor.model.factors.fusion import Calibrators
@@ -15,14 +16,8 @@ from wood_monitor.model.factors.novelty import NOVELTY_FEATURES
 # Damage also looks foreign, and a foreign picture also fits its text badly. The soft caps rank these explanations.
 SOFT_CAPS: Mapping[OodReason, float] = {"misaligned": 2.5, "new_domain": 5, "noisy": 8}
 TEXTURE_SOFT_CAP = 3
-# With no examples, a new domain is assumed to raise one of these sums of features.
-DOMAIN_SUMS = (
-    ("image", "neighbours"),
-    ("image", "texture"),
-    ("text",),
-    ("neighbours", "texture", "wording"),
-    ("image", "neighbours", "text", "wording"),
-)
+# A far domain, of which there are no examples, is assumed to raise one of these sums of features.
+DOMAIN_SUMS = (("text",), ("neighbours", "texture", "wording"), ("image", "neighbours", "text", "wording"))
 # With a small kappa, only a very rare pair gets a high ratio. Calibrators without examples are weak, and would
 # otherwise drown the others.
 KAPPA = 0.03
@@ -48,34 +43,43 @@ class Calibrator(NamedTuple):
     reason: OodReason
     specific: bool = True
 
+    def with_odds(self, odds: float) -> "Calibrator":
+        """The same for a fault that is taken to be `odds` times as common as a plain one."""
+        return self._replace(bias=self.bias + math.log(odds))
 
-def learned(normal: Tensor, faulty: Tensor, reason: OodReason) -> Calibrator:
+    def ignoring(self, count: int) -> "Calibrator":
+        """The same in a block that has `count` more features."""
+        return self._replace(weights=functional.pad(self.weights, (0, count)))
+
+
+def learned(normal: Tensor, faulty: Tensor, reason: OodReason, freedom: float = 1) -> Calibrator:
     """Fit a calibrator by logistic regression with balanced classes, whose logit is the log-likelihood ratio.
 
-    With no faulty examples, it gives a constant ratio too low to count.
+    With no faulty examples, it gives a constant ratio too low to count. `freedom` is scikit-learn's C.
     """
     if not len(faulty):
         return Calibrator(torch.zeros(normal.shape[1], dtype=torch.double), NEVER, SOFT_CAPS[reason], reason)
     features = torch.cat([normal, faulty]).double()
     spread, centre = torch.std_mean(features, 0)
     spread.clamp_(min=MIN_SPREAD)
-    fitted = LogisticRegression(class_weight="balanced", max_iter=1000)
+    fitted = LogisticRegression(C=freedom, class_weight="balanced", max_iter=1000)
     fitted.fit(((features - centre) / spread).numpy(), [0] * len(normal) + [1] * len(faulty))
     weights = torch.tensor(fitted.coef_[0]) / spread
     return Calibrator(weights, float(fitted.intercept_[0] - weights @ centre), SOFT_CAPS[reason], reason)
 
 
 def supposed(normal: Tensor) -> list[Calibrator]:
-    """Build calibrators from how rare (N, 7) novelty features are among normal pairs, with no example of a fault."""
-    share = math.log(len(DOMAIN_SUMS))
-    domain = {names: _by_rarity(normal, names) for names in DOMAIN_SUMS}
-    texture_weights, texture_bias = _by_rarity(normal, ["texture"])
+    """Build calibrators from how rare (N, K) novelty features are among normal pairs, with no example of a fault."""
+
+    def of(names: Sequence[str], reason: OodReason) -> Calibrator:
+        return by_rarity(normal, torch.tensor([name in names for name in NOVELTY_FEATURES]), reason)
+
     return [
         *(
-            Calibrator(weights, bias - share, SOFT_CAPS["new_domain"], "new_domain", specific=names == ("text",))
-            for names, (weights, bias) in domain.items()
+            of(names, "new_domain").with_odds(1 / len(DOMAIN_SUMS))._replace(specific=names == ("text",))
+            for names in DOMAIN_SUMS
         ),
-        Calibrator(texture_weights, texture_bias + math.log(TEXTURE_ODDS), TEXTURE_SOFT_CAP, "noisy", specific=False),
+        of(["texture"], "noisy").with_odds(TEXTURE_ODDS)._replace(soft_cap=TEXTURE_SOFT_CAP, specific=False),
     ]
 
 
@@ -105,16 +109,17 @@ def assemble(*blocks: Sequence[Calibrator], foreign_damage: float = FOREIGN_DAMA
     )
 
 
-def _by_rarity(normal: Tensor, names: Sequence[str]) -> tuple[Tensor, float]:
-    """The ratio kappa * p^(kappa - 1), where p is the share of normal pairs whose sum of these features is as high.
+def by_rarity(normal: Tensor, summed: Tensor, reason: OodReason) -> Calibrator:
+    """The ratio kappa * p^(kappa - 1), where p is the share of normal pairs whose `summed` features are as high.
 
     Over normal pairs it averages 1, as any likelihood ratio does. Their tail is heavier than a Gaussian's, and is
     taken as exponential, which makes log p linear in the features.
     """
     normal = normal.double()
-    weights = torch.tensor([name in names for name in NOVELTY_FEATURES]) / normal.std(0).clamp(min=MIN_NOVELTY_SPREAD)
+    weights = summed / normal.std(0).clamp(min=MIN_NOVELTY_SPREAD)
     sums = normal @ weights
     tail_start = float(sums.quantile(1 - TAIL_SHARE))
     tail_length = max(float((sums - tail_start).relu().mean()) / TAIL_SHARE, GAUSSIAN_TAIL_LENGTH)
     slope = (1 - KAPPA) / tail_length
-    return slope * weights, math.log(KAPPA) - (1 - KAPPA) * math.log(TAIL_SHARE) - slope * tail_start
+    bias = math.log(KAPPA) - (1 - KAPPA) * math.log(TAIL_SHARE) - slope * tail_start
+    return Calibrator(slope * weights, bias, SOFT_CAPS[reason], reason)

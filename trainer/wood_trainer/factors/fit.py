@@ -1,25 +1,44 @@
 """Cross-fits every feature, fits the calibrators on them, and then fits each part on all the pairs."""
 
 from collections.abc import Callable
+from dataclasses import astuple
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from wood_monitor.model.factors.fusion import FEATURES, Factors, pairing_features
-from wood_monitor.model.factors.novelty import NOVELTY_FEATURES
+from wood_monitor.model.factors.damage import Distortions
+from wood_monitor.model.factors.details import DETAIL_FEATURES
+from wood_monitor.model.factors.fusion import FEATURES, Factors, damage_features
 from wood_monitor.model.heads import Scoring
+from wood_trainer.corruptions.distortions import DISTORTIONS
+from wood_trainer.data.categories import in_kinds
 from wood_trainer.data.examples import Examples
+from wood_trainer.data.links import first_of_each
+from wood_trainer.data.mistakes import Mistakes
 from wood_trainer.factors import calibrators
 from wood_trainer.factors.alignment import fit_alignment
 from wood_trainer.factors.calibrators import Calibrator
+from wood_trainer.factors.distortions import BLUR, CLEAN, Textures, fit_distortions
+from wood_trainer.factors.gaussians import sample_of
+from wood_trainer.factors.held_out import cross_fit_novelty, cross_fit_pairing, withhold_kinds
 from wood_trainer.factors.labelled_patches import GROUPS, half_of
 from wood_trainer.factors.novelty import fit_novelty
 from wood_trainer.factors.patch_classifiers import TestedClassifiers, held_out_heat
-from wood_trainer.heads.crossfit import Calibration, Fold, auroc, split_families
+from wood_trainer.heads.crossfit import Calibration, Fold, auroc
 
-# Distances shrink as the training set grows, so these folds must each train on nearly all of it.
-NOVELTY_FOLDS = 12
+# How common each is taken to be, beside any other fault. Many weak calibrators at full odds would hide the strong ones.
+SUBTLE_TEXT_ODDS, DISTORTION_ODDS = 0.5, 0.25
+# The withheld kinds are few, however many pairs they have.
+NEW_KIND_FREEDOM = 0.01
+
+
+class Generated(NamedTuple):
+    """What the faults that `fit` makes from the training pairs have given."""
+
+    patches: TestedClassifiers
+    textures: Textures
+    mistakes: Mistakes | None
 
 
 class FactorData(NamedTuple):
@@ -28,7 +47,7 @@ class FactorData(NamedTuple):
     examples: Examples
     outliers: Examples | None
     folds: list[Fold]
-    patches: TestedClassifiers
+    generated: Generated
 
 
 class FactorFit(NamedTuple):
@@ -46,8 +65,12 @@ def fit_factors(data: FactorData, scoring: Scoring) -> tuple[Factors, Calibratio
     The `Calibration` has every pair's held-out score, and each factor's AUROC on its own faults.
     """
     fits = {name: FITTERS[name](data) for name in FEATURES}
-    foreign = data.patches.classifiers.features(data.outliers.heat.mean(2)) if data.outliers else None
-    allowance = calibrators.foreign_damage([each for (each,) in fits["patch_classifiers"].blocks], foreign)
+    parts = {name: fit.fit_on_all() for name, fit in fits.items()}
+    foreign = None
+    if outliers := data.outliers:
+        foreign = damage_features(parts["patch_classifiers"], parts["distortions"], outliers.textures, outliers.heat)
+    of_damage = [each for name in ("patch_classifiers", "distortions") for (each,) in fits[name].blocks]
+    allowance = calibrators.foreign_damage(of_damage, foreign)
     fusion = calibrators.assemble(*(block for fit in fits.values() for block in fit.blocks), foreign_damage=allowance)
     reference_scores = fusion.ratios(torch.cat([fit.held_out for fit in fits.values()], 1)).logsumexp(1)
     figures = {
@@ -56,25 +79,32 @@ def fit_factors(data: FactorData, scoring: Scoring) -> tuple[Factors, Calibratio
         for scenario, (own, normal, faulty) in fit.tests.items()
         if len(faulty)
     }
-    parts = {name: fit.fit_on_all() for name, fit in fits.items()}
     return Factors(**parts, calibrators=fusion), Calibration(scoring, reference_scores, figures)
 
 
 def _fit_alignment(data: FactorData) -> FactorFit:
-    paired, (twins, mispaired) = _cross_fit_pairing(data.examples, data.folds)
-    own = [calibrators.learned(twins, mispaired, "misaligned")]
-    return FactorFit(paired, [own], {"misaligned": (own, twins, mispaired)}, lambda: fit_alignment(data.examples))
+    paired, (twins, swapped), near, worded = cross_fit_pairing(data.examples, data.folds, data.generated.mistakes)
+    whole = calibrators.learned(twins[:, :-DETAIL_FEATURES], swapped[:, :-DETAIL_FEATURES], "misaligned")
+    own = [
+        whole.ignoring(DETAIL_FEATURES),  # It comes first, for `swap_ratio`.
+        calibrators.learned(near[0], near[1], "misaligned").with_odds(SUBTLE_TEXT_ODDS),
+        calibrators.learned(worded[0], worded[1], "misaligned").with_odds(SUBTLE_TEXT_ODDS),
+    ]
+    return FactorFit(paired, [own], {"misaligned": (own[:1], twins, swapped)}, lambda: fit_alignment(data.examples))
 
 
 def _fit_novelty(data: FactorData) -> FactorFit:
-    familiar, foreign = _cross_fit_novelty(data.examples, data.outliers)
+    examples = in_kinds(data.examples)
+    familiar, foreign = cross_fit_novelty(examples, data.outliers)
     learned = calibrators.learned(familiar, foreign, "new_domain")
-    blocks, tests = [[learned, *calibrators.supposed(familiar)]], {"new_domain": ([learned], familiar, foreign)}
-    return FactorFit(familiar, blocks, tests, lambda: fit_novelty(data.examples, data.outliers))
+    near = calibrators.learned(*withhold_kinds(examples), "new_domain", NEW_KIND_FREEDOM)._replace(specific=False)
+    blocks = [[learned, near, *calibrators.supposed(familiar)]]
+    tests = {"new_domain": ([learned], familiar, foreign)}
+    return FactorFit(familiar, blocks, tests, lambda: fit_novelty(examples, data.outliers))
 
 
 def _fit_damage(data: FactorData) -> FactorFit:
-    classifiers, harmless, damaged, groups = data.patches
+    classifiers, harmless, damaged, groups = data.generated.patches
     clean = classifiers.features(held_out_heat(data.examples.heat, half_of(data.examples.links)))
     undamaged = torch.cat([clean, harmless])
     own = [
@@ -84,47 +114,38 @@ def _fit_damage(data: FactorData) -> FactorFit:
     return FactorFit(clean.flatten(1), [[each] for each in own], tests, lambda: classifiers)
 
 
+def _fit_distortions(data: FactorData) -> FactorFit:
+    """It serves the mean of the folds' discriminants, whose scale the calibrators were fitted to."""
+    examples = data.examples
+    rows, generated = sample_of(first_of_each(examples.links.image_ids)), data.generated.textures
+    originals = Textures(examples[rows].textures, rows, torch.full_like(rows, CLEAN))
+    # The distorted pictures are also relit and compressed. Half of the clean ones must be, or that would be learned.
+    harmless = Textures(*(values[generated.kinds == CLEAN] for values in generated))
+    copies = [harmless] * (len(rows) // len(harmless.rows) - 1)
+    pictures = Textures(*map(torch.cat, zip(originals, generated, *copies, strict=True)))
+    normal, tried = torch.empty(len(examples), len(DISTORTIONS)), torch.empty(len(pictures.rows), len(DISTORTIONS))
+    parts = [fit_distortions(pictures.among(fold.training_rows)) for fold in data.folds]
+    for part, (_, held_out_rows, _) in zip(parts, data.folds, strict=True):
+        normal[held_out_rows] = part.features(examples[held_out_rows].textures)
+        tried[torch.isin(pictures.rows, held_out_rows)] = part.features(pictures.among(held_out_rows).textures)
+    own = [
+        calibrators.learned(values[pictures.kinds == CLEAN], values[pictures.kinds == kind], "noisy")
+        for kind, values in enumerate(tried.T[..., None])
+    ]
+    # Focus is lost by degrees. A boundary halfway to the generated blurs would let the first degrees pass.
+    if (pictures.kinds == BLUR).any():
+        own[BLUR] = calibrators.by_rarity(tried[pictures.kinds == CLEAN, BLUR, None], torch.ones(1), "noisy").with_odds(
+            2
+        )
+    blocks = [[each.with_odds(DISTORTION_ODDS)._replace(soft_cap=calibrators.TEXTURE_SOFT_CAP)] for each in own]
+    mean = Distortions(*(torch.stack(each).mean(0) for each in zip(*map(astuple, parts), strict=True)))
+    return FactorFit(normal, blocks, {}, lambda: mean)
+
+
 # One row for each of the monitor's FEATURES.
 FITTERS: dict[str, Callable[[FactorData], FactorFit]] = {
     "alignment": _fit_alignment,
     "novelty": _fit_novelty,
     "patch_classifiers": _fit_damage,
+    "distortions": _fit_distortions,
 }
-
-
-def _cross_fit_pairing(examples: Examples, folds: list[Fold]) -> tuple[Tensor, Tensor]:
-    """The features of every pair, in order. Then (2, K, ...) those of the same K images with right and wrong texts."""
-    own, twins = [], []
-    for training_rows, held_out_rows, heads in folds:
-        alignment, held_out = fit_alignment(examples[training_rows]), examples[held_out_rows]
-        others, found = held_out.links.wrong_texts(torch.arange(len(held_out)))
-        right, wrong = (
-            pairing_features(
-                alignment, held_out.images, source.texts, source.terms, heads(held_out.images, source.texts)
-            )
-            for source in (held_out, held_out[others])
-        )
-        own.append(right)
-        twins.append(torch.stack([right, wrong])[:, found])
-    return torch.cat(own)[torch.cat([fold.held_out_rows for fold in folds]).argsort()], torch.cat(twins, 1)
-
-
-def _cross_fit_novelty(examples: Examples, outliers: Examples | None) -> tuple[Tensor, Tensor]:
-    """The features of every pair, in order, and of held-out foreign images with their own texts and with local ones."""
-    familiar, foreign = torch.empty(len(examples), len(NOVELTY_FEATURES)), [torch.empty(0, len(NOVELTY_FEATURES))]
-    splits = split_families(examples.links, NOVELTY_FOLDS)
-    for number, (training_rows, held_out_rows) in enumerate(splits):
-        held_out, known, unknown = examples[held_out_rows], None, None
-        if outliers and outliers.links.image_ids.any():
-            links = outliers.links
-            is_unknown = (links.family_ids if links.family_ids.any() else links.image_ids) % len(splits) == number
-            known, unknown = outliers[~is_unknown], outliers[is_unknown]
-        novelty = fit_novelty(examples[training_rows], known)
-        familiar[held_out_rows] = novelty.features(held_out.images, held_out.textures, held_out.texts, held_out.terms)
-        if unknown:
-            local = held_out[torch.randint(len(held_out), (len(unknown),))]
-            foreign += [
-                novelty.features(unknown.images, unknown.textures, source.texts, source.terms)
-                for source in (unknown, local)
-            ]
-    return familiar, torch.cat(foreign)

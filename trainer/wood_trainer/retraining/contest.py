@@ -36,7 +36,7 @@ class Contest:
         self._current, self._base, self._outliers, self._folder = current, base, outliers, folder
         self._settings, self._rate = settings, settings.false_alarm_rate
         recipe = TypeAdapter(Recipe).validate_python(current.description.training.get("recipe", {}))
-        self._recipe = replace(recipe, factors=current.factors is not None)
+        self._recipe = replace(recipe, factors=current.factors is not None, omitted_categories=())
 
     def fit_challenger(self, rows: Sequence[Row], details: Mapping[str, object]) -> Model:
         """Fit a model on `rows` in `challenger_folder`, replacing the last one. `details` go into its model.json."""

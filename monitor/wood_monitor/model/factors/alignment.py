@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from wood_monitor.model.factors.details import Details
+
 # For the pretrained, centred and correlated views: about the reciprocal of each one's spread of cosines.
 SHARPNESS = (100, 20, 10)
 MIN_CATEGORY_AGREEMENT = 1e-3
@@ -59,7 +61,7 @@ class TfIdf:
 
     def weigh(self, terms: Tensor) -> Tensor:
         """Turn (N, TERM_BUCKETS) terms into (N, V) TF-IDF vectors of unit length."""
-        return functional.normalize(terms[:, self.buckets] * self.rarity)
+        return functional.normalize(terms[:, self.buckets].bool() * self.rarity)
 
 
 @dataclass(frozen=True)
@@ -90,9 +92,10 @@ class Alignment:
     text: Side
     by_terms: TermAlignment
     category_shares: Tensor  # (C,)
+    details: Details
 
     def features(self, image_vectors: Tensor, text_vectors: Tensor, terms: Tensor) -> Tensor:
-        """(N, 14) features: three for each of `Side.views` and one for the categories, then four for the terms."""
+        """(N, 21): three for each of `Side.views`, one for the categories, four for the terms, then the details."""
         images, texts = self.image.views(image_vectors), self.text.views(text_vectors)
         features = []
         for view in zip(images, texts, self.image.bank_views, self.text.bank_views, SHARPNESS, strict=True):
@@ -104,7 +107,7 @@ class Alignment:
         pair = by_terms.image(image_vectors), by_terms.text(weighed)
         features += _closeness(*pair, self._term_image_bank, by_terms.text_bank, SHARPNESS[-1])
         features.append(self._agreement(pictured, by_terms.category_chances(weighed)))
-        return torch.stack(features, 1)
+        return torch.column_stack([*features, self.details.features(image_vectors, text_vectors, terms)])
 
     def knows(self, image_vectors: Tensor, text_vectors: Tensor, notes_repeat: bool) -> Tensor:
         """(N,) whether the training pairs had a picture like each, and its very note if they had only a few."""

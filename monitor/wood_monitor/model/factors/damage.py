@@ -61,16 +61,29 @@ class PatchClassifiers:
         return torch.stack([worst_patches(heat, depth) for depth in self.depths.tolist()], -1)
 
 
+@dataclass(frozen=True)
+class Distortions:
+    """A linear discriminant for each of K mild distortions, which show in no one patch but do in the whole texture."""
+
+    weights: Tensor  # (2W, K)
+    bias: Tensor  # (K,)
+
+    def features(self, textures: Tensor) -> Tensor:
+        """(N, K) how far each picture lies from the clean ones, towards each distortion."""
+        return textures @ self.weights + self.bias
+
+
 def image_features_of(encoded: EncodedImages, patch_classifiers: PatchClassifiers | None) -> ImageFeatures:
     """Reduce the patch tokens to textures and heat, both of which are empty without patch classifiers."""
     if patch_classifiers is None:
         return ImageFeatures(encoded.vectors, encoded.vectors[:, :0], encoded.vectors[:, :0])
-    deviation, mean = torch.std_mean(encoded.patches, 1)
-    return ImageFeatures(
-        encoded.vectors,
-        torch.cat([mean, (deviation + MIN_DEVIATION).log()], 1),
-        patch_classifiers.heat(encoded.patches),
-    )
+    return ImageFeatures(encoded.vectors, textures_of(encoded.patches), patch_classifiers.heat(encoded.patches))
+
+
+def textures_of(patches: Tensor) -> Tensor:
+    """Turn (N, P, W) patch tokens into (N, 2W): each feature's mean and log-deviation over the picture."""
+    deviation, mean = torch.std_mean(patches, 1)
+    return torch.cat([mean, (deviation + MIN_DEVIATION).log()], 1)
 
 
 def worst_patches(heat: Tensor, count: int) -> Tensor:

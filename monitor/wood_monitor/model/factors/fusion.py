@@ -10,7 +10,7 @@ from torch.nn.functional import logsigmoid, softplus
 
 from wood_monitor.messages import OOD_REASONS, OodReason
 from wood_monitor.model.factors.alignment import Alignment
-from wood_monitor.model.factors.damage import ImageFeatures, PatchClassifiers
+from wood_monitor.model.factors.damage import Distortions, ImageFeatures, PatchClassifiers
 from wood_monitor.model.factors.novelty import Novelty
 from wood_monitor.model.factors.storage import from_tensors, to_tensors
 from wood_monitor.model.heads import Outputs
@@ -56,8 +56,12 @@ class Calibrators:
         }
         return torch.stack([ratios[reason] for reason in OOD_REASONS], 1)
 
+    def swap_ratio(self, features: Tensor) -> Tensor:
+        """(N,) the first calibrator's ratio, which is for a text that belongs to another picture altogether."""
+        return self._capped(features.double() @ self.weights + self.bias)[:, 0]
+
     def damage_ratio(self, features: Tensor) -> Tensor:
-        """(N,) the ratio for `noisy` from the patch classifiers' features alone, which are the last ones."""
+        """(N,) the ratio for `noisy` from the features of damage alone, which are the last ones."""
         linear = features.double() @ self.weights[-features.shape[1] :] + self.bias
         return self._total(self._capped(linear), "noisy", True)
 
@@ -85,6 +89,7 @@ class Factors:
     alignment: Alignment
     novelty: Novelty
     patch_classifiers: PatchClassifiers
+    distortions: Distortions
     calibrators: Calibrators
 
     def to(self, device: torch.device) -> "Factors":
@@ -92,27 +97,32 @@ class Factors:
         moved = from_tensors(Factors, {name: values.to(device) for name, values in to_tensors(self).items()})
         return replace(moved, patch_classifiers=self.patch_classifiers.to(device))
 
-    def ratios(self, pairs: EncodedPairs) -> Tensor:
-        """(N, 3) log-likelihood ratios, in the order of OOD_REASONS."""
-        features = [measure(getattr(self, name), pairs) for name, measure in FEATURES.items()]
-        return self.calibrators.ratios(torch.cat(features, 1))
+    def features(self, pairs: EncodedPairs) -> Tensor:
+        """(N, K) all that the calibrators weigh."""
+        return torch.cat([measure(getattr(self, name), pairs) for name, measure in FEATURES.items()], 1)
 
-    def damage_ratio(self, heat: Tensor) -> Tensor:
-        """(N,) the ratio for `noisy` from the patches alone, for pictures that have no text."""
-        return self.calibrators.damage_ratio(self.patch_classifiers.features(heat.mean(2)).flatten(1))
+    def damage_ratio(self, textures: Tensor, heat: Tensor) -> Tensor:
+        """(N,) the ratio for `noisy` from the early layers alone, for pictures that have no text."""
+        return self.calibrators.damage_ratio(damage_features(self.patch_classifiers, self.distortions, textures, heat))
 
 
 # Each factor's field in `Factors`, and its (N, K) features. Model folders store a weight for each feature in this
-# order, so a change takes a new format and a migration. The patch classifiers must stay last.
+# order, so a change takes a new format and a migration. Those of damage must stay last.
 FEATURES: dict[str, Callable[[Any, EncodedPairs], Tensor]] = {
     "alignment": lambda part, pairs: pairing_features(
         part, pairs.images.vectors, pairs.texts, pairs.terms, pairs.outputs
     ),
     "novelty": lambda part, pairs: part.features(pairs.images.vectors, pairs.images.textures, pairs.texts, pairs.terms),
     "patch_classifiers": lambda part, pairs: part.features(pairs.images.heat.mean(2)).flatten(1),
+    "distortions": lambda part, pairs: part.features(pairs.images.textures),
 }
 
 
 def pairing_features(alignment: Alignment, images: Tensor, texts: Tensor, terms: Tensor, outputs: Outputs) -> Tensor:
-    """(N, 16) features for whether each text fits its image: WOOD's two heads, and then the alignment's own."""
+    """(N, 23) features for whether each text fits its image: WOOD's two heads, and then the alignment's own."""
     return torch.column_stack([outputs.similarity, outputs.normal_logits, alignment.features(images, texts, terms)])
+
+
+def damage_features(patches: PatchClassifiers, distortions: Distortions, textures: Tensor, heat: Tensor) -> Tensor:
+    """(N, K) the last of FEATURES, which need only the encoder's early layers."""
+    return torch.cat([patches.features(heat.mean(2)).flatten(1), distortions.features(textures)], 1)

@@ -15,13 +15,15 @@ MAX_CHUNKS = 32
 MAX_CHARACTERS = 16_000
 # Two primes. Model folders store bucket numbers, so neither can change.
 TERM_BUCKETS, PAIR_STRIDE = 8191, 1_000_003
+# What a bucket holds, where 0 is nothing.
+TOKEN_PAIR, TOKEN = 1, 2
 
 
 class Chunks(NamedTuple):
     """One text as padded chunks of token ids, with its hashed terms and whether its end was cut off."""
 
     token_ids: list[list[int]]
-    terms: NDArray[np.bool_]  # (TERM_BUCKETS,)
+    terms: NDArray[np.uint8]  # (TERM_BUCKETS,)
     truncated: bool
 
 
@@ -64,8 +66,9 @@ class Chunker:
         return [*self._opening, *ids, self._closing, *[self._padding] * (self._room - len(ids))]
 
 
-def _terms(ids: NDArray[np.int64]) -> NDArray[np.bool_]:
-    """Which buckets hold one of the tokens, or two neighbouring ones."""
-    found = np.zeros(TERM_BUCKETS, bool)
-    found[np.concatenate([ids, (ids[:-1] + 1) * PAIR_STRIDE + ids[1:]]) % TERM_BUCKETS] = True
+def _terms(ids: NDArray[np.int64]) -> NDArray[np.uint8]:
+    """Which buckets hold one of the tokens, or else two neighbouring ones."""
+    found = np.zeros(TERM_BUCKETS, np.uint8)
+    found[((ids[:-1] + 1) * PAIR_STRIDE + ids[1:]) % TERM_BUCKETS] = TOKEN_PAIR
+    found[ids % TERM_BUCKETS] = TOKEN
     return found
