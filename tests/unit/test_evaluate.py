@@ -81,6 +81,15 @@ def test_normal_pairs_get_generated_faults_and_every_baseline(evaluate, tmp_path
     assert "1 of the images are also in --train" in result.err
 
 
+def test_a_wrong_word_is_compared_with_the_pairs_that_it_was_put_into(evaluate, tmp_path):
+    # Only the belt's texts have a word with a contrary, and its pictures are the familiar ones.
+    pairs = [*belt_pairs(15, seed=12), *((image, "yard") for image, _ in yard_pairs(15, seed=12))]
+    known = write_manifest(tmp_path / "train", belt_pairs(30, seed=1))
+    summary = json.loads(evaluate(write_manifest(tmp_path, pairs), "--json", "--train", known).out)
+    assert summary["scenarios"]["wrong_word"]["pairs"] == 15
+    assert summary["methods"]["kNN"]["wrong_word"]["auroc"]["value"] == 50
+
+
 def test_neither_one_group_nor_smaller_batches_change_the_figures(evaluate, tmp_path, monkeypatch):
     pairs, labels = belt_pairs(30, seed=12), ["ok", "odd"] * 15
     usual = json.loads(evaluate(write_manifest(tmp_path, pairs, label=labels), "--json").out)

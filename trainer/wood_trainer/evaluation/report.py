@@ -16,7 +16,7 @@ from wood_monitor.model.backbone import Backbone
 from wood_trainer.evaluation.cases import NORMAL
 from wood_trainer.evaluation.metrics import Mask, Values
 from wood_trainer.evaluation.run import Evaluation
-from wood_trainer.evaluation.summary import MODEL, scenario_masks
+from wood_trainer.evaluation.summary import MODEL, normal_peers, scenario_masks
 
 WORST_CASES = 6
 PLOT_INCHES = (5, 3.2)
@@ -35,7 +35,7 @@ def render_report(evaluation: Evaluation, backbone: Backbone) -> str:
     """Return an HTML page with the figures, score histograms, ROC curves and each scenario's worst cases."""
     summary, cases, scores = evaluation
     own, masks = scores[MODEL], scenario_masks(cases)
-    normal = masks[NORMAL]
+    sides = {name: (normal_peers(cases, mask), mask) for name, mask in masks.items() if name != NORMAL}
 
     def worst(scenario: str) -> list[Exhibit]:
         indexes = sorted(np.flatnonzero(masks[scenario]), key=own.__getitem__, reverse=scenario == NORMAL)
@@ -46,9 +46,8 @@ def render_report(evaluation: Evaluation, backbone: Backbone) -> str:
 
     with matplotlib.rc_context({"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}):
         plots = {
-            name: (_histograms(own[normal], own[mask], summary.threshold), _roc_curves(scores, normal, mask))
-            for name, mask in masks.items()
-            if name != NORMAL
+            name: (_histograms(own[normal], own[faulty], summary.threshold), _roc_curves(scores, normal, faulty))
+            for name, (normal, faulty) in sides.items()
         }
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("wood_trainer", "evaluation"), autoescape=True, undefined=jinja2.StrictUndefined

@@ -14,7 +14,7 @@ from wood_monitor.messages import OOD_REASONS, OodReason
 from wood_monitor.terminal import warn
 from wood_monitor.text import printable
 from wood_trainer.data.checks import FEW_FAMILIES
-from wood_trainer.data.links import Links
+from wood_trainer.data.links import Links, number
 from wood_trainer.evaluation.cases import NORMAL, Case
 from wood_trainer.evaluation.metrics import Mask, Separation, Values, resample, separation
 
@@ -67,6 +67,17 @@ def scenario_masks(cases: Sequence[Case]) -> dict[str, Mask]:
     return {name: names == name for name in order if name in names}
 
 
+def normal_peers(cases: Sequence[Case], faulty: Mask) -> Mask:
+    """The normal cases to compare the `faulty` ones with: those that they were generated from, or else all.
+
+    Only some texts can take a wrong word, and those pairs may score unlike the rest before any word is changed.
+    """
+    origins = number([(case.row.place, case.row.image_identity()) for case in cases]).numpy()
+    normal = np.array([case.scenario == NORMAL for case in cases])
+    twins: Mask = normal & np.isin(origins, origins[faulty])
+    return twins if twins.any() else normal
+
+
 def measure(
     cases: Sequence[Case],
     scores: Mapping[str, Values],
@@ -81,7 +92,7 @@ def measure(
     and more.
     """
     masks = scenario_masks(cases)
-    normal, faults = masks[NORMAL], [name for name in masks if name != NORMAL and name not in unpooled]
+    faults = [name for name in masks if name != NORMAL and name not in unpooled]
     if set(OOD_REASONS) < set(faults):
         masks["paper_faults"] = np.any([masks[name] for name in OOD_REASONS], axis=0)
     masks["all_faults"] = np.any([masks[name] for name in faults], axis=0)
@@ -95,8 +106,9 @@ def measure(
         for name, mask in masks.items()
     }
     counts = resample(_drawn_together(cases), seed)
+    sides = {name: (normal_peers(cases, mask), mask) for name, mask in masks.items() if name != NORMAL}
     methods = {
-        method: {name: separation(values, normal, mask, counts) for name, mask in masks.items() if name != NORMAL}
+        method: {name: separation(values, normal, faulty, counts) for name, (normal, faulty) in sides.items()}
         for method, values in scores.items()
     }
     return scenarios, methods
