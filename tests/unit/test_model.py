@@ -11,6 +11,7 @@ import torch
 from filming import film
 from samples import belt_pairs, scores_of, write_backbone, yard_pairs
 from wood_monitor.errors import WoodError
+from wood_monitor.messages import OOD_REASONS
 from wood_monitor.model.artifact import load_model
 from wood_monitor.model.encoders.image import ImageEncoder
 from wood_monitor.model.hardware import choose_hardware
@@ -42,6 +43,30 @@ def test_the_probabilities_obey_equation_8_and_the_score_and_reason_follow_from_
         assert scores.p_ood == pytest.approx(1 - scores.p_cl * scores.p_bc)
         assert scores.score == pytest.approx(np.logaddexp.reduce(list(scores.factors.values())))
         assert scores.reason == max(scores.factors, key=scores.factors.get)
+
+
+def test_a_picture_alone_gets_the_pairs_ratio_for_damage_and_a_note_that_for_a_wholly_wrong_text(model_folder):
+    def scorer_with(kept):
+        model = load_model(model_folder, CPU)
+        calibrators = model.factors.calibrators
+        calibrators.bias[~kept(calibrators)] = -1e4
+        return Scorer(model)
+
+    damage = scorer_with(lambda each: each.specific & (each.reasons == OOD_REASONS.index("noisy")))
+    swaps = scorer_with(lambda each: torch.arange(len(each.bias)) == 0)
+    whole, pairs = Scorer(load_model(model_folder, CPU)), belt_pairs(6, seed=2)
+    alone = whole.score_pictures([whole.decode(image) for image, _ in pairs])
+    for found, only in (
+        ([each.score for each in alone], damage),
+        ([each.note_fit[0] for each in scores_of(whole, pairs)], swaps),
+    ):
+        assert found == pytest.approx([each.score for each in scores_of(only, pairs)], abs=1e-3)
+
+
+def test_a_fit_learns_all_three_kinds_of_wrong_text(model_folder):
+    calibrators = load_model(model_folder, CPU).factors.calibrators
+    weights = calibrators.weights[:, calibrators.reasons == OOD_REASONS.index("misaligned")]
+    assert weights.any(0).tolist() == [True] * 3
 
 
 @pytest.mark.parametrize("batch_size", [1, 7, 32])

@@ -2,8 +2,12 @@ import numpy as np
 import pytest
 import torch
 
+from samples import belt_pairs, write_manifest
+from wood_monitor.data.manifest import read_manifest
+from wood_monitor.model.cache import CachedEncoder
 from wood_trainer.corruptions.wrong_words import Substitutes
 from wood_trainer.data.links import Links
+from wood_trainer.data.mistakes import make_mistakes
 from wood_trainer.evaluation.slips import with_a_slip
 
 TEXTS = ["ein rotes auto, links", "ein blaues auto, links", "ein grünes auto, links", "kein wort passt hier"]
@@ -28,7 +32,7 @@ def test_a_text_like_no_other_has_no_mistake(text):
 
 @pytest.mark.parametrize(
     ("text", "expected"),
-    [("Dent, LEFT door", "Dent, right door"), ("a leftover in the ſmall bin", None)],  # noqa: RUF001
+    [("Dent, LEFT door", "Dent, right door"), ("a leftover in the ſmall bin", None), ("redémarrage", None)],  # noqa: RUF001
 )
 def test_a_slip_turns_one_whole_word_into_its_contrary(text, expected):
     assert with_a_slip(text) == expected
@@ -47,3 +51,17 @@ def test_a_count_can_be_wrong_but_not_a_lot_number():
     texts = ["2 gears, lot 4711", "3 gears, lot 4712"]
     found = {Substitutes(texts).mistake_in(texts[0], [], np.random.default_rng(seed)) for seed in range(20)}
     assert found == {"3 gears, lot 4711"}
+
+
+def test_a_word_with_combining_marks_is_replaced_whole():
+    texts = ["एक नीली कार", "एक पीला कार"]
+    found = {Substitutes(texts).mistake_in(texts[0], [], np.random.default_rng(seed)) for seed in range(20)}
+    assert found == {texts[1]}
+
+
+@pytest.mark.parametrize(("categories", "count"), [(["red", "blue"], 120), (["cars", "cars"], 0)])
+def test_another_text_of_the_same_category_is_no_mistake(scorer, tmp_path, categories, count):
+    pairs = [(image, TEXTS[number % 2]) for number, (image, _) in enumerate(belt_pairs(120, seed=4))]
+    rows = read_manifest(write_manifest(tmp_path, pairs, category=categories * 60))
+    found = make_mistakes(rows, scorer.backbone, CachedEncoder(scorer.backbone, None), 0)
+    assert (len(found.rows) if found else 0) == count

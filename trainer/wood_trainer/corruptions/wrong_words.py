@@ -1,16 +1,17 @@
 """Texts with one word wrong, made from the user's own texts in any language that has spaces."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
+import regex
 from numpy.random import Generator
 
-WORD = re.compile(r"\w+")
+# The standard `re` would end a word at a combining mark, such as a vowel sign in Hindi.
+WORD = regex.compile(r"\w+")
 # A word that more of the texts have is mostly grammar, and another in its place would be no mistake.
 MAX_SHARE = 0.5
 # A count may be wrong for a picture, but no picture bears out a lot number.
-CODE = re.compile(r"\d\d")
+CODE = regex.compile(r"\d\d")
 
 
 class Substitutes:
@@ -38,7 +39,7 @@ class Substitutes:
         return text[: word.start()] + wrong[rng.integers(len(wrong))] + text[word.end() :]
 
 
-def _in_context(text: str) -> Iterator[tuple[re.Match[str], tuple[str, str]]]:
+def _in_context(text: str) -> Iterator[tuple[regex.Match[str], tuple[str, str]]]:
     words = list(WORD.finditer(text))
     padded = ["", *(word[0] for word in words), ""]
     return zip(words, zip(padded, padded[2:], strict=False), strict=True)

@@ -33,11 +33,13 @@ def make_mistakes(rows: Sequence[Row], backbone: Backbone, encoder: CachedEncode
     substitutes, true_texts = Substitutes(dict.fromkeys(texts)), defaultdict(set)
     for row, text in zip(rows, texts, strict=True):
         true_texts[row.image_identity()].add(text)
+    fitting = {(row.category, text) for row, text in zip(rows, texts, strict=True) if row.category}
     wrong: dict[int, str] = {}
     for index in rng.permutation(len(rows)).tolist():
         if len(wrong) == MAX_MISTAKES:
             break
-        if mistake := substitutes.mistake_in(texts[index], true_texts[rows[index].image_identity()], rng):
+        mistake = substitutes.mistake_in(texts[index], true_texts[rows[index].image_identity()], rng)
+        if mistake and (rows[index].category, mistake) not in fitting:  # No text of its own category counts as wrong.
             wrong[index] = mistake
     if len(wrong) < MIN_MISTAKES:
         return None

@@ -28,7 +28,7 @@ CONTRASTS = (
     ("black", "white", "red", "yellow", "green", "blue"),
 )
 CONTRARIES = {word: [other for other in row if other != word] for row in CONTRASTS for word in row}
-ANY_WORD = re.compile(rf"\b({'|'.join(CONTRARIES)})\b", re.IGNORECASE | re.ASCII)
+ANY_WORD = re.compile(rf"\b(?a:{'|'.join(CONTRARIES)})\b", re.IGNORECASE)
 
 
 def with_a_slip(text: str) -> str | None:
