@@ -25,13 +25,18 @@ def readable_copy(model, folder):
     """Copy a model as format 3, without the calibrators that need later features. Its views are left unread."""
     shutil.copytree(model, folder)
     description, file = json.loads((folder / "model.json").read_text()), folder / "factors.safetensors"
-    tensors = safetensors.torch.load(file.read_bytes())
+    if description["format_version"] >= 5 and file.exists():
+        file.write_bytes(safetensors.torch.save(_without_later_features(safetensors.torch.load(file.read_bytes()))))
+        description["sha256"][file.name] = hashlib.sha256(file.read_bytes()).hexdigest()
+    version = min(description["format_version"], 3)
+    (folder / "model.json").write_text(json.dumps(description | {"format_version": version}))
+    return folder
+
+
+def _without_later_features(tensors):
     weights = tensors["experts.weights"]
     kept = weights[FEATURES].count_nonzero(0) == weights.count_nonzero(0)
     tensors["experts.weights"] = weights[FEATURES]
     for name in ("weights", "bias", "knees", "reasons", "specific"):
         tensors[f"experts.{name}"] = tensors[f"experts.{name}"][..., kept]
-    file.write_bytes(safetensors.torch.save(tensors))
-    description["sha256"][file.name] = hashlib.sha256(file.read_bytes()).hexdigest()
-    (folder / "model.json").write_text(json.dumps(description | {"format_version": 3}))
-    return folder
+    return tensors

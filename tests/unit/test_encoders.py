@@ -128,7 +128,7 @@ def test_a_layer_compiles_as_one_graph(compiled_gap):
     assert {str(graph.graph).count("functional.layer_norm") for graph in graphs} == {2}
 
 
-def test_without_a_compiler_the_encoders_say_so_and_run_as_usual(compiled_gap):
+def test_without_a_compiler_the_encoders_say_so_and_run_eagerly(compiled_gap):
     def no_compiler(*_):
         raise FileNotFoundError("g++")
 

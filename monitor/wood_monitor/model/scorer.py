@@ -61,7 +61,8 @@ class Scorer:
         The largest comes first, so that the others fit into its memory.
         """
         backbone = self.backbone
-        sizes = SIZES[::-1] if self.hardware.device.type == "cuda" else [1]
+        on_a_cpu = [self.batch_size, 2, 1] if self.hardware.compiles else [1]  # A row alone is compiled apart.
+        sizes = SIZES[::-1] if self.hardware.device.type == "cuda" else on_a_cpu
         try:
             for size in sizes:  # However small the batch, since a long text has many chunks.
                 backbone.encode_texts([""] * size)

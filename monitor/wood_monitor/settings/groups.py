@@ -75,7 +75,7 @@ class ModelSettings(Group, title="Model"):
     """`float32` or `bfloat16`. `auto` takes bfloat16 on GPUs from Ampere on, and on x86 processors with AVX-512 BF16 or
     AMX. `fit` uses it too."""
     compile_encoders: bool = False
-    """Whether `run` and `score` build the encoders' layers with [torch.compile](performance.md#compiling), which needs
+    """Whether `wood-monitor` builds the encoders' layers with [torch.compile](performance.md#compiling), which needs
     a C++ compiler and delays the start."""
     batch_size: int | None = Field(default=None, ge=1, le=1024)
     """A batch closes at this many frames. By default it suits the hardware: with the default backbone 8 for each core,

@@ -28,7 +28,7 @@ from wood_trainer.factors.patch_classifiers import TestedClassifiers, held_out_h
 from wood_trainer.heads.crossfit import Calibration, Fold, auroc
 
 # How common each is taken to be, beside any other fault. Many weak calibrators at full odds would hide the strong ones.
-SUBTLE_TEXT_ODDS, DISTORTION_ODDS = 0.5, 0.25
+SUBTLE_TEXT_ODDS, BLUR_ODDS, DISTORTION_ODDS = 0.5, 0.5, 0.25
 # The withheld kinds are few, however many pairs they have.
 NEW_KIND_FREEDOM = 0.01
 
@@ -128,16 +128,15 @@ def _fit_distortions(data: FactorData) -> FactorFit:
     for part, (_, held_out_rows, _) in zip(parts, data.folds, strict=True):
         normal[held_out_rows] = part.features(examples[held_out_rows].textures)
         tried[torch.isin(pictures.rows, held_out_rows)] = part.features(pictures.among(held_out_rows).textures)
+    is_clean = pictures.kinds == CLEAN
     own = [
-        calibrators.learned(values[pictures.kinds == CLEAN], values[pictures.kinds == kind], "noisy")
+        calibrators.learned(values[is_clean], values[pictures.kinds == kind], "noisy").with_odds(DISTORTION_ODDS)
         for kind, values in enumerate(tried.T[..., None])
     ]
     # Focus is lost by degrees. A boundary halfway to the generated blurs would let the first degrees pass.
     if (pictures.kinds == BLUR).any():
-        own[BLUR] = calibrators.by_rarity(tried[pictures.kinds == CLEAN, BLUR, None], torch.ones(1), "noisy").with_odds(
-            2
-        )
-    blocks = [[each.with_odds(DISTORTION_ODDS)._replace(soft_cap=calibrators.TEXTURE_SOFT_CAP)] for each in own]
+        own[BLUR] = calibrators.by_rarity(tried[is_clean, BLUR, None], torch.ones(1), "noisy").with_odds(BLUR_ODDS)
+    blocks = [[each._replace(soft_cap=calibrators.TEXTURE_SOFT_CAP)] for each in own]
     mean = Distortions(*(torch.stack(each).mean(0) for each in zip(*map(astuple, parts), strict=True)))
     return FactorFit(normal, blocks, {}, lambda: mean)
 

@@ -21,6 +21,6 @@ class Compiled:
         try:
             return self._run(*arguments)
         except torch._dynamo.exc.TorchDynamoException as error:  # Mostly for want of a C++ compiler.
-            log.warning("compile_failed", error=str(error).partition("\n")[0], effect="the encoders run as usual")
+            log.warning("compile_failed", error=str(error).partition("\n")[0], effect="the encoders run eagerly")
             self._run = self._eager
             return self._eager(*arguments)

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from wood_monitor.model.factors.details import DETAIL_FEATURES
 from wood_monitor.model.inputs.texts import TERM_BUCKETS
 
 FORMAT_1_PAIRING_FEATURES, FORMAT_1_NOVELTY_FEATURES = 12, 6
 FORMAT_1_WORST_PATCHES = 4
 FORMAT_4_PAIRING_FEATURES, FORMAT_4_NOVELTY_FEATURES = 16, 7
+FORMAT_5_DETAIL_FEATURES, FORMAT_5_NEAR_DOMAIN_FEATURES = 7, 2
 
 
 def migrated(tensors: Mapping[str, Tensor], format_version: int) -> Mapping[str, Tensor]:
@@ -40,12 +40,15 @@ def _from_format_4(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     pairing, novelty, damage = weights.tensor_split(
         [FORMAT_4_PAIRING_FEATURES, FORMAT_4_PAIRING_FEATURES + FORMAT_4_NOVELTY_FEATURES]
     )
-    unused = torch.zeros_like(weights[:1])
+    details, near_domain, distortion = (
+        weights.new_zeros(count, weights.shape[1])
+        for count in (FORMAT_5_DETAIL_FEATURES, FORMAT_5_NEAR_DOMAIN_FEATURES, 1)
+    )
     return {
         **tensors,
         **{name: torch.zeros(shape) for name, shape in shapes.items()},
         "alignment.details.buckets": torch.tensor([0]),
-        "experts.weights": torch.cat([pairing, *[unused] * DETAIL_FEATURES, novelty, unused, unused, damage, unused]),
+        "experts.weights": torch.cat([pairing, details, novelty, near_domain, damage, distortion]),
     }
 
 
