@@ -199,6 +199,12 @@ def test_withheld_categories_or_else_clusters_stand_in_for_a_new_domain(named):
     assert (len(withheld), auroc(familiar[:, column], withheld[:, column])) == (320, 1)
 
 
+@pytest.mark.parametrize(("second_size", "are_kept"), [(8, True), (7, False)])
+def test_two_common_categories_are_enough_to_withhold(second_size, are_kept):
+    kinds = (torch.arange(100) < second_size).long()
+    assert in_kinds(examples(*torch.randn(2, 100, 8), kinds)).links.category_ids.equal(kinds) == are_kept
+
+
 def test_too_few_pictures_to_cluster_give_no_stand_ins():
     assert [len(each) for each in withhold_kinds(in_kinds(examples(*torch.randn(2, 40, 8))))] == [0, 0]
 

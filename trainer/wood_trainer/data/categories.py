@@ -12,7 +12,7 @@ from wood_trainer.data.examples import Examples
 
 MAX_CATEGORIES = 100
 MIN_CATEGORY_SIZE = 8
-MIN_KINDS, MAX_CLUSTERS = 4, 16
+MIN_CLUSTERS, MAX_CLUSTERS = 4, 16
 IMAGES_PER_CLUSTER = 2 * MIN_CATEGORY_SIZE
 
 
@@ -25,12 +25,15 @@ def common_categories(category_ids: Tensor) -> Tensor:
 
 
 def in_kinds(examples: Examples) -> Examples:
-    """The examples as they are if they have several common categories, and else with clusters in their place."""
+    """The examples as they are if they have two common categories or more, and else with clusters in their place.
+
+    Even two are better than clusters, which differ in their pictures alone and so teach that the texts say nothing.
+    """
     pictured = examples.one_for_each_image()
-    if len(common_categories(pictured.links.category_ids).unique()) >= MIN_KINDS:
+    if (pictured.links.category_ids.bincount() >= MIN_CATEGORY_SIZE).sum() > 1:
         return examples
     count = len(pictured) // IMAGES_PER_CLUSTER
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # Of pictures that are all alike.
-        clusters = KMeans(min(count, MAX_CLUSTERS) if count >= MIN_KINDS else 1, random_state=0)
+        clusters = KMeans(min(count, MAX_CLUSTERS) if count >= MIN_CLUSTERS else 1, random_state=0)
         kinds = clusters.fit(pictured.images.numpy()).predict(examples.images.numpy())
     return replace(examples, links=replace(examples.links, category_ids=torch.from_numpy(kinds).long()))
