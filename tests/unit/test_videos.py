@@ -49,6 +49,12 @@ def frames(folder, *names):
     return folder
 
 
+def test_a_title_in_latin_1_harms_no_frame(tmp_path):
+    video = write_video(tmp_path / "dock.mkv", brightening(3))
+    video.write_bytes(video.read_bytes().replace(b"Lavf", b"L\xe4vf"))
+    assert [row.time for row in read_manifest(video)] == [0, 1, 2]
+
+
 @pytest.mark.parametrize(
     ("suffix", "codec"),
     [("mp4", "libx264"), ("MKV", "libx264"), ("avi", "mpeg4"), ("ts", "libx264"), ("h264", "libx264")],

@@ -10,6 +10,7 @@ from av.container import InputContainer
 from av.stream import Stream
 
 from wood_monitor.capture.feeds import Feed
+from wood_monitor.data.video import LENIENT_METADATA
 
 SILENCE = "it sent nothing for capture_timeout_s"
 JPEG_SCAN, JPEG_END = b"\xff\xda", b"\xff\xd9"
@@ -22,6 +23,8 @@ LIVE_OPTIONS = {
     # By default FFmpeg studies a stream for five seconds, which makes the first frames that old.
     "analyzeduration": "100000",
     "fpsprobesize": "0",
+    # Cameras sign their own certificates. FFmpeg's default differs between the versions that PyAV bundles.
+    "tls_verify": "0",
 }
 
 
@@ -36,7 +39,7 @@ def open_video(feed: Feed, timeout_s: float) -> InputContainer:
     # A fragment is never sent. It hides a final .jpg, for which FFmpeg would need a Content-Length.
     location = feed.location + "#" * feed.location.startswith("http")
     try:
-        return av.open(location, options=options, timeout=timeout, metadata_errors="ignore")
+        return av.open(location, options=options, timeout=timeout, **LENIENT_METADATA)
     except av.InvalidDataError:
         if timeout and time.monotonic() - started >= timeout:  # FFmpeg takes an RTSP server's silence for nonsense.
             raise NoPictureError(SILENCE) from None

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import av
 from av.container import InputContainer
@@ -22,6 +22,8 @@ END_SLACK = 2
 # Timestamps are rounded, so a frame may come a little before it is due.
 EARLY_S = 0.002
 FALLBACK_FPS = 25
+# Before version 19, PyAV refuses a title that is not UTF-8 unless told this. From 19 on, it refuses the argument.
+LENIENT_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 
 class Facts(NamedTuple):
@@ -69,7 +71,7 @@ def as_image_file(frame: av.VideoFrame, max_side: int) -> bytes:
 def _opened(path: Path) -> Iterator[InputContainer]:
     try:
         # FFmpeg would take the start of a relative name with a colon for a protocol.
-        with av.open(str(path.absolute()), metadata_errors="replace") as container:
+        with av.open(str(path.absolute()), **LENIENT_METADATA) as container:
             if not container.streams.video:
                 raise UnreadableError("not_an_image", "the file has no video track")
             if container.streams.video[0].codec_context is None:
