@@ -10,7 +10,7 @@ from filming import SIDE, Rig, blurred, covered, film, grainy, lit, with_a_clock
 from samples import yard_pairs
 from wood_monitor.messages import NoteFit
 from wood_monitor.sources.verdict import Observation, as_datetime
-from wood_monitor.views.keys import MAX_KEYS, MAX_WAITING
+from wood_monitor.views.limits import LIMITS
 from wood_monitor.views.memory import View
 
 CLEAN_HEAT = np.full((3, 14, 14), -6, np.float32)
@@ -269,6 +269,6 @@ def test_the_memory_is_bounded_and_survives_being_stored():
         frame[80:160] = rng.integers(0, 150, (10, 28, 1)).repeat(8, 0).repeat(8, 1)  # Traffic that never recurs.
         rig.play([frame], step_s=600, heat=CLEAN_HEAT)
     view = rig.states.views["cam"]
-    assert MAX_KEYS <= len(view.keys.pictures) <= MAX_KEYS + MAX_WAITING
+    assert LIMITS.max_keys <= len(view.keys.pictures) <= LIMITS.max_keys + LIMITS.max_waiting
     assert sum(map(len, view.pack().values())) < 150_000
     assert View.unpack(view.pack()).pack() == view.pack()

@@ -19,7 +19,8 @@ from wood_monitor.settings import Settings
 from wood_monitor.sources import store
 from wood_monitor.sources.threshold import baseline_size
 from wood_monitor.sources.view_store import read_views
-from wood_monitor.views.memory import LEARNING_FRAMES, LEARNING_S, Stage
+from wood_monitor.views.limits import LIMITS
+from wood_monitor.views.memory import Stage
 
 
 def rebaseline_source(settings: Settings, source: str, why: str) -> str:
@@ -50,8 +51,8 @@ def after_a_rebaseline(settings: Settings, view: Stage | None) -> str:
     """Tell the operator how much of the source's next input must be normal. `settings` are the source's."""
     if view in ("learning", "ready"):
         return (
-            f"Its view is learned anew from its next {LEARNING_FRAMES} frames, over at least {LEARNING_S} seconds, "
-            "so they must be normal."
+            f"Its view is learned anew from its next {LIMITS.learning_frames} frames, "
+            f"over at least {LIMITS.learning_s} seconds, so they must be normal."
         )
     return f"Its next {baseline_size(settings.false_alarm_rate):,} pairs set its threshold, so they must be normal."
 

@@ -19,7 +19,8 @@ from wood_monitor.settings import Settings
 from wood_monitor.sources import store
 from wood_monitor.sources.trends import FLAGGED, FRAMES, SCORED, Trend, Trends
 from wood_monitor.sources.view_store import read_views
-from wood_monitor.views.memory import ROUGH_FRAMES, Stage, ViewProgress
+from wood_monitor.views.limits import LIMITS
+from wood_monitor.views.memory import Stage, ViewProgress
 
 RECENT_MINUTES = 10
 State = Literal["incident", "learning", "ok", "idle"]
@@ -167,7 +168,7 @@ def _add_learning(status: SourceStatus, view: ViewProgress | None, baseline: flo
     elif view and view.stage == "learning":
         status.learned = view.progress
         checked = "only a covered, dark or dazzled lens would show"
-        checked = checked if view.frames >= ROUGH_FRAMES else "no fault in its picture would show"
+        checked = checked if view.frames >= LIMITS.rough_frames else "no fault in its picture would show"
         status.notes.append(
             f"It is learning its view ({view.progress:.0%}). For now {checked}. Its notes are not checked."
         )

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 from pydantic import BaseModel
 
 from wood_monitor.messages import Alert, AlertReason, Position
-from wood_monitor.views.memory import SHORTEST_STEP_S
+from wood_monitor.views.limits import LIMITS
 
 MAX_EXAMPLES = 5
 # An incident is recovering while under this share of its latest frames is suspect, and its sum is well below the limit.
@@ -140,4 +140,4 @@ class Change(NamedTuple):
 
 def _seconds(start: datetime, end: datetime, frames: int) -> float:
     """Frames with one timestamp still take time."""
-    return max(abs((end - start).total_seconds()), frames * SHORTEST_STEP_S)
+    return max(abs((end - start).total_seconds()), frames * LIMITS.shortest_step_s)

@@ -15,7 +15,7 @@ from PIL import Image
 from wood_monitor.messages import Scores
 from wood_monitor.model.inputs.images import Pixels
 from wood_monitor.model.scorer import Scorer
-from wood_monitor.views.memory import SHORTEST_STEP_S
+from wood_monitor.views.limits import LIMITS
 from wood_monitor.views.picture import CELLS
 
 # A picture is unchanged if at most this share of its cells has moved by more than this many levels, in any colour.
@@ -46,7 +46,8 @@ class FullPass:
 
     def stands_in_for(self, other: "FullPass") -> bool:
         """Whether it is recent, and had the other's model, its note and nearly its picture."""
-        age_s = max(abs(other._time - self._time), self.frames_served * SHORTEST_STEP_S)  # A clock may stand still.
+        # A clock may stand still.
+        age_s = max(abs(other._time - self._time), self.frames_served * LIMITS.shortest_step_s)
         if other._reading != self._reading or (self.frames_served >= LIFETIME_FRAMES and age_s >= LIFETIME_S):
             return False
         return bool(np.mean(np.abs(other._cells - self._cells).max(2) > CHANGED_LEVELS) <= CHANGED_SHARE)

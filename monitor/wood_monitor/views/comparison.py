@@ -8,21 +8,11 @@ from numpy.typing import NDArray
 from scipy.ndimage import label, uniform_filter
 
 from wood_monitor.messages import Region
+from wood_monitor.views.limits import LIMITS
 from wood_monitor.views.picture import CELLS, Map, Picture, pooled, unit
 from wood_monitor.views.registration import Registration, register, similarities, template_of
 
-NEAREST = 6
-# Keys within this difference in the logarithm of brightness are lit alike.
-SAME_LIGHT = 0.25
-# Contrasts, in grey levels: where a cell is flat, has clear detail, and counts in full.
-FLAT, TEXTURED, STRONG = 1.0, 2.0, 6.0
-LOST_SHARE, KEPT_SHARE = 0.35, 0.75
-FEATURELESS_SHARE = 0.97
-BLACK = 12
-NOISE = 0.3
-# Log-odds below this all mean "clean".
-COLDEST = -4.0
-BLUR_GROUP, SMEARED_RISE = 0, 3.0
+BLUR_GROUP = 0
 
 
 class Wear(NamedTuple):
@@ -69,9 +59,10 @@ def compare(picture: Picture, keys: Sequence[Picture], is_anchor: Sequence[bool]
     """Measure how the picture differs from the key frames, at least one of which must be an anchor."""
     cosines, gaps = similarities(picture, keys), light_gaps(picture, keys)
     order = np.argsort(gaps - cosines, kind="stable").tolist()
-    near = [keys[index] for index in order[:NEAREST]]
+    near = [keys[index] for index in order[: LIMITS.nearest_keys]]
     anchors = [key for key, anchored in zip(keys, is_anchor, strict=True) if anchored]
-    near_anchors = [keys[index] for index in order if is_anchor[index] and gaps[index] < SAME_LIGHT][:NEAREST]
+    lit_alike = [keys[index] for index in order if is_anchor[index] and gaps[index] < LIMITS.same_light]
+    near_anchors = lit_alike[: LIMITS.nearest_keys]
     return Comparison(
         similarity=float(cosines.max()),
         light_gap=float(gaps.min()),
@@ -87,7 +78,7 @@ def compare(picture: Picture, keys: Sequence[Picture], is_anchor: Sequence[bool]
         darker=min(key.level for key in keys) - picture.level,
         brighter=picture.level - max(key.level for key in keys),
         glare=picture.white_share - max(key.white_share for key in keys),
-        is_black=bool(picture.thumbnail.mean() < BLACK) and is_featureless(picture),
+        is_black=bool(picture.thumbnail.mean() < LIMITS.black_level) and is_featureless(picture),
         is_featureless=is_featureless(picture),
         wear=_wear(picture, near),
         anchored_wear=_wear(picture, near_anchors) if near_anchors else None,
@@ -106,51 +97,52 @@ def light_gaps(picture: Picture, others: Sequence[Picture]) -> Map:
 
 def is_featureless(picture: Picture) -> bool:
     """Whether almost all of the picture is flat."""
-    return flat_share(picture) > FEATURELESS_SHARE
+    return flat_share(picture) > LIMITS.featureless_share
 
 
 def flat_share(picture: Picture) -> float:
     """The share of the picture's cells that have next to no contrast."""
-    return float(np.mean(picture.contrast < FLAT))
+    return float(np.mean(picture.contrast < LIMITS.flat_contrast))
 
 
 def _hidden(picture: Picture, near: Sequence[Picture]) -> Hidden:
     usual = np.min([key.contrast for key in near], 0)
-    lost = (usual > TEXTURED) & (picture.contrast < LOST_SHARE * usual)
+    lost = (usual > LIMITS.textured_contrast) & (picture.contrast < LIMITS.lost_share * usual)
     shades = np.stack([picture.shade - key.shade for key in near])
     # A change of exposure moves the whole picture, and is told by what still has detail.
-    if (shown := (picture.contrast > FLAT) & (usual > FLAT)).any():
+    if (shown := (picture.contrast > LIMITS.flat_contrast) & (usual > LIMITS.flat_contrast)).any():
         shades -= np.median(shades[:, shown], 1)[:, None, None]
-    hidden = lost | (picture.contrast < FLAT) & (np.abs(shades).min(0) > SAME_LIGHT)
+    hidden = lost | (picture.contrast < LIMITS.flat_contrast) & (np.abs(shades).min(0) > LIMITS.same_light)
     landmarks = pooled(np.square(template_of(near)), CELLS)
     return Hidden(float(hidden.mean()), float(landmarks[hidden].sum() / max(landmarks.sum(), 1e-9)))
 
 
 def _crisp_share(picture: Picture, key: Picture) -> float:
-    detailed = key.contrast > TEXTURED
-    return float(np.sum(detailed & (picture.contrast > KEPT_SHARE * key.contrast)) / max(detailed.sum(), 1))
+    detailed = key.contrast > LIMITS.textured_contrast
+    return float(np.sum(detailed & (picture.contrast > LIMITS.kept_share * key.contrast)) / max(detailed.sum(), 1))
 
 
 def _fineness(picture: Picture) -> Map:
-    fineness: Map = np.log((np.exp(picture.detail) + NOISE) / (picture.contrast + NOISE))
+    noise = LIMITS.noise_contrast
+    fineness: Map = np.log((np.exp(picture.detail) + noise) / (picture.contrast + noise))
     return fineness
 
 
 def _sharpness(picture: Picture) -> float:
-    return float(np.average(_fineness(picture), weights=picture.contrast.clip(1e-3, STRONG) ** 2))
+    return float(np.average(_fineness(picture), weights=picture.contrast.clip(1e-3, LIMITS.strong_contrast) ** 2))
 
 
 def _wear(picture: Picture, near: Sequence[Picture]) -> Wear:
-    weights = np.minimum([key.contrast for key in near], picture.contrast).clip(1e-3, STRONG) ** 2
+    weights = np.minimum([key.contrast for key in near], picture.contrast).clip(1e-3, LIMITS.strong_contrast) ** 2
     falls = np.stack([_fineness(key) for key in near]) - _fineness(picture)
     blur = float(np.median(np.average(falls, (1, 2), weights)))
     heat, usual = picture.heat, [key.heat for key in near if key.heat is not None]
     if heat is None or not usual:
         return Wear(blur, 0, 0, 0, None)
-    rise = heat.clip(min=COLDEST) - np.max(usual, 0).clip(min=COLDEST)
+    rise = heat.clip(min=LIMITS.clean_log_odds) - np.max(usual, 0).clip(min=LIMITS.clean_log_odds)
     spots = uniform_filter(rise[BLUR_GROUP], 3)
     dirt, damage = float(spots[1:-1, 1:-1].max()), float(rise.mean((1, 2)).max())
-    return Wear(blur, dirt, damage, float(np.mean(rise[BLUR_GROUP] > SMEARED_RISE)), _around_peak(spots))
+    return Wear(blur, dirt, damage, float(np.mean(rise[BLUR_GROUP] > LIMITS.smeared_rise)), _around_peak(spots))
 
 
 def _around_peak(values: Map) -> Region | None:

@@ -1,4 +1,4 @@
-"""From a frame's measures to what is wrong with it. docs/cameras.md lists the limits."""
+"""From a frame's measures to what is wrong with it."""
 
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
@@ -7,24 +7,11 @@ import numpy as np
 from pydantic import BaseModel
 
 from wood_monitor.messages import Diagnosis, Direction, NoteFit, OodReason, PictureCause, Region
-from wood_monitor.views.comparison import SAME_LIGHT, Comparison, Hidden, Wear
+from wood_monitor.views.comparison import Comparison, Hidden, Wear
+from wood_monitor.views.limits import LIMITS
 from wood_monitor.views.registration import Registration
 
-USUAL_COUNT = 64
-# A source's own limit lies between these floors and twice as much.
-WEAR_FLOORS = {"blur": 0.35, "dirt": 3.0, "damage": 1.0}
-# How much more wear is allowed against the anchors, and in a light that no key has.
-LENIENCY = 1.5
-DARKER, DARKER_AND_BLACK, GLARE = 0.8, 0.15, 0.4
-HIDDEN, HIDDEN_LANDMARKS = 0.22, 0.25
-BLANK, SOFT, SMEARED = 0.15, 0.55, 0.27
-CRISP, SAME_LAYOUT = 0.11, 0.65
-LEAST_SIMILARITY = 0.13
-SHIFT_LEAD, SHIFTED, SHIFTED_FROM_ANCHORS = 0.03, 0.13, 0.2
-MISALIGNED_MARGIN = 1.5
-UNRELATED_COSINE, COSINE_MARGIN = 0.03, 0.04
-# A measure's margin is this much for each multiple of its limit, so that it reads like the model's own factors.
-MARGIN_SCALE = 10
+WEAR_FLOORS = {"blur": LIMITS.blur_floor, "dirt": LIMITS.dirt_floor, "damage": LIMITS.damage_floor}
 
 # A source has one incident for each of these, and each hides those after it.
 FaultGroup = Literal["blocked", "view", "focus", "dirt"]
@@ -59,9 +46,9 @@ class UsualMeasures(BaseModel):
     noted_s: float | None = None
 
     def note(self, measures: dict[str, float]) -> None:
-        """Add a value to each of these measures, and keep the latest USUAL_COUNT."""
+        """Add a value to each of these measures, and keep only the latest."""
         for name, value in measures.items():
-            self.values[name] = [*self.values.get(name, []), round(value, 3)][-USUAL_COUNT:]
+            self.values[name] = [*self.values.get(name, []), round(value, 3)][-LIMITS.usual_count :]
 
     def quantile(self, name: str, share: float, default: float) -> float:
         values = sorted(self.values.get(name, []))
@@ -70,7 +57,7 @@ class UsualMeasures(BaseModel):
     def wear_limit(self, name: str) -> float:
         """The source's limit for `blur`, `dirt` or `damage`: above its usual values, and 1 to 2 times the floor."""
         floor = WEAR_FLOORS[name]
-        return min(max(self.quantile(name, 0.9, 0) + floor / 2, floor), 2 * floor)
+        return min(max(self.quantile(name, LIMITS.usual_high_quantile, 0) + floor / 2, floor), 2 * floor)
 
 
 class Check(NamedTuple):
@@ -84,7 +71,7 @@ class Check(NamedTuple):
     @property
     def margin(self) -> float:
         """The ratio on the scale of a score, which is above 0 for a fault."""
-        return MARGIN_SCALE * (min(max(self.ratio, 0), 3) - 1)
+        return LIMITS.margin_scale * (min(max(self.ratio, 0), LIMITS.max_ratio) - 1)
 
     def diagnosis(self) -> Diagnosis:
         summary = CAUSES[self.cause].summary
@@ -111,19 +98,19 @@ def gross_checks(compared: Comparison, usual: UsualMeasures) -> Iterator[Check]:
 
     Each explains those after it, so only the first that fails counts.
     """
-    yield Check("too_dark", compared.darker / (DARKER_AND_BLACK if compared.is_black else DARKER))
-    yield Check("too_bright", compared.glare / GLARE)
+    yield Check("too_dark", compared.darker / (LIMITS.darker_and_black if compared.is_black else LIMITS.darker))
+    yield Check("too_bright", compared.glare / LIMITS.glare_share)
     moved = _moved(compared, usual)
-    hidden = max(_hidden_ratio(compared.hidden), _hidden_ratio(compared.anchored_hidden) / LENIENCY)
+    hidden = max(_hidden_ratio(compared.hidden), _hidden_ratio(compared.anchored_hidden) / LIMITS.leniency)
     # Another view also lacks the old detail, but has its own. What lies on the lens is blank or out of focus.
     if moved.ratio > 1:
-        hidden = min(hidden, compared.blankness / BLANK)
-    elif compared.similarity < LEAST_SIMILARITY:
-        hidden = min(hidden, max(compared.blankness / BLANK, compared.softness / SOFT))
+        hidden = min(hidden, compared.blankness / LIMITS.blank_share)
+    elif compared.similarity < LIMITS.least_similarity:
+        hidden = min(hidden, max(compared.blankness / LIMITS.blank_share, compared.softness / LIMITS.softness))
     yield Check(_veil(compared), hidden)
     yield moved
     if not compared.is_featureless:
-        yield Check("moved", 2 - compared.similarity / LEAST_SIMILARITY)
+        yield Check("moved", 2 - compared.similarity / LIMITS.least_similarity)
 
 
 def wear_checks(compared: Comparison, usual: UsualMeasures, tolerance: float, is_first_day: bool) -> Iterator[Check]:
@@ -132,10 +119,10 @@ def wear_checks(compared: Comparison, usual: UsualMeasures, tolerance: float, is
     On the first day, only blur is checked in a new light: the patch classifiers say little about a light that they meet
     for the first time.
     """
-    is_new_light = compared.light_gap > SAME_LIGHT
-    wears: list[tuple[Wear, float]] = [(compared.wear, LENIENCY if is_new_light else 1)]
+    is_new_light = compared.light_gap > LIMITS.same_light
+    wears: list[tuple[Wear, float]] = [(compared.wear, LIMITS.leniency if is_new_light else 1)]
     if compared.anchored_wear:
-        wears.append((compared.anchored_wear, LENIENCY))
+        wears.append((compared.anchored_wear, LIMITS.leniency))
 
     def worst(name: str) -> tuple[float, Region | None]:
         ratios = [
@@ -147,14 +134,14 @@ def wear_checks(compared: Comparison, usual: UsualMeasures, tolerance: float, is
     if not (is_new_light and is_first_day):
         dirt, spot = worst("dirt")
         # A cover of the scene's own colour hides no outline of a plain floor.
-        yield Check(_veil(compared), min(dirt, compared.wear.smeared / SMEARED))
+        yield Check(_veil(compared), min(dirt, compared.wear.smeared / LIMITS.smeared_share))
         yield Check("dirty", dirt, region=spot)
         yield Check("damaged", worst("damage")[0])
 
 
 def blur_in_another_view(compared: Comparison, usual: UsualMeasures, tolerance: float) -> Check:
     """Check the focus of a camera that has moved, by its overall sharpness, since its cells no longer line up."""
-    return Check("defocused", compared.softness / (usual.wear_limit("blur") * tolerance * LENIENCY))
+    return Check("defocused", compared.softness / (usual.wear_limit("blur") * tolerance * LIMITS.leniency))
 
 
 def note_margin(note: NoteFit, usual: UsualMeasures, tolerance: float) -> float:
@@ -163,36 +150,39 @@ def note_margin(note: NoteFit, usual: UsualMeasures, tolerance: float) -> float:
     The trained model takes any new wording for a wrong one. So such a note need only be about the picture at all.
     """
     if note.is_familiar:
-        limit = max(0, usual.quantile("misaligned", 0.75, -np.inf) + MISALIGNED_MARGIN)
-        return note.misaligned - limit - MISALIGNED_MARGIN * (tolerance - 1)
-    limit = min(UNRELATED_COSINE, usual.quantile("cosine", 0.1, np.inf) - COSINE_MARGIN)
-    return max(100 * (limit - COSINE_MARGIN * (tolerance - 1) - note.cosine), -MARGIN_SCALE)
+        limit = max(0, usual.quantile("misaligned", LIMITS.misaligned_quantile, -np.inf) + LIMITS.misaligned_margin)
+        return note.misaligned - limit - LIMITS.misaligned_margin * (tolerance - 1)
+    usual_cosine = usual.quantile("cosine", LIMITS.cosine_quantile, np.inf)
+    limit = min(LIMITS.unrelated_cosine, usual_cosine - LIMITS.cosine_margin)
+    shortfall = limit - LIMITS.cosine_margin * (tolerance - 1) - note.cosine
+    return max(LIMITS.cosine_scale * shortfall, -LIMITS.margin_scale)
 
 
 def _hidden_ratio(hidden: Hidden) -> float:
-    return min(hidden.area / HIDDEN, hidden.landmarks / HIDDEN_LANDMARKS)
+    return min(hidden.area / LIMITS.hidden_share, hidden.landmarks / LIMITS.hidden_landmark_share)
 
 
 def _veil(compared: Comparison) -> PictureCause:
     """A strong blur takes the outlines away too, but everywhere, and leaves light and shade where they were."""
     return (
         "defocused"
-        if compared.crisp < CRISP and compared.layout > SAME_LAYOUT and compared.wear.blur > 0
+        if compared.crisp < LIMITS.crisp_share and compared.layout > LIMITS.same_layout and compared.wear.blur > 0
         else "covered"
     )
 
 
 def _moved(compared: Comparison, usual: UsualMeasures) -> Check:
     def lead(place: Registration, least: float) -> float:
-        return min(1 + 5 * (place.shifted - place.in_place - SHIFT_LEAD), place.shifted / least)
+        excess = place.shifted - place.in_place - LIMITS.shift_lead
+        return min(1 + LIMITS.shift_lead_gain * excess, place.shifted / least)
 
     # A caption in the picture stays where it is, and can go on fitting better than the scene that has moved.
-    rise = compared.place.shifted - usual.quantile("shifted", 0.9, 1)
-    fall = 1 - compared.place.in_place / max(usual.quantile("in_place", 0.5, 1), LEAST_SIMILARITY)
+    rise = compared.place.shifted - usual.quantile("shifted", LIMITS.usual_high_quantile, 1)
+    fall = 1 - compared.place.in_place / max(usual.quantile("in_place", 0.5, 1), LIMITS.least_similarity)
     ratio, place = max(
-        (lead(compared.place, SHIFTED), compared.place),
-        (lead(compared.anchored_place, SHIFTED_FROM_ANCHORS), compared.anchored_place),
-        (min(rise / SHIFTED, fall / 0.3), compared.place),
+        (lead(compared.place, LIMITS.shifted), compared.place),
+        (lead(compared.anchored_place, LIMITS.shifted_from_anchors), compared.anchored_place),
+        (min(rise / LIMITS.shifted, fall / LIMITS.in_place_fall_share), compared.place),
     )
     if abs(place.right) >= abs(place.down):
         return Check("moved", ratio, "right" if place.right > 0 else "left")

@@ -6,19 +6,11 @@ import numpy as np
 from crc32c import crc32c
 from pydantic import BaseModel, Field
 
-from wood_monitor.views.comparison import SAME_LIGHT, Comparison, compare, light_gaps
+from wood_monitor.views.comparison import Comparison, compare, light_gaps
+from wood_monitor.views.limits import LIMITS
 from wood_monitor.views.picture import Map, Picture
 from wood_monitor.views.registration import template_of
 from wood_monitor.views.view_input import ViewInput
-
-# Each takes 4.5 KB of Redis.
-MAX_KEYS, MAX_ANCHORS, MAX_WAITING = 24, 12, 4
-FIRST_ANCHORS = 4
-# A frame is worth keeping if it is less like any key than this, or further from the light of any.
-SAME_STRUCTURE, SAME_EXPOSURE = 0.85, 0.08
-QUARANTINE_FRAMES = 8
-CANDIDATE_INTERVAL_S = 1
-ANCHOR_LIFE_S = 14 * 86_400
 
 
 class Key(BaseModel):
@@ -71,8 +63,8 @@ class KeyFrames(BaseModel):
 
     def offer(self, picture: Picture, comparison: Comparison, now_s: float, is_like_anchors: bool) -> None:
         """Put the picture in quarantine, if it adds to what is known and there is room."""
-        is_due = self.offered_s is None or now_s - self.offered_s >= CANDIDATE_INTERVAL_S
-        if not is_due or len(self.waiting) == MAX_WAITING:
+        is_due = self.offered_s is None or now_s - self.offered_s >= LIMITS.candidate_interval_s
+        if not is_due or len(self.waiting) == LIMITS.max_waiting:
             return
         renews = is_like_anchors and self._expired_anchor(picture, now_s) is not None
         if (renews or is_novel(comparison)) and (key := self._new_key(picture, now_s)):
@@ -83,7 +75,7 @@ class KeyFrames(BaseModel):
         """Count one frame of quarantine, and trust the keys that have served it, unless a fault may be under way."""
         for key in self.waiting:
             key.waited += 1
-        while is_calm and self.waiting and self.waiting[0].waited >= QUARANTINE_FRAMES:
+        while is_calm and self.waiting and self.waiting[0].waited >= LIMITS.quarantine_frames:
             self._admit(self.waiting.pop(0))
 
     def drop_waiting(self) -> None:
@@ -100,21 +92,24 @@ class KeyFrames(BaseModel):
         picture, anchors = self.pictures[key.id], [each for each in self.trusted if each.is_anchor]
         if key.renews and (expired := self._expired_anchor(picture, key.born_s)):
             expired.is_anchor, key.is_anchor = False, True
-        elif len(anchors) < FIRST_ANCHORS or light_gaps(picture, self._pictures_of(anchors)).min() > SAME_LIGHT / 2:
+        elif (
+            len(anchors) < LIMITS.first_anchors
+            or light_gaps(picture, self._pictures_of(anchors)).min() > LIMITS.same_light / 2
+        ):
             key.is_anchor = True
-            if len(anchors) == MAX_ANCHORS:
+            if len(anchors) == LIMITS.max_anchors:
                 # The newer one, or a run of ever newer lights could replace them all.
                 max(self._most_alike([*anchors, key]), key=lambda each: each.born_s).is_anchor = False
         self.trusted.append(key)
-        if len(self.trusted) > MAX_KEYS:
+        if len(self.trusted) > LIMITS.max_keys:
             spare = self._most_alike([each for each in self.trusted if not each.is_anchor])[0]
             self.trusted.remove(spare)
             del self.pictures[spare.id]
 
     def _expired_anchor(self, picture: Picture, now_s: float) -> Key | None:
         """One that is lit as the picture is."""
-        old = [key for key in self.trusted if key.is_anchor and now_s - key.born_s > ANCHOR_LIFE_S]
-        if old and (gaps := light_gaps(picture, self._pictures_of(old))).min() < SAME_LIGHT:
+        old = [key for key in self.trusted if key.is_anchor and now_s - key.born_s > LIMITS.anchor_life_s]
+        if old and (gaps := light_gaps(picture, self._pictures_of(old))).min() < LIMITS.same_light:
             return old[gaps.argmin()]
         return None
 
@@ -133,4 +128,4 @@ class KeyFrames(BaseModel):
 
 def is_novel(comparison: Comparison) -> bool:
     """Whether the picture differs enough from every key, in structure or in light, to be worth keeping."""
-    return comparison.similarity < SAME_STRUCTURE or comparison.light_gap > SAME_EXPOSURE
+    return comparison.similarity < LIMITS.same_structure or comparison.light_gap > LIMITS.same_exposure

@@ -9,11 +9,12 @@ from pydantic import BaseModel
 from wood_monitor.messages import Diagnosis, OodReason, PictureCause, ViewState
 from wood_monitor.settings import Settings
 from wood_monitor.views import faults
-from wood_monitor.views.comparison import SAME_LIGHT, Comparison, is_featureless
+from wood_monitor.views.comparison import Comparison, is_featureless
 from wood_monitor.views.faults import Check, UsualMeasures
 from wood_monitor.views.keys import KeyFrames, is_novel
+from wood_monitor.views.limits import LIMITS
 from wood_monitor.views.picture import Picture
-from wood_monitor.views.registration import FIXED_SHARE, register
+from wood_monitor.views.registration import register
 from wood_monitor.views.view_input import ViewInput
 
 Stage = ViewState | Literal["moving"]
@@ -21,20 +22,7 @@ Trouble = Literal["none", "rising", "open"]
 Stored = Mapping[str, bytes]
 
 STATE_FIELD, KEY_FIELD = "state", "key:"
-# A trial ends with this many frames of one view, this many with none, or this many in all.
-TRIAL_MATCHES, TRIAL_MISSES, TRIAL_FRAMES, TRIAL_KEYS = 3, 6, 24, 8
-# A camera may have been in an installer's hands, so a moving source is tried again, after ever longer pauses.
-MAX_TRIALS, RETRIAL_FRAMES, RETRIAL_S = 4, 25, 25
-LEARNING_FRAMES, LEARNING_S = 40, 30
-# While learning: how many frames it takes to know a covered lens, and how many of another view start it afresh.
-ROUGH_FRAMES, RESTART_FRAMES = 10, 7
 DAY_S = 86_400
-# The most that one gap between frames adds to the time watched, and the least, for a clock that stands still.
-LONGEST_STEP_S, SHORTEST_STEP_S = 3 * 3600, 0.01
-# With frames this far apart, night can fall or end between two.
-TIME_LAPSE_S = 60
-# The share of tiles that stay exactly the same in a frozen picture. The rest may hold a clock.
-STILL_SHARE = 0.75
 
 
 @dataclass(frozen=True)
@@ -72,7 +60,7 @@ class ViewProgress(BaseModel):
     @property
     def progress(self) -> float:
         """How far its learning has come, from 0 to 1."""
-        return min(self.frames / LEARNING_FRAMES, (self.watched_s - self.began_s) / LEARNING_S, 1)
+        return min(self.frames / LIMITS.learning_frames, (self.watched_s - self.began_s) / LIMITS.learning_s, 1)
 
 
 class View(ViewProgress):
@@ -148,8 +136,8 @@ class View(ViewProgress):
 
     def _await_trial(self) -> None:
         self.frames += 1
-        waited = min(self.frames / RETRIAL_FRAMES, (self.watched_s - self.began_s) / RETRIAL_S)
-        if self.trials < MAX_TRIALS and waited >= 2**self.trials:
+        waited = min(self.frames / LIMITS.retrial_frames, (self.watched_s - self.began_s) / LIMITS.retrial_s)
+        if self.trials < LIMITS.max_trials and waited >= 2**self.trials:
             self._start("undecided")
 
     def _try(self, picture: Picture) -> None:
@@ -158,22 +146,22 @@ class View(ViewProgress):
         if self.keys.trusted:
             self.frames += 1
             self.matches += register(picture, self.keys.template()).is_same_view
-        if len(self.keys.trusted) < TRIAL_KEYS:
+        if len(self.keys.trusted) < LIMITS.trial_keys:
             self.keys.trust(picture, self.watched_s)
-        if self.matches >= max(TRIAL_MATCHES, FIXED_SHARE * self.frames):
+        if self.matches >= max(LIMITS.trial_matches, LIMITS.fixed_share * self.frames):
             self._start("learning")
-        elif self.frames >= (TRIAL_FRAMES if self.matches else TRIAL_MISSES):
+        elif self.frames >= (LIMITS.trial_frames if self.matches else LIMITS.trial_misses):
             self._give_up()
 
     def _learn(self, frame: ViewInput, is_repeat: bool, settings: Settings) -> Finding:
         compared = self.keys.compare(frame) if self.keys.trusted else None
         fault = self._gross_fault(compared) if compared else None
-        if fault and fault.cause != "moved" and self.frames >= ROUGH_FRAMES:
+        if fault and fault.cause != "moved" and self.frames >= LIMITS.rough_frames:
             return _finding("learning", [fault], [fault], None, None, settings)
         self.strays = self.strays + 1 if fault else 0
-        if self.strays >= RESTART_FRAMES:
+        if self.strays >= LIMITS.restart_frames:
             self.trials += 1
-            is_hopeless = self.trials >= MAX_TRIALS and settings.fixed_view is not True
+            is_hopeless = self.trials >= LIMITS.max_trials and settings.fixed_view is not True
             self._start("moving" if is_hopeless else "learning")
         elif not is_repeat and (compared or not is_featureless(frame.picture)):
             self.frames += 1
@@ -209,21 +197,26 @@ class View(ViewProgress):
                 self._note_usual(
                     compared, faults.note_measures(note) if note and margin is not None and margin <= 0 else {}
                 )
-            if not failed and self._is_first_day and compared.light_gap > SAME_LIGHT:
+            if not failed and self._is_first_day and compared.light_gap > LIMITS.same_light:
                 self.keys.trust(frame.picture, self.watched_s)
             else:
-                self.keys.offer(frame.picture, compared, self.watched_s, max(check.ratio for check in wear) < 0.5)
+                is_like_anchors = max(check.ratio for check in wear) < LIMITS.renewal_wear_share
+                self.keys.offer(frame.picture, compared, self.watched_s, is_like_anchors)
         self.keys.pass_a_frame(is_calm=trouble == "none" and not failed)
         passed = [check for check in (*faults.gross_checks(compared, self.usual), *wear) if check.ratio <= 1]
         return _finding("ready", [*passed, *failed], failed, margin, is_repeat, settings)
 
     def _gross_fault(self, compared: Comparison) -> Check | None:
         fault = next((check for check in faults.gross_checks(compared, self.usual) if check.ratio > 1), None)
-        is_night = compared.darker > SAME_LIGHT and not compared.is_black
+        is_night = compared.darker > LIMITS.same_light and not compared.is_black
         is_morning = (
-            compared.brighter > SAME_LIGHT and compared.blankness < faults.BLANK and compared.glare < faults.GLARE
+            compared.brighter > LIMITS.same_light
+            and compared.blankness < LIMITS.blank_share
+            and compared.glare < LIMITS.glare_share
         )
-        may_be_first = self._is_first_day and self.step_s >= TIME_LAPSE_S and compared.light_gap > SAME_LIGHT
+        may_be_first = (
+            self._is_first_day and self.step_s >= LIMITS.time_lapse_s and compared.light_gap > LIMITS.same_light
+        )
         if fault and may_be_first and (is_night or is_morning):
             return fault if fault.direction or compared.is_featureless else None
         return fault
@@ -239,15 +232,14 @@ class View(ViewProgress):
             self.keys.trust(frame.picture, self.watched_s)
 
     def _note_usual(self, compared: Comparison, of_note: dict[str, float]) -> None:
-        """Once a second at most, so that they span more than a moment."""
-        if self.usual.noted_s is None or self.watched_s - self.usual.noted_s >= 1:
+        if self.usual.noted_s is None or self.watched_s - self.usual.noted_s >= LIMITS.usual_interval_s:
             self.usual.noted_s = self.watched_s
             self.usual.note(faults.picture_measures(compared) | of_note)
 
     def _is_repeat(self, tiles: list[int]) -> bool:
         """Against the first frame of the run, since a video codec renews a still scene only bit by bit."""
         pairs = [(now, then) for now, then in zip(tiles, self.still_tiles, strict=False) if now or then]
-        is_same = bool(self.still_tiles) and sum(now == then for now, then in pairs) >= STILL_SHARE * len(pairs)
+        is_same = bool(self.still_tiles) and sum(now == then for now, then in pairs) >= LIMITS.still_share * len(pairs)
         if not is_same:
             self.still_tiles = tiles
         return is_same
@@ -257,7 +249,7 @@ class View(ViewProgress):
         step_s = 0 if self.latest_time is None else time - self.latest_time
         if step_s >= 0 or step_s < -DAY_S:
             self.latest_time, self.step_s = time, max(step_s, 0)
-        self.watched_s += min(max(step_s, SHORTEST_STEP_S), LONGEST_STEP_S)
+        self.watched_s += min(max(step_s, LIMITS.shortest_step_s), LIMITS.longest_step_s)
 
     def _give_up(self) -> None:
         self.trials += 1
@@ -277,7 +269,7 @@ def _finding(
     is_repeat: bool | None,
     settings: Settings,
 ) -> Finding:
-    margins: dict[OodReason, float] = dict.fromkeys(("misaligned", "new_domain", "noisy"), -faults.MARGIN_SCALE)
+    margins: dict[OodReason, float] = dict.fromkeys(("misaligned", "new_domain", "noisy"), -LIMITS.margin_scale)
     for check in checks:
         if check.cause not in settings.view_ignore:
             reason = faults.CAUSES[check.cause].reason

@@ -6,18 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft
 
+from wood_monitor.views.limits import LIMITS
 from wood_monitor.views.picture import THUMBNAIL, Map, Picture, unit
 
-# In pixels of the thumbnail. Wind shakes a camera this far, and a shift counts from the second distance on.
-SHAKE, LEAST_SHIFT = 1, 3
 # The padding allows for shifts of up to half the picture.
 _PADDED = (THUMBNAIL * 3 // 2,) * 2
 _SHIFTS = np.rint(np.fft.fftfreq(_PADDED[0]) * _PADDED[0]).astype(int)
 _DISTANCES = np.maximum.outer(np.abs(_SHIFTS), np.abs(_SHIFTS))
-# Pictures that are merely of one kind, such as chest X-rays, fit about as well when shifted a little.
-SAME_VIEW_LEAD = 0.2
-# A source has a fixed view if this share of its frames show the view of its others.
-FIXED_SHARE = 0.6
 
 
 class Registration(NamedTuple):
@@ -31,7 +26,7 @@ class Registration(NamedTuple):
     @property
     def is_same_view(self) -> bool:
         """Whether the picture fits the template clearly better in place than at any shift."""
-        return self.in_place - self.shifted > SAME_VIEW_LEAD
+        return self.in_place - self.shifted > LIMITS.same_view_lead
 
 
 def template_of(pictures: Sequence[Picture]) -> Map:
@@ -42,10 +37,10 @@ def template_of(pictures: Sequence[Picture]) -> Map:
 def register(picture: Picture, template: Map) -> Registration:
     """Cross-correlate the picture with a template, and return its best fits in place and shifted."""
     cosines = fft.irfft2(fft.rfft2(template, _PADDED) * fft.rfft2(picture.structure, _PADDED).conj(), _PADDED)
-    far = np.where(_DISTANCES >= LEAST_SHIFT, cosines, -1)
+    far = np.where(LIMITS.least_shift_pixels <= _DISTANCES, cosines, -1)
     row, column = np.unravel_index(far.argmax(), far.shape)
     right, down = (float(_SHIFTS[index] / THUMBNAIL) for index in (column, row))
-    return Registration(float(cosines[_DISTANCES <= SHAKE].max()), float(far[row, column]), right, down)
+    return Registration(float(cosines[LIMITS.shake_pixels >= _DISTANCES].max()), float(far[row, column]), right, down)
 
 
 def whose_view(picture: Picture, templates: Mapping[str, Map], own: Map | None = None) -> str | None:
@@ -58,12 +53,13 @@ def whose_view(picture: Picture, templates: Mapping[str, Map], own: Map | None =
         return None
     place = register(picture, templates[best])
     rival = max(place.shifted, 0 if own is None else register(picture, own).in_place)
-    return best if place.in_place - rival > SAME_VIEW_LEAD / 2 else None
+    return best if place.in_place - rival > LIMITS.same_view_lead / 2 else None
 
 
 def similarities(picture: Picture, others: Sequence[Picture]) -> Map:
     """The cosine of the picture's structure with each of the others', allowing for shake."""
-    shaken = np.lib.stride_tricks.sliding_window_view(np.pad(picture.structure, SHAKE), picture.structure.shape)
+    padded = np.pad(picture.structure, LIMITS.shake_pixels)
+    shaken = np.lib.stride_tricks.sliding_window_view(padded, picture.structure.shape)
     structures = np.stack([other.structure.ravel() for other in others])
     cosines: Map = (structures @ shaken.reshape(-1, THUMBNAIL**2).T).max(1)
     return cosines

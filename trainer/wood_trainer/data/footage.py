@@ -13,8 +13,9 @@ from sklearn.neighbors import NearestNeighbors
 from wood_monitor.data.groups import related_rows
 from wood_monitor.data.manifest import Row
 from wood_monitor.model.inputs.images import decode
+from wood_monitor.views.limits import LIMITS
 from wood_monitor.views.picture import CELLS, SIDE, Map, Picture, pooled, unit
-from wood_monitor.views.registration import FIXED_SHARE, register, template_of
+from wood_monitor.views.registration import register, template_of
 
 SAMPLE_SIZE = 256
 MIN_FRAMES = 12
@@ -83,8 +84,8 @@ def _cameras_among(rows: Sequence[Row], indexes: list[int]) -> Footage:
         return []
     sample = [_picture(rows[index]) for index in distinct[:: math.ceil(len(distinct) / SAMPLE_SIZE)]]
     templates, share = _views_in(sample)
-    if rows[indexes[0]].source or (len(templates) == 1 and share >= FIXED_SHARE):
-        return [indexes] if share >= FIXED_SHARE else []
+    if rows[indexes[0]].source or (len(templates) == 1 and share >= LIMITS.fixed_share):
+        return [indexes] if share >= LIMITS.fixed_share else []
     cameras = defaultdict(list)
     for index in indexes if templates else ():
         structure = _picture(rows[index]).structure

@@ -1,0 +1,103 @@
+"""The tunable limits of the view checks. A logarithm is a natural one, and a cosine compares two structures."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Every limit, in the order in which a frame meets them. docs/cameras.md describes the measures."""
+
+    # Time
+    shortest_step_s: float = 0.01  # Each frame adds this much to the time watched, even if the clock stands still.
+    longest_step_s: float = 3 * 3600  # One gap between frames adds no more than this.
+    time_lapse_s: float = 60  # With frames this far apart, night can fall or end between two.
+
+    # Whether a source has a fixed view
+    shake_pixels: int = 1  # Wind moves the thumbnail this far.
+    least_shift_pixels: int = 3  # A shift of the thumbnail counts from here on.
+    same_view_lead: float = 0.2  # One view's cosine is this much higher in place than shifted; two X-rays' is not.
+    fixed_share: float = 0.6  # A view is fixed if this share of the source's frames show it.
+    trial_matches: int = 3  # A trial needs this many frames of one view to pass.
+    trial_misses: int = 6  # It fails after this many frames with no match.
+    trial_frames: int = 24  # It fails after this many frames in all.
+    trial_keys: int = 8  # It keeps this many key frames.
+    max_trials: int = 4  # A moving source gets this many trials, since an installer may have held the camera.
+    retrial_frames: int = 25  # The pause before a trial is this many frames, doubled for each failed one.
+    retrial_s: float = 25  # The pause also lasts this long, doubled likewise.
+
+    # Learning
+    learning_frames: int = 40  # A view is learned from this many frames at least.
+    learning_s: float = 30  # They must span this long.
+    rough_frames: int = 10  # After this many, a covered lens is known.
+    restart_frames: int = 7  # This many frames of another view in a row start the learning afresh.
+    usual_count: int = 64  # This many of each measure's latest values count as usual.
+    usual_interval_s: float = 1  # They are noted this far apart, so that they span more than a moment.
+
+    # Key frames
+    max_keys: int = 24  # A view trusts this many keys, each of which takes 4.5 KB of Redis.
+    max_anchors: int = 12  # This many of them may be anchors.
+    first_anchors: int = 4  # This many become anchors whatever their light.
+    anchor_life_s: float = 14 * 86_400  # An older anchor may be replaced.
+    renewal_wear_share: float = 0.5  # Its successor's wear must be below this share of every limit.
+    max_waiting: int = 4  # This many candidates may be in quarantine.
+    quarantine_frames: int = 8  # A candidate waits this many frames to be trusted.
+    candidate_interval_s: float = 1  # Candidates are this far apart at least.
+    same_structure: float = 0.85  # A frame is worth keeping if its cosine with every key is lower.
+    same_exposure: float = 0.08  # It also is if its log brightness is further than this from every key's.
+
+    # Measuring a picture
+    nearest_keys: int = 6  # A picture is measured against this many of the keys most like it.
+    same_light: float = 0.25  # Pictures within this difference of log brightness are lit alike.
+    black_level: float = 12  # A featureless picture with a lower mean grey level is black.
+    noise_contrast: float = 0.3  # A contrast of this many grey levels is only noise.
+    flat_contrast: float = 1.0  # A cell with fewer grey levels of contrast is flat.
+    textured_contrast: float = 2.0  # A cell with more grey levels of contrast has clear detail.
+    strong_contrast: float = 6.0  # A cell with this many grey levels of contrast counts in full towards blur.
+    lost_share: float = 0.35  # A cell has lost its detail below this share of its usual contrast.
+    kept_share: float = 0.75  # It has kept its detail above this share.
+    featureless_share: float = 0.97  # A picture is featureless if more than this share of its cells are flat.
+    clean_log_odds: float = -4.0  # All lower log-odds of damage mean the same.
+    smeared_rise: float = 3.0  # A patch is smeared if its log-odds of blur have risen by more.
+    still_share: float = 0.75  # A frozen picture repeats this share of its tiles; the rest may hold a clock.
+
+    # Too dark, too bright or covered
+    darker: float = 0.8  # A picture is too dark this far below the darkest key's log brightness.
+    darker_and_black: float = 0.15  # A black one needs only this fall in log brightness.
+    glare_share: float = 0.4  # It is too bright if this much more of it is white than in any key.
+    hidden_share: float = 0.22  # A cover hides more than this share of the picture.
+    hidden_landmark_share: float = 0.25  # It also hides more than this share of the lasting outlines.
+    blank_share: float = 0.15  # In an unknown view, a cover leaves this much more of the picture flat.
+    softness: float = 0.55  # Or it lowers the logarithm of sharpness by this much.
+    smeared_share: float = 0.27  # Dirt that smears more than this share of the picture is a cover.
+    crisp_share: float = 0.11  # A strong blur, unlike a cover, leaves less than this share of the detailed cells.
+    same_layout: float = 0.65  # It also keeps the correlation of light and shade above this.
+
+    # Moved
+    least_similarity: float = 0.13  # A picture with a lower cosine with every key shows another view.
+    shift_lead: float = 0.03  # A turned camera's cosine is this much higher shifted than in place.
+    shift_lead_gain: float = 5  # That check's ratio rises this much for each unit of cosine beyond the lead.
+    shifted: float = 0.13  # The shifted cosine must also pass this, or else rise this far above its usual values.
+    shifted_from_anchors: float = 0.2  # Against the anchors alone, it must pass this cosine.
+    in_place_fall_share: float = 0.3  # Where it has only risen, the cosine in place must fall by this share.
+
+    # Wear. A source's own limit lies between the floor and twice as much.
+    blur_floor: float = 0.35  # The logarithm of fine detail may always fall this far.
+    dirt_floor: float = 3.0  # The log-odds of blur may always rise this far in one spot.
+    damage_floor: float = 1.0  # The log-odds of damage may always rise this far over the whole picture.
+    leniency: float = 1.5  # Limits are this many times wider against the anchors, and in a light that no key has.
+    usual_high_quantile: float = 0.9  # Wear and the shifted cosine are judged from this quantile of their usual values.
+
+    # Notes
+    misaligned_quantile: float = 0.75  # A familiar note is judged from this quantile of the usual `misaligned`.
+    misaligned_margin: float = 1.5  # It is wrong if that score is this much higher.
+    cosine_quantile: float = 0.1  # A new wording is judged from this quantile of the notes' cosines with pictures.
+    cosine_margin: float = 0.04  # It is wrong if its cosine is this much lower.
+    unrelated_cosine: float = 0.03  # A higher cosine than this is never wrong.
+
+    # Margins, which are scaled to read like the model's own factors
+    margin_scale: float = 10  # A check's margin is this much for each multiple of its limit.
+    max_ratio: float = 3  # It stops growing at this many multiples.
+    cosine_scale: float = 100  # A new wording's margin is this much for each unit of cosine.
+
+
+LIMITS = Limits()
