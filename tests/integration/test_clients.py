@@ -54,7 +54,7 @@ def test_a_commit_that_is_never_answered_fails_in_time(line, monkeypatch):
     with closing(TransactionalProducer(load_settings(kafka=line.stack.kafka_address, prefix=line.prefix))) as producer:
         producer.connect()
         with monkeypatch.context() as patch:
-            patch.setattr("wood_monitor.kafka.producer.TRANSACTION_TIMEOUT_MS", 500)
+            patch.setattr(producer._requests, "timeout_ms", 500)
             patch.setattr("kafka.producer.transaction_manager.EndTxnHandler.handle_response", lambda *_: None)
             with pytest.raises(KafkaTimeoutError, match="coordinator"):
                 producer.commit([verdict("unanswered")])

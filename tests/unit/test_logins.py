@@ -19,7 +19,7 @@ from structlog.testing import capture_logs
 from harness import eventually
 from tokens import token_server
 from wood_monitor.errors import WoodError
-from wood_monitor.kafka import logins
+from wood_monitor.kafka import logins, patches  # noqa: F401  It registers our MSK mechanism.
 from wood_monitor.kafka.security import kafka_security
 from wood_monitor.settings import load_settings
 

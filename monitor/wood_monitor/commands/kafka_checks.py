@@ -12,7 +12,7 @@ from kafka.errors import AuthorizationError, GroupAuthorizationFailedError, Topi
 from wood_monitor.commands.findings import Finding, failure, passed, warning
 from wood_monitor.commands.input_advice import setting_for_field, settings_for_keys
 from wood_monitor.commands.input_checks import check_pairing, check_parsing, check_timestamps
-from wood_monitor.kafka import clients
+from wood_monitor.kafka import clients, patches
 from wood_monitor.kafka.history import History, open_history
 from wood_monitor.kafka.producer import TransactionalProducer
 from wood_monitor.settings import Settings, changed
@@ -36,7 +36,7 @@ def check_kafka(settings: Settings) -> Iterator[Finding]:
         yield passed("broker", f"{settings.kafka} answers")
         topics = {each["name"]: each for each in admin.describe_topics([*settings.topics.values(), settings.labels])}
         brokers = len(admin.describe_cluster()["brokers"])
-        if (version := admin._manager.broker_version) < LEAST_KAFKA:
+        if (version := patches.broker_version(admin)) < LEAST_KAFKA:
             yield failure("broker", f"it is Kafka {version[0]}.{version[1]}", "upgrade it to 2.8 or later")
         lacking = list(_lacking_rights(admin, topics, settings))
         hidden = [name for name, topic in topics.items() if topic["error_code"] == TopicAuthorizationFailedError.errno]

@@ -1,7 +1,4 @@
-"""Reads record batches within budgets. kafka-python inflates a batch whole, and stops for good at an odd header name.
-
-This leans on the internals of the one version of kafka-python that pyproject.toml pins.
-"""
+"""Reads a record batch one record at a time, within budgets. patches.py has kafka-python use it."""
 
 import gzip
 import io
@@ -11,8 +8,6 @@ from typing import IO, Any
 import lz4.frame
 import zstandard
 from kafka.codec import snappy_decode
-from kafka.consumer.fetcher import Fetcher
-from kafka.record import MemoryRecords
 from kafka.record.default_records import DefaultRecord, DefaultRecordBatch
 from kafka.record.util import decode_varint
 
@@ -20,7 +15,6 @@ from wood_monitor.errors import UnreadableError
 
 # Of a compressed batch. Any other is no larger than the topic allows.
 MAX_RECORD_BYTES, MAX_BATCH_BYTES = 64 * 2**20, 2**30
-POLL_BYTES = 32 * 2**20
 MAX_HEADERS = 1000
 SKIP_BYTES = 2**20
 
@@ -29,43 +23,6 @@ class Refused(bytes):
     """Stands for the value of a record that was left unread."""
 
     problem: UnreadableError
-
-
-class BoundedFetcher(Fetcher):  # type: ignore[misc]
-    """Returns about POLL_BYTES at most from one poll, and inflates one record at a time."""
-
-    class PartitionRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
-        """One partition's part of a fetch."""
-
-        def take(self, n: int) -> list[Any]:
-            self._maybe_raise_next_inline_exception()
-            records, limit = [], self.bytes_read + POLL_BYTES
-            for record in self.record_iterator:
-                records.append(record)
-                if len(records) == n or self.bytes_read >= limit:
-                    break
-            return records
-
-        def _unpack_records(self, partition: Any, records: MemoryRecords, *deserializers: Any) -> Any:
-            return super()._unpack_records(partition, _Batches(records._buffer), *deserializers)
-
-    def _append(self, drained: dict[Any, list[Any]], part: Any, max_records: int, update_offsets: bool) -> int:
-        """Return how much of the poll's room is used."""
-        count: int = super()._append(drained, part, max_records, update_offsets)
-        sizes = (
-            each.serialized_key_size + each.serialized_value_size + each.serialized_header_size
-            for records in drained.values()
-            for each in records
-        )
-        return max_records if sum(sizes) >= POLL_BYTES else count
-
-
-class _Batches(MemoryRecords):  # type: ignore[misc]
-    def next_batch(self) -> Any:
-        batch = super().next_batch()
-        if isinstance(batch, DefaultRecordBatch) and not batch.is_control_batch:
-            batch.__class__ = StreamedBatch
-        return batch
 
 
 class StreamedBatch(DefaultRecordBatch):  # type: ignore[misc]

@@ -1,26 +1,23 @@
 """Kafka clients with the options that all of ours need, and the topics that they use."""
 
-import logging
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any, TypeVar
 
-from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
 from kafka.errors import (
     AuthorizationError,
     InvalidConfigurationError,
     KafkaError,
     KafkaTimeoutError,
-    LeaderNotAvailableError,
     PolicyViolationError,
-    SaslAuthenticationFailedError,
     TopicAlreadyExistsError,
     TopicAuthorizationFailedError,
     UnknownError,
 )
 
 from wood_monitor.errors import WoodError
-from wood_monitor.kafka.batches import BoundedFetcher
+from wood_monitor.kafka import patches
 from wood_monitor.kafka.interface import SchemaRegistryDownError
 from wood_monitor.kafka.security import kafka_security
 from wood_monitor.settings import Settings
@@ -37,41 +34,7 @@ Client = TypeVar("Client")
 _unanswering: set[str] = set()  # Brokers to try last.
 
 
-class _Consumer(KafkaConsumer):  # type: ignore[misc]
-    """kafka-python leaves a partition that has no leader out of its look-ups, as if it were empty."""
-
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        self._fetcher.__class__ = BoundedFetcher
-
-    def beginning_offsets(self, partitions: Collection[TopicPartition], timeout_ms: float) -> Any:
-        with self._needing_leaders(partitions):
-            return super().beginning_offsets(partitions, timeout_ms)
-
-    def end_offsets(self, partitions: Collection[TopicPartition], timeout_ms: float) -> Any:
-        with self._needing_leaders(partitions):
-            return super().end_offsets(partitions, timeout_ms)
-
-    def offsets_for_times(self, timestamps: Mapping[TopicPartition, int], timeout_ms: float) -> Any:
-        with self._needing_leaders(timestamps):
-            return super().offsets_for_times(timestamps, timeout_ms)
-
-    @contextmanager
-    def _needing_leaders(self, partitions: Collection[TopicPartition]) -> Iterator[None]:
-        def check() -> None:
-            if lacking := [each for each in partitions if self._cluster.leader_for_partition(each) == -1]:
-                self._cluster.request_update()
-                raise LeaderNotAvailableError(f"partition {lacking[0].partition} of {lacking[0].topic} has no leader")
-
-        check()
-        try:
-            yield
-        except KeyError as missing:
-            raise LeaderNotAvailableError(f"{missing} has no leader") from None
-        check()
-
-
-def new_consumer(settings: Settings, **options: Any) -> KafkaConsumer:
+def new_consumer(settings: Settings, **options: Any) -> patches.PatchedConsumer:
     """Make a consumer that, unless `options` differ, reads only committed records and never auto-commits."""
     defaults = {
         "isolation_level": "read_committed",
@@ -83,7 +46,7 @@ def new_consumer(settings: Settings, **options: Any) -> KafkaConsumer:
         "metrics_enabled": False,
         "request_timeout_ms": REQUEST_TIMEOUT_MS,
     }
-    return _connect(_Consumer, settings, **defaults | options)
+    return _connect(patches.PatchedConsumer, settings, **defaults | options)
 
 
 def new_producer(settings: Settings, **options: Any) -> KafkaProducer:
@@ -108,11 +71,7 @@ def new_producer(settings: Settings, **options: Any) -> KafkaProducer:
 def new_admin(settings: Settings) -> KafkaAdminClient:
     """Make an admin client with the brokers and credentials of the settings."""
     admin: KafkaAdminClient = _connect(KafkaAdminClient, settings, request_timeout_ms=REQUEST_TIMEOUT_MS)
-    # It asks any of the cluster's brokers, and stays with the first that answers.
-    for _ in admin._manager.cluster.brokers()[1:]:
-        with suppress(KafkaError):
-            admin.describe_topics([])
-            break
+    patches.find_live_broker(admin)
     return admin
 
 
@@ -138,8 +97,7 @@ def close_producer(producer: KafkaProducer, timeout_s: float = CLOSE_TIMEOUT_S) 
     try:
         producer.close(timeout=timeout_s)
     except KafkaTimeoutError:
-        # With records pending, `close` gives up before it has stopped its thread.
-        producer._sender.force_close()
+        patches.force_close(producer)
 
 
 def ensure_topics(settings: Settings, roles: Iterable[str]) -> None:
@@ -204,25 +162,11 @@ def _create(admin: KafkaAdminClient, topic: str, shape: dict[str, int], configs:
         _create(admin, topic, shape, configs | {"max.message.bytes": str(HOSTED_MESSAGE_BYTES)})
 
 
-class _BootstrapFailures(logging.Handler):
-    """kafka-python only logs a refused password or certificate, and then raises a bare timeout."""
-
-    last: Exception | None = None
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if str(record.msg).startswith("Bootstrap connection") and not isinstance(
-            self.last, SaslAuthenticationFailedError
-        ):
-            causes = [part for part in record.args or () if isinstance(part, Exception)]
-            # The final attempt is often cut short by the deadline, and says nothing.
-            self.last = next((cause for cause in causes if not isinstance(cause, KafkaTimeoutError)), self.last)
-
-
 @contextmanager
 def explained(settings: Settings) -> Iterator[None]:
     """Turn a Kafka failure that we cannot recover from into a message for the user."""
-    failures, logger = _BootstrapFailures(), logging.getLogger("kafka.net.manager")
-    logger.addHandler(failures)
+    failures = patches.BootstrapFailures()
+    failures.LOGGER.addHandler(failures)
     try:
         yield
     except KafkaTimeoutError as error:
@@ -240,7 +184,7 @@ def explained(settings: Settings) -> Iterator[None]:
     except KafkaError as error:
         raise WoodError(f"Kafka at {settings.kafka} failed: {error}") from error
     finally:
-        logger.removeHandler(failures)
+        failures.LOGGER.removeHandler(failures)
 
 
 def _connect(kind: Callable[..., Client], settings: Settings, **options: Any) -> Client:

@@ -56,11 +56,7 @@ class TopicConsumer:
             close_consumer(consumer)
 
     def describe(self) -> TopicInfo:
-        cluster, manager = self._lookup._cluster, self._lookup._manager
-        cluster.add_topic(self.topic)
-        # Twice at first, because a refresh that is already under way did not ask for this topic.
-        for _ in range(1 if self._partitions else 2):
-            self._lookup._net.run(manager.wait_for, manager.call_soon(cluster.refresh_metadata), LOOKUP_TIMEOUT_MS)
+        cluster = self._lookup.fresh_metadata(self.topic, is_new=not self._partitions, timeout_ms=LOOKUP_TIMEOUT_MS)
         if self.topic in cluster.unauthorized_topics:
             raise TopicAuthorizationFailedError(self.topic)
         if not (partitions := cluster.partitions_for_topic(self.topic)):
@@ -89,7 +85,7 @@ class TopicConsumer:
 
     def end_offsets(self) -> EndOffsets:
         found = self._lookup.end_offsets(self._partitions, timeout_ms=LOOKUP_TIMEOUT_MS)
-        has_ever_lost_a_leader = any(map(self._lookup._cluster.leader_epoch_for_partition, self._partitions))
+        has_ever_lost_a_leader = self._lookup.has_ever_lost_a_leader(self._partitions)
         return EndOffsets({partition.partition: end for partition, end in found.items()}, has_ever_lost_a_leader)
 
     def close(self) -> None:
@@ -133,8 +129,7 @@ class GroupConsumer(TopicConsumer, ConsumerRebalanceListener):  # type: ignore[m
 
     def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
         self.assignment = None
-        # Where only new metadata asked for this rebalance, kafka-python would forget to finish it.
-        self._consumer._coordinator.request_rejoin()
+        self._consumer.request_rejoin()
 
     def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
         # This runs on the client's I/O thread, where nothing may block. The membership is taken now because
@@ -151,9 +146,7 @@ class GroupConsumer(TopicConsumer, ConsumerRebalanceListener):  # type: ignore[m
         checkpoints: dict[int, Checkpoint | None] = {}
         for number in assignment.partitions:
             partition = TopicPartition(self.topic, number)
-            # Twice, because the first answer may be the late one to a request that timed out long ago.
-            for _ in range(2):
-                committed = self._consumer.committed(partition, metadata=True, timeout_ms=REQUEST_TIMEOUT_MS)
+            committed = self._consumer.fresh_committed(partition, REQUEST_TIMEOUT_MS)
             checkpoints[number] = Checkpoint(committed.offset, committed.metadata) if committed else None
             if committed:
                 self._consumer.seek(partition, committed.offset)

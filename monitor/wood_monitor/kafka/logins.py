@@ -19,8 +19,7 @@ from urllib.parse import quote_plus
 import requests
 import structlog
 from kafka.errors import KafkaConnectionError
-from kafka.net.sasl import register_sasl_mechanism
-from kafka.net.sasl.msk import AwsMskIamClient, SaslMechanismAwsMskIam
+from kafka.net.sasl.msk import AwsMskIamClient
 from kafka.net.sasl.oauth import AbstractTokenProvider
 from pydantic import BaseModel, Field, ValidationError
 
@@ -224,18 +223,3 @@ def _aws_source(brokers: str) -> tuple[tuple[str, Any], None]:
             "AWS_SECRET_ACCESS_KEY"
         )
     return (region, credentials), None
-
-
-class _MskMechanism(SaslMechanismAwsMskIam):  # type: ignore[misc]
-    """kafka-python's own looks the credentials up anew for each connection, which may mean a call to AWS."""
-
-    def __init__(self, **config: Any) -> None:
-        super().__init__(**config)
-        self._login = config.get("sasl_oauth_token_provider")
-
-    def _build_client(self) -> AwsMskIamClient:
-        # The table of mechanisms is the whole process's, and other clients than ours may use it.
-        return self._login.signer(self.host) if isinstance(self._login, MskLogin) else super()._build_client()
-
-
-register_sasl_mechanism("AWS_MSK_IAM", _MskMechanism, overwrite=True)

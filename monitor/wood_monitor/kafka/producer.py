@@ -4,14 +4,13 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from kafka import KafkaProducer, OffsetAndMetadata, TopicPartition
-from kafka.errors import KafkaConnectionError, KafkaError, KafkaTimeoutError, ProducerFencedError
-from kafka.producer.transaction_manager import EndTxnHandler, TransactionalRequestResult, TxnOffsetCommitHandler
+from kafka.errors import KafkaError, KafkaTimeoutError, ProducerFencedError
 
 from wood_monitor.errors import WoodError
+from wood_monitor.kafka import patches
 from wood_monitor.kafka.clients import REQUEST_TIMEOUT_MS, close_producer, flush, new_producer
 from wood_monitor.kafka.interface import DeadLettersError, Offsets
 from wood_monitor.messages import Alert, DeadLetter, Message, Verdict
@@ -33,7 +32,6 @@ class TransactionalProducer:
         self._topics = settings.topics
         self._transactional_id = self._first_id = f"{settings.group}-{settings.replica_id or uuid.uuid4().hex}{suffix}"
         self._producer: KafkaProducer | None = None
-        self._has_resent = False
         self._fenced_at = deque[float](maxlen=MAX_FENCINGS)
 
     def connect(self) -> KafkaProducer:
@@ -46,7 +44,7 @@ class TransactionalProducer:
                 linger_ms=LINGER_MS,
                 batch_size=BATCH_BYTES,
             )
-            _keep_requests_for_absent_brokers(producer)
+            patches.keep_requests_for_absent_brokers(producer)
             try:
                 producer.init_transactions()
             except KafkaError as error:
@@ -54,8 +52,8 @@ class TransactionalProducer:
                 if isinstance(error, KafkaTimeoutError):
                     self._change_id()
                 raise
-            producer.config["max_block_ms"] = 1000 * TOPIC_TIMEOUT_S  # The wait for a topic that is gone.
-            self._watch_requests(producer)
+            patches.limit_wait_for_topics(producer, TOPIC_TIMEOUT_S)
+            self._requests = patches.RequestWatch(producer, TRANSACTION_TIMEOUT_MS)
             self._producer = producer
         return self._producer
 
@@ -83,7 +81,7 @@ class TransactionalProducer:
             if isinstance(error, DeadLettersError):
                 self._change_id()
             raise
-        if self._has_resent:
+        if self._requests.has_resent:
             self._discard()
 
     def close(self) -> None:
@@ -97,22 +95,6 @@ class TransactionalProducer:
     def _change_id(self) -> None:
         """An id stays busy until its last transaction has been ended in every partition, and one may be down."""
         self._transactional_id = f"{self._first_id}-{uuid.uuid4().hex[:8]}"
-
-    def _watch_requests(self, producer: KafkaProducer) -> None:
-        """Give each of a transaction's requests a deadline, and note those that are sent again.
-
-        The first copy may still arrive, and would act on the next transaction. A new producer has a new epoch, under
-        which the broker refuses it.
-        """
-        manager, self._has_resent = producer._transaction_manager, False
-        enqueue = manager._enqueue_request
-
-        def watched(request: Any) -> None:
-            self._has_resent |= isinstance(request, EndTxnHandler | TxnOffsetCommitHandler) and request.is_retry
-            request.result.wait = partial(_wait_for, request.result)
-            enqueue(request)
-
-        manager._enqueue_request = watched
 
     def _check_fencing(self, error: KafkaError) -> None:
         """A transaction that times out is fenced once. Two processes with one id fence each other again and again."""
@@ -143,23 +125,3 @@ class TransactionalProducer:
         if isinstance(message, Alert):
             return self._topics["alerts"], message.source  # One partition keeps a source's alerts in order.
         return self._topics["dead-letters"], str(message.position)
-
-
-def _wait_for(result: TransactionalRequestResult) -> None:
-    """kafka-python would wait for ever, long after the broker has aborted the transaction."""
-    if not TransactionalRequestResult.wait(result, TRANSACTION_TIMEOUT_MS):
-        raise KafkaTimeoutError("the transaction's coordinator did not answer")
-
-
-def _keep_requests_for_absent_brokers(producer: KafkaProducer) -> None:
-    """kafka-python drops a request if its wait for the coordinator raises, and retries it if that returns False."""
-    client = producer._sender._client
-    await_ready = client.await_ready
-
-    def is_ready(node_id: int | str, timeout_ms: float) -> bool:
-        try:
-            return bool(await_ready(node_id, timeout_ms))
-        except KafkaConnectionError:
-            return False
-
-    client.await_ready = is_ready
