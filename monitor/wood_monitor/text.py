@@ -3,7 +3,8 @@
 import math
 
 # What pandas, databases and spreadsheets write for a missing value. "None" and "N/A" can be someone's own words.
-NULLS = frozenset({"nan", "nat", "null", "\\n", "<na>", "#n/a"})
+NULL_SPELLINGS = frozenset({"nan", "NaN", "NaT", "null", "NULL", "\\N", "<NA>", "#N/A"})
+NULLS = frozenset(word.lower() for word in NULL_SPELLINGS)
 # More than the encoder reads, even where four code points compose into one letter.
 KEPT_CHARACTERS = 65_536
 # Joiners, with which Persian and the Indic scripts are spelled, and the marks of direction in pasted Arabic.
@@ -18,10 +19,10 @@ def as_text(value: object) -> str:
     return "" if value is None else str(value).encode(errors="replace").decode()
 
 
-def is_null(value: object) -> bool:
+def is_null(value: object, any_case: bool = True) -> bool:
     """Whether a cell or a field stands for a missing value. An empty text does not."""
     if isinstance(value, str):
-        return value.strip().lower() in NULLS
+        return value.strip().lower() in NULLS if any_case else value.strip() in NULL_SPELLINGS
     return value is None or (isinstance(value, float) and not math.isfinite(value))
 
 

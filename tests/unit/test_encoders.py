@@ -186,6 +186,13 @@ def test_a_text_is_encoded_again_only_once_newer_ones_have_pushed_it_out(counted
     assert counts == [2, 1, 1]
 
 
+def test_a_batch_with_more_texts_than_the_cache_holds_gets_them_all(counted):
+    cache, counts = counted
+    (gear,) = cache.encode(["gear"])
+    encoded = cache.encode(["bolt", "nut", "washer", "gear", "bolt"])
+    assert (encoded[3] is gear, encoded[4] is encoded[0], counts) == (True, True, [1, 3])
+
+
 def test_batches_that_bring_the_same_text_at_once_encode_it_once(counted):
     cache, counts = counted
     together = threading.Barrier(4)

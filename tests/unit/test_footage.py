@@ -33,6 +33,26 @@ def test_a_time_is_read_as_people_save_it(cell):
     assert parse_time(cell) == START
 
 
+@pytest.mark.parametrize(
+    ("cell", "seconds"),
+    [
+        ("20260301", 1_772_323_200),
+        (20260301.0, 1_772_323_200),
+        ("202603011200", 1_772_366_400),
+        (202603011201, 1_772_366_460),
+        ("20260301120000", 1_772_366_400),
+        ("20260301120000.5", 1_772_366_400.5),
+        ("0", 0),
+        ("90", 90),
+        ("20000000", 20_000_000),
+        ("1772366400", 1_772_366_400),
+        ("1772366400500", 1_772_366_400.5),
+    ],
+)
+def test_digits_are_a_date_in_utc_only_where_they_spell_one(cell, seconds):
+    assert parse_time(cell) == seconds
+
+
 @pytest.mark.parametrize("named", [True, False])
 def test_cameras_are_found_among_photographs_with_or_without_their_names(footage, named):
     rows = [row if named else replace(row, source="") for row in footage + rows_of(yard_pairs(30, seed=1), "photos")]
@@ -106,7 +126,7 @@ def test_replay_checks_a_camera_that_has_no_notes(replay, monkeypatch):
 
 @pytest.mark.parametrize(
     ("time", "message"),
-    [("noon", "line 2 of the manifest: its time, noon"), ("20260301120000", "neither ISO 8601"), ("", "has no `time`")],
+    [("noon", "line 2 of the manifest: its time, noon"), ("20260231120000", "neither ISO 8601"), ("", "has no `time`")],
 )
 def test_replay_refuses_a_wrong_time_before_it_writes(replay, time, message):
     result, messages = replay(station_pairs(2, 0), time=[START, time])

@@ -148,6 +148,12 @@ def test_what_is_no_note_makes_a_bad_row(folder, cell):
     assert (bad.image.cause, bad.text, good.text) == ("bad_row", "", "none")
 
 
+def test_a_source_keeps_a_name_that_differs_from_a_null_only_in_case(folder):
+    lines = "".join(f"in/a.jpg,gear,{source}\n" for source in ("NAT", "Nan", "NaT", "NULL"))
+    rows = read_manifest(written(folder, "m.csv", f"image,text,source\n{lines}"))
+    assert [row.source for row in rows] == ["NAT", "Nan", "", ""]
+
+
 def test_a_null_is_absent_in_every_format_and_column(folder):
     values = {name: [float("nan")] for name in ("text", "id", "source", "group", "time")}
     pyarrow.parquet.write_table(pyarrow.table({"image": ["in/a.jpg"], **values}), folder / "m.parquet")

@@ -95,7 +95,7 @@ def notification(alert: Alert, prefix: str) -> dict[str, Any]:
     Receivers match an end to its start by the labels, and so the reason, which may change, is an annotation.
     """
     labels = {"alertname": "WoodIncident", "monitor": prefix, "source": alert.source, "incident_id": alert.incident_id}
-    evidence = "" if alert.reason in ("silent", "lost") else f", {alert.flagged} of {alert.frames} frames flagged"
+    evidence = f", {words}" if (words := alert.evidence()) else ""
     cause = f"; {alert.diagnosis.summary}" if alert.diagnosis else ""
     annotations = {
         "summary": f"{alert.source}: {alert.reason}{evidence}{cause}",

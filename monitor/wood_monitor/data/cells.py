@@ -16,11 +16,11 @@ def fold_names(record: Record) -> Record:
     return {name.strip().lower(): value for name, value in record.items()}
 
 
-def as_tag(cell: object) -> str:
-    """A cell as a name, which is empty for a null."""
+def as_tag(cell: object, any_case: bool = True) -> str:
+    """A cell as a name, which is empty for a null. Without `any_case`, `NaT` is a null and `NAT` a name."""
     if isinstance(cell, Spooled):  # Some Parquet writers do not mark their texts as such.
         cell = cell.read_bytes().decode(errors="backslashreplace")
-    return "" if is_null(cell) else as_text(cell).strip()
+    return "" if is_null(cell, any_case) else as_text(cell).strip()
 
 
 def as_note(cell: object, name: str) -> str | None:

@@ -143,7 +143,7 @@ def _to_row(place: str, record: Record | str, wanted: Columns, folder: Path, nee
         as_tag(cells["id"]) or as_text(name) or place,
         content,
         text or "",
-        source=as_tag(cells["source"]),
+        source=as_tag(cells["source"], any_case=False),
         category=as_tag(cells["category"]),
         group=as_tag(cells["group"]),
         label=as_tag(cells["label"]),

@@ -76,7 +76,8 @@ def _span(place: str, record: Record, text_column: str) -> Span:
     if end is not None and end <= start and (start < FIRST_CLOCK_SECOND) == (end < FIRST_CLOCK_SECOND):
         raise ValueError("its end is not after its start")
     text = as_note(record[text_column], f"'{text_column}'")
-    return Span(place, as_tag(record.get("source")), start, end, text if text and text.strip() else None)
+    source = as_tag(record.get("source"), any_case=False)
+    return Span(place, source, start, end, text if text and text.strip() else None)
 
 
 def _seconds(cell: str) -> float | None:

@@ -7,9 +7,13 @@ from datetime import UTC, datetime
 from wood_monitor.text import as_text
 
 NUMBER = re.compile(r"\d+([.,]\d*)?")
+# As seconds or milliseconds, these digits would lie in the 1970s or after LAST_SECOND. A column of floats adds ".0".
+COMPACT_DATE = re.compile(
+    r"((?:19[7-9]|20\d)\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01]))(\d{4}|\d{6}(?:[.,]\d+)?)?(?:[.,]0*)?"
+)
 # As seconds this is the year 5138, and as milliseconds 1973.
 FIRST_MILLISECOND = 1e11
-# In the year 2286. Beyond it lie dates such as 20260301120000, which would pass for milliseconds.
+# In the year 2286. Beyond it lie microseconds and mistyped dates, which would pass for milliseconds.
 LAST_SECOND = 1e10
 NAMED_TIME = re.compile(
     r"(?<!\d)(?:(20\d\d)[-_.]?(\d\d)[-_.]?(\d\d)[-_T /]?(\d\d)[-_.:]?(\d\d)[-_.:]?(\d\d)Z?|(1\d{9}(?:\d{3})?))(?!\d)"
@@ -21,8 +25,8 @@ def parse_time(cell: object) -> float | None:
     if not (text := as_text(cell).strip()):
         return None
     try:
-        if not NUMBER.fullmatch(text):
-            moment = datetime.fromisoformat(text)
+        if (compact := COMPACT_DATE.fullmatch(text)) or not NUMBER.fullmatch(text):
+            moment = datetime.fromisoformat(f"{compact[1]}T{compact[2] or '00'}" if compact else text)
             seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
         elif (seconds := float(text.replace(",", "."))) >= FIRST_MILLISECOND:
             seconds /= 1000
