@@ -97,9 +97,7 @@ def _identify(job: Job, backbone: str, details: object) -> str:
         for rows in (job.rows, job.outlier_rows)
     ]
     scales = job.scales.model_dump(exclude_defaults=True) if job.scales else None
-    recipe = asdict(job.recipe)
-    del recipe["omitted_categories"]  # The pairs tell that, and an earlier release's checkpoint must still match.
-    run = [pairs, job.seed, recipe, backbone, details, *([scales] if scales else [])]
+    run = [pairs, job.seed, asdict(job.recipe), backbone, details, scales]
     return hashlib.sha256(json.dumps(run).encode()).hexdigest()
 
 
