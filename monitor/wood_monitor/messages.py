@@ -1,23 +1,23 @@
 """The records that the monitor publishes. Fields may be added, but never removed or redefined."""
 
 from datetime import datetime
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple, get_args
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, field_validator
+from pydantic import AwareDatetime, BaseModel, ConfigDict
 
 OodReason = Literal["misaligned", "new_domain", "noisy"]
 OOD_REASONS: tuple[OodReason, ...] = get_args(OodReason)
 AlertReason = OodReason | Literal["frozen", "silent", "unpaired", "rejected", "lost"]
 ALERT_REASONS: tuple[AlertReason, ...] = tuple(reason for part in get_args(AlertReason) for reason in get_args(part))
 Status = Literal["ok", "ood", "unpaired", "rejected"]
-Calibration = Literal["reference", "rolling", "last_known"]
+Calibration = Literal["reference", "rolling", "last_known"]  # Only stored verdicts have the last.
 LabelValue = Literal["ok", "ood"]
 NoteCause = Literal["lag", "other_source", "stuck"]
 PictureCause = Literal["covered", "too_dark", "too_bright", "moved", "other_view", "defocused", "dirty", "damaged"]
 LossCause = Literal["retention", "topic_recreated"]
 Direction = Literal["left", "right", "up", "down"]
 ViewState = Literal["undecided", "learning", "ready"]
-ProblemKind = Literal["stalled", "redis", "alerts", "dead_letters", "webhook"]
+ProblemKind = Literal["stalled", "behind", "redis", "alerts", "dead_letters", "webhook"]
 PROBLEM_KINDS: tuple[ProblemKind, ...] = get_args(ProblemKind)
 DEFAULT_SOURCE = "default"
 
@@ -90,18 +90,7 @@ class Diagnosis(BaseModel):
     region: Region | None = None
 
 
-class Diagnosed(BaseModel):
-    """A base for messages with a `diagnosis`, which reads one with an unknown cause as None."""
-
-    @field_validator("diagnosis", mode="before", check_fields=False)
-    @classmethod
-    def _skip_an_unknown_cause(cls, value: Any) -> Any:
-        """A later release may have written it, and the rest of its message is still good."""
-        known = (*get_args(NoteCause), *get_args(PictureCause), *get_args(LossCause))
-        return None if isinstance(value, dict) and value.get("cause") not in known else value
-
-
-class Verdict(Diagnosed):
+class Verdict(BaseModel):
     """The outcome for one frame: `ok` or `ood` by its score, or else `unpaired` or `rejected`."""
 
     schema_version: Literal[1] = 1
@@ -131,7 +120,7 @@ class Verdict(Diagnosed):
     image_digest: str | None = None
 
 
-class Alert(Diagnosed):
+class Alert(BaseModel):
     """The start (`firing`) or the end (`resolved`) of an incident at one source, with its evidence."""
 
     schema_version: Literal[1] = 1
@@ -152,11 +141,6 @@ class Alert(Diagnosed):
     silenced: bool = False
     diagnosis: Diagnosis | None = None
 
-    def examples(self) -> list[tuple[str, Position | None]]:
-        """Each example's id and position. The first ones have no position if the first release counted them."""
-        unknown = [None] * (len(self.example_ids) - len(self.example_frames))
-        return list(zip(self.example_ids, [*unknown, *self.example_frames], strict=False))
-
     def evidence(self) -> str:
         """What its counts mean, in words. It is empty for a source that is silent."""
         if self.reason in ("silent", "lost"):
@@ -165,10 +149,6 @@ class Alert(Diagnosed):
         words = " or ".join(words for reason, words in unscored.items() if reason in (self.reason, *self.reasons))
         words = "repeated the picture" if self.reason == "frozen" else words or "flagged"
         return f"{self.flagged:,} of {self.frames:,} frames {words}"
-
-    def resolved(self, now: datetime) -> "Alert":
-        """Return the alert that ends this one's incident at `now`."""
-        return self.model_copy(update={"state": "resolved", "resolved_at": now})
 
 
 class DeadLetter(BaseModel):

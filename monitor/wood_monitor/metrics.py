@@ -1,8 +1,10 @@
 """Every metric. No label holds a source or an id, so their number is bounded."""
 
+from collections.abc import Sequence
+
 from prometheus_client import Counter, Gauge, Histogram
 
-from wood_monitor.messages import OOD_REASONS, PROBLEM_KINDS
+from wood_monitor.messages import OOD_REASONS, PROBLEM_KINDS, Verdict
 
 VERDICTS = Counter("wood_verdicts", "Verdicts committed.", ["status", "reason"])
 ALERTS = Counter("wood_alerts", "Alerts committed.", ["state"])
@@ -40,3 +42,20 @@ for kind in PROBLEM_KINDS:
     PROBLEM.labels(kind)
 for outcome in ("delivered", "failed", "refused"):
     WEBHOOK_POSTS.labels(outcome)
+
+
+def count_verdicts(verdicts: Sequence[Verdict], commit_s: float, now: float) -> None:
+    """Count one transaction's verdicts."""
+    COMMIT_SECONDS.observe(commit_s)
+    DELAY_SECONDS.observe(max(0, *(now - verdict.time.timestamp() for verdict in verdicts if verdict.time)))
+    for verdict in verdicts:
+        VERDICTS.labels(verdict.status, verdict.reason or "").inc()
+        if verdict.shadow:
+            SHADOW_VERDICTS.labels(verdict.status, verdict.shadow.status).inc()
+
+
+def show_thresholds(of_model: float, of_sources: Sequence[float]) -> None:
+    """Bring the thresholds' gauge up to date."""
+    THRESHOLD.labels("model").set(of_model)
+    THRESHOLD.labels("lowest_source").set(min(of_sources, default=of_model))
+    THRESHOLD.labels("highest_source").set(max(of_sources, default=of_model))

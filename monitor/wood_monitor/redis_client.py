@@ -13,7 +13,6 @@ from redis.sentinel import MasterNotFoundError
 from wood_monitor.errors import WoodError
 from wood_monitor.settings import Settings
 
-FORMAT_VERSION, VIEW_FORMAT_VERSION = 1, 1
 TIMEOUT_S = 2
 
 
@@ -21,74 +20,45 @@ class Keys:
     """The name of every key of one monitor. docs/formats.md says what each holds."""
 
     def __init__(self, settings: Settings) -> None:
-        self._start = start = f"{settings.prefix}:v{FORMAT_VERSION}:"
+        self.start = start = f"{settings.prefix}:v1:"
         self.sources = f"{start}sources"
         self.troubled_sources = f"{start}troubled"
-        self.last_seen = f"{start}heard"
-        self.silent_sources = f"{start}silent"
-        self.watermarks = f"{start}clocks"
-        self.continuity = f"{start}continuity"
-        self.alerts_for_kafka = f"{start}outbox"
         self.alerts_for_webhook = f"{start}webhook"
-        self.silenced_alerts = f"{start}held"
         self.firing_alerts = f"{start}firing"
         self.resolved_alerts = f"{start}past"
-        self.dead_letters = f"{start}letters"
-        self.losses = f"{start}losses"
         self.replicas = f"{start}replicas"
         self.attempts = f"{start}attempts"
-        self.waits = f"{start}waits"
+        self.hints = f"{start}hints"
+        self.templates = f"{start}templates"
         self.models = f"{start}models"
         self.write_test = f"{start}doctor"
 
-    def record(self, source: str) -> str:
-        return f"{self._start}source:{source}"
+    def source(self, source: str) -> str:
+        return f"{self.start}state:{source}"
 
-    def threshold(self, model_version: str, source: str) -> str:
-        return f"{self._start}drift:{model_version}:{source}"
-
-    def view(self, source: str) -> str:
-        return f"{self._start}view:{VIEW_FORMAT_VERSION}:{source}"
-
-    def topic_ids(self, topic: str) -> str:
-        return f"{self._start}topic:{topic}"
-
-    def silence(self, source: str) -> str:
-        return f"{self._start}silence:{source}"
+    def write_counter(self, writer: str) -> str:
+        return f"{self.start}writes:{writer}"
 
     def trend(self, hour: int, source: str) -> str:
-        return f"{self._start}trend:{hour}:{source}"
+        return f"{self.start}trend:{hour}:{source}"
 
     def flagged_examples(self, source: str) -> str:
-        return f"{self._start}flagged:{source}"
+        return f"{self.start}flagged:{source}"
 
     def latest_frame(self, source: str) -> str:
-        return f"{self._start}latest:{source}"
+        return f"{self.start}latest:{source}"
 
     def incident_pictures(self, incident_id: str) -> str:
-        return f"{self._start}pictures:{incident_id}"
+        return f"{self.start}pictures:{incident_id}"
 
     def journal(self, source: str) -> str:
-        return f"{self._start}journal:{source}"
-
-    def before_rebaseline(self, source: str) -> str:
-        return f"{self._start}undo:{source}"
+        return f"{self.start}journal:{source}"
 
     def normal_examples(self, model_version: str, source: str) -> str:
-        return f"{self._start}normal:{model_version}:{source}"
+        return f"{self.start}normal:{model_version}:{source}"
 
     def recent_embeddings(self, model_version: str, source: str) -> str:
-        return f"{self._start}trail:{model_version}:{source}"
-
-    @staticmethod
-    def lease(queue: str) -> str:
-        """The key of the lock that a replica holds while it delivers the alerts in `queue`."""
-        return f"{queue}:lease"
-
-    @staticmethod
-    def for_later_reasons(alerts: str) -> str:
-        """The twin of a key that holds alerts, for those whose reason the first release does not know."""
-        return f"{alerts}:later"
+        return f"{self.start}trail:{model_version}:{source}"
 
 
 class RedisUnreachableError(WoodError):

@@ -18,9 +18,8 @@ import requests
 import structlog
 
 from wood_monitor import metrics
-from wood_monitor.alerts.incidents import open_incidents
+from wood_monitor.alerts.history import open_incidents
 from wood_monitor.alerts.outbox import MAX_UNSENT, Outbox
-from wood_monitor.alerts.silences import Silences
 from wood_monitor.alerts.webhook import notification
 from wood_monitor.messages import Alert, Problem
 from wood_monitor.settings import Settings
@@ -36,7 +35,7 @@ LEASE_S = 300
 HOLD_S = 60
 # An end is repeated for this long, in case Alertmanager restarts before it has passed it on.
 REPEAT_END_S = 900
-# How long an incident that is gone from Redis without an end may take to be recalled from Kafka.
+# How long an incident that is gone from Redis without an end may take to be written there again.
 RECALL_S = 300
 AT_ONCE = 500
 
@@ -120,11 +119,11 @@ class _Look(NamedTuple):
 
 
 class _Incidents:
-    """The published, unsilenced open incidents, as Redis last showed them."""
+    """The unsilenced open incidents, as Redis last showed them."""
 
     def __init__(self, client: redis.Redis, settings: Settings) -> None:
         self._client, self._settings = client, settings
-        self._outbox, self._silences = Outbox(client, settings), Silences(client, settings)
+        self._outbox = Outbox(client, settings)
         self.firing: dict[str, Alert] = {}
         self._missing_since: dict[str, float] = {}
         self._ended_ids: list[str] | None = None
@@ -147,16 +146,13 @@ class _Incidents:
 
     def _read_open(self) -> dict[str, Alert]:
         incidents = open_incidents(self._client, self._settings)
-        waiting = {alert.incident_id for alert in self._outbox.unpublished()}
         published = self._outbox.published_firing([alert.incident_id for alert in incidents])
-        found = {}
-        for incident, alert in zip(incidents, published, strict=True):
-            key = incident.incident_id
-            if not alert and key not in waiting:  # Redis lost its alert, and the incident was recalled from Kafka.
-                alert = self.firing.get(key) or (None if self._silences.covers(incident.source) else incident)
-            if alert and not alert.silenced:
-                found[key] = alert
-        return found
+        # An incident's own counts change with every frame, so they serve only until its alert is there.
+        return {
+            incident.incident_id: alert or self.firing.get(incident.incident_id) or incident
+            for incident, alert in zip(incidents, published, strict=True)
+            if not incident.silenced
+        }
 
 
 @dataclass

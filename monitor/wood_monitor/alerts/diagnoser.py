@@ -2,7 +2,7 @@
 
 import time
 from bisect import bisect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
@@ -16,7 +16,6 @@ from wood_monitor.alerts.outbox import Outbox
 from wood_monitor.alerts.samples import Examples
 from wood_monitor.messages import Alert, Diagnosis, NoteCause
 from wood_monitor.settings import Settings
-from wood_monitor.sources.store import recovering_incidents
 from wood_monitor.sources.trends import Trends
 
 log = structlog.get_logger(__name__)
@@ -53,33 +52,31 @@ class Diagnoser:
     def __init__(self, client: redis.Redis, settings: Settings) -> None:
         self._trends, self._examples = Trends(client, settings), Examples(client, settings)
         self._outbox = Outbox(client, settings)
-        self._client, self._settings = client, settings
         self._tried_at: dict[str, float] = {}  # By incident, as its age.
         self._named: set[str] = set()
         self._for_unknown, self._for_retests = _Budget(ALLOWED_S), _Budget(ALLOWED_S / 2)
 
     def diagnosed(self, alerts: Sequence[Alert]) -> list[Alert]:
-        """Return the alerts, with a diagnosis added to each firing `misaligned` one whose cause is found."""
+        """Return the alerts, with the cause of each `misaligned` one: newly sought, or for an end, as last known."""
         embeddings = cache(self._all_embeddings)
-        return [
-            alert.model_copy(
-                update={"diagnosis": self._cause(alert, alert.model_version, embeddings, self._for_unknown)}
-            )
-            if _is_about_notes(alert) and not alert.diagnosis and self._for_unknown.has_time()
-            else alert
-            for alert in alerts
-        ]
+        published = self._outbox.published_firing([alert.incident_id for alert in alerts])
+        known = {alert.incident_id: alert.diagnosis for alert in published if alert}
+        for alert in alerts:
+            if _is_about_notes(alert) and self._for_unknown.has_time():
+                cause = self._cause(alert, alert.model_version, embeddings, self._for_unknown)
+                known[alert.incident_id] = cause or known.get(alert.incident_id)
+        return [each.model_copy(update={"diagnosis": each.diagnosis or known.get(each.incident_id)}) for each in alerts]
 
-    def retry(self, incidents: Sequence[Alert], version: str, now: datetime) -> None:
+    def retry(self, incidents: Sequence[Alert], recovering: Collection[str], now: datetime) -> None:
         """Look again: at growing intervals for a cause that is unknown, and regularly once one has been named.
 
-        `incidents` are all the open ones. A change is not published again, or it would page twice.
+        `incidents` are all the open ones. A change is not published again, or it would page twice. The cause of
+        one that is `recovering` stays true of the past.
         """
         ours, embeddings = list(filter(_is_about_notes, incidents)), cache(self._all_embeddings)
         self._tried_at = {alert.incident_id: self._tried_at.get(alert.incident_id, 0) for alert in ours}
         self._named = {each.incident_id for each in ours if each.diagnosis or each.incident_id in self._named}
-        # Their notes fit again, and the cause that they had stays true of the past.
-        recovering = recovering_incidents(self._client, self._settings) if self._named else set()
+        version = next(iter(self._examples.models()), "") if ours else ""
         for alert in sorted(ours, key=lambda alert: self._tried_at[alert.incident_id]):
             age_s, tried_at = (now - alert.fired_at).total_seconds(), self._tried_at[alert.incident_id]
             if alert.incident_id in self._named:

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 import redis
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from wood_monitor.messages import Problem
 from wood_monitor.redis_client import Keys
@@ -45,10 +45,4 @@ class Replicas:
 
     def _all(self) -> list[Heartbeat]:
         entries: Any = self._client.hvals(self._key)
-        heartbeats = []
-        for entry in entries:
-            try:
-                heartbeats.append(Heartbeat.model_validate_json(entry))
-            except ValidationError:
-                continue  # A later release's, with a kind of problem that this one lacks.
-        return heartbeats
+        return list(map(Heartbeat.model_validate_json, entries))

@@ -27,7 +27,7 @@ STAMP = struct.Struct(">dIQ")
 
 
 class Example(BaseModel):
-    """Where a past pair is in Kafka, so that it can be shown again. `at` is when it was counted."""
+    """Where a past pair is in Kafka, so that it can be shown again. `at` is when it was judged."""
 
     id: str
     at: float
@@ -35,7 +35,6 @@ class Example(BaseModel):
     frame: Position
     report: Position | None
     time: float | None = None  # The frame's own.
-    by_view: bool = False
     image_digest: str | None = None
 
     @classmethod
@@ -48,26 +47,25 @@ class Example(BaseModel):
             frame=verdict.frame,
             report=verdict.report,
             time=verdict.time.timestamp() if verdict.time else None,
-            by_view=verdict.view in ("learning", "ready"),
             image_digest=verdict.image_digest,
         )
 
     @property
     def incident_time(self) -> float:
-        """Its time on the clock that its source's incidents go by."""
-        return self.time if self.by_view and self.time is not None else self.at
+        return self.at if self.time is None else self.time
 
     def is_during(self, incident: Alert) -> bool:
         end = incident.resolved_at.timestamp() if incident.resolved_at else math.inf
         return incident.started_at.timestamp() <= self.incident_time <= end
 
 
-class EmbeddedVerdict(NamedTuple):
-    """A verdict with its frame's time and its pair's packed embeddings."""
+class JudgedFrame(NamedTuple):
+    """A verdict, its pair's packed embeddings, whether its source was free of suspicion, and when it was given."""
 
     verdict: Verdict
-    frame_time: float
     embedding: bytes
+    is_calm: bool
+    at: float
 
 
 class Examples:
@@ -86,30 +84,32 @@ class Examples:
         writes.zremrangebyrank(self._keys.models, 0, -KEPT_MODELS - 1)
         writes.expire(self._keys.models, self._state_lifetime)
 
-    def note_latest(self, writes: Pipeline, frames: Sequence[EmbeddedVerdict], now: float) -> None:
-        """Queue the write that keeps the last of one source's frames, whatever its verdict."""
-        verdict = max(reversed(frames), key=lambda each: each.frame_time).verdict
-        writes.set(self._keys.latest_frame(verdict.source), _stored(verdict, now), ex=self._state_lifetime)
+    def add(self, writes: Pipeline, frames: Sequence[JudgedFrame]) -> None:
+        """Queue the writes that keep the latest of one source's frames, under one model.
 
-    def add(self, writes: Pipeline, pairs: Sequence[EmbeddedVerdict], is_calm: bool, now: float) -> None:
-        """Queue the writes that keep the latest of one source's pairs.
-
-        None is kept as normal unless the source `is_calm`, since even those that pass may otherwise be faulty.
+        A pair is not kept as normal while its source is under suspicion, since even those that pass may be faulty.
         """
-        source, version = pairs[0].verdict.source, pairs[0].verdict.model_version
-        if flagged := [pair.verdict for pair in pairs if pair.verdict.status == "ood"][-KEPT_FLAGGED:]:
-            self._push(
-                writes, self._keys.flagged_examples(source), [_stored(each, now) for each in flagged], KEPT_FLAGGED
-            )
-        if is_calm and (passed := [pair for pair in pairs if pair.verdict.status == "ok"][-NORMAL_FROM_A_BATCH:]):
-            entries = [pair.embedding + _stored(pair.verdict, now) for pair in passed]
+        source, version = frames[0].verdict.source, frames[0].verdict.model_version
+        writes.set(self._keys.latest_frame(source), _stored(frames[-1]), ex=self._state_lifetime)
+        if not (pairs := [each for each in frames if each.embedding and each.verdict.score is not None]):
+            return
+        if flagged := [pair for pair in pairs if pair.verdict.status == "ood"][-KEPT_FLAGGED:]:
+            self._push(writes, self._keys.flagged_examples(source), list(map(_stored, flagged)), KEPT_FLAGGED)
+        if passed := [pair for pair in pairs if pair.is_calm and pair.verdict.status == "ok"][-NORMAL_FROM_A_BATCH:]:
+            entries = [pair.embedding + _stored(pair) for pair in passed]
             self._push(writes, self._keys.normal_examples(version, source), entries, KEPT_NORMAL)
         recent = self._keys.recent_embeddings(version, source)
         # A frame from the future would never be pushed out.
-        times = [(pair, min(pair.frame_time, now)) for pair in pairs[-KEPT_EMBEDDINGS:]]
+        times = [(pair, min(_time_of(pair), pair.at)) for pair in pairs[-KEPT_EMBEDDINGS:]]
         writes.zadd(recent, {_stamp(pair.verdict.frame, time) + pair.embedding: time for pair, time in times})
         writes.zremrangebyrank(recent, 0, -KEPT_EMBEDDINGS - 1)
         writes.expire(recent, timedelta(days=1))
+
+    def forget_normal(self, source: str, since: float) -> None:
+        """Drop the normal pairs that were judged from that time on."""
+        for version in self.models():
+            name = self._keys.normal_examples(version, source)
+            self._client.ltrim(name, sum(example.at >= since for example, _ in self.normal(source, version)), -1)
 
     def models(self) -> list[str]:
         """The versions that have lately given verdicts, the latest first."""
@@ -161,5 +161,9 @@ def _stamp(frame: Position | None, time: float) -> bytes:
     return STAMP.pack(time, frame.partition, frame.offset)
 
 
-def _stored(verdict: Verdict, now: float) -> bytes:
-    return Example.of(verdict, now).model_dump_json(exclude_defaults=True).encode()
+def _time_of(frame: JudgedFrame) -> float:
+    return frame.verdict.time.timestamp() if frame.verdict.time else frame.at
+
+
+def _stored(frame: JudgedFrame) -> bytes:
+    return Example.of(frame.verdict, frame.at).model_dump_json(exclude_defaults=True).encode()

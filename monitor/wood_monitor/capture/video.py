@@ -3,7 +3,7 @@
 import errno
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import av
 from av.container import InputContainer
@@ -39,7 +39,7 @@ def open_video(feed: Feed, timeout_s: float) -> InputContainer:
     # A fragment is never sent. It hides a final .jpg, for which FFmpeg would need a Content-Length.
     location = feed.location + "#" * feed.location.startswith("http")
     try:
-        return av.open(location, options=options, timeout=timeout, **LENIENT_METADATA)
+        return cast(InputContainer, av.open(location, options=options, timeout=timeout, **LENIENT_METADATA))
     except av.InvalidDataError:
         if timeout and time.monotonic() - started >= timeout:  # FFmpeg takes an RTSP server's silence for nonsense.
             raise NoPictureError(SILENCE) from None

@@ -16,7 +16,7 @@ from wood_monitor.data.footage import USUAL_FPS, sources_without_notes
 from wood_monitor.data.manifest import Row
 from wood_monitor.errors import WoodError
 from wood_monitor.messages import DEFAULT_SOURCE, Alert
-from wood_monitor.settings import DEFAULT_BACKBONE, Settings, changed, load_settings
+from wood_monitor.settings import DEFAULT_BACKBONE, OUTPUT_ROLES, Settings, changed, load_settings
 from wood_monitor.settings.groups import LOCAL_KAFKA_PORT, LOCAL_REDIS_PORT
 from wood_monitor.terminal import new_app, notices, print_table, run_app, warn
 from wood_monitor.terminal.options import (
@@ -155,7 +155,7 @@ def tail(
     config: ConfigOption = None,
 ) -> None:
     """Print verdicts, alerts and dead letters, or labels with --only."""
-    from wood_monitor.kafka.follower import OUTPUT_ROLES, describe, read_messages
+    from wood_monitor.kafka.follower import describe, read_messages
 
     settings = load_settings(config, kafka=kafka, redis=redis, prefix=prefix)
     for message in itertools.islice(read_messages(settings, only or OUTPUT_ROLES, from_start, follow), count):

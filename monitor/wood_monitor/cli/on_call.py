@@ -142,10 +142,7 @@ def rebaseline(
     from wood_monitor.commands.decisions import rebaseline_source, undo_rebaseline
 
     settings = load_settings(config, kafka=kafka, redis=redis, prefix=prefix)
-    if undo:
-        undo_rebaseline(settings, source, why)
-        return notices.print(f"{printable(source)} is judged as it was before its last rebaseline")
-    return notices.print(f"Rebaselined {printable(source)}. {rebaseline_source(settings, source, why)}")
+    notices.print(printable((undo_rebaseline if undo else rebaseline_source)(settings, source, why)))
 
 
 def retire(
@@ -159,8 +156,7 @@ def retire(
     """Resolve the incidents of a source that is gone for good, and forget it."""
     from wood_monitor.commands.decisions import retire_source
 
-    count = retire_source(load_settings(config, kafka=kafka, redis=redis, prefix=prefix), source, why)
-    notices.print(f"Retired {printable(source)}. Incidents resolved: {count}.")
+    notices.print(printable(retire_source(load_settings(config, kafka=kafka, redis=redis, prefix=prefix), source, why)))
 
 
 def silence(
@@ -184,8 +180,8 @@ def silence(
         warn(f"this replaces its silence {present}")
         if sys.stdin.isatty():  # A script has nobody to ask.
             typer.confirm("Replace it?", abort=True, err=True)
-    silence_source(settings, source, length, why)
-    notices.print(f"{printable(source)} is " + (f"silenced for {duration}" if length else "no longer silenced"))
+    delay = silence_source(settings, source, length, why)
+    notices.print(f"{printable(source)} is {f'silenced for {duration}' if length else 'no longer silenced'}.{delay}")
 
 
 def budget(

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from datetime import datetime
 from functools import cache
 
 from pydantic import BaseModel
@@ -11,12 +10,12 @@ from wood_monitor.errors import WoodError
 from wood_monitor.kafka.history import History, open_history, own_verdict
 from wood_monitor.kafka.label_log import read_decisions
 from wood_monitor.kafka.verdict_log import verdict_spans
-from wood_monitor.messages import AlertReason, Rebaseline, Verdict
+from wood_monitor.messages import Rebaseline, Scores, Verdict
 from wood_monitor.model.registry import folder_of_version
 from wood_monitor.settings import Settings, changed
-from wood_monitor.sources.offline import OfflineStates
-from wood_monitor.sources.rules import ModelFacts
-from wood_monitor.sources.verdict import Observation, as_datetime
+from wood_monitor.sources.fleet import Sources
+from wood_monitor.sources.observation import Observation, Rejection
+from wood_monitor.sources.threshold import Reference
 from wood_monitor.stream.records import is_known_source
 from wood_monitor.terminal import progress, warn
 from wood_monitor.views.memory import Finding
@@ -102,9 +101,8 @@ def verdicts_between(history: History, settings: Settings, start: float, end: fl
             for partition, span in starts.items()
             for record in history.read(partition, range(span.start, ends[partition].start))
         ]
-        for record in sorted(records, key=lambda record: record.time):
-            if verdict := own_verdict(record, settings):
-                yield record.time, verdict
+        own = [(record.time, verdict) for record in records if (verdict := own_verdict(record, settings))]
+        yield from sorted(own, key=lambda each: each[1].time.timestamp() if each[1].time else each[0])
         starts = ends
 
 
@@ -124,7 +122,7 @@ def replay(
         while due and due[0].at.timestamp() <= time:
             source = due.popleft().source
             for run in runs.values():
-                run.states.records[source].rebaseline_due = True
+                run.sources[source].is_rebaseline_due = True
         if not is_known_source(verdict.source, verdict.reason):
             continue
         if (scores := reference_scores(verdict.model_version)) is None:
@@ -133,7 +131,7 @@ def replay(
         frames[verdict.source] += 1
         scored[verdict.source] += verdict.score is not None
         for run in runs.values():
-            run.count(verdict, scores, as_datetime(time))
+            run.count(verdict, scores, time)
     sources = {
         source: SourceBudget(
             frames=frames[source],
@@ -147,20 +145,27 @@ def replay(
 
 class _Run:
     def __init__(self, settings: Settings) -> None:
-        self.states = OfflineStates(settings)
-        self.tallies = defaultdict[str, Tally](Tally)
+        self.sources, self.tallies = Sources(settings), defaultdict[str, Tally](Tally)
         self._settings = settings
-        self._models: dict[str, ModelFacts] = {}
+        self._references: dict[tuple[str, float], Reference] = {}
 
-    def count(self, verdict: Verdict, reference_scores: Sequence[float], now: datetime) -> None:
-        if (version := verdict.model_version) not in self._models:
-            self._models[version] = ModelFacts.of(version, reference_scores, None, self._settings)
-        # Only incidents are counted, so a score's reason need not be right.
-        reason: AlertReason = "unpaired" if verdict.status == "unpaired" else "noisy"
-        frame = Observation("", verdict.score, reason, time=verdict.time, finding=_finding_of(verdict))
-        step = self.states.step(self._models[version], verdict.source, frame, now)
-        self.tallies[verdict.source].flagged += step.is_flagged and verdict.score is not None
-        self.tallies[verdict.source].incidents += sum(alert.state == "firing" for alert in step.alerts)
+    def count(self, verdict: Verdict, reference_scores: Sequence[float], published_at: float) -> None:
+        model = verdict.model_version, self._settings.of(verdict.source).false_alarm_rate
+        if model not in self._references:
+            self._references[model] = Reference.from_scores(reference_scores, model[1])
+        frame = Observation(
+            id=verdict.id,
+            source=verdict.source,
+            time=verdict.time.timestamp() if verdict.time else published_at,
+            note="missing" if verdict.status == "unpaired" else "present",
+            model_version=verdict.model_version,
+            reference=self._references[model],
+            rejection=Rejection("rejected", "") if verdict.status == "rejected" else None,
+            scores=None if verdict.score is None else Scores("noisy", verdict.score),  # No reason is counted.
+        )
+        tried, alerts = self.sources.step(frame, finding=_finding_of(verdict))
+        self.tallies[verdict.source].flagged += tried.status == "ood"
+        self.tallies[verdict.source].incidents += sum(alert.state == "firing" for alert in alerts)
 
 
 def _finding_of(verdict: Verdict) -> Finding | None:
@@ -170,4 +175,4 @@ def _finding_of(verdict: Verdict) -> Finding | None:
     faults = (verdict.diagnosis,) if verdict.diagnosis else ()
     is_note_checked = verdict.view == "ready" and verdict.score is not None and not faults
     has_wrong_note = verdict.status == "ood" if is_note_checked else None
-    return Finding(verdict.view, verdict.factors or {"noisy": 0}, faults, has_wrong_note)
+    return Finding(verdict.view, {"noisy": verdict.score or 0}, faults, has_wrong_note)

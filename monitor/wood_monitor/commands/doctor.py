@@ -13,7 +13,6 @@ from wood_monitor.commands.kafka_checks import check_kafka
 from wood_monitor.data.image_store import ImageStore
 from wood_monitor.errors import WoodError
 from wood_monitor.settings import Settings, unknown_variables
-from wood_monitor.sources.rules import ModelFacts
 
 AMPLE_REFERENCE_SCORES = 500
 
@@ -49,7 +48,7 @@ def _check_redis(settings: Settings) -> Iterator[Finding]:
         with suppress(redis.ResponseError):  # Some hosts forbid INFO.
             memory: Any = client.info("memory")
             if memory.get("maxmemory") and (policy := memory.get("maxmemory_policy")) != "noeviction":
-                detail = f"when full, it drops thresholds and incidents ({policy})"
+                detail = f"when full, it drops what the console and the webhook need ({policy})"
                 yield warning("redis", detail, "set maxmemory-policy to noeviction")
 
 
@@ -60,9 +59,10 @@ def _check_model(settings: Settings) -> Iterator[Finding]:
     settings.model_folder()
 
     from wood_monitor.model.scorer import load_scorer
+    from wood_monitor.sources.inspection import Inspector
 
     scorer = load_scorer(settings)
-    ModelFacts.of(scorer.version, scorer.reference_scores, None, settings)  # Checks every source's rate.
+    Inspector(scorer, settings)  # Checks every source's rate.
     detail = f"{scorer.version} loads, and was calibrated on {len(scorer.reference_scores):,} pairs"
     if len(scorer.reference_scores) < AMPLE_REFERENCE_SCORES:
         yield warning("model", detail, "its false-alarm rate is rough; fit or retrain on 2,000 or more")

@@ -42,16 +42,12 @@ def check_pairing(
             return 0
         return min(map(abs, ages), default=math.inf)
 
-    gaps = [
-        (frame, gap_of(frame))
-        for frame in frames
-        if not frame.problem and settings.of(frame.source).notes and not frame.note_is_optional
-    ]
+    gaps = [(frame, gap_of(frame)) for frame in frames if not frame.problem and frame.note_need == "required"]
     if keys and 2 * sum(frame.problem is not None and frame.problem.cause == "missing_key" for frame in frames) > len(
         frames
     ):
         return failure("pairing", "most recent frames have no key", f"set {keys}")
-    if not gaps and not all(settings.of(frame.source).notes and not frame.note_is_optional for frame in frames):
+    if not gaps and not all(frame.problem or frame.note_need == "required" for frame in frames):
         return passed("pairing", "the recent frames are from sources that have no notes")
     judged = [(frame, gap) for frame, gap in gaps if gap <= window_s or frame.time + window_s < now]
     if not gaps or len(judged) < (1 - HARMLESS_SHARE) * len(gaps):

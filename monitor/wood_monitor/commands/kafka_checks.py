@@ -22,8 +22,10 @@ RIGHTS = {
     "frames": ["READ"],
     "reports": ["READ"],
     "verdicts": ["WRITE"],
-    "alerts": ["WRITE", "READ"],
+    "alerts": ["WRITE"],
     "dead-letters": ["WRITE"],
+    "observations": ["WRITE", "READ"],
+    "state": ["WRITE", "READ"],
 }
 SAMPLED_FRAMES, SAMPLED_REPORTS = 50, 20_000  # Of each partition.
 NEARLY_FULL = 0.8
@@ -92,8 +94,9 @@ def _check_topics(
         yield warning("topics", f"there is no {', '.join(missing)}", remedy)
     else:
         yield passed("topics", "all exist")
-    if configs.get(settings.labels, {}).get("cleanup.policy", "compact") != "compact":
-        yield failure("topics", f"retention will delete the labels in {settings.labels}", "set cleanup.policy=compact")
+    for name, content in ((settings.labels, "labels"), (settings.topics["state"], "views and incidents")):
+        if configs.get(name, {}).get("cleanup.policy", "compact") != "compact":
+            yield failure("topics", f"retention will delete the {content} in {name}", "set cleanup.policy=compact")
     for name in (settings.topics[role] for role in ("frames", "reports")):
         if 0 <= (days := int(configs.get(name, {}).get("retention.ms", -1)) / 86_400_000) < settings.retrain_days:
             remedy = f"raise its retention.ms, or lower retrain_days from {settings.retrain_days:g}"

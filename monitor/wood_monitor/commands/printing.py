@@ -15,7 +15,7 @@ def print_fleet(fleet: Fleet) -> None:
     """Print a table of the sources, and any open incidents and problems."""
     headings = ["Source", "State", "Frames/min", "Flagged", "Threshold"]
     model = f", under the model {fleet.model_version}" if fleet.model_version else ""
-    rows = (_row(each, fleet.is_blind) for each in fleet.sources)
+    rows = map(_row, fleet.sources)
     print_table(headings, rows, printable(f"The last {RECENT_MINUTES} minutes{model}"))
     if notes := [[each.source, " ".join(each.notes)] for each in fleet.sources if each.notes]:
         print_table(["Source", "Note"], notes)
@@ -80,10 +80,10 @@ def explanation_fields(found: Explanation) -> dict[str, Any]:
     return plain | {"nearest": nearest}
 
 
-def _row(each: SourceStatus, is_blind: bool) -> list[str]:
+def _row(each: SourceStatus) -> list[str]:
     return [
         each.source,
-        ", ".join(each.words(is_blind)),
+        ", ".join(each.words()),
         f"{each.frames_per_minute:,.1f}",
         "" if each.flag_rate is None else f"{each.flag_rate:.1%}",
         "" if each.threshold is None else f"{each.threshold:+.2f}",

@@ -9,17 +9,16 @@ from pathlib import Path
 from wood_monitor.commands.score import inspect_rows
 from wood_monitor.data.manifest import Row
 from wood_monitor.errors import UnreadableError, WoodError
-from wood_monitor.messages import DEFAULT_SOURCE, Alert, Verdict
+from wood_monitor.messages import Alert, Verdict
 from wood_monitor.model.artifact import load_model
 from wood_monitor.model.cache import CachedEncoder
 from wood_monitor.model.encoders.cpu_threads import numpy_on_one_thread
 from wood_monitor.model.hardware import choose_hardware
 from wood_monitor.model.scorer import Scorer
 from wood_monitor.settings import Settings
+from wood_monitor.sources.fleet import Sources
 from wood_monitor.sources.full_passes import FullPasses
-from wood_monitor.sources.offline import OfflineStates
-from wood_monitor.sources.rules import ModelFacts
-from wood_monitor.sources.verdict import Subject, as_datetime
+from wood_monitor.sources.inspection import Inspector
 from wood_monitor.stream.records import MAX_NAME_CHARACTERS
 from wood_monitor.terminal import in_batches, warn
 
@@ -77,14 +76,12 @@ def _a_second_apart(rows: Sequence[Row]) -> Iterator[Timed]:
 
 
 def _messages(timed: Sequence[Timed], scorer: Scorer, settings: Settings) -> Iterator[Verdict | Alert]:
-    model = ModelFacts.of(scorer.version, scorer.reference_scores, scorer.seeds, settings)
-    states = OfflineStates(settings)
-    passes = FullPasses(lambda source: source in states.settled)
+    inspector, sources = Inspector(scorer, settings), Sources(settings)
+    sources.use_model(scorer.version, scorer.seeds)
+    passes = FullPasses(lambda name: name in sources and sources[name].is_settled)
     for batch in in_batches(timed, scorer.batch_size, "Replaying"):
         rows = [replace(row, time=time) for time, row in batch]
-        for (time, row), found in zip(batch, inspect_rows(rows, scorer, settings, passes), strict=True):
-            at = as_datetime(time)
-            subject = Subject(row.id, row.source or DEFAULT_SOURCE, scorer.version, time=at)
-            step = states.step(model, subject.source, subject.observed(found), at)
-            yield subject.verdict(found, step.threshold, step.finding)
-            yield from step.alerts
+        for frame in inspect_rows(rows, inspector, settings, passes, lambda _: True):
+            verdict, alerts = sources.step(frame)
+            yield verdict
+            yield from alerts

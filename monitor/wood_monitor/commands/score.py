@@ -3,7 +3,9 @@
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from wood_monitor.data.manifest import Row
 from wood_monitor.errors import UnreadableError
@@ -11,12 +13,12 @@ from wood_monitor.messages import DEFAULT_SOURCE, Status, Verdict
 from wood_monitor.model.encoders.cpu_threads import batch_threads
 from wood_monitor.model.inputs.decoding import decode_each
 from wood_monitor.model.inputs.images import Pixels
-from wood_monitor.model.scorer import BATCHES_AT_ONCE, Scorer, load_scorer
+from wood_monitor.model.scorer import BATCHES_AT_ONCE, load_scorer
 from wood_monitor.settings import Settings
-from wood_monitor.sources.full_passes import FullPasses
-from wood_monitor.sources.inspection import DecodedPair, inspect
-from wood_monitor.sources.rules import ModelFacts
-from wood_monitor.sources.verdict import Inspection, Subject
+from wood_monitor.sources.inspection import DecodedPair, Inspector
+from wood_monitor.sources.observation import Observation
+from wood_monitor.sources.threshold import Threshold
+from wood_monitor.stream.records import note_need, note_state
 from wood_monitor.terminal import in_batches
 
 
@@ -24,10 +26,8 @@ class FileScorer:
     """Gives verdicts for a manifest's rows, at the model's reference threshold and with no state for a source."""
 
     def __init__(self, settings: Settings) -> None:
-        self._scorer = load_scorer(settings)
-        self._settings = settings
-        self._model = ModelFacts.of(self._scorer.version, self._scorer.reference_scores, None, settings)
-        self.batch_size = self._scorer.batch_size
+        self._inspector, self._settings = Inspector(load_scorer(settings), settings), settings
+        self.batch_size = self._inspector.scorer.batch_size
 
     def verdicts(self, batches: Iterable[Sequence[Row]]) -> Iterator[Verdict]:
         """Yield a verdict for each row, in order, while up to BATCHES_AT_ONCE batches are scored."""
@@ -40,13 +40,8 @@ class FileScorer:
             yield from last.result()
 
     def _verdicts_for(self, rows: Sequence[Row]) -> list[Verdict]:
-        verdicts = []
-        for row, found in zip(rows, inspect_rows(rows, self._scorer, self._settings), strict=True):
-            subject = Subject(row.id, row.source or DEFAULT_SOURCE, self._scorer.version)
-            verdicts.append(
-                subject.verdict(found, self._model.new_threshold(self._settings.of(subject.source)).current)
-            )
-        return verdicts
+        frames = inspect_rows([replace(row, time=None) for row in rows], self._inspector, self._settings)
+        return [frame.verdict(frame.scores, Threshold(frame.reference.threshold, "reference")) for frame in frames]
 
 
 def score_rows(rows: Sequence[Row], settings: Settings, out: Path) -> Counter[Status]:
@@ -60,19 +55,21 @@ def score_rows(rows: Sequence[Row], settings: Settings, out: Path) -> Counter[St
     return counts
 
 
-def inspect_rows(
-    rows: Sequence[Row], scorer: Scorer, settings: Settings, passes: FullPasses | None = None
-) -> list[Inspection]:
-    """Read, decode and score a batch of rows. An unreadable row's problem names its place in the manifest."""
+def inspect_rows(rows: Sequence[Row], inspector: Inspector, settings: Settings, *hints: Any) -> list[Observation]:
+    """Read, decode and score a batch of rows. An unreadable row's problem names its place in the manifest.
+
+    The `hints` are the further arguments of `Inspector.inspect`.
+    """
 
     def decode(row: Row) -> Pixels:
         source = row.source or DEFAULT_SOURCE
-        return scorer.decode(row.read_image(), source, settings.of(source).pixel_range)
+        return inspector.scorer.decode(row.read_image(), source, settings.of(source).pixel_range)
 
     pairs = []
     for row, decoded in zip(rows, decode_each(decode, rows), strict=True):
         if isinstance(decoded, UnreadableError):
             decoded = UnreadableError(decoded.cause, f"{row.place}: {decoded.detail}")
         source, text = row.source or DEFAULT_SOURCE, row.text if row.has_text else None
-        pairs.append(DecodedPair(decoded, text, settings.of(source), source=source, time=row.time or 0))
-    return inspect(scorer, pairs, passes)
+        note = note_state(note_need(settings.of(source)), text)
+        pairs.append(DecodedPair(decoded, source, row.time, note, text, {"id": row.id}))
+    return inspector.inspect(pairs, *hints)

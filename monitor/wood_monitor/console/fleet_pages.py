@@ -9,16 +9,17 @@ from typing import Annotated, NamedTuple
 
 from fastapi import HTTPException, Query, Response
 
+from wood_monitor.alerts.history import read_sources
 from wood_monitor.alerts.incident_pictures import IncidentPictures
 from wood_monitor.alerts.journal import Entry, Journal
 from wood_monitor.alerts.outbox import Outbox
-from wood_monitor.alerts.rebaselines import Rebaselines
 from wood_monitor.alerts.samples import Example
 from wood_monitor.commands.status import Fleet, read_fleet
 from wood_monitor.console.context import Context
 from wood_monitor.console.rendering import Page, PageNumber
 from wood_monitor.messages import Alert, Decision, Label, Rebaseline
 from wood_monitor.model.registry import Registry
+from wood_monitor.sources.observation import as_datetime
 from wood_monitor.sources.trends import KEPT_HOURS, Trends
 
 SOURCES_A_PAGE, INCIDENTS_A_PAGE = 48, 24
@@ -89,7 +90,10 @@ class FleetPages:
             decisions=decisions,
             entries=sorted(entries, key=lambda entry: entry.at, reverse=True),
             warning=warning,
-            can_undo=Rebaselines(self._client, self._settings).before(name) is not None,
+            can_undo=any(
+                each.undoable_at(as_datetime(now))
+                for each in read_sources(self._client, self._settings, [name]).values()
+            ),
             trend=self._trends.read([name], hours, now)[0],
             hours=hours,
         )

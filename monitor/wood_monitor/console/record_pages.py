@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from fastapi import Depends, Form, HTTPException, Query, Response
 from pydantic import Json
 
-from wood_monitor.alerts.incidents import open_incidents
+from wood_monitor.alerts.history import open_incidents
 from wood_monitor.alerts.outbox import Outbox
 from wood_monitor.alerts.samples import KEPT_FLAGGED, Example
 from wood_monitor.commands.explain import Explainer

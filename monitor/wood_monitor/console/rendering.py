@@ -20,7 +20,7 @@ from wood_monitor.commands.labels import what_retraining_gets
 from wood_monitor.console import charts
 from wood_monitor.console.guard import HEADERS
 from wood_monitor.kafka.label_log import labels_in
-from wood_monitor.sources.verdict import as_datetime
+from wood_monitor.sources.observation import as_datetime
 from wood_monitor.text import printable
 
 Item = TypeVar("Item")

@@ -33,8 +33,13 @@ Probes = Mapping[str, Callable[[], bool]]
 
 
 @contextmanager
-def serving(settings: Settings, routes: APIRouter, probes: Probes, collector: Collector) -> Iterator[None]:
-    """Serve HTTP on a thread for the length of the `with` block. Raises WoodError if the port cannot be used."""
+def serving(
+    settings: Settings, routes: APIRouter, probes: Probes, collector: Collector, caveat: Callable[[], str | None]
+) -> Iterator[None]:
+    """Serve HTTP on a thread for the length of the `with` block. Raises WoodError if the port cannot be used.
+
+    A probe's answer ends with any `caveat`: something that is wrong, and that a restart would not mend.
+    """
     host, port = settings.http_host, settings.http_port
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
@@ -45,7 +50,7 @@ def serving(settings: Settings, routes: APIRouter, probes: Probes, collector: Co
     if not guard.token and not guard.on_loopback:
         log.info("console_closed", remedy="set http_token")
     config = uvicorn.Config(
-        _new_app(routes, probes, collector, guard),
+        _new_app(routes, probes, collector, guard, caveat),
         log_config=None,
         access_log=False,
         proxy_headers=False,
@@ -63,13 +68,15 @@ def serving(settings: Settings, routes: APIRouter, probes: Probes, collector: Co
         thread.join(2 * CLOSE_TIMEOUT_S)
 
 
-def _new_app(routes: APIRouter, probes: Probes, collector: Collector, guard: Guard) -> FastAPI:
+def _new_app(
+    routes: APIRouter, probes: Probes, collector: Collector, guard: Guard, caveat: Callable[[], str | None]
+) -> FastAPI:
     """The probes and metrics keep out of the pages' threads, all of which may be waiting for Kafka."""
     app = FastAPI(openapi_url=None)
 
     async def probe(request: Request) -> Response:
         status = HTTPStatus.OK if probes[request.scope["path"]]() else HTTPStatus.SERVICE_UNAVAILABLE
-        return Response(f"{status.phrase}\n", status, media_type="text/plain")
+        return Response(": ".join(filter(None, [status.phrase, caveat()])) + "\n", status, media_type="text/plain")
 
     async def metrics(_: Request) -> Response:
         return Response(await asyncio.to_thread(generate_latest, collector), media_type=CONTENT_TYPE_LATEST)

@@ -1,11 +1,14 @@
-"""Announces what keeps this replica from its work: in the log, a metric, Redis, and to whoever gets the alerts."""
+"""How a replica watches itself. The loop keeps a `Progress`, and one thread turns that into problems."""
 
 import os
 import socket
+import sys
 import threading
 import time
-from collections.abc import Callable, Mapping
+import traceback
+from collections.abc import Callable, Collection, Mapping
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import structlog
 
@@ -18,27 +21,98 @@ from wood_monitor.settings import Settings
 log = structlog.get_logger(__name__)
 
 CHECK_INTERVAL_S, HEARTBEAT_INTERVAL_S = 0.5, 5
+STOP_TIMEOUT_S, HUNG_EXIT_STATUS = 25, 3
+HANGS = "a batch or a commit has not returned"
+# For what share of `patience_s` a failure must last. These two have lasted already when they are found.
+PATIENCE_SHARES: dict[ProblemKind, float] = {"stalled": 0, "behind": 0.1}
 
 Check = Callable[[], str | None]
 
 
-class Health:
-    """Watches from a thread of its own, so that it also speaks for a loop that hangs.
+class Progress:
+    """How far the loop has come. Only the loop writes it, and any thread may read it."""
 
-    Each check says what is wrong, if anything. That becomes a problem once it has lasted. A stall has already lasted.
+    def __init__(self, settings: Settings) -> None:
+        self.stop_requested_at: float | None = None
+        self._settings, self._cause = settings, HANGS
+        self._last_progress = self._last_turn = time.monotonic()
+        self._stuck: Collection[int] = ()
+        self._judging_lag_s = 0.0
+        self._behind: str | None = None
+
+    @property
+    def is_stopping(self) -> bool:
+        return self.stop_requested_at is not None
+
+    def request_stop(self) -> None:
+        """Ask the loop to stop, and start the deadline for it. It takes no lock, so a signal handler may call it."""
+        self.stop_requested_at = self.stop_requested_at or time.monotonic()
+
+    def note_progress(self) -> None:
+        """Note that frames were committed, or that none is owed."""
+        self._last_progress = self._last_turn = time.monotonic()
+        self._cause = HANGS
+
+    def note_stall(self, cause: str) -> None:
+        """Note that the loop is turning, but that verdicts are owed and none comes."""
+        self._last_turn, self._cause = time.monotonic(), cause
+
+    def note_lags(self, scoring_s: Mapping[int, float], judging_s: float | None, stuck: Collection[int]) -> None:
+        """Note how old the frames are that are being scored in each partition, and those that are being judged."""
+        self._stuck, self._judging_lag_s = stuck, self._judging_lag_s if judging_s is None else judging_s
+        limit_s = self._settings.patience_s / (2 if self._behind else 1)  # Or it would come and go at the limit.
+        lags_s = {partition: lag_s + self._judging_lag_s for partition, lag_s in scoring_s.items()}
+        late = [partition for partition, lag_s in lags_s.items() if lag_s > limit_s]
+        worst_s = max(lags_s.values(), default=0)
+        self._behind = f"Verdicts in {_named(late)} are {worst_s:,.0f} s behind their frames" if late else None
+
+    def stalled_s(self) -> float:
+        return time.monotonic() - self._last_progress
+
+    def stall(self) -> str | None:
+        """What has stopped, if that has lasted long enough to announce."""
+        if self.stalled_s() > self._settings.patience_s:
+            return f"No frame is being judged: {self._cause}"
+        return f"No frame is being judged in {_named(self._stuck)}, by any replica" if self._stuck else None
+
+    def behind(self) -> str | None:
+        return self._behind
+
+    def is_healthy(self) -> bool:
+        """Whether there was progress within half the timeout, so that a probe sees a hang before the process ends."""
+        return self.stalled_s() < self._settings.stall_timeout_s / 2
+
+    def exit_if_hung(self) -> None:
+        """A Kafka commit or a GPU call cannot be interrupted, so only the end of the process ends a hang."""
+        now = time.monotonic()
+        hung_s = now - self._last_turn
+        if hung_s > self._settings.stall_timeout_s or now - (self.stop_requested_at or now) > STOP_TIMEOUT_S:
+            stack = traceback.extract_stack(sys._current_frames()[threading.main_thread().ident or 0])
+            place = [f"{Path(call.filename).name}:{call.name}" for call in stack[-8:]]
+            log.error("hung", stalled_s=round(hung_s), stopping=self.is_stopping, place=place)
+            os._exit(HUNG_EXIT_STATUS)
+
+
+class Health:
+    """Announces problems in the log, a metric, Redis, and to whoever gets the alerts.
+
+    It has a thread of its own, so that it also speaks for a loop that hangs. Each check says what is wrong, if
+    anything, and that becomes a problem once it has lasted.
     """
 
-    def __init__(self, settings: Settings, replicas: Replicas, thread: RedisThread) -> None:
+    def __init__(self, settings: Settings, progress: Progress, replicas: Replicas, thread: RedisThread) -> None:
         self.listeners: list[Callable[[Problem], None]] = []
         self._name = settings.replica_id or f"{socket.gethostname()}-{os.getpid()}"
         self._patience = timedelta(seconds=settings.patience_s)
-        self._replicas, self._thread = replicas, thread
+        self._progress, self._replicas, self._thread = progress, replicas, thread
         self._failing_since: dict[ProblemKind, datetime] = {}
         self._problems: dict[ProblemKind, Problem] = {}
-        self._closed = threading.Event()
+        self._is_closed = False
 
     def start(self, checks: Mapping[ProblemKind, Check]) -> None:
-        threading.Thread(target=self._watch, args=[checks], name="health", daemon=True).start()
+        self._progress.note_progress()
+        own: dict[ProblemKind, Check] = {"stalled": self._progress.stall, "behind": self._progress.behind}
+        threading.Thread(target=self._watch, args=[{**own, **checks}], name="health", daemon=True).start()
 
     def problems(self) -> list[Problem]:
         """Those that are open. Any thread may ask."""
@@ -51,30 +125,35 @@ class Health:
             if ended := self._problems.pop(kind, None):
                 self._announce(ended.model_copy(update={"resolved_at": now}))
             return ended is not None
-        since = self._failing_since.setdefault(kind, now - self._patience if kind == "stalled" else now)
-        if kind in self._problems or now - since < self._patience:
+        wait = self._patience * PATIENCE_SHARES.get(kind, 1)
+        since, is_new = self._failing_since.setdefault(kind, now), kind not in self._problems
+        if now - since < wait:
             return False
-        self._problems[kind] = Problem(kind=kind, replica=self._name, summary=failure, started_at=since)
-        self._announce(self._problems[kind])
-        return True
+        started_at = since + wait - self._patience
+        self._problems[kind] = Problem(kind=kind, replica=self._name, summary=failure, started_at=started_at)
+        if is_new:
+            self._announce(self._problems[kind])
+        return is_new
 
     def close(self) -> None:
-        """End the open problems, since no later process will know of them."""
-        self._closed.set()
+        """End the open problems, since no later process will know of them. The deadline of a stop still holds."""
+        self._is_closed = True
         for problem in self.problems():
             self.note(problem.kind, None, datetime.now(UTC))
         self._thread.owe(self._beat)
 
     def _watch(self, checks: Mapping[ProblemKind, Check]) -> None:
         beat_at = 0.0
-        while not self._closed.wait(CHECK_INTERVAL_S):
-            changes = [self.note(kind, check(), datetime.now(UTC)) for kind, check in checks.items()]
+        while True:
+            self._progress.exit_if_hung()
+            changes = [self.note(kind, checks[kind](), datetime.now(UTC)) for kind in checks if not self._is_closed]
             if any(changes) or time.monotonic() >= beat_at:
                 beat_at = time.monotonic() + HEARTBEAT_INTERVAL_S
                 self._thread.owe(self._beat)
+            time.sleep(CHECK_INTERVAL_S)
 
     def _beat(self) -> None:
-        if self._closed.is_set():
+        if self._is_closed:
             self._replicas.leave(self._name)
         else:
             self._replicas.beat(Heartbeat(replica=self._name, at=datetime.now(UTC), problems=self.problems()))
@@ -87,3 +166,7 @@ class Health:
             log.error("problem_started", kind=problem.kind, summary=problem.summary)
         for listener in self.listeners:
             listener(problem)
+
+
+def _named(partitions: Collection[int]) -> str:
+    return f"partition {', '.join(map(str, sorted(partitions)))}"

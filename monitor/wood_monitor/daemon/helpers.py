@@ -15,7 +15,7 @@ from typing import NamedTuple
 import structlog
 from prometheus_client import REGISTRY, Metric
 
-from wood_monitor.daemon.watchdog import Watchdog
+from wood_monitor.daemon.health import Progress
 from wood_monitor.settings import Settings
 
 log = structlog.get_logger(__name__)
@@ -41,15 +41,15 @@ class HelperStatus(NamedTuple):
 Run = Callable[[Settings, FirstProcess], None]
 
 
-def start_reporting(first: FirstProcess, watchdog: Watchdog, is_overloaded: Callable[[], bool]) -> None:
+def start_reporting(first: FirstProcess, progress: Progress, is_overloaded: Callable[[], bool]) -> None:
     """Report from a thread of the helper, and stop the helper once the first process is gone."""
 
     def report() -> None:
         with suppress(OSError):
             while True:
-                first.connection.send(HelperStatus(watchdog.is_healthy(), is_overloaded(), list(REGISTRY.collect())))
+                first.connection.send(HelperStatus(progress.is_healthy(), is_overloaded(), list(REGISTRY.collect())))
                 time.sleep(REPORT_INTERVAL_S)
-        watchdog.request_stop()
+        progress.request_stop()
 
     threading.Thread(target=report, name="reports", daemon=True).start()
 

@@ -1,4 +1,4 @@
-"""The daemon's loop: read, pair, score, decide, commit. Start reading at `Loop.step`."""
+"""The daemon's loop: read, pair, score, judge, commit. Start reading at `Loop.step`."""
 
 import math
 import time
@@ -8,187 +8,210 @@ from collections.abc import Sequence
 import structlog
 
 from wood_monitor import metrics
-from wood_monitor.daemon.alerter import Alerter
-from wood_monitor.daemon.dead_letters import DeferredLetters
+from wood_monitor.daemon.health import Progress
+from wood_monitor.daemon.owner import Output, Owner, Stores
 from wood_monitor.daemon.reader import PairReader, PartitionsChangedError
-from wood_monitor.daemon.source_tracker import SourceTracker
-from wood_monitor.daemon.verdicts import dead_letters
-from wood_monitor.daemon.watchdog import Watchdog
-from wood_monitor.daemon.worker import ScoredFrame, Worker
+from wood_monitor.daemon.topic_ends import Clock
+from wood_monitor.daemon.worker import Worker
 from wood_monitor.kafka.clients import raise_if_fatal
-from wood_monitor.kafka.interface import DeadLettersError, KafkaError, Producer
-from wood_monitor.messages import Verdict
+from wood_monitor.kafka.interface import DeadLettersError, InternalRecord, KafkaError, Offsets, Producer
+from wood_monitor.kafka.observation_log import Lost, Scored, record_of, records_of_marks
+from wood_monitor.messages import DeadLetter, Message
 from wood_monitor.settings import Settings
-from wood_monitor.stream.join import Pair
+from wood_monitor.sources.observation import Observation
+from wood_monitor.stream.join_state import Loss
+from wood_monitor.stream.offsets import Checkpoint
 
 log = structlog.get_logger(__name__)
 
 IDLE_WAIT_S = 0.05
 # With batches queued, nothing read sooner could be scored sooner, and each round of polls takes from the encoders.
-BACKLOG_WAIT_S = 0.5
-RECOVERY_PAUSE_S = 1.0
-TICK_INTERVAL_S = 1.0
-CALM_S = 3
+BACKLOG_WAIT_S = 0.25
+RECOVERY_PAUSE_S, LINGER_S = 1.0, 1.0
+# Other replicas' verdicts wait for our marks. With no other replica and nothing waiting, they only tell the time.
+MARK_INTERVAL_S, IDLE_MARK_INTERVAL_S = 0.25, 1.0
+TICK_INTERVAL_S, CALM_S = 1.0, 3
 OVERLOAD_BATCHES = 16
 LEAST_RECONNECT_INTERVAL_S = 10
 
 
 class Loop:
-    """Drives the daemon's parts from one thread."""
+    """Drives both stages from one thread."""
 
     def __init__(
         self,
         settings: Settings,
         reader: PairReader,
         worker: Worker,
-        sources: SourceTracker,
         producer: Producer,
-        alerter: Alerter,
-        letters: DeferredLetters,
+        stores: Stores,
+        progress: Progress,
+        clock: Clock = time.time,
     ) -> None:
-        self._settings, self._reader, self._worker = settings, reader, worker
-        self._sources, self._producer, self._alerter, self._letters = sources, producer, alerter, letters
-        self._next_tick = self._next_reconnect = -math.inf
-        self._reconnect_after_s = settings.stall_timeout_s / 6
-        self._failure, self._calm_since = "", math.inf
-        self._attended: frozenset[int] = frozenset()
+        self._settings, self._reader, self._worker, self._producer = settings, reader, worker, producer
+        self._stores, self._publisher, self._progress, self._clock = stores, stores.publisher, progress, clock
+        self._owner: Owner | None = None
+        self._marked_at = self._ticked_at = self._reconnected_at = self._scored_at = -math.inf
+        self._failure, self._joined_at = "", math.inf
         self.is_overloaded = False  # Whether it is behind, with partitions to share. Any thread may ask.
 
-    def run(self, watchdog: Watchdog) -> None:
+    def run(self) -> None:
         """Step until a stop is requested and the running batches are committed. Later frames stay in Kafka."""
-        while watchdog.stop_requested_at is None or self._worker.is_busy:
-            self._worker.is_draining = watchdog.stop_requested_at is not None
+        progress, worker = self._progress, self._worker
+        while not progress.is_stopping or worker.is_busy or self._clock() - self._scored_at < LINGER_S:
+            worker.is_draining = progress.is_stopping
             try:
-                if watchdog.stall(self._reconnect_after_s):
-                    self._reconnect()
-                if (has_committed := self.step()) or not (cause := self.stall_cause()):
-                    watchdog.note_progress()
-                    self._vouch(has_committed)
-                elif not self._worker.is_busy:
-                    watchdog.note_stall(cause)
+                self._reconnect_if_stalled()
+                if self.step() or not (cause := self.stall_cause()):
+                    progress.note_progress()
+                elif not worker.is_busy:
+                    progress.note_stall(cause)
             except KafkaError as error:
                 self.recover(error)
-                watchdog.note_stall(self._failure)
+                progress.note_stall(self._failure)
                 time.sleep(RECOVERY_PAUSE_S)
-        self._sources.count_held_frames()
+        self._stores.mirror.flush()
 
     def step(self) -> bool:
-        """Move records along by one stage each. Return whether a batch was committed."""
-        self._worker.submit(self._read())
-        if batch := self._worker.poll(self._wait_s()):
-            verdicts = self._sources.decide(batch)
-            self._alerter.note_last_seen(*self._reader.take_last_seen())
-            self._commit(batch, verdicts)
-            # After the commit, so that no batch is counted twice.
-            self._sources.record(batch, verdicts, is_busy=len(batch) >= self._worker.batch_size)
-        elif not self._worker.has_work:
-            self._sources.count_held_frames()
-        self._tick()
-        return bool(batch)
+        """Move records along by one stage each. Return whether any frame got further."""
+        if not (owner := self._owner):
+            return self._join()
+        try:
+            letters = self._read(owner)
+        except PartitionsChangedError:
+            log.info("partitions_changed")
+            return self._forget_uncommitted()
+        observations = self._worker.poll(self._wait_s(owner))
+        model = self._worker.serving().current.scorer
+        owner.sources.use_model(model.version, model.seeds)
+        judged = owner.poll(IDLE_WAIT_S * self._worker.is_draining, self._clock())
+        self._commit(owner, observations, judged, [*letters, *judged.letters])
+        self._tick(owner)
+        return bool(judged.frames or (observations and not self.stall_cause(of_owner_alone=True)))
 
-    def stall_cause(self) -> str | None:
+    def stall_cause(self, of_owner_alone: bool = False) -> str | None:
         """What the loop is waiting for, or None if it owes no verdict."""
-        cause = "frames wait for the worker" if self._worker.has_work else self._reader.stall_cause()
-        # Between two failures all may look well for a moment, so only a commit or a longer calm ends them.
-        now = time.monotonic()
-        self._calm_since = math.inf if cause else min(self._calm_since, now)
-        if now - self._calm_since > CALM_S:
+        # Between two failures all may look well for a moment, so only a verdict or a longer calm ends them.
+        if self._clock() - self._joined_at > CALM_S:
             self._failure = ""
-        return self._failure or cause
+        if not self._owner:
+            return self._failure or "the replica is outside its consumer group"
+        if (cause := self._failure or self._owner.stall_cause(self._clock())) or of_owner_alone:
+            return cause
+        return "frames wait for the worker" if self._worker.has_work else self._reader.stall_cause()
 
-    def take_attended(self) -> frozenset[int]:
-        """The partitions that it has vouched for since the last call. Any thread may ask."""
-        attended, self._attended = self._attended, frozenset()
-        return attended
+    def is_ready(self) -> bool:
+        """Whether it is in the group, and knows where to go on. Any thread may ask."""
+        return self._owner is not None
 
     def recover(self, error: KafkaError) -> None:
         """Start again from what is committed, which is the one way back from any Kafka failure."""
         raise_if_fatal(error)
         log.error("kafka_failed", error=str(error))
         metrics.RECOVERIES.inc()
-        self._letters.is_deferring |= isinstance(error, DeadLettersError)
-        self._failure, self._calm_since = f"Kafka fails ({error})", math.inf
+        self._publisher.takes_letters |= isinstance(error, DeadLettersError)
+        self._failure = f"Kafka fails ({error})"
         self._forget_uncommitted()
 
-    def _vouch(self, has_committed: bool) -> None:
-        """For all its partitions, if it owes nothing or is steadily working off a backlog.
-
-        One commit soon after a start shows little, since the next batch may end the process.
-        """
-        if has_committed or self._reader.is_idle:
-            self._attended |= self._reader.partitions_held_for(self._settings.patience_s / 2 if has_committed else 0)
-
-    def _reconnect(self) -> None:
-        """New clients mend whatever state the old ones were stuck in."""
-        is_reading = self._reader.is_ready() and not self._reader.is_idle
-        is_working = self._worker.is_busy or self._worker.is_fetching or self._worker.is_draining
-        if time.monotonic() >= self._next_reconnect and not is_reading and not is_working:
-            self._next_reconnect = time.monotonic() + max(self._reconnect_after_s, LEAST_RECONNECT_INTERVAL_S)
-            log.warning("reconnecting")
-            self._worker.discard_all()
-            self._reader.reconnect()
-
-    def _read(self) -> list[Pair]:
+    def _join(self) -> bool:
         if self._worker.is_draining:
-            return []
-        if not self._reader.is_ready():
-            self._producer.connect()  # First, so that a commit of unknown outcome is settled when offsets are read.
-            self._reader.join_group()
-            return []
-        room = 2 * self._worker.batch_size if self._worker.has_room else 0
-        try:
-            # With the worker busy, the wait is for its batch instead.
-            pairs, unreadable_reports = self._reader.poll(room, 0 if self._worker.is_busy else IDLE_WAIT_S)
-        except PartitionsChangedError:
-            log.info("partitions_changed")
-            self._forget_uncommitted()
-            return []
-        if losses := self._reader.take_losses():
-            self._alerter.note_losses(losses)
-            self._alerter.note_last_seen(*self._reader.take_last_seen())
-            if (offsets := self._reader.offsets_after([])).checkpoints:
-                self._producer.commit([], offsets)  # Or every restart would announce them again.
-        if letters := self._letters.divert(unreadable_reports):
-            self._producer.commit(letters)
-        return pairs
+            self._scored_at = -math.inf
+            return bool(self._worker.poll(IDLE_WAIT_S))
+        self._producer.connect()  # First, so that a commit of unknown outcome is settled when offsets are read.
+        self._worker.poll(0)
+        if self._reader.join_group():
+            self._owner, self._joined_at = Owner(self._stores, self._reader, self._settings), self._clock()
+            self._worker.expect_suspects()
+            log.info("ready", partitions=sorted(self._reader.partitions))
+        return False
 
-    def _wait_s(self) -> float:
-        if not self._reader.is_idle and not self._worker.is_draining:
+    def _read(self, owner: Owner) -> list[DeadLetter]:
+        """Give the worker the next pairs, and return letters for the reports that cannot be read."""
+        worker = self._worker
+        if worker.is_draining:
+            return []
+        room = 2 * worker.batch_size if worker.has_room and owner.is_keeping_up else 0
+        # With the worker busy, the wait is for its batch instead.
+        timeout_s = IDLE_WAIT_S if owner.is_keeping_up and not worker.is_busy else 0
+        pairs, letters = self._reader.poll(room, timeout_s, owner.read_limit())
+        worker.submit(pairs)
+        return letters
+
+    def _wait_s(self, owner: Owner) -> float:
+        if not owner.is_keeping_up or not (self._reader.is_idle or self._worker.is_draining):
             return 0
         return BACKLOG_WAIT_S if self._worker.is_saturated else IDLE_WAIT_S
 
-    def _commit(self, batch: Sequence[ScoredFrame], verdicts: Sequence[Verdict]) -> None:
-        frames, letters = [scored.pair.frame for scored in batch], dead_letters(batch)
-        with metrics.COMMIT_SECONDS.time():
-            offsets = self._reader.offsets_after(frame.position for frame in frames)
-            self._producer.commit([*verdicts, *self._letters.divert(letters)], offsets)
-        self._failure = ""
-        metrics.DELAY_SECONDS.observe(max(0, time.time() - min(frame.time for frame in frames)))
-        for labels, count in Counter((verdict.status, verdict.reason or "") for verdict in verdicts).items():
-            metrics.VERDICTS.labels(*labels).inc(count)
-        for verdict in verdicts:
-            if verdict.shadow:
-                metrics.SHADOW_VERDICTS.labels(verdict.status, verdict.shadow.status).inc()
-        log.debug("batch_committed", **Counter[str](verdict.status for verdict in verdicts))
-        for letter in letters:
+    def _for_the_owners(
+        self, observations: Sequence[Observation], losses: Sequence[Loss], owner: Owner
+    ) -> tuple[list[InternalRecord], dict[int, Checkpoint]]:
+        """The first stage's records, and the frames' offsets that go with them."""
+        reader, now = self._reader, self._clock()
+        entries: list[Scored | Lost] = [Lost(source=self._settings.topics["frames"], loss=loss) for loss in losses]
+        finished, checkpoints = reader.finish([each.frame for each in observations if each.frame])
+        for observation, frame in zip(observations, finished, strict=True):
+            observation.time, self._scored_at = frame.stamp, now
+            entries.append(Scored(turn=frame.turn, frame=observation))
+        records = [record_of(entry, owner.count) for entry in entries]
+        is_awaited = owner.is_waiting or reader.partitions != reader.frames_topic.partitions
+        is_due = now - self._marked_at >= (MARK_INTERVAL_S if is_awaited else IDLE_MARK_INTERVAL_S)
+        if reader.partitions and (records or is_due):
+            records += records_of_marks(reader.marks(is_scoring=bool(observations)), owner.count)
+            self._marked_at = now
+        return records, checkpoints
+
+    def _commit(
+        self, owner: Owner, observations: Sequence[Observation], judged: Output, letters: Sequence[DeadLetter]
+    ) -> None:
+        """One transaction has the new observations and the frames' offsets, and the verdicts and their sources."""
+        losses, verdicts = [*self._reader.losses, *judged.losses], [each.verdict for each in judged.frames]
+        records, checkpoints = self._for_the_owners(observations, losses, owner)
+        if self._publisher.takes_letters:
+            owner.defer(letters, judged)
+            letters = []
+        messages: list[Message | InternalRecord] = [*verdicts, *letters, *judged.records, *records]
+        if messages or judged.checkpoints:
+            started, offsets = time.monotonic(), {"frames": checkpoints, "observations": judged.checkpoints}
+            self._producer.commit(messages, Offsets(offsets, self._reader.assignment))
+            self._reader.losses.clear()
+            if verdicts:
+                self._failure = ""
+                metrics.count_verdicts(verdicts, time.monotonic() - started, self._clock())
+                log.debug("batch_committed", **Counter[str](verdict.status for verdict in verdicts))
+        for loss in losses:
+            log.error("frames_lost", cause=loss.cause, frames=loss.frames)
+            metrics.LOST_FRAMES.inc(loss.frames)
+        for letter in judged.letters:
             log.warning("frame_rejected", position=str(letter.position), cause=letter.cause)
+        owner.committed(judged)
 
-    def _tick(self) -> None:
+    def _tick(self, owner: Owner) -> None:
         """Once a second, do what must happen with no traffic too."""
-        if not self._reader.is_ready() or time.monotonic() < self._next_tick:
+        if (now := self._clock()) - self._ticked_at < TICK_INTERVAL_S:
             return
-        self._next_tick = time.monotonic() + TICK_INTERVAL_S
-        if not self._worker.is_busy:
-            self._sources.use_model(self._worker.serving().current)
-        self._sources.show_thresholds()
+        self._ticked_at, worker, model = now, self._worker, self._worker.serving().current
+        metrics.show_thresholds(model.reference.threshold, owner.sources.rolling_thresholds())
         metrics.UNREAD_FRAMES.set(unread := self._reader.unread_frames())
-        is_behind = self._worker.is_busy and unread > OVERLOAD_BATCHES * self._worker.batch_size
-        self.is_overloaded = is_behind and len(self._reader.partitions_held_for(0)) > 1
-        self._alerter.note_last_seen(*self._reader.take_last_seen())
-        self._alerter.find_incidents(self._reader.frames_topic)
+        is_behind = worker.is_busy and unread > OVERLOAD_BATCHES * worker.batch_size
+        self.is_overloaded = is_behind and len(self._reader.partitions) > 1
+        self._progress.note_lags(self._reader.lags_s(), owner.lag_s, owner.stuck_partitions)
 
-    def _forget_uncommitted(self) -> None:
-        self._reader.reset()
+    def _reconnect_if_stalled(self) -> None:
+        """New clients mend whatever state the old ones were stuck in."""
+        worker, after_s = self._worker, self._settings.stall_timeout_s / 6
+        is_due = self._clock() - self._reconnected_at >= max(after_s, LEAST_RECONNECT_INTERVAL_S)
+        is_reading = self._owner and not self._reader.is_idle and not self._owner.stall_cause(self._clock())
+        is_working = worker.is_busy or worker.is_fetching or worker.is_draining
+        if is_due and self._progress.stalled_s() > after_s and not is_reading and not is_working:
+            self._reconnected_at = self._clock()
+            log.warning("reconnecting")
+            self._forget_uncommitted()
+            for consumer in (self._reader, self._stores.observations, self._stores.state):
+                consumer.reconnect()
+
+    def _forget_uncommitted(self) -> bool:
+        if self._owner:
+            self._owner.close()
+        self._owner, self._joined_at, self.is_overloaded = None, math.inf, False
         self._worker.discard_all()
-        self._sources.count_held_frames()
-        self.is_overloaded = False
+        return False

@@ -16,8 +16,7 @@ from wood_monitor.model.parity import disagreement
 from wood_monitor.model.registry import Outcome, Registry
 from wood_monitor.model.scorer import Scorer
 from wood_monitor.settings import Settings
-from wood_monitor.sources.rules import ModelFacts
-from wood_monitor.sources.threshold import Reference
+from wood_monitor.sources.inspection import Inspector
 
 log = structlog.get_logger(__name__)
 
@@ -25,18 +24,11 @@ POLL_S = 0.5
 RETRY_S = 60
 
 
-class LoadedModel(NamedTuple):
-    """A model's weights and its calibration, which change together."""
-
-    scorer: Scorer
-    reference: Reference
-
-
 class ServingModels(NamedTuple):
     """The model that decides the verdicts, and any shadow that scores the same pairs for comparison."""
 
-    current: LoadedModel
-    shadow: LoadedModel | None = None
+    current: Inspector
+    shadow: Inspector | None = None
 
 
 class ModelWatcher:
@@ -88,7 +80,7 @@ class ModelWatcher:
         while not self._closed.wait(POLL_S):
             self.follow_registry()
 
-    def _first_that_loads(self) -> LoadedModel:
+    def _first_that_loads(self) -> Inspector:
         """So that a restart does not stop a replica which a bad version had left serving."""
         for version in (self._registry.current(), *self._registry.read().earlier):
             try:
@@ -97,7 +89,7 @@ class ModelWatcher:
                 self._first_failures[version] = error.with_traceback(None)
         raise next(iter(self._first_failures.values()))
 
-    def _provide(self, version: str | None) -> LoadedModel | None:
+    def _provide(self, version: str | None) -> Inspector | None:
         for served in filter(None, self.serving):
             if served.scorer.version == version:
                 return served
@@ -112,14 +104,14 @@ class ModelWatcher:
             return None
         return served
 
-    def _load(self, folder: Path, beside: LoadedModel | None = None) -> LoadedModel:
+    def _load(self, folder: Path, beside: Inspector | None = None) -> Inspector:
         model = load_model(folder, self._hardware, beside.scorer.backbone if beside else None)
-        facts = ModelFacts.of(model.description.version, model.reference_scores, None, self._settings)
         scorer = Scorer(model, beside.scorer.batch_size if beside else self._settings.batch_size)
+        inspector = Inspector(scorer, self._settings)
         scorer.warm()
         if self._hardware.device.type == "cuda" and not beside:
             check_against_cpu(scorer, folder)
-        return LoadedModel(scorer, facts.references[self._settings.false_alarm_rate])
+        return inspector
 
     def _serve(self, serving: ServingModels) -> None:
         if _versions(serving) != _versions(self.serving):

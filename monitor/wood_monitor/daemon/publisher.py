@@ -1,10 +1,12 @@
-"""Moves alerts and deferred dead letters from Redis to Kafka, on a thread and with a producer of its own."""
+"""Sends what waits in the state topic, on a thread and with a producer of its own, so that no verdict waits for it.
+
+An alert goes to its topic, and then to Redis for the console and the webhook.
+"""
 
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 
 import redis
@@ -12,37 +14,48 @@ import structlog
 
 from wood_monitor import metrics
 from wood_monitor.alerts.diagnoser import Diagnoser
+from wood_monitor.alerts.history import open_incidents, recovering_incidents, troubled_sources
 from wood_monitor.alerts.incident_pictures import IncidentPictures
-from wood_monitor.alerts.incidents import open_incidents
 from wood_monitor.alerts.outbox import Outbox
-from wood_monitor.alerts.silences import Silences
-from wood_monitor.daemon.dead_letters import DeferredLetters
-from wood_monitor.kafka.producer import TransactionalProducer
-from wood_monitor.messages import ALERT_REASONS, Alert
+from wood_monitor.daemon.mirror import Mirror
+from wood_monitor.daemon.redis_thread import RedisThread
+from wood_monitor.kafka.interface import InternalRecord, Producer
+from wood_monitor.kafka.state_log import Unsent
+from wood_monitor.messages import ALERT_REASONS, Alert, DeadLetter
 from wood_monitor.redis_client import reconnect
 from wood_monitor.settings import Settings
 
 log = structlog.get_logger(__name__)
 
-POLL_S, RETRY_S, REVIEW_INTERVAL_S = 0.2, 2, 5
-CLOSE_TIMEOUT_S = 5
+POLL_S, RETRY_S, REVIEW_INTERVAL_S = 0.1, 2, 5
+REDIS_PATIENCE_S, CLOSE_TIMEOUT_S = 3, 5
+AT_ONCE = 200
 
 
 class Publisher:
-    """What it cannot publish stays in Redis, and `failures` says why, by the kind of message."""
+    """What it cannot publish stays in the state topic, and `failures` says why, by the kind of message."""
 
     def __init__(
-        self, client: redis.Redis, settings: Settings, letters: DeferredLetters, model_version: Callable[[], str]
+        self, client: redis.Redis, thread: RedisThread, mirror: Mirror, producer: Producer, settings: Settings
     ) -> None:
         self.failures: dict[str, str] = {}
-        self._client, self._settings, self._letters, self._model_version = client, settings, letters, model_version
-        self._producer = TransactionalProducer(settings, suffix="-alerts")
+        self.takes_letters = False  # From a failure of their topic until it takes some again.
+        self._client, self._redis, self._mirror, self._producer = client, thread, mirror, producer
         self._outbox, self._diagnoser = Outbox(client, settings), Diagnoser(client, settings)
-        self._pictures = IncidentPictures(client, settings)
+        self._settings, self._pictures = settings, IncidentPictures(client, settings)
+        self._unsent: dict[str, Unsent] = {}
+        self._tombstones: list[InternalRecord] = []
         self._due: dict[str, float] = {}
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._run, name="publisher", daemon=True)
         self._thread.start()
+
+    def add(self, committed: Iterable[Unsent]) -> None:
+        self._unsent.update((each.id, each) for each in committed)
+
+    def disown(self) -> None:
+        """Leave what waits to the next owner of its partition."""
+        self._unsent.clear()
 
     def close(self) -> None:
         """Publish what is waiting, for a few seconds at most."""
@@ -53,18 +66,17 @@ class Publisher:
         is_closed = False
         while not is_closed:
             is_closed = self._closed.wait(POLL_S)
-            self._attempt("alerts", lambda: self._outbox.deliver_to_kafka(self._commit, self._diagnoser.diagnosed))
-            self._attempt("dead letters", lambda: self._letters.deliver(self._producer.commit))
+            self._attempt("alerts", self._publish_alerts)
+            self._attempt("published alerts", self._hand_on)
+            self._attempt("dead letters", self._publish_letters)
             self._attempt("incidents", self._review_open_incidents, REVIEW_INTERVAL_S)
-        self._producer.close()
 
-    def _attempt(self, name: str, task: Callable[[], bool | None], interval_s: float = 0) -> None:
-        """A task returns False if it was another replica's turn, which shows nothing about an earlier failure."""
+    def _attempt(self, name: str, task: Callable[[], None], interval_s: float = 0) -> None:
         if time.monotonic() < self._due.get(name, 0):
             return
         try:
-            if task() is not False:
-                self.failures.pop(name, None)
+            task()
+            self.failures.pop(name, None)
         except redis.RedisError:  # The stream's own thread reports that.
             reconnect(self._client)
             interval_s = RETRY_S
@@ -73,23 +85,57 @@ class Publisher:
             log.error("publishing_failed", what=name, error=str(error))
         self._due[name] = time.monotonic() + interval_s
 
-    def _review_open_incidents(self) -> None:
-        incidents = open_incidents(self._client, self._settings)
-        counts = Counter(alert.reason for alert in incidents)
-        silenced = Silences(self._client, self._settings).among([alert.source for alert in incidents])
-        metrics.SILENCED_OPEN_INCIDENTS.set(sum(alert.source in silenced for alert in incidents))
-        for reason in ALERT_REASONS:
-            metrics.OPEN_INCIDENTS.labels(reason).set(counts[reason])
-        self._diagnoser.retry(incidents, self._model_version(), datetime.now(UTC))
+    def _oldest(self, kind: type, is_published: bool = False) -> list[Unsent]:
+        waiting = list(self._unsent.values())
+        return [each for each in waiting if isinstance(each.message, kind) and each.is_published == is_published][
+            :AT_ONCE
+        ]
 
-    def _commit(self, alerts: list[Alert]) -> None:
-        self._producer.commit(alerts)
-        with suppress(redis.RedisError):  # It must not have the alerts published twice.
-            for alert in alerts:
-                self._pictures.note(alert)
+    def _publish_alerts(self) -> None:
+        if not (waiting := self._oldest(Alert)):
+            return
+        alerts = [each.message for each in waiting if isinstance(each.message, Alert)]
+        self._mirror.flush()  # A diagnosis needs the latest frames. With no Redis, the alerts go without one.
+        alerts = self._redis.ask(lambda: self._diagnoser.diagnosed(alerts), REDIS_PATIENCE_S) or alerts
+        published = [
+            each.model_copy(update={"message": alert, "is_published": True})
+            for each, alert in zip(waiting, alerts, strict=True)
+        ]
+        self._producer.commit([*alerts, *(each.record() for each in published)])
+        self.add(each for each in published if each.id in self._unsent)
         for alert in alerts:
             metrics.ALERTS.labels(alert.state).inc()
             metrics.SILENCED_ALERTS.labels(alert.state).inc(alert.silenced)
-            log.warning(
-                f"incident_{alert.state}", **alert.model_dump(include={"incident_id", "source", "reason", "silenced"})
-            )
+            fields = alert.model_dump(include={"incident_id", "source", "reason", "silenced"})
+            log.warning(f"incident_{alert.state}", **fields)
+
+    def _hand_on(self) -> None:
+        if waiting := self._oldest(Alert, is_published=True):
+            alerts = [each.message for each in waiting if isinstance(each.message, Alert)]
+            for alert in alerts:
+                self._pictures.note(alert)
+            self._outbox.add(alerts)
+            self._forget(waiting)
+            self._tombstones += [each.tombstone() for each in waiting]
+        if self._tombstones:  # Apart, or a failure of Kafka would have the webhook told again and again.
+            self._producer.commit(self._tombstones)
+            self._tombstones = []
+
+    def _publish_letters(self) -> None:
+        if waiting := self._oldest(DeadLetter):
+            self._producer.commit([*(each.message for each in waiting), *(each.tombstone() for each in waiting)])
+            self._forget(waiting)
+            self.takes_letters = False
+
+    def _forget(self, sent: Sequence[Unsent]) -> None:
+        for each in sent:
+            self._unsent.pop(each.id, None)
+
+    def _review_open_incidents(self) -> None:
+        sources, now = troubled_sources(self._client, self._settings), datetime.now(UTC)
+        incidents = open_incidents(self._client, self._settings, sources)
+        counts = Counter(alert.reason for alert in incidents)
+        metrics.SILENCED_OPEN_INCIDENTS.set(sum(len(each.open_incidents) for each in sources if each.silence_at(now)))
+        for reason in ALERT_REASONS:
+            metrics.OPEN_INCIDENTS.labels(reason).set(counts[reason])
+        self._diagnoser.retry(incidents, recovering_incidents(sources), now)

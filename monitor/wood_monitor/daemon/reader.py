@@ -1,19 +1,21 @@
 """Reads both input topics into the join, as fast as there is room, and returns the pairs."""
 
+import math
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import structlog
 
 from wood_monitor import metrics
 from wood_monitor.daemon.text_spool import TextSpool
 from wood_monitor.daemon.topic_ends import Clock, TopicEnds
-from wood_monitor.kafka.interface import Assignment, FrameConsumer, Offsets, ReportConsumer, TopicInfo
+from wood_monitor.kafka.interface import Assignment, FrameConsumer, PartitionConsumer, TopicInfo
 from wood_monitor.messages import DeadLetter, Position
 from wood_monitor.settings import Settings
 from wood_monitor.stream.join import Pair
-from wood_monitor.stream.join_state import JoinState, Loss
+from wood_monitor.stream.join_state import JoinState, Loss, OpenFrame
 from wood_monitor.stream.offsets import Checkpoint
+from wood_monitor.stream.ordering import Mark
 from wood_monitor.stream.outages import RESEND_S
 from wood_monitor.stream.records import Record
 
@@ -30,49 +32,49 @@ class PartitionsChangedError(Exception):
 
 
 class PairReader:
-    """Polls both input topics into the join. Call `join_group` until it `is_ready`, and then `poll`."""
+    """Polls both input topics into the join. Call `join_group` until it returns True, and then `poll`."""
 
     def __init__(
-        self, frames: FrameConsumer, reports: ReportConsumer, settings: Settings, clock: Clock = time.time
+        self, frames: FrameConsumer, reports: PartitionConsumer, settings: Settings, clock: Clock = time.time
     ) -> None:
         self._frames, self._reports, self._settings, self._clock = frames, reports, settings, clock
         self._frame_ends, self._report_ends = (TopicEnds(each, settings, clock) for each in (frames, reports))
-        self._assignment: Assignment | None = None
-        self._assigned_at = 0.0
+        self.assignment = Assignment(frozenset(), None)
+        self.committed = frames.committed
         self._state = JoinState({}, (), settings)
         self._reports_topic = TopicInfo("", frozenset())
         self._first_frames_topic: TopicInfo | None = None
         self._reports_started = False
         self._has_new_reports: bool | None = None  # None if the last poll brought none at all.
         self._furthest_reports: dict[int, int] = {}
-        self._losses: list[Loss] = []
+        self.losses: list[Loss] = []  # Frames that it has found missing. Clear it once they are announced.
+        self._awaited_since: dict[int, float] = {}  # Partitions with unread frames, which have yet to give one.
         self._is_starved = self._awaits_transaction = False
         self._next_transaction_check = 0.0
         self.is_idle = False  # Whether the last poll found no record.
-
-    def is_ready(self) -> bool:
-        """Whether it is in the group, and knows where to go on. Any thread may ask."""
-        return self._assignment is not None
 
     @property
     def frames_topic(self) -> TopicInfo:
         """As it was last described, with the partitions of all replicas."""
         return self._frame_ends.topic
 
-    def partitions_held_for(self, seconds: float) -> frozenset[int]:
-        """Its frame partitions, or none if it has had to start again within that time."""
-        if self._assignment and self._clock() - self._assigned_at >= seconds:
-            return self._assignment.partitions
-        return frozenset()
+    @property
+    def partitions(self) -> frozenset[int]:
+        return self.assignment.partitions
 
-    def join_group(self) -> None:
-        """Wait up to a second for an assignment, and start from its committed offsets."""
+    @property
+    def saw_recreation(self) -> bool:
+        """Whether the frames topic has been deleted and made again since the process began."""
+        return self._first_frames_topic is not None and self._first_frames_topic.id != self.frames_topic.id
+
+    def join_group(self) -> bool:
+        """Wait up to a second for an assignment, and start from its committed offsets. Return whether it came."""
         for ends in (self._frame_ends, self._report_ends):
             ends.look_up()  # Or a long rebalance would pass for an outage.
         self._frames.read_only(())
         self._frames.poll(0 if self._frames.assignment else JOINING_POLL_S, 1)
         if not (assignment := self._frames.assignment):
-            return
+            return False
         self._frame_ends.describe()
         self._report_ends.describe()
         self._note_deletion()
@@ -85,43 +87,54 @@ class PairReader:
         }
         self._reports_topic = self._report_ends.topic
         self._state = JoinState(committed, self._reports_topic.partitions, self._settings, topic_id, TextSpool())
-        self._assignment, self._assigned_at, self._reports_started = assignment, self._clock(), False
-        log.info("ready", partitions=sorted(assignment.partitions))
-
-    def reset(self) -> None:
-        """Give up all that is not committed. It must then join again."""
-        self._assignment, self.is_idle = None, False
+        self.assignment, self._reports_started, self._awaited_since, self.is_idle = assignment, False, {}, False
+        return True
 
     def reconnect(self) -> None:
-        """Reset, and replace the Kafka clients, in case one of them is stuck."""
-        self.reset()
+        """Replace the Kafka clients, in case one of them is stuck. It must then join again."""
         self._frames.reconnect()
         self._reports.reconnect()
 
-    def poll(self, room: int, timeout_s: float) -> tuple[list[Pair], list[DeadLetter]]:
-        """Read up to `room` frames. Return those that have stopped waiting, and letters for unreadable reports."""
-        state = self._state
+    def poll(self, room: int, timeout_s: float, until: float = math.inf) -> tuple[list[Pair], list[DeadLetter]]:
+        """Read up to `room` frames from the partitions that are not past `until`.
+
+        Return the frames that have stopped waiting, and letters for unreadable reports.
+        """
+        state, now = self._state, self._clock()
         # Backpressure: without room, the backlog grows in Kafka and not in memory.
-        self._frames.read_only(wanted := state.frame_partitions_to_read() if room else set())
+        wanted = {each for each in state.frame_partitions_to_read() if room and state.time_of(each) <= until}
+        # In a backlog only the partition that is furthest behind is read, so that they all move in step.
+        behind = sorted(wanted & self._frame_ends.unread().keys() - self._unyielding(), key=state.time_of)
+        self._frames.read_only(wanted := wanted.difference(behind[1:]))
+        self._awaited_since = dict.fromkeys(behind[:1], now) | self._awaited_since
         self._add_frames(frames := self._frames.poll(timeout_s, max(room, 1)))
-        self._note_starving(set() if frames else wanted & self._frame_ends.unread().keys())
-        letters, pairs = self._poll_reports(), state.take_pairs()
+        unread = self._frame_ends.unread().keys()
+        self._note_starving(set() if frames else wanted & unread)
+        awaited = unread - {record.position.partition for record in frames}
+        self._awaited_since = {each: since for each, since in self._awaited_since.items() if each in awaited}
+        letters, pairs = self._poll_reports(), state.take_pairs(self._clock())
         metrics.WAITING_FRAMES.set(state.join.waiting_frames)
         return pairs, letters
 
-    def offsets_after(self, frames: Iterable[Position]) -> Offsets:
-        """Mark these frames as finished, and return what to commit with their verdicts. If that fails, `reset`."""
-        assert self._assignment
-        return Offsets(self._state.finish(frames), self._assignment)
+    def finish(self, frames: Collection[Position]) -> tuple[list[OpenFrame], dict[int, Checkpoint]]:
+        """Close these frames, and return them with the checkpoints to commit. If that fails, join again."""
+        return self._state.finish(frames)
 
-    def take_last_seen(self) -> tuple[dict[str, float], dict[int, float]]:
-        """The time of each source's latest frame since the last call, and each partition's watermark."""
-        return self._state.take_last_seen()
+    def marks(self, is_scoring: bool) -> list[Mark]:
+        """How far it has come. A partition is not stuck while it waits for its turn, or for producers."""
+        on_hold = self._state.frame_partitions_to_read() - self._unyielding() if is_scoring else set()
+        ends = self._frame_ends
+        return self._state.marks(
+            self._clock(), () if ends.failure else self.partitions if ends.awaits_producers else on_hold
+        )
 
-    def take_losses(self) -> list[Loss]:
-        """The frames that it has found missing since the last call."""
-        losses, self._losses = self._losses, []
-        return losses
+    def lags_s(self) -> dict[int, float]:
+        """How old the frames of each partition are by the time that they are scored."""
+        now, watermarks = self._clock(), self._state.join.frame_watermarks
+        unread = set() if self._awaits_transaction else self._frame_ends.unread().keys()
+        times = {each: watermarks[each].time if each in unread else now for each in self.partitions}
+        queued_s = self._state.queued_s(now)
+        return {each: queued_s + (now - time if math.isfinite(time) else 0) for each, time in times.items()}
 
     def unread_frames(self) -> int:
         """How many offsets of its partitions it has yet to read."""
@@ -130,8 +143,6 @@ class PairReader:
     def stall_cause(self) -> str | None:
         """Why it returns no pairs although it should, or None if it has none to return."""
         join = self._state.join
-        if not self.is_ready():
-            return "the replica is outside its consumer group"
         if failure := self._frame_ends.failure or self._report_ends.failure:
             return failure
         is_owing = self._is_starved or (self.unread_frames() and not join.waiting_frames)
@@ -144,6 +155,10 @@ class PairReader:
         if join.has_overdue_frames(self._clock() - OVERDUE_S, self._settings.producer_timeout_s + RESEND_S):
             return "frames wait, and the reports cannot be read to their end"
         return None
+
+    def _unyielding(self) -> set[int]:
+        """Partitions that have unread offsets and give no frame. They must not keep the others from being read."""
+        return {each for each, since in self._awaited_since.items() if self._clock() - since > OVERDUE_S}
 
     def _made_since_start(self, partitions: Iterable[int]) -> list[int]:
         """These frame partitions have no old history, so whatever is missing from their start was lost."""
@@ -162,7 +177,7 @@ class PairReader:
 
     def _add_frames(self, frames: list[Record]) -> None:
         state, positions = self._state, self._frames.positions()
-        if self._frames.assignment is not self._assignment:
+        if self._frames.assignment is not self.assignment:
             raise PartitionsChangedError
         firsts = {record.position.partition: record.position.offset for record in reversed(frames)}
         jumps = state.jumps(positions | firsts)
@@ -173,11 +188,12 @@ class PairReader:
             raise PartitionsChangedError
         if skipping := [partition for partition, jump in jumps.items() if jump > 0]:
             starts = self._frames.start_offsets(skipping)
-            self._losses += state.expired({each: min(starts[each], (positions | firsts)[each]) for each in skipping})
+            self.losses += state.expired({each: min(starts[each], (positions | firsts)[each]) for each in skipping})
         self._frames.seek(rewinds := state.add_frames(frames, self._clock()))
         state.read_up_to(positions := positions | rewinds)
         self._frame_ends.advance_idle(positions, state.join.frame_watermarks)
         state.join.frames_disordered_from = self._frame_ends.held_from()
+        state.frames_disordered_from = self._frame_ends.disordered_from()
         self.is_idle = not frames
 
     def _poll_reports(self) -> list[DeadLetter]:
@@ -215,5 +231,5 @@ class PairReader:
     def _note_deletion(self) -> None:
         if self._state.topic_id not in ("", self.frames_topic.id):
             if self._state.join.frame_watermarks:  # A replica with no partition has lost nothing.
-                self._losses.append(self._state.deleted(self._frame_ends.ends_of_deleted))
+                self.losses.append(self._state.deleted(self._frame_ends.ends_of_deleted))
             self._state = JoinState({}, (), self._settings)

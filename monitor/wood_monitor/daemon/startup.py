@@ -4,7 +4,6 @@ import atexit
 import gc
 import signal
 import sys
-import time
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, TypeVar
 
@@ -17,14 +16,12 @@ from wood_monitor.alerts.outbox import Outbox
 from wood_monitor.alerts.replicas import Replicas
 from wood_monitor.alerts.webhook import Webhook
 from wood_monitor.daemon.crash_guard import CrashGuard
-from wood_monitor.daemon.dead_letters import DeferredLetters
-from wood_monitor.daemon.group_watch import GroupWatch
-from wood_monitor.daemon.health import Check, Health
+from wood_monitor.daemon.health import Health, Progress
 from wood_monitor.daemon.helpers import FirstProcess, Helpers, start_reporting
+from wood_monitor.daemon.mirror import Mirror
 from wood_monitor.daemon.publisher import Publisher
 from wood_monitor.daemon.reader import PairReader
 from wood_monitor.daemon.redis_thread import RedisThread
-from wood_monitor.daemon.watchdog import Watchdog
 from wood_monitor.data.image_store import ImageStore
 from wood_monitor.errors import WoodError
 from wood_monitor.kafka import clients
@@ -35,7 +32,7 @@ from wood_monitor.model.registry import serving_folder
 from wood_monitor.settings import Settings, unknown_variables
 
 if TYPE_CHECKING:
-    from wood_monitor.daemon.model_watcher import LoadedModel
+    from wood_monitor.sources.inspection import Inspector
 
 log = structlog.get_logger(__name__)
 
@@ -56,21 +53,19 @@ def run_daemon(settings: Settings, first: FirstProcess | None = None) -> None:
     clients.ensure_daemon_topics(settings)
     client = _connect_to_redis(settings)
 
-    from wood_monitor.daemon.alerter import Alerter
     from wood_monitor.daemon.capacity import has_room_for
     from wood_monitor.daemon.loop import Loop
     from wood_monitor.daemon.model_watcher import ModelWatcher
-    from wood_monitor.daemon.source_tracker import SourceTracker
+    from wood_monitor.daemon.owner import Stores
     from wood_monitor.daemon.worker import Worker
     from wood_monitor.model.encoders.cpu_threads import numpy_on_one_thread
-    from wood_monitor.sources.full_passes import FullPasses
 
     models = ModelWatcher(settings)
     gc.collect()
     gc.freeze()  # Or each full collection would stop every thread to walk all of torch and transformers.
     atexit.register(gc.unfreeze)  # Triton's bindings print a warning for whatever is never collected.
     gc.set_threshold(*GC_THRESHOLDS)
-    watchdog = Watchdog(settings.stall_timeout_s)
+    progress = Progress(settings)
     with numpy_on_one_thread(), clients.explained(settings), ExitStack() as parts:
 
         def owned(part: Part) -> Part:
@@ -87,42 +82,34 @@ def run_daemon(settings: Settings, first: FirstProcess | None = None) -> None:
         if not first:
             configure_logs(settings.log_level)
         thread = RedisThread(client)
-        sources = SourceTracker(client, thread, settings, models.serving.current)
-        letters = DeferredLetters(client, thread, settings)
-        publisher = owned(Publisher(client, settings, letters, lambda: sources.states.model.version))
-        owned(thread)  # So that it closes first, and its last alerts are published.
-        guard = CrashGuard(client, thread, settings)
-        passes = FullPasses(sources.is_settled)
-        worker = owned(Worker(lambda: models.serving, store, settings, sources.has_view, guard, passes))
-        alerter = Alerter(client, thread, settings, sources)
-        loop = Loop(settings, reader, worker, sources, owned(TransactionalProducer(settings)), alerter, letters)
+        mirror, producer = Mirror(client, thread, settings), owned(TransactionalProducer(settings, suffix="-alerts"))
+        owned(thread)
+        publisher = owned(Publisher(client, thread, mirror, producer, settings))
+        observations, state = (owned(WholeTopicConsumer(settings, role)) for role in ("observations", "state"))
+        stores = Stores(observations, state, mirror, publisher)
+        worker = owned(
+            Worker(lambda: models.serving, store, settings, mirror.hint, CrashGuard(client, thread, settings))
+        )
+        loop = Loop(settings, reader, worker, owned(TransactionalProducer(settings)), stores, progress)
         if settings.http_port:
             from wood_monitor.console.routes import console_routes
             from wood_monitor.console.server import serving
 
             routes = console_routes(settings, client, store, lambda: models.serving.current.scorer)
-            probes = {"/healthz": lambda: watchdog.is_healthy() and helpers.are_healthy(), "/readyz": reader.is_ready}
-            parts.enter_context(serving(settings, routes, probes, helpers))
+            probes = {"/healthz": lambda: progress.is_healthy() and helpers.are_healthy(), "/readyz": loop.is_ready}
+            parts.enter_context(serving(settings, routes, probes, helpers, progress.behind))
         if unknown := unknown_variables():
             log.warning("unknown_variables", names=unknown)
         for stop_signal in STOP_SIGNALS:
-            signal.signal(stop_signal, lambda *_: watchdog.request_stop())
+            signal.signal(stop_signal, lambda *_: progress.request_stop())
         _log_start(models.serving.current)
         models.start_watching()
-        watchdog.start()
-        group = GroupWatch(client, settings, lambda: reader.frames_topic.partitions, loop.take_attended)
-        group.start()
-
-        def stall() -> str | None:
-            return watchdog.stall(settings.patience_s) or group.failure(time.time())
-
-        _start_announcing(parts, settings, client, thread, stall, publisher)
+        _start_announcing(parts, settings, client, thread, progress, publisher)
         if first:
-            start_reporting(first, watchdog, lambda: loop.is_overloaded)
+            start_reporting(first, progress, lambda: loop.is_overloaded)
         else:
-            helpers.start(lambda: watchdog.stop_requested_at is not None)
-        loop.run(watchdog)
-        thread.owe(group.forget)
+            helpers.start(lambda: progress.is_stopping)
+        loop.run()
     log.info("stopped")
 
 
@@ -140,11 +127,11 @@ def _start_announcing(
     settings: Settings,
     client: redis.Redis,
     thread: RedisThread,
-    stall: Check,
+    progress: Progress,
     publisher: Publisher,
 ) -> None:
     """Start the threads that watch the replica's health, and that tell the webhook and Alertmanager."""
-    health = Health(settings, Replicas(client, settings), thread)
+    health = Health(settings, progress, Replicas(client, settings), thread)
     receivers: list[Webhook | Alertmanager] = []
     if url := settings.webhook_url:
         receivers.append(webhook := Webhook(Outbox(client, settings), url.get_secret_value(), settings))
@@ -158,7 +145,6 @@ def _start_announcing(
     parts.callback(health.close)  # So that it closes first, and the receivers are told.
     health.start(
         {
-            "stalled": stall,
             "redis": lambda: thread.failure,
             "alerts": lambda: publisher.failures.get("alerts"),
             "dead_letters": lambda: publisher.failures.get("dead letters"),
@@ -178,8 +164,8 @@ def _connect_to_redis(settings: Settings) -> redis.Redis:
 
 
 # No name in `run_daemon` may hold the first model, or its memory would outlast a swap.
-def _log_start(model: "LoadedModel") -> None:
-    scorer, reference = model
+def _log_start(model: "Inspector") -> None:
+    scorer, reference = model.scorer, model.reference
     log.info(
         "started",
         model_version=scorer.version,

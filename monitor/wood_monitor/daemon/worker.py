@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -16,7 +16,7 @@ from wood_monitor.daemon.crash_guard import CrashGuard
 from wood_monitor.daemon.model_watcher import ServingModels
 from wood_monitor.data.image_store import READERS, ImageStore, digest_of
 from wood_monitor.errors import UnreadableError
-from wood_monitor.messages import Scores
+from wood_monitor.messages import LabelValue, Shadow
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.encoders.cpu_threads import cpu_thread_count
 from wood_monitor.model.inputs.decoder_pool import DecoderPool
@@ -24,10 +24,11 @@ from wood_monitor.model.inputs.decoding import Decoded, on_decoder_threads
 from wood_monitor.model.scorer import BATCHES_AT_ONCE, Scorer
 from wood_monitor.settings import Settings
 from wood_monitor.sources.full_passes import FullPasses
-from wood_monitor.sources.inspection import DecodedPair, inspect
-from wood_monitor.sources.verdict import Inspection
+from wood_monitor.sources.inspection import DecodedPair, Inspector
+from wood_monitor.sources.observation import Observation, Rejection
 from wood_monitor.stream.batcher import Batcher
 from wood_monitor.stream.join import Pair
+from wood_monitor.stream.records import note_state
 
 log = structlog.get_logger(__name__)
 
@@ -37,16 +38,6 @@ Result = TypeVar("Result")
 QUICK_BATCH_S, QUICK_BATCHES_AT_ONCE = 1, 4
 # Only a fast encoder takes batches this large. Beside a slow one, decoder processes would be a waste of memory.
 LEAST_FRAMES_FOR_PROCESSES = 64
-
-
-@dataclass
-class ScoredFrame(Inspection):
-    """A pair, what the model made of it, and which models were serving."""
-
-    pair: Pair
-    serving: ServingModels
-    shadow_scores: Scores | None = None
-    image_digest: str | None = None
 
 
 class _Queued(NamedTuple):
@@ -66,15 +57,14 @@ class Worker:
         serving: Callable[[], ServingModels],
         store: ImageStore,
         settings: Settings,
-        has_view: Callable[[str], bool] = lambda _: False,
+        hint: Callable[[str], str] = lambda _: "",
         guard: CrashGuard | None = None,
-        passes: FullPasses | None = None,
     ) -> None:
-        """`has_view` only moves work off the loop's thread, so it may be out of date."""
-        self._settings, self._has_view = settings, has_view
+        """A source's `hint` says whether it is `settled` or `moving`. It only saves work, so it may be out of date."""
+        self._settings, self._hint = settings, hint
         self.batch_size = serving().current.scorer.batch_size
         self.serving = serving
-        self._store, self._guard, self._passes = store, guard, passes
+        self._store, self._guard, self._passes = store, guard, FullPasses(lambda source: hint(source) == "settled")
         self._unfetched: deque[Pair] = deque()
         self._fetching: deque[Future[list[_Queued]]] = deque()
         self._fetchers = ThreadPoolExecutor(READERS, "fetcher")
@@ -83,7 +73,7 @@ class Worker:
         self._batched_bytes = self._batched_by_uri = 0
         self._threads = ThreadPoolExecutor(BATCHES_AT_ONCE, "worker")
         self._decoders = DecoderPool(cpu_thread_count())
-        self._running: deque[Future[list[ScoredFrame]]] = deque()
+        self._running: deque[Future[list[Observation]]] = deque()
         self._unwanted = 0
         self._batch_s = math.inf
         self.is_draining = False  # Once set, no further batch starts.
@@ -141,20 +131,17 @@ class Worker:
                 self._threads.submit(self._guarded, "score", batch, partial(self._score, self.serving()))
             )
 
-    def poll(self, timeout_s: float | None) -> list[ScoredFrame]:
+    def poll(self, timeout_s: float | None) -> list[Observation]:
         """Start what is due, and return the oldest running batch if it ends in time.
 
-        With it come any later ones that the same models have finished, to share its transaction.
+        With it come any later ones that have finished, to share its transaction.
         """
         self.start_batches()
         if self._running:
             wait([self._running[0]], timeout_s)
-        frames: list[ScoredFrame] = []
+        frames: list[Observation] = []
         while self._running and self._running[0].done():
-            batch = self._running[0].result()
-            if frames and batch[0].serving is not frames[0].serving:
-                break
-            self._running.popleft()
+            batch = self._running.popleft().result()
             if self._unwanted:
                 self._unwanted -= 1
             else:
@@ -162,6 +149,11 @@ class Worker:
                 frames += batch
         self.start_batches()  # The next ones are scored while these commit.
         return frames
+
+    def expect_suspects(self) -> None:
+        """Call it when partitions are taken over, since their last owner may have died of one of their frames."""
+        if self._guard:
+            self._guard.be_wary()
 
     def discard_all(self) -> None:
         """Drop what is queued, and the results of what is running."""
@@ -233,40 +225,44 @@ class Worker:
                 decoded[index] = _Queued(batch[index].pair, pixels, decoding)
         return decoded
 
-    def _score(self, serving: ServingModels, batch: Sequence[_Queued]) -> list[ScoredFrame]:
+    def _score(self, serving: ServingModels, batch: Sequence[_Queued]) -> list[Observation]:
         """An unpaired frame is decoded too, so that an unreadable one is `rejected` either way."""
         started = time.monotonic()
         with metrics.DECODING_SECONDS.time():
             batch = self._decoded_for(serving.current.scorer, batch)
         with metrics.SCORING_SECONDS.time():
-            found = inspect(serving.current.scorer, self._decoded_pairs(batch), self._passes)
-            results = [
-                ScoredFrame(queued.pair, serving, image_digest=queued.image_digest, **vars(each))
-                for queued, each in zip(batch, found, strict=True)
-            ]
-            shadows = self._shadow_inspections(serving.shadow.scorer, batch) if serving.shadow else []
-            for result, shadow in zip(results, shadows, strict=False):
-                result.shadow_scores = shadow.scores
-            for result in results:
-                if result.view_input and self._has_view(result.pair.frame.source):
-                    result.view_input.prepare()
+            pairs = self._decoded_pairs(batch)
+            results = serving.current.inspect(pairs, self._passes, lambda source: self._hint(source) != "moving")
+            for queued, result in zip(batch, results, strict=True):
+                # An unreadable report rejects its frame, though only the report gets a dead letter.
+                if not result.rejection and (report := queued.pair.report) and report.problem:
+                    result.rejection = Rejection("unreadable_report", report.problem.detail)
+            if serving.shadow:
+                self._add_shadows(serving.shadow, batch, results)
         self._batch_s = (time.monotonic() - started) * self.batch_size / len(batch)
         return results
 
-    def _shadow_inspections(self, scorer: Scorer, batch: Sequence[_Queued]) -> list[Inspection]:
+    def _add_shadows(self, shadow: Inspector, batch: Sequence[_Queued], results: Sequence[Observation]) -> None:
         try:
-            return inspect(scorer, self._decoded_pairs(self._decoded_for(scorer, batch)))
+            found = shadow.inspect(self._decoded_pairs(self._decoded_for(shadow.scorer, batch)))
         except Exception as error:  # A candidate must not stop the stream.
-            log.error("shadow_failed", version=scorer.version, error=str(error))
-            return []
+            log.error("shadow_failed", version=shadow.scorer.version, error=str(error))
+            return
+        for result, own in zip(results, found, strict=True):
+            if own.scores:
+                score, limit = own.scores.score, shadow.reference.threshold
+                status: LabelValue = "ood" if score > limit else "ok"
+                result.shadow = Shadow(model_version=own.model_version, status=status, score=score, threshold=limit)
 
     def _decoded_pairs(self, batch: Sequence[_Queued]) -> list[DecodedPair]:
-        return [
-            DecodedPair(decoded, pair.text, self._settings.of(source), pair.does_without_note, source, pair.frame.time)
-            for pair, decoded, *_ in batch
-            for source in [pair.frame.source]
-            if decoded is not None
-        ]
+        pairs = []
+        for pair, decoded, _, digest in batch:
+            assert decoded is not None
+            frame, report = pair.frame, pair.report and pair.report.position
+            known = {"id": frame.id, "frame": frame.position, "report": report, "image_digest": digest}
+            note = note_state(frame.note_need, pair.text)
+            pairs.append(DecodedPair(decoded, frame.source, frame.time, note, pair.text, known))
+        return pairs
 
 
 def _set_aside(queued: _Queued) -> _Queued:

@@ -28,6 +28,8 @@ LEAST_CONNECT_TIMEOUT_S = 2
 USUAL_REPLICAS = 3
 # Confluent Cloud and MSK Serverless allow no more.
 HOSTED_MESSAGE_BYTES = 8 * 2**20
+# Only a full segment is compacted, and a new owner reads all that is not.
+STATE_CONFIGS = {"cleanup.policy": "compact", "segment.bytes": str(4 * 2**20)}
 
 Client = TypeVar("Client")
 
@@ -108,12 +110,17 @@ def ensure_topics(settings: Settings, roles: Iterable[str]) -> None:
 
 def ensure_daemon_topics(settings: Settings) -> None:
     """Create the daemon's topics. Only its very first start fails for lack of the alerts or dead-letters topic."""
+    ensure_topics(settings, ("frames", "reports", "verdicts"))
+    with explained(settings), closing(new_admin(settings)) as admin:
+        # Each of their partitions goes with a frame partition, and the second must have as many as the first.
+        for role, like, configs in (("observations", "frames", {}), ("state", "observations", STATE_CONFIGS)):
+            (model,) = admin.describe_topics([settings.topics[like]])
+            _ensure(settings, {settings.topics[role]}, len(model["partitions"]), configs)
     try:
-        ensure_topics(settings, settings.topics)
+        ensure_topics(settings, ("alerts", "dead-letters"))
     except WoodError as error:
         if isinstance(error.__cause__, KafkaTimeoutError) or not has_run_before(settings):
             raise
-        ensure_topics(settings, ("frames", "reports", "verdicts"))
 
 
 def has_run_before(settings: Settings) -> bool:
@@ -157,9 +164,12 @@ def _create(admin: KafkaAdminClient, topic: str, shape: dict[str, int], configs:
     try:
         admin.create_topics({topic: {**shape, "configs": configs}})
     except (PolicyViolationError, InvalidConfigurationError):
-        if int(configs.get("max.message.bytes", 0)) <= HOSTED_MESSAGE_BYTES:
+        hosted = {name: value for name, value in configs.items() if name != "segment.bytes"}
+        if int(configs.get("max.message.bytes", 0)) > HOSTED_MESSAGE_BYTES:
+            hosted["max.message.bytes"] = str(HOSTED_MESSAGE_BYTES)
+        if hosted == configs:
             raise
-        _create(admin, topic, shape, configs | {"max.message.bytes": str(HOSTED_MESSAGE_BYTES)})
+        _create(admin, topic, shape, hosted)
 
 
 @contextmanager

@@ -138,20 +138,22 @@ class GroupConsumer(TopicConsumer, ConsumerRebalanceListener):  # type: ignore[m
         partitions = frozenset(partition.partition for partition in assigned)
         self.assignment = Assignment(partitions, self._consumer.group_metadata())
 
+    def committed(self, role: str, partitions: Collection[int]) -> dict[int, Checkpoint | None]:
+        topic = self._settings.topics[role]
+        found = {
+            each: self._consumer.fresh_committed(TopicPartition(topic, each), REQUEST_TIMEOUT_MS) for each in partitions
+        }
+        return {number: Checkpoint(at.offset, at.metadata) if at else None for number, at in found.items()}
+
     def rewind_to_committed(self, assignment: Assignment) -> dict[int, Checkpoint | None]:
         """Seek to the committed offsets, and return them.
 
         Always seeks, because the client keeps its old position in a partition that comes back to it.
         """
-        checkpoints: dict[int, Checkpoint | None] = {}
-        for number in assignment.partitions:
-            partition = TopicPartition(self.topic, number)
-            committed = self._consumer.fresh_committed(partition, REQUEST_TIMEOUT_MS)
-            checkpoints[number] = Checkpoint(committed.offset, committed.metadata) if committed else None
-            if committed:
-                self._consumer.seek(partition, committed.offset)
-            else:
-                self._consumer.seek_to_beginning(partition)
+        checkpoints = self.committed("frames", assignment.partitions)
+        self.seek({number: each.offset for number, each in checkpoints.items() if each})
+        for number in (number for number, each in checkpoints.items() if not each):
+            self._consumer.seek_to_beginning(TopicPartition(self.topic, number))
         return checkpoints
 
     def _connect(self) -> None:
@@ -161,7 +163,7 @@ class GroupConsumer(TopicConsumer, ConsumerRebalanceListener):  # type: ignore[m
 
 
 class WholeTopicConsumer(TopicConsumer):
-    """Reads the topic with any role outside the group, as the `ReportConsumer` of the interface."""
+    """Reads the topic with any role outside the group, as the `PartitionConsumer` of the interface."""
 
     def __init__(self, settings: Settings, role: str) -> None:
         super().__init__(settings.topics[role], settings)
@@ -169,6 +171,9 @@ class WholeTopicConsumer(TopicConsumer):
     def start_from(self, partitions: Collection[int], start: float) -> None:
         assigned = [TopicPartition(self.topic, number) for number in partitions]
         self._consumer.assign(assigned)
+        if not assigned:
+            return
+        self._consumer.resume(*assigned)
         # The ends come first, so that a report written between the two look-ups is not skipped.
         ends = self._lookup.end_offsets(assigned, timeout_ms=REQUEST_TIMEOUT_MS)
         times = dict.fromkeys(assigned, int(1000 * max(start, 0)))

@@ -21,7 +21,6 @@ TYPES_BY_ROLE: dict[str, type | UnionType] = {
     "dead-letters": DeadLetter,
     "labels": Decision,
 }
-OUTPUT_ROLES = ("verdicts", "alerts", "dead-letters")
 RECENT_OFFSETS = 10
 
 Published = Message | Decision

@@ -23,10 +23,19 @@ class Assignment:
 
 
 class Offsets(NamedTuple):
-    """What to commit for each frame partition, and under which assignment."""
+    """What to commit for each partition, by its topic's role, and under which assignment."""
 
-    checkpoints: Mapping[int, Checkpoint]
+    checkpoints: Mapping[str, Mapping[int, Checkpoint]]
     assignment: Assignment
+
+
+class InternalRecord(NamedTuple):
+    """A record for one of the two topics that only the monitor reads. With no value it is a tombstone."""
+
+    role: str
+    partition: int
+    key: bytes | None
+    value: bytes | None
 
 
 class TopicInfo(NamedTuple):
@@ -65,6 +74,9 @@ class Consumer(Protocol):
     def read_only(self, partitions: Collection[int]) -> None:
         """Resume these partitions, and pause every other."""
 
+    def seek(self, offsets: Mapping[int, int]) -> None:
+        """Go to an offset in each of these partitions."""
+
     def positions(self) -> dict[int, int]:
         """The next offset to read in each assigned partition, or -1 while that is not known."""
 
@@ -80,6 +92,9 @@ class FrameConsumer(Consumer, Protocol):
 
     assignment: Assignment | None  # None during a rebalance, and a new object after each.
 
+    def committed(self, role: str, partitions: Collection[int]) -> dict[int, Checkpoint | None]:
+        """What the group has committed in these partitions of a topic, once no transaction can change that."""
+
     def rewind_to_committed(self, assignment: Assignment) -> dict[int, Checkpoint | None]:
         """Go to what the group has committed, or to the start where it has nothing, and return that."""
 
@@ -89,11 +104,8 @@ class FrameConsumer(Consumer, Protocol):
     def committed_ends(self, partitions: Collection[int]) -> dict[int, int]:
         """How far each of these partitions can be read, which is up to its first open transaction."""
 
-    def seek(self, offsets: Mapping[int, int]) -> None:
-        """Go to an offset in each of these partitions."""
 
-
-class ReportConsumer(Consumer, Protocol):
+class PartitionConsumer(Consumer, Protocol):
     """Reads outside the group, and commits nothing."""
 
     def start_from(self, partitions: Collection[int], start: float) -> None:
@@ -106,5 +118,5 @@ class Producer(Protocol):
     def connect(self) -> object:
         """Settle whatever transaction an earlier failure left open."""
 
-    def commit(self, messages: Sequence[Message], offsets: Offsets | None = None) -> None:
+    def commit(self, messages: Sequence[Message | InternalRecord], offsets: Offsets | None = None) -> None:
         """Publish the messages and commit the offsets, all or nothing. It fails if the assignment is out of date."""

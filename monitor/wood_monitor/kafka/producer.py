@@ -1,4 +1,4 @@
-"""Writing verdicts, alerts and dead letters, each time in one transaction."""
+"""Writing all that the daemon publishes, each time in one transaction."""
 
 import time
 import uuid
@@ -12,7 +12,7 @@ from kafka.errors import KafkaError, KafkaTimeoutError, ProducerFencedError
 from wood_monitor.errors import WoodError
 from wood_monitor.kafka import patches
 from wood_monitor.kafka.clients import REQUEST_TIMEOUT_MS, close_producer, flush, new_producer
-from wood_monitor.kafka.interface import DeadLettersError, Offsets
+from wood_monitor.kafka.interface import DeadLettersError, InternalRecord, Offsets
 from wood_monitor.messages import Alert, DeadLetter, Message, Verdict
 from wood_monitor.settings import Settings
 
@@ -57,8 +57,8 @@ class TransactionalProducer:
             self._producer = producer
         return self._producer
 
-    def commit(self, messages: Sequence[Message], offsets: Offsets | None = None) -> None:
-        """Publish the messages and move the frame offsets together, or raise KafkaError."""
+    def commit(self, messages: Sequence[Message | InternalRecord], offsets: Offsets | None = None) -> None:
+        """Publish the messages and move the offsets together, or raise KafkaError."""
         producer = self.connect()
         try:
             producer.begin_transaction()
@@ -68,11 +68,12 @@ class TransactionalProducer:
             # kafka-python would commit even after a send has timed out.
             for send in sends:
                 send.get()
-            if offsets:
-                by_partition = {
-                    TopicPartition(self._topics["frames"], partition): OffsetAndMetadata(*checkpoint)
-                    for partition, checkpoint in offsets.checkpoints.items()
-                }
+            by_partition = {
+                TopicPartition(self._topics[role], partition): OffsetAndMetadata(*checkpoint)
+                for role, checkpoints in (offsets.checkpoints.items() if offsets else ())
+                for partition, checkpoint in checkpoints.items()
+            }
+            if offsets and by_partition:
                 producer.send_offsets_to_transaction(by_partition, offsets.assignment.membership)
             producer.commit_transaction()
         except KafkaError as error:
@@ -114,7 +115,9 @@ class TransactionalProducer:
         except KafkaError as error:
             raise DeadLettersError(str(error)) from error
 
-    def _send(self, producer: KafkaProducer, message: Message) -> Any:
+    def _send(self, producer: KafkaProducer, message: Message | InternalRecord) -> Any:
+        if isinstance(message, InternalRecord):
+            return producer.send(self._topics[message.role], message.value, message.key, partition=message.partition)
         topic, key = self._destination(message)
         headers = [(MONITOR_HEADER, self._settings.prefix.encode())] if isinstance(message, Alert) else []
         return producer.send(topic, message.model_dump_json().encode(), key.encode(), headers)

@@ -81,7 +81,7 @@ class Model:
     heads: Heads
     factors: Factors | None
     reference_scores: list[float]
-    seeds: Mapping[str, Stored] | None = None  # None before format 4.
+    seeds: Mapping[str, Stored] = field(default_factory=dict)
 
     @property
     def patch_classifiers(self) -> PatchClassifiers | None:
@@ -227,9 +227,7 @@ def _as_tensors(seeds: Mapping[str, Stored]) -> dict[str, Tensor]:
     }
 
 
-def _read_seeds(folder: Path, description: Description) -> dict[str, dict[str, bytes]] | None:
-    if description.format_version < 4:
-        return None
+def _read_seeds(folder: Path, description: Description) -> dict[str, dict[str, bytes]]:
     seeds: dict[str, dict[str, bytes]] = {}
     if VIEWS_FILE in description.sha256:
         for path, content in _read_tensors(folder, VIEWS_FILE, description).items():

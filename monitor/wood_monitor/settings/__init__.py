@@ -17,6 +17,7 @@ from wood_monitor.settings import capture, groups, pictures
 
 ENVIRONMENT_PREFIX = "WOOD_"
 DEFAULT_BACKBONE = "google/siglip2-base-patch16-224"
+OUTPUT_ROLES = ("verdicts", "alerts", "dead-letters")
 SOURCE_SETTINGS = (
     "notes",
     "ignore_patterns",
@@ -166,8 +167,8 @@ class Settings(
     @model_validator(mode="after")
     def _inputs_are_apart(self) -> Self:
         topics = list(self.topics.values())
-        if any(topics.count(self.topics[role]) > 1 for role in ("frames", "reports")):
-            raise ValueError("frames_topic and reports_topic must each differ from every other topic")
+        if shared := [role for role in self.topics if role not in OUTPUT_ROLES and topics.count(self.topics[role]) > 1]:
+            raise ValueError(f"the {shared[0]} topic, {self.topics[shared[0]]}, must differ from every other topic")
         return self
 
     @property
@@ -179,6 +180,8 @@ class Settings(
             "verdicts": self.verdicts_topic,
             "alerts": self.alerts_topic,
             "dead-letters": self.dead_letters_topic,
+            "observations": None,
+            "state": None,
         }
         return {role: name or f"{self.prefix}.{role}" for role, name in chosen.items()}
 

@@ -212,6 +212,9 @@ class InputSettings(Group, title="Input"):
     join_disorder_s: float = Field(default=2, ge=0)
     """The most that a record's timestamp may lag its arrival at the broker, clock skew included. Every joined verdict
     waits this long."""
+    order_wait_s: float = Field(default=40, ge=0)
+    """The longest that a frame [waits for earlier ones](guarantees.md#order), if they lack their report or their
+    partition is stuck."""
     max_waiting_bytes: int = Field(default=256 * 2**20, ge=1)
     """Reading frames pauses when this much is waiting for reports, or for the worker."""
     max_reports: int = Field(default=1_000_000, ge=1)
@@ -238,8 +241,7 @@ class CameraSettings(Group, title="Fixed cameras"):
     """[cameras.md](cameras.md) explains these."""
 
     fixed_view: Switch = "auto"
-    """Whether a source is checked against a memory of its own view. `auto` decides from each source's frames, unless
-    the model is from before format 4."""
+    """Whether a source is checked against a memory of its own view. `auto` decides from each source's frames."""
     view_alert_frames: int = Field(default=7, ge=1)
     """How many faulty frames in a row fire an alert for such a source."""
     view_alert_s: float = Field(default=5, ge=0)
@@ -275,7 +277,7 @@ class AlertSettings(Group, title="Threshold and alerts"):
     silent_after_s: float = Field(default=600, ge=0)
     """How long a source may send nothing before an alert. 0 turns that off, for sources that work in shifts."""
     state_ttl_days: int = Field(default=30, ge=1)
-    """A silent source's state leaves Redis after this long, unless an incident about its frames is open."""
+    """A source that has sent nothing for this long is forgotten, unless it has an open incident."""
     webhook_url: SecretStr | None = None
     """Where to [post alerts](on-call.md#getting-alerts). It is never logged."""
     webhook_token: SecretStr | None = None

@@ -1,100 +1,112 @@
 """The kinds of incident that are counted frame by frame. docs/architecture.md shows how to add one."""
 
-from collections.abc import Callable
-from datetime import datetime
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, get_args
 
-from wood_monitor.messages import OOD_REASONS, AlertReason
+from wood_monitor.messages import Diagnosis
 from wood_monitor.settings import Settings
-from wood_monitor.sources.cusum import CusumRule, Vote
-from wood_monitor.sources.picture_incidents import SLOW_TO_FIRE, view_rule
-from wood_monitor.sources.verdict import Observation
-from wood_monitor.views.memory import Finding
+from wood_monitor.sources.incidents import Incident, Rule, Vote
+from wood_monitor.sources.judges import Judgement
+from wood_monitor.sources.observation import Observation
+from wood_monitor.views.faults import CAUSES, FaultGroup
 
 # One picture may well come with five notes. It takes over seven repeats in eight to look frozen.
 REPEAT_SLACK = 7 / 8
+VIEW_SLACK = 0.4
+# A passer-by or a late note can look like dirt or a wrong note for a while, and neither is as urgent.
+SLOW_TO_FIRE = 3
+HIDING_ORDER: tuple[FaultGroup, ...] = get_args(FaultGroup)
 
 
 class Signals(NamedTuple):
     """What a vote can see of one frame."""
 
     frame: Observation
-    now: datetime  # The monitor's clock, or in `replay` the frame's time.
+    judgement: Judgement
     settings: Settings  # Those of the frame's source.
-    finding: Finding | None  # What the source's view made of the frame, if it has or may have one.
-    is_flagged: bool  # Whether its verdict is `ood`.
-    is_high: bool  # Whether its score is high for its source.
+    is_late: bool  # Whether later frames have been counted already, or its timestamp cannot be believed.
     is_exact_repeat: bool  # Whether it has the very pixels of the source's last frame.
 
-    def vote(self, reason: AlertReason, is_suspect: bool, by_view: bool = False) -> Vote:
-        """The frame's vote. One that a fixed view decided goes by the frame's own time."""
-        at = self.frame.time if by_view and self.frame.time else self.now
-        return Vote(self.frame.id, at, reason, is_suspect, is_suspect, by_view, self.frame.position)
 
-
-class Kind(NamedTuple):
-    """One kind of incident. Each source has one CUSUM for it, and so at most one such incident open."""
-
-    name: str  # The CUSUM's field in the source's record in Redis, so it can never change.
-    reasons: tuple[AlertReason, ...]  # What its alerts may say. No two kinds share one.
-    vote: Callable[[Signals], Vote | None]  # None for a frame that says nothing either way.
-    rule: Callable[[Settings], CusumRule]  # When the votes fire and resolve it. A limit of 0 turns it off.
-    rule_by_view: Callable[[Settings], CusumRule] | None = None  # For votes `by_view`.
-
-    def rule_for(self, vote: Vote, settings: Settings) -> CusumRule:
-        """The rule that counts this vote: `view_rule` if there is one and a fixed view decided, or else `rule`."""
-        return (self.rule_by_view if vote.by_view and self.rule_by_view else self.rule)(settings)
-
-
-def _vote_on_score(signals: Signals) -> Vote | None:
+def _on_scores(signals: Signals) -> Vote | None:
     """A high score is suspect. A fixed view has incidents of its own about the picture, and leaves only the note."""
-    frame, finding = signals.frame, signals.finding
-    if finding and finding.margins:
+    frame, judgement, settings = signals.frame, signals.judgement, signals.settings
+    if finding := judgement.finding:
         # Where notes are not checked at all, an incident that is left over must still end.
-        if finding.has_wrong_note is None and finding.state != "learning" and signals.settings.notes:
-            return None
-        vote = signals.vote("misaligned", bool(finding.has_wrong_note), by_view=True)
-    elif frame.score is not None:
-        vote = signals.vote(frame.reason, signals.is_high)
-    else:
+        is_unchecked = finding.has_wrong_note is None and finding.state != "learning" and frame.note != "ignored"
+        rule = _view_rule(settings, SLOW_TO_FIRE)
+        return None if is_unchecked else Vote("misaligned", bool(finding.has_wrong_note), rule, judgement.is_flagged)
+    if judgement.is_high is None or not frame.scores:
         return None
-    return vote._replace(is_flagged=signals.is_flagged)
+    return Vote(frame.scores.reason, judgement.is_high, _share_rule(settings), judgement.is_flagged)
 
 
-def _vote_on_repeat(signals: Signals) -> Vote | None:
+def _on_repeats(signals: Signals) -> Vote | None:
     """A repeated picture is suspect. A view also finds one that repeats all but a running clock."""
-    finding = signals.finding
-    if finding and (finding.margins or (finding.is_repeat and not signals.is_exact_repeat)):
-        return None if finding.is_repeat is None else signals.vote("frozen", finding.is_repeat, by_view=True)
-    return signals.vote("frozen", signals.is_exact_repeat) if signals.frame.picture else None
+    judgement, settings = signals.judgement, signals.settings
+    if signals.is_late or not signals.frame.pixel_digest:
+        return None
+    rule = Rule.in_a_row(settings.frozen_after_frames, REPEAT_SLACK)
+    if judgement.finding or (judgement.is_repeat and not signals.is_exact_repeat):
+        # Some codecs send a still scene's whole picture only now and then.
+        rule = rule._replace(fire_s=settings.frozen_after_s, must_be_unbroken=True)
+        return None if judgement.is_repeat is None else Vote("frozen", judgement.is_repeat, rule)
+    return Vote("frozen", signals.is_exact_repeat, rule)
 
 
-def _vote_on_missing_score(signals: Signals) -> Vote:
-    """An unpaired or rejected frame is suspect."""
-    frame = signals.frame
-    return signals.vote(frame.reason, frame.score is None and (signals.settings.notes or frame.reason != "unpaired"))
+def _on_unusable_input(signals: Signals) -> Vote:
+    """A frame that is rejected, or lacks the note that it needs, is suspect."""
+    frame, rule = signals.frame, _share_rule(signals.settings)
+    return Vote("rejected", True, rule) if frame.rejection else Vote("unpaired", frame.note == "missing", rule)
 
 
-def _share_of_frames(settings: Settings) -> CusumRule:
-    return CusumRule(settings.alert_slack, settings.alert_limit)
+SCORES, PICTURE = "scores", "picture"
+# A source has at most one incident of each kind. A name is stored with its incidents, so it can never change.
+KINDS: dict[str, Callable[[Signals], Vote | None]] = {
+    SCORES: _on_scores,
+    "repeats": _on_repeats,
+    "unscored": _on_unusable_input,
+}
 
 
-def _repeats(settings: Settings) -> CusumRule:
-    return CusumRule.in_a_row(settings.frozen_after_frames, REPEAT_SLACK)
+def picture_votes(
+    signals: Signals, incidents: Sequence[Incident], start: Callable[[], Incident]
+) -> Iterator[tuple[Incident, Vote]]:
+    """Vote on a fixed view's incidents about its picture, of which it has one for each fault.
+
+    Whatever no open incident explains goes to the one that is rising, and `start` makes that if there is none.
+    """
+    if not (finding := signals.judgement.finding) or signals.is_late:
+        return
+    faults, settings = finding.faults, signals.settings
+    gravest = faults[0].cause if faults else finding.ignored
+
+    def vote(fault: Diagnosis | None, slowness: float = 1) -> Vote:
+        reason = CAUSES[fault.cause].reason if fault else "noisy"
+        return Vote(reason, bool(fault), _view_rule(settings, slowness), bool(faults))
+
+    fired = [each for each in incidents if each.fired_at]
+    rising = next((each for each in incidents if not each.fired_at), None)
+    for incident in fired:
+        incident.meet(faults[0] if faults else None)
+    unexplained = next((fault for fault in faults if not any(each.explains(fault) for each in fired)), None)
+    for incident in fired:
+        assert incident.diagnosis
+        is_hidden = gravest and HIDING_ORDER.index(CAUSES[gravest].group) <= HIDING_ORDER.index(incident.group)
+        is_ignored = ("moved" if incident.group == "view" else incident.diagnosis.cause) in settings.view_ignore
+        own = next(filter(incident.explains, faults), None)
+        if own or is_ignored or not (is_hidden or incident.group in finding.unchecked):
+            yield incident, vote(own)
+    if unexplained:
+        (rising := rising or start()).meet(unexplained)
+    if rising:
+        yield rising, vote(unexplained, SLOW_TO_FIRE if rising.group == "dirt" else 1)
 
 
-def _unbroken_repeats(settings: Settings) -> CusumRule:
-    """Some codecs send a still scene's whole picture only now and then."""
-    return _repeats(settings)._replace(fire_s=settings.frozen_after_s, must_be_unbroken=True)
+def _share_rule(settings: Settings) -> Rule:
+    return Rule(settings.alert_slack, settings.alert_limit)
 
 
-def _wrong_notes(settings: Settings) -> CusumRule:
-    return view_rule(settings, SLOW_TO_FIRE)
-
-
-OUT_OF_DISTRIBUTION = Kind("suspicion", OOD_REASONS, _vote_on_score, _share_of_frames, _wrong_notes)
-KINDS = [
-    OUT_OF_DISTRIBUTION,
-    Kind("repeats", ("frozen",), _vote_on_repeat, _repeats, _unbroken_repeats),
-    Kind("unscored", ("unpaired", "rejected"), _vote_on_missing_score, _share_of_frames),
-]
+def _view_rule(settings: Settings, slowness: float) -> Rule:
+    seconds = settings.view_alert_s
+    return Rule.in_a_row(settings.view_alert_frames, VIEW_SLACK, slowness * seconds, seconds)

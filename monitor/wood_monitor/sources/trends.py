@@ -1,7 +1,7 @@
 """Each source's last day of verdicts, counted by the minute in Redis."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -76,10 +76,9 @@ class Trends:
         cells.execute()
         writes.expire(self._keys.trend(hour, source), 3600 * (KEPT_HOURS + 1))
 
-    def note_sources(self, writes: Pipeline, sources: Sequence[str], now: float) -> None:
-        """Queue the writes that mark these sources as active now, and forget those idle for `state_ttl_days`."""
-        writes.zadd(self._keys.sources, dict.fromkeys(sources, now))
-        writes.zremrangebyscore(self._keys.sources, "-inf", now - self._lifetime_s)
+    def note_sources(self, writes: Pipeline, times: Mapping[str, float]) -> None:
+        """Queue the writes that note when these sources last had a verdict."""
+        writes.zadd(self._keys.sources, dict(times))
         writes.expire(self._keys.sources, self._lifetime_s)
 
     def last_verdicts(self) -> dict[str, float]:

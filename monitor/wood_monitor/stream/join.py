@@ -32,11 +32,6 @@ class Pair:
             return self.frame.text
         return None if self.report.problem else self.report.text
 
-    @property
-    def does_without_note(self) -> bool:
-        """Whether the frame has no note, and needs none."""
-        return self.frame.note_is_optional and self.report is None and self.frame.text is None
-
 
 class Watermark:
     """The time up to which one partition has been read. Its unread records are at most the allowed disorder earlier."""
@@ -109,7 +104,7 @@ class Join:
         self._waiting[ticket] = frame = replace(frame, time=time)
         self.waiting_bytes += len(frame.image) + FRAME_OVERHEAD_BYTES
         heapq.heappush(self._waiting_by_time, (time, ticket))
-        if frame.note_is_optional:  # It takes no later report, so its outcome is final as soon as a match would be.
+        if frame.note_need == "optional":  # It takes no later report, so it is final as soon as a match would be.
             heapq.heappush(self._matched, (time, ticket))
         elif not self._match(ticket):
             self._unmatched_by_key.setdefault(frame.key, set()).add(ticket)
@@ -199,7 +194,7 @@ class Join:
         ):
             return entry
         entry = self.reports.find(frame.key, frame.time, self._window_s)
-        return None if entry and frame.note_is_optional and entry.time > frame.time else entry
+        return None if entry and frame.note_need == "optional" and entry.time > frame.time else entry
 
     def _match(self, ticket: int) -> bool:
         """Schedule the frame if it has a report. Any better one is earlier, and so has been read by then."""

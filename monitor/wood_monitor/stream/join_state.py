@@ -1,15 +1,18 @@
-"""Everything that a replica remembers about its frames, from reading one to committing its verdict."""
+"""Everything that a replica remembers about its frames, from reading one to committing its observation."""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from wood_monitor.messages import DeadLetter, LossCause, Position
 from wood_monitor.settings import Settings
 from wood_monitor.stream.join import UNSET_UNTIL, Join, Pair
 from wood_monitor.stream.offsets import Checkpoint, OffsetTracker
-from wood_monitor.stream.records import Record, parse_frame, parse_report
+from wood_monitor.stream.ordering import Mark, Turn
+from wood_monitor.stream.outages import RESEND_S
+from wood_monitor.stream.records import Frame, Record, parse_frame, parse_report
 from wood_monitor.stream.report_table import Overflow, ReportTable
 
 # Partitions that hold the join back may exceed the budget by as much again, or at least by this.
@@ -22,6 +25,24 @@ class Loss(NamedTuple):
     cause: LossCause
     identity: str
     frames: int
+
+    @property
+    def summary(self) -> str:
+        if self.cause == "retention":
+            return f"Retention removed {self.frames:,} frames before they were judged."
+        count = f"At least {self.frames:,} of its frames" if self.frames else "It may have held frames that"
+        return f"The topic was recreated. {count} had not been judged."
+
+
+@dataclass
+class OpenFrame:
+    """A frame that has been read, and has no observation yet. `stamp` is its timestamp, unless that was unset."""
+
+    source: str
+    stamp: float
+    turn: Turn
+    read_at: float
+    paired_at: float | None = None
 
 
 class JoinState:
@@ -42,6 +63,7 @@ class JoinState:
         reports = ReportTable(settings.max_reports, {} if overflow is None else overflow, standing_s)
         self.join = Join(committed, report_partitions, settings.join_window_s, settings.join_disorder_s, reports)
         self.topic_id = topic_id
+        self.frames_disordered_from = math.inf  # After an outage, while producers are expected to catch up.
         self._settings = settings
         self._trackers = {
             partition: OffsetTracker.restore(checkpoint) if checkpoint else OffsetTracker()
@@ -51,7 +73,7 @@ class JoinState:
         self._with_losses: set[int] = set()
         self._refused: dict[int, int] = {}
         self._needing_no_report: list[Pair] = []
-        self._last_seen: dict[str, float] = {}
+        self._open: dict[Position, OpenFrame] = {}
 
     def add_frames(self, records: Iterable[Record], now: float) -> dict[int, int]:
         """Parse frames and add them to the join, skipping those that are already finished.
@@ -70,9 +92,9 @@ class JoinState:
                 rewinds[partition] = offset
                 continue
             frame = parse_frame(record, self._settings) if tracker.admit(offset) else None
-            if frame and frame.has_known_source:
-                self._note_seen(frame.source, partition, record.time, now)
-            if frame and frame.text is None and not frame.problem and self._settings.of(frame.source).notes:
+            if frame:
+                self._open[frame.position] = self._opened(frame, now)
+            if frame and frame.text is None and frame.note_need != "ignored":
                 self.join.add_frame(frame, now)
                 continue
             self.join.pass_frame(partition, record.time, now)
@@ -122,17 +144,37 @@ class JoinState:
                 letters.append(DeadLetter(position=report.position, cause=problem.cause, detail=problem.detail))
         return letters
 
-    def take_pairs(self) -> list[Pair]:
+    def take_pairs(self, now: float) -> list[Pair]:
         """Remove and return the frames that need no report, and those that have stopped waiting for one."""
-        pairs, self._needing_no_report = self._needing_no_report, []
-        return pairs + self.join.take_settled()
+        pairs, self._needing_no_report = self._needing_no_report + self.join.take_settled(), []
+        for pair in pairs:
+            self._open[pair.frame.position].paired_at = now
+        return pairs
 
-    def take_last_seen(self) -> tuple[dict[str, float], dict[int, float]]:
-        """The time of each source's latest frame since the last call, and how far each partition has been read."""
-        last_seen, self._last_seen = self._last_seen, {}
-        times = {partition: watermark.time for partition, watermark in self.join.frame_watermarks.items()}
-        limit = self.join.frames_disordered_from
-        return last_seen, {partition: min(time, limit) for partition, time in times.items() if math.isfinite(time)}
+    def marks(self, now: float, on_hold: Collection[int] = ()) -> list[Mark]:
+        """How far each partition has been read, and which sources' frames are still open in it."""
+        settings, join = self._settings, self.join
+        is_after_outage = math.isfinite(join.reports_held_from)
+        wait_s = settings.order_wait_s + is_after_outage * (settings.producer_timeout_s + RESEND_S)
+        holding, overdue = defaultdict[int, dict[str, float]](dict), defaultdict[int, set[str]](set)
+        for position, frame in self._open.items():
+            if frame.paired_at is None and now - frame.read_at > wait_s:
+                overdue[position.partition].add(frame.source)
+            else:
+                own = holding[position.partition]
+                own[frame.source] = min(frame.turn.time, own.get(frame.source, math.inf))
+        return [
+            Mark(each, self.time_of(each), tracker.next_to_read, holding[each], (*overdue[each],), each in on_hold)
+            for each, tracker in self._trackers.items()
+        ]
+
+    def time_of(self, partition: int) -> float:
+        """Up to when a frame partition has been read."""
+        return min(self.join.frame_watermarks[partition].time, self.frames_disordered_from)
+
+    def queued_s(self, now: float) -> float:
+        """How long the oldest pair has been waiting for its scores."""
+        return now - min((frame.paired_at for frame in self._open.values() if frame.paired_at), default=now)
 
     def frame_partitions_to_read(self) -> set[int]:
         """The partitions whose offset tracker has room.
@@ -150,19 +192,23 @@ class JoinState:
     def report_partitions_to_read(self) -> set[int]:
         return self.join.report_partitions_to_read(self._blocked())
 
-    def finish(self, frames: Iterable[Position]) -> dict[int, Checkpoint]:
-        """Mark these frames as finished, and return the checkpoints to commit with their verdicts."""
+    def finish(self, frames: Collection[Position]) -> tuple[list[OpenFrame], dict[int, Checkpoint]]:
+        """Close these frames. Return them, and the checkpoints to commit with their observations."""
         offsets = defaultdict[int, list[int]](list, {partition: [] for partition in self._with_losses})
         self._with_losses = set()
         for position in frames:
             offsets[position.partition].append(position.offset)
-        return {partition: self._trackers[partition].finish(done, self.topic_id) for partition, done in offsets.items()}
+        checkpoints = {each: self._trackers[each].finish(done, self.topic_id) for each, done in offsets.items()}
+        return [self._open.pop(position) for position in frames], checkpoints
 
-    def _note_seen(self, source: str, partition: int, time: float, now: float) -> None:
-        """Never before the partition's time, or a camera with a slow clock would count as silent."""
-        is_credible = max(UNSET_UNTIL, now - 86_400 * self._settings.state_ttl_days) < time <= now
-        time = max(time if is_credible else now, self.join.frame_watermarks[partition].time)
-        self._last_seen[source] = max(time, self._last_seen.get(source, time))
+    def _opened(self, frame: Frame, now: float) -> OpenFrame:
+        watermark, stamp = self.time_of(frame.position.partition), frame.time
+        if stamp <= UNSET_UNTIL:
+            stamp = watermark if math.isfinite(watermark) else now
+        turn = Turn.of(stamp, watermark, now, self._settings.join_disorder_s)
+        if now - turn.arrival > 86_400 * self._settings.state_ttl_days:  # No backlog is that old.
+            turn = turn._replace(arrival=now)
+        return OpenFrame(frame.source, stamp, turn, now)
 
     def _blocked(self) -> set[int]:
         budget = self._settings.max_waiting_bytes

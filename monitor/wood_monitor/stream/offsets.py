@@ -7,6 +7,7 @@ later ones are open too, or a restart would score the finished ones again.
 import base64
 import json
 import re
+from bisect import bisect_left
 from collections import OrderedDict, deque
 from collections.abc import Collection, Iterable
 from typing import NamedTuple, Self
@@ -32,7 +33,7 @@ class Checkpoint(NamedTuple):
 
 
 class OffsetTracker:
-    """Tracks which offsets of one partition are open, that is, read but still without a verdict.
+    """Tracks which offsets of one partition are open, that is, read but not yet dealt with.
 
     Every offset below `end` is finished unless it is open.
     """
@@ -69,7 +70,7 @@ class OffsetTracker:
         """Note that `offset` is the next record. Retention or compaction removed any unread ones before it."""
         if offset < self.next_to_read:
             raise WoodError(
-                f"the frames topic went back from offset {self.next_to_read} to {offset}, so it was truncated; "
+                f"the topic went back from offset {self.next_to_read} to {offset}, so it was truncated; "
                 "reset the group's offsets"
             )
         self.next_to_read = offset
@@ -77,9 +78,13 @@ class OffsetTracker:
             del self._open[self._not_yet_reread.popleft()]
         self._end = max(self._end, offset)
 
+    def open_before(self, offset: int) -> int:
+        """How many offsets below this one an earlier reader left open, and have not been read again."""
+        return bisect_left(self._not_yet_reread, offset)
+
     def unread_before(self, offset: int) -> int:
         """How many offsets below this one still have to be read for their verdict."""
-        return sum(each < offset for each in self._not_yet_reread) + max(offset - self._end, 0)
+        return self.open_before(offset) + max(offset - self._end, 0)
 
     def unfinished_before(self, offset: int) -> int:
         """How many offsets below the topic's end have no verdict, whether they were read or not."""

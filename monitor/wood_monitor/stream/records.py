@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from wood_monitor.errors import UnreadableError
 from wood_monitor.messages import DEFAULT_SOURCE, Position
@@ -23,6 +23,23 @@ CAUSES_THAT_HIDE_THE_SOURCE = (
     "wrong_format",
     "unknown_schema",
 )
+
+# An `optional` frame takes only an earlier report, and with none its picture is judged alone.
+NoteNeed = Literal["required", "optional", "ignored"]
+# What became of that need. Only a note that is required can be `missing`.
+NoteState = Literal["present", "missing", "optional", "ignored"]
+
+
+def note_need(settings: Settings, is_optional: bool = False) -> NoteNeed:
+    """Whether a frame needs a note, by its source's settings and its own header. Nothing else decides that."""
+    return "ignored" if not settings.notes else "optional" if is_optional else "required"
+
+
+def note_state(need: NoteNeed, text: str | None) -> NoteState:
+    """What became of a frame's need, once it is known whether it has a note."""
+    if text is not None and need != "ignored":
+        return "present"
+    return "missing" if need == "required" else need
 
 
 @dataclass(frozen=True)
@@ -57,7 +74,7 @@ class Frame:
     text: str | None = None
     problem: UnreadableError | None = None
     image_uri: str | None = None
-    note_is_optional: bool = False  # It takes only an earlier report, and with none its picture is judged alone.
+    note_need: NoteNeed = "required"
 
     @property
     def has_known_source(self) -> bool:
@@ -113,15 +130,15 @@ def parse_frame(record: Record, settings: Settings) -> Frame:
             raise UnreadableError("bad_field", f"the id or source is over {MAX_NAME_CHARACTERS} characters")
         if not image and not uri:
             raise UnreadableError("empty_image", "the image has no bytes")
-        if text is None and not key and settings.of(source).notes:
+        need = note_need(settings.of(source), OPTIONAL_NOTE in record.headers.items())
+        if text is None and not key and need != "ignored":
             raise UnreadableError(
                 "missing_key", f"the frame has neither text nor a {settings.frame_key} to find its report by"
             )
     except UnreadableError as error:
-        image, uri, problem = b"", None, error.bare()
+        image, uri, problem, need = b"", None, error.bare(), "ignored"  # It waits for no report.
     names = frame_id[:MAX_NAME_CHARACTERS], source[:MAX_NAME_CHARACTERS]
-    text, is_optional = text and shortened(text), OPTIONAL_NOTE in record.headers.items()
-    return Frame(record.position, record.time, key, *names, image, text, problem, uri, is_optional)
+    return Frame(record.position, record.time, key, *names, image, text and shortened(text), problem, uri, need)
 
 
 def parse_report(record: Record, settings: Settings) -> Report:

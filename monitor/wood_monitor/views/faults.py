@@ -7,8 +7,9 @@ import numpy as np
 from pydantic import BaseModel
 
 from wood_monitor.messages import Diagnosis, Direction, NoteFit, OodReason, PictureCause, Region
-from wood_monitor.views.comparison import Comparison, Hidden, Wear
+from wood_monitor.views.comparison import Comparison, Hidden, Wear, is_featureless
 from wood_monitor.views.limits import LIMITS
+from wood_monitor.views.picture import Picture
 from wood_monitor.views.registration import Registration
 
 WEAR_FLOORS = {"blur": LIMITS.blur_floor, "dirt": LIMITS.dirt_floor, "damage": LIMITS.damage_floor}
@@ -111,6 +112,13 @@ def gross_checks(compared: Comparison, usual: UsualMeasures) -> Iterator[Check]:
     yield moved
     if not compared.is_featureless:
         yield Check("moved", 2 - compared.similarity / LIMITS.least_similarity)
+
+
+def blank_check(picture: Picture) -> Check | None:
+    """With no key frame to compare with, only a picture that shows nothing at all is known to be faulty."""
+    if not is_featureless(picture):
+        return None
+    return Check("too_dark" if picture.thumbnail.mean() < LIMITS.black_level else "covered", LIMITS.max_ratio)
 
 
 def wear_checks(compared: Comparison, usual: UsualMeasures, tolerance: float, is_first_day: bool) -> Iterator[Check]:

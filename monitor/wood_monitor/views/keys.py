@@ -10,7 +10,6 @@ from wood_monitor.views.comparison import Comparison, compare, light_gaps
 from wood_monitor.views.limits import LIMITS
 from wood_monitor.views.picture import Map, Picture
 from wood_monitor.views.registration import template_of
-from wood_monitor.views.view_input import ViewInput
 
 
 class Key(BaseModel):
@@ -39,14 +38,9 @@ class KeyFrames(BaseModel):
 
     model_config = {"arbitrary_types_allowed": True}
 
-    def compare(self, frame: ViewInput) -> Comparison:
-        """Compare a frame with the trusted keys, of which there must be one. The result is cached on the frame."""
-        state = tuple(f"{key.id}{key.is_anchor:d}" for key in self.trusted)
-        if state not in frame.comparisons:
-            anchors = [key.is_anchor for key in self.trusted]
-            frame.comparisons[state] = compare(frame.picture, self._pictures_of(self.trusted), anchors)
-        comparison: Comparison = frame.comparisons[state]
-        return comparison
+    def compare(self, picture: Picture) -> Comparison:
+        """Compare a picture with the trusted keys, of which there must be one."""
+        return compare(picture, self._pictures_of(self.trusted), [key.is_anchor for key in self.trusted])
 
     def names(self) -> list[str]:
         """The ids of all keys, trusted or waiting."""

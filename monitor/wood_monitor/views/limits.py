@@ -8,7 +8,7 @@ class Limits:
     """Every limit, in the order in which a frame meets them. docs/cameras.md describes the measures."""
 
     # Time
-    shortest_step_s: float = 0.01  # Each frame adds this much to the time watched, even if the clock stands still.
+    shortest_step_s: float = 0.01  # Each frame adds this much to the time watched, even in a burst.
     longest_step_s: float = 3 * 3600  # One gap between frames adds no more than this.
     time_lapse_s: float = 60  # With frames this far apart, night can fall or end between two.
 
@@ -34,7 +34,7 @@ class Limits:
     usual_interval_s: float = 1  # They are noted this far apart, so that they span more than a moment.
 
     # Key frames
-    max_keys: int = 24  # A view trusts this many keys, each of which takes 4.5 KB of Redis.
+    max_keys: int = 24  # A view trusts this many keys, each of which takes 4.5 KB.
     max_anchors: int = 12  # This many of them may be anchors.
     first_anchors: int = 4  # This many become anchors whatever their light.
     anchor_life_s: float = 14 * 86_400  # An older anchor may be replaced.

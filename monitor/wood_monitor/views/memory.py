@@ -1,7 +1,7 @@
 """One source's memory of its view: whether it has one, what it has learned, and what it makes of a frame."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 from pydantic import BaseModel
@@ -10,11 +10,11 @@ from wood_monitor.messages import Diagnosis, OodReason, PictureCause, ViewState
 from wood_monitor.settings import Settings
 from wood_monitor.views import faults
 from wood_monitor.views.comparison import Comparison, is_featureless
-from wood_monitor.views.faults import Check, UsualMeasures
+from wood_monitor.views.faults import Check, FaultGroup, UsualMeasures
 from wood_monitor.views.keys import KeyFrames, is_novel
 from wood_monitor.views.limits import LIMITS
-from wood_monitor.views.picture import Picture
-from wood_monitor.views.registration import register
+from wood_monitor.views.picture import SIDE, Map, Picture
+from wood_monitor.views.registration import register, whose_view
 from wood_monitor.views.view_input import ViewInput
 
 Stage = ViewState | Literal["moving"]
@@ -35,10 +35,11 @@ class Finding:
     has_wrong_note: bool | None = None  # None if its note was not checked.
     is_repeat: bool | None = None
     ignored: PictureCause | None = None  # A cause that is no fault here, but hides the lesser ones.
+    unchecked: tuple[FaultGroup, ...] = ()  # Faults that the serving model does not let it see.
 
 
-class ViewProgress(BaseModel):
-    """How far a view has been learned, which is quick to read without the rest.
+class View(BaseModel):
+    """What one source usually shows: its key frames and its usual measures.
 
     A trial takes it from `undecided` to `moving` if it has no fixed view, or else through `learning` to `ready`.
     """
@@ -52,23 +53,6 @@ class ViewProgress(BaseModel):
     strays: int = 0
     began_s: float = 0.0
     watched_s: float = 0.0
-
-    @property
-    def is_fixed(self) -> bool:
-        return self.stage in ("learning", "ready")
-
-    @property
-    def progress(self) -> float:
-        """How far its learning has come, from 0 to 1."""
-        return min(self.frames / LIMITS.learning_frames, (self.watched_s - self.began_s) / LIMITS.learning_s, 1)
-
-
-class View(ViewProgress):
-    """What one source usually shows: its key frames and its usual measures.
-
-    It is stored in Redis and in model folders, with each key frame's picture beside it.
-    """
-
     latest_time: float | None = None
     step_s: float = 0.0
     still_tiles: list[int] = []
@@ -88,6 +72,20 @@ class View(ViewProgress):
         return {STATE_FIELD: self.model_dump_json().encode(), **pictures}
 
     @property
+    def is_fixed(self) -> bool:
+        return self.stage in ("learning", "ready")
+
+    @property
+    def progress(self) -> float:
+        """How far its learning has come, from 0 to 1."""
+        return min(self.frames / LIMITS.learning_frames, (self.watched_s - self.began_s) / LIMITS.learning_s, 1)
+
+    @property
+    def needs_pictures(self) -> bool:
+        """False once its last trial has failed."""
+        return self.stage != "moving" or self.trials < LIMITS.max_trials
+
+    @property
     def may_be_fixed(self) -> bool:
         """Whether its trial is still running, and has found a frame that shows the same view as earlier ones."""
         return self.stage == "undecided" and self.matches > 0
@@ -97,15 +95,43 @@ class View(ViewProgress):
         self.trials, self.watched_s, self.was_fixed = 0, 0.0, self.was_fixed or self.is_fixed
         self._start("learning" if self.is_fixed else "undecided")
 
+    def seeded(self, seed: "View") -> "View":
+        """This view, with what a model has learned of it. After a rebaseline, that may be another view altogether."""
+        if not (self.is_fixed and self.keys.trusted):
+            return self if self.was_fixed else seed
+        pictures = list(seed.keys.pictures.values())
+        if self.was_fixed and not any(register(each, self.keys.template()).is_same_view for each in pictures):
+            return self
+        if not self._has_detail_of(seed.side):
+            return seed.model_copy(update={"was_fixed": self.was_fixed})
+        for picture in pictures:
+            fault = self._gross_fault(compared := self.keys.compare(picture))
+            if is_novel(compared) and not (self.was_fixed and fault and fault.cause == "moved"):
+                self.keys.trust(picture, self.watched_s)
+        return self
+
+    def refined(self, fault: Diagnosis, picture: Picture, others: Mapping[str, Map]) -> Diagnosis:
+        """The fault, unless the picture is the view of one of the other sources, whose templates these are."""
+        own = self.keys.template() if self.keys.trusted else None
+        if fault.cause not in ("moved", "covered") or (other := whose_view(picture, others, own)) is None:
+            return fault
+        summary = faults.CAUSES["other_view"].summary.format(other)
+        return Diagnosis(cause="other_view", summary=summary, other_source=other)
+
     def check_frame(self, frame: ViewInput, time: float, settings: Settings, trouble: Trouble) -> Finding | None:
         """Check a frame, and learn from it. Return None if the source has no fixed view.
 
         `trouble` says whether an incident about the source's picture is rising or open.
         """
         self._pass_time(time)
-        if self.side != len(frame.pixels):
-            self.side = len(frame.pixels)
-            self.relearn()
+        if self.is_fixed and self.keys.trusted and not self._has_detail_of(frame.side):
+            fault = self._gross_fault(self.keys.compare(frame.picture))
+            if fault or trouble != "none":  # Only a picture that looks right may be learned anew.
+                found = [fault] if fault else []
+                finding = _finding("ready" if self.stage == "ready" else "learning", found, found, None, None, settings)
+                return replace(finding, unchecked=("focus", "dirt"))
+            self._start("learning")
+        self.side = frame.side
         if settings.fixed_view is True and not self.is_fixed:
             self._start("learning")
         if self.stage == "moving":
@@ -119,20 +145,19 @@ class View(ViewProgress):
             if self.stage == "undecided" or self.stage == "moving":
                 return Finding("undecided", is_repeat=is_repeat) if is_first_trial else None
         if self.stage == "learning":
-            return self._learn(frame, is_repeat, settings)
-        return self._check(frame, is_repeat, settings, trouble)
-
-    def pass_frame(self, time: float) -> None:
-        """Note a frame that comes without its pixels, which a moving source does not need until its next trial."""
-        if self.stage == "moving":
-            self._pass_time(time)
-            self._await_trial()
+            return self._learn(frame, is_repeat, settings, trouble)
+        finding = self._check(frame, is_repeat, settings, trouble)
+        return replace(finding, unchecked=("dirt",)) if frame.picture.packed_heat is None else finding
 
     def learn_from(self, frame: ViewInput, time: float) -> None:
         """Learn from a frame that the user has called normal."""
         self._pass_time(time)
-        self.stage, self.side = "ready", len(frame.pixels)
-        self._take_in(frame, self.keys.compare(frame) if self.keys.trusted else None)
+        self.stage, self.side = "ready", frame.side
+        self._take_in(frame, self.keys.compare(frame.picture) if self.keys.trusted else None)
+
+    def _has_detail_of(self, side: int) -> bool:
+        """A frame that was decoded to under SIDE pixels has less fine detail than the key frames of a larger one."""
+        return min(side, SIDE) == min(self.side, SIDE)
 
     def _await_trial(self) -> None:
         self.frames += 1
@@ -153,29 +178,32 @@ class View(ViewProgress):
         elif self.frames >= (LIMITS.trial_frames if self.matches else LIMITS.trial_misses):
             self._give_up()
 
-    def _learn(self, frame: ViewInput, is_repeat: bool, settings: Settings) -> Finding:
-        compared = self.keys.compare(frame) if self.keys.trusted else None
-        fault = self._gross_fault(compared) if compared else None
-        if fault and fault.cause != "moved" and self.frames >= LIMITS.rough_frames:
+    def _learn(self, frame: ViewInput, is_repeat: bool, settings: Settings, trouble: Trouble) -> Finding:
+        compared = self.keys.compare(frame.picture) if self.keys.trusted else None
+        fault = self._gross_fault(compared) if compared else faults.blank_check(frame.picture)
+        is_plain = fault and fault.cause != "moved" and self.frames >= LIMITS.rough_frames
+        if fault and (is_plain or not compared or trouble == "open"):
             return _finding("learning", [fault], [fault], None, None, settings)
         self.strays = self.strays + 1 if fault else 0
         if self.strays >= LIMITS.restart_frames:
             self.trials += 1
             is_hopeless = self.trials >= LIMITS.max_trials and settings.fixed_view is not True
             self._start("moving" if is_hopeless else "learning")
-        elif not is_repeat and (compared or not is_featureless(frame.picture)):
+        elif not is_repeat:
             self.frames += 1
             self.matches += bool(compared and compared.place.is_same_view)
             if not fault:
                 self._take_in(frame, compared)
-            if self.progress == 1 and (settings.fixed_view is True or 2 * self.matches >= self.frames):
+            if self.progress == 1 and (
+                settings.fixed_view is True or trouble == "open" or 2 * self.matches >= self.frames
+            ):
                 self.stage = "ready"
             elif self.progress == 1:
                 self._give_up()
         return _finding("learning", [], [], None, is_repeat, settings)
 
     def _check(self, frame: ViewInput, is_repeat: bool, settings: Settings, trouble: Trouble) -> Finding:
-        compared, tolerance = self.keys.compare(frame), settings.view_tolerance
+        compared, tolerance = self.keys.compare(frame.picture), settings.view_tolerance
         if trouble == "open":
             self.keys.drop_waiting()
         if gross := self._gross_fault(compared):
@@ -245,11 +273,9 @@ class View(ViewProgress):
         return is_same
 
     def _pass_time(self, time: float) -> None:
-        """A late frame adds nothing, unless it is so late that the clock must have been set back."""
-        step_s = 0 if self.latest_time is None else time - self.latest_time
-        if step_s >= 0 or step_s < -DAY_S:
-            self.latest_time, self.step_s = time, max(step_s, 0)
-        self.watched_s += min(max(step_s, LIMITS.shortest_step_s), LIMITS.longest_step_s)
+        self.step_s = 0 if self.latest_time is None else max(time - self.latest_time, 0)
+        self.latest_time = time
+        self.watched_s += min(max(self.step_s, LIMITS.shortest_step_s), LIMITS.longest_step_s)
 
     def _give_up(self) -> None:
         self.trials += 1

@@ -1,48 +1,38 @@
 """One frame, as the view checks get it."""
 
 import math
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, Self
+from typing import Annotated, Self
 
 import numpy as np
+from pydantic import BaseModel, GetPydanticSchema
+from pydantic_core import core_schema
 
 from wood_monitor.messages import NoteFit, Scores
-from wood_monitor.views.picture import HEAT_GROUPS, Bytes, Map, Picture, tile_digests
+from wood_monitor.views.picture import HEAT_GROUPS, Bytes, Picture, tile_digests
+
+_PACKED = core_schema.json_or_python_schema(
+    core_schema.no_info_after_validator_function(Picture.unpack, core_schema.bytes_schema()),
+    core_schema.is_instance_schema(Picture),
+    serialization=core_schema.plain_serializer_function_ser_schema(
+        Picture.pack, return_schema=core_schema.bytes_schema()
+    ),
+)
 
 
-@dataclass(eq=False)
-class ViewInput:
-    """A frame's pixels, with what the model found in them and in its note.
+class ViewInput(BaseModel, ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants"):
+    """A frame's picture, a digest of each of its tiles, the `side` that it was decoded to, and its note's fit."""
 
-    `heat` is each group of faults' (G, P, P) log-odds of damage. What takes time is worked out on first use.
-    """
-
-    pixels: Bytes
-    heat: Map | None = None
+    picture: Annotated[Picture, GetPydanticSchema(lambda *_: _PACKED)]
+    tiles: list[int]
+    side: int
     note: NoteFit | None = None
-    # A frame goes through the rules twice, for its verdict and after the commit, mostly against the same key frames.
-    comparisons: dict[tuple[str, ...], Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, pixels: Bytes, scores: Scores | None) -> Self:
-        """Take the heat and the note's fit from `scores`, as far as they are usable."""
-        if scores is None:
-            return cls(pixels)
-        heat = np.frombuffer(scores.heat, np.float32)
+        """Take the damage's heat and the note's fit from `scores`, as far as they are usable."""
+        heat = np.frombuffer(scores.heat if scores else b"", np.float32)
         side = math.isqrt(len(heat) // HEAT_GROUPS)
         is_whole = side and len(heat) == HEAT_GROUPS * side**2
-        note = scores.note_fit if math.isfinite(scores.score) else None
-        return cls(pixels, heat.reshape(HEAT_GROUPS, side, side) if is_whole else None, note)
-
-    @cached_property
-    def picture(self) -> Picture:
-        return Picture.of(self.pixels, self.heat)
-
-    @cached_property
-    def tiles(self) -> list[int]:
-        return tile_digests(self.pixels)
-
-    def prepare(self) -> None:
-        """Compute the slow cached properties now, on the caller's thread."""
-        _ = self.picture.structure, self.picture.contrast, self.picture.light, self.tiles
+        picture = Picture.of(pixels, heat.reshape(HEAT_GROUPS, side, side) if is_whole else None)
+        note = scores.note_fit if scores and math.isfinite(scores.score) else None
+        return cls(picture=picture, tiles=tile_digests(pixels), side=len(pixels), note=note)

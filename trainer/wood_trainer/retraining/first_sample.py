@@ -121,7 +121,7 @@ def _without_lost_notes(pairs: Sequence[Pair], left_out: Counter[str]) -> list[P
     for pair in pairs:
         if pair.report and pair.report.problem:
             left_out[f"with an unreadable report ({pair.report.problem.cause})"] += 1
-        elif pair.text is None and pair.frame.source in noted and not pair.does_without_note:
+        elif pair.text is None and pair.frame.source in noted and pair.frame.note_need != "optional":
             left_out["unpaired"] += 1
         else:
             kept.append(pair)
@@ -129,7 +129,7 @@ def _without_lost_notes(pairs: Sequence[Pair], left_out: Counter[str]) -> list[P
 
 
 def _warn_of_unpaired(pairs: Sequence[Pair], settings: Settings) -> None:
-    lacking = {pair.frame.source for pair in pairs if pair.text is None and not pair.does_without_note}
+    lacking = {pair.frame.source for pair in pairs if pair.text is None and pair.frame.note_need != "optional"}
     if sources := sorted(source for source in lacking if settings.of(source).notes):
         warn(
             f"no frame of {', '.join(sources)} has a note, so `run` will call them unpaired; "

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from wood_monitor.messages import Alert, Decision, Position, Rebaseline
 from wood_monitor.settings import Settings
 
-# An incident starts when its first batch is counted, which under load is up to 5 s after that batch's verdicts.
+# A fault may have begun a little before the first frame that counted towards its incident.
 INCIDENT_LEAD_S = 7
 # In standard deviations.
 CHANCE = 2
@@ -24,7 +24,7 @@ Trouble = Alert | Decision
 class ScoredVerdict(NamedTuple):
     """What selection needs of a verdict. `time` is the verdict's own, and `excess` its score less its threshold.
 
-    `taken` is the frame's time, and is set only for a fixed view, whose incidents go by that.
+    `taken` is the frame's time, which incidents go by. An operator's decisions go by the other.
     """
 
     id: str

@@ -19,7 +19,7 @@ from wood_monitor.kafka.labelled_pairs import read_kept_pairs
 from wood_monitor.messages import Label, Position, Rebaseline
 from wood_monitor.settings import Settings
 from wood_monitor.stream.join import Pair
-from wood_monitor.stream.records import Frame, parse_frame, parse_report
+from wood_monitor.stream.records import Frame, note_state, parse_frame, parse_report
 from wood_monitor.terminal import warn
 from wood_trainer.retraining.labelled import keep_labelled
 from wood_trainer.retraining.selection import ScoredVerdict, changes_first, select
@@ -78,7 +78,7 @@ def _recent_verdicts(history: History, settings: Settings, since: float) -> Iter
             for record in history.read(partition, range(start, min(start + SCANNED_AT_ONCE, span.stop))):
                 verdict = own_verdict(record, settings)
                 if verdict and verdict.frame and verdict.score is not None and verdict.threshold is not None:
-                    excess, taken = verdict.score - verdict.threshold, verdict.time if verdict.view else None
+                    excess, taken = verdict.score - verdict.threshold, verdict.time
                     yield ScoredVerdict(
                         verdict.id,
                         verdict.source,
@@ -153,13 +153,12 @@ class _Fetcher:
         frame, report = pair.frame, pair.report
         if problem := frame.problem or (report and report.problem):
             raise problem
-        takes_notes = self._settings.of(frame.source).notes
-        lacks_its_note = pair.text is None and takes_notes and not pair.does_without_note
+        note = note_state(frame.note_need, pair.text)
         # A topic that was made anew has other records at the same positions.
-        if frame.id != known.id or lacks_its_note or (report and report.key != frame.key):
+        if frame.id != known.id or note == "missing" or (report and report.key != frame.key):
             raise UnreadableError("other_record", "the record is not the one that was scored")
         image = self._spool.add(self._store.image_of(frame, known.image_digest))
-        return as_row(frame, image, pair.text if takes_notes else None)
+        return as_row(frame, image, pair.text if note == "present" else None)
 
 
 def as_row(frame: Frame, image: Spooled, text: str | None) -> Row:

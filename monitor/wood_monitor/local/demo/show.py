@@ -14,14 +14,14 @@ from rich.live import Live
 from wood_monitor.data.manifest import Row
 from wood_monitor.errors import WoodError
 from wood_monitor.kafka import clients
-from wood_monitor.kafka.follower import OUTPUT_ROLES, Follower, describe
+from wood_monitor.kafka.follower import Follower, describe
 from wood_monitor.kafka.sender import Sender
 from wood_monitor.local.children import free_port
 from wood_monitor.local.demo.scoreboard import Scoreboard
 from wood_monitor.local.demo.script import Script, Shot, footage_script, own_script, rendered_script
 from wood_monitor.local.servers import Stack, local_stack
 from wood_monitor.messages import Verdict
-from wood_monitor.settings import ENVIRONMENT_PREFIX, Settings
+from wood_monitor.settings import ENVIRONMENT_PREFIX, OUTPUT_ROLES, Settings
 
 PACE = {"join_window_s": 5, "join_disorder_s": 0.5, "batch_size": 8}
 # The user's pairs are dealt out as single photographs, whose incidents would take hundreds of frames.
@@ -58,7 +58,7 @@ def run_demo(rows: Sequence[Row] | None, backbone: str, stay: bool) -> None:
         listed = ", ".join(f"{name} {value} (default {defaults[name]})" for name, value in changes.items())
         console.print(f"To be quick, it has {listed}. All else is at its default.")
         settings = Settings.model_construct(kafka=stack.kafka_address)
-        clients.ensure_topics(settings, settings.topics)
+        clients.ensure_daemon_topics(settings)
         flags = [f"--model={model}", f"--kafka={stack.kafka_address}", f"--redis={stack.redis_url}"]
         port = free_port()
         daemon = stack.children.start(

@@ -1,0 +1,257 @@
+"""The second stage: the one owner of some sources. It steps each of their frames once, in the order of its time."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import structlog
+from pydantic import ValidationError
+
+from wood_monitor.alerts.samples import JudgedFrame
+from wood_monitor.daemon.mirror import Mirror, Snapshot
+from wood_monitor.daemon.publisher import Publisher
+from wood_monitor.daemon.reader import PairReader
+from wood_monitor.kafka.interface import InternalRecord, PartitionConsumer
+from wood_monitor.kafka.observation_log import ENTRY, Lost, Marks, Scored, partition_of
+from wood_monitor.kafka.state_log import Layout, StateLog, Unsent
+from wood_monitor.messages import Alert, DeadLetter
+from wood_monitor.settings import Settings
+from wood_monitor.sources.fleet import Sources
+from wood_monitor.sources.source import Command, Source
+from wood_monitor.stream.join_state import Loss
+from wood_monitor.stream.offsets import Checkpoint, OffsetTracker
+from wood_monitor.stream.ordering import CROWD, Sequencer, Turn, Waiting
+from wood_monitor.stream.records import Record
+
+log = structlog.get_logger(__name__)
+
+RECORDS_PER_POLL = 500
+TICK_INTERVAL_S, IDLE_CHECKPOINT_S, UNHEARD_S = 1, 5, 5
+# The frame itself could be read, so it gets no dead letter.
+CAUSES_WITHOUT_A_LETTER = ("unreadable_report", "not_scorable")
+
+
+@dataclass
+class Output:
+    """What one round of judging has to commit, all or nothing."""
+
+    frames: list[JudgedFrame] = field(default_factory=list)
+    alerts: list[Alert] = field(default_factory=list)
+    letters: list[DeadLetter] = field(default_factory=list)
+    losses: list[Loss] = field(default_factory=list)
+    changed: set[str] = field(default_factory=set)
+    records: list[InternalRecord] = field(default_factory=list)
+    unsent: list[Unsent] = field(default_factory=list)
+    checkpoints: dict[int, Checkpoint] = field(default_factory=dict)
+
+
+class Stores(NamedTuple):
+    """What outlasts an owner: its two consumers, and the threads that take over what it has committed."""
+
+    observations: PartitionConsumer
+    state: PartitionConsumer
+    mirror: Mirror
+    publisher: Publisher
+
+
+class Owner:
+    """Holds the sources that go with the reader's assignment. If a commit fails, `close` it and make another."""
+
+    def __init__(self, stores: Stores, reader: PairReader, settings: Settings) -> None:
+        self._consumer, state, self._mirror, self._publisher = stores
+        self._frames_topic, self._settings = reader.frames_topic, settings
+        self.sources, self.count = Sources(settings), len(self._consumer.describe().partitions)
+        self._saw_recreation = reader.saw_recreation  # It has then announced that, with a count.
+        self.lag_s: float | None = None  # The age of the last records that it read.
+        self.is_keeping_up = True
+        # An observation partition goes with the frame partition of its number, so one group shares out both.
+        own = [each for each in range(self.count) if each % len(self._frames_topic.partitions) in reader.partitions]
+        committed = reader.committed("observations", own)
+        self._log, self._is_restored = StateLog(state, own, self.count), False
+        self._trackers = {each: OffsetTracker.restore(at) if at else OffsetTracker() for each, at in committed.items()}
+        self._sequencers = {
+            each: Sequencer[Scored | Command](self._frames_topic.partitions, settings.order_wait_s) for each in own
+        }
+        self._done: dict[int, list[int]] = {each: [] for each in own}
+        self._heard_at = self._ticked_at = self._checkpointed_at = -math.inf
+        self._consumer.start_from(own, 0)
+        self._consumer.seek({each: at.offset for each, at in committed.items() if at})
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether any frame or command waits for its turn."""
+        return any(map(len, self._sequencers.values()))
+
+    @property
+    def stuck_partitions(self) -> set[int]:
+        """The frame partitions that it has stopped waiting for."""
+        return {partition for each in self._sequencers.values() for partition in each.stuck}
+
+    def read_limit(self) -> float:
+        """While many frames wait for the slowest partition, reading the others past this time only adds to them."""
+        return min((each.horizon for each in self._sequencers.values() if len(each) > CROWD), default=math.inf)
+
+    def stall_cause(self, now: float) -> str | None:
+        """Why it gives no verdicts, if it cannot. Marks never stop coming, so a quiet topic is a blocked one."""
+        if not self._is_restored:
+            return "Redis must answer once, to hand over its sources" if self._is_new() else "it is reading its sources"
+        is_unheard = self._trackers and now - self._heard_at > UNHEARD_S
+        return f"{self._consumer.topic} cannot be read" if is_unheard else None
+
+    def poll(self, timeout_s: float, now: float) -> Output:
+        """Read on, and step whatever has its turn. Once the result is committed, call `committed`."""
+        output = Output()
+        if self._is_restored:
+            self.sources.foreign_templates = self._mirror.templates
+            records = self._consumer.poll(timeout_s, RECORDS_PER_POLL) if self._trackers else []
+            self.is_keeping_up = len(records) < RECORDS_PER_POLL
+            if records:
+                self._heard_at, self.lag_s = now, now - min(record.time for record in records)
+            for record in records:
+                self._receive(record, now, output)
+            for partition in {record.position.partition for record in records}:
+                self._step_due(partition, now, output)
+            if now - self._ticked_at >= TICK_INTERVAL_S:
+                self._tick(now, output)
+        elif self._log.catch_up():
+            self._restore(now, output)
+        self._save(now, output)
+        return output
+
+    def defer(self, letters: Collection[DeadLetter], output: Output) -> None:
+        """Have letters wait in the state topic, since their own would hold up the verdicts."""
+        self._keep([Unsent(partition=min(self._trackers), message=letter) for letter in letters], output)
+
+    def committed(self, output: Output) -> None:
+        """Hand on what only needs doing sooner or later."""
+        self._publisher.add(output.unsent)
+        self._mirror.note({name: self._snapshot(name) for name in output.changed}, output.frames)
+        self._mirror.finish_recall()
+
+    def close(self) -> None:
+        """Leave its sources, and what waits to be sent for them, to their next owner."""
+        self._mirror.disown()
+        self._publisher.disown()
+
+    def _receive(self, record: Record, now: float, output: Output) -> None:
+        partition, offset = record.position.partition, record.position.offset
+        tracker, sequencer = self._trackers[partition], self._sequencers[partition]
+        if lost := tracker.open_before(offset):
+            output.losses.append(Loss("retention", f"{record.position}", lost))
+        is_open = tracker.admit(offset)
+        try:
+            entry = ENTRY.validate_json(record.value or b"")
+        except ValidationError:
+            entry = None
+            log.error("observation_unreadable", position=str(record.position))
+        match entry:
+            case Marks():  # Also those that an earlier owner had read, since they tell what is due.
+                sequencer.note(entry.marks, record.time)
+            case _ if not is_open:
+                pass
+            case Scored():
+                sequencer.add(offset, entry.frame.source, entry.turn, entry.frame.time, entry)
+                return
+            case Command(action="silence"):  # It is about now, however far behind the frames are.
+                self._obey(entry, output)
+            case Command():
+                at = min(entry.at.timestamp(), now)
+                sequencer.add(offset, entry.source, Turn(at, at + self._settings.join_disorder_s, at), None, entry)
+                return
+            case Lost():
+                self.sources[entry.source].model_version = self.sources.model_version
+                self._note(entry.source, self.sources[entry.source].note_loss(entry.loss, record.time), output)
+        if is_open:
+            self._done[partition].append(offset)
+
+    def _step_due(self, partition: int, now: float, output: Output) -> None:
+        sequencer = self._sequencers[partition]
+        overdue = sequencer.overdue_sources()
+        for due in sequencer.take(self._trackers[partition].next_to_read):
+            self._done[partition].append(due.offset)
+            if isinstance(due.item, Command):
+                self._obey(due.item, output)
+            else:
+                self._step(due.item, due, due.source in overdue, now, output)
+
+    def _step(self, scored: Scored, due: Waiting[Scored | Command], is_overdue: bool, now: float, out: Output) -> None:
+        frame, arrival = scored.frame, scored.turn.arrival
+        if (rejection := frame.rejection) and rejection.cause not in CAUSES_WITHOUT_A_LETTER and frame.frame:
+            out.letters.append(DeadLetter(position=frame.frame, cause=rejection.cause, detail=rejection.detail))
+        if source := self.sources.get(frame.source):  # In a backlog, a gap ends before any tick could find it.
+            out.alerts += source.tick(arrival, self._settings.of(frame.source), is_overdue)
+        verdict, alerts = self.sources.step(frame, arrival=arrival, is_overtaken=due.is_overtaken)
+        is_calm = frame.has_known_source and not self.sources[frame.source].is_suspicious
+        out.frames.append(JudgedFrame(verdict, frame.scores.embedding if frame.scores else b"", is_calm, now))
+        if frame.has_known_source:
+            self._note(frame.source, alerts, out)
+
+    def _obey(self, command: Command, output: Output) -> None:
+        self._note(command.source, self.sources[command.source].obey(command), output)
+
+    def _tick(self, now: float, output: Output) -> None:
+        self._ticked_at = now
+        times = {partition: each.time for partition, each in self._sequencers.items()}
+        sending = {name for each in self._sequencers.values() for name in each.unfinished_sources()}
+        for name, source in list(self.sources.items()):
+            time, settings = times[partition_of(name, self.count)], self._settings.of(name)
+            if alerts := source.tick(time, settings, name in sending):
+                self._note(name, alerts, output)
+            elif name not in sending and source.is_forgotten(time, settings):
+                del self.sources[name]
+                output.changed.add(name)
+
+    def _note(self, source: str, alerts: list[Alert], output: Output) -> None:
+        output.changed.add(source)
+        output.alerts += alerts
+
+    def _is_new(self) -> set[int]:
+        """The partitions that have never had an owner."""
+        return self._trackers.keys() - self._log.layouts.keys()
+
+    def _restore(self, now: float, output: Output) -> None:
+        """Take each source from the state topic, or from Redis if its partition there is new."""
+        if new := self._is_new():
+            if not (recalled := self._mirror.recall(lambda name: partition_of(name, self.count) in new, 0 in new)):
+                return
+            self.sources.update(recalled.sources)
+            output.changed.update(recalled.sources)
+            output.alerts += recalled.alerts
+            self.defer(recalled.letters, output)
+            layout = Layout(partitions=self.count, frames_topic_id=recalled.topic_id(self._frames_topic.id))
+            self._log.layouts |= dict.fromkeys(new, layout)
+        current = Layout(partitions=self.count, frames_topic_id=self._frames_topic.id)
+        output.records += [
+            current.record(each) for each, own in self._log.layouts.items() if each in new or own != current
+        ]
+        if (first := self._log.layouts.get(0, current)) != current and not self._saw_recreation:
+            output.losses.append(Loss("topic_recreated", first.frames_topic_id, 0))
+        for name, parts in self._log.sources.items():
+            try:
+                self.sources.update({name: Source.unpack(parts)} if parts else {})
+            except (KeyError, ValueError):
+                log.error("source_unreadable", source=name)
+        self._publisher.add(list(self._log.unsent.values()))
+        self._mirror.note({name: self._snapshot(name) for name in self.sources.keys() - output.changed}, [])
+        self._is_restored, self._heard_at = True, now
+
+    def _save(self, now: float, output: Output) -> None:
+        for name in output.changed:
+            output.records += self._log.save(name, self.sources[name].pack() if name in self.sources else {})
+        self._keep(
+            [Unsent(partition=partition_of(each.source, self.count), message=each) for each in output.alerts], output
+        )
+        # The offsets are also what lets the broker refuse a former owner.
+        if output.records or output.frames or (self._is_restored and now - self._checkpointed_at >= IDLE_CHECKPOINT_S):
+            output.checkpoints = {each: self._trackers[each].finish(done) for each, done in self._done.items()}
+            self._done, self._checkpointed_at = {each: [] for each in self._done}, now
+
+    def _keep(self, unsent: list[Unsent], output: Output) -> None:
+        output.unsent += unsent
+        output.records += [each.record() for each in unsent]
+
+    def _snapshot(self, name: str) -> Snapshot | None:
+        if name not in self.sources:
+            return None
+        return Snapshot.of(self.sources[name], self._log.sources[name], self.sources.template_of(name))

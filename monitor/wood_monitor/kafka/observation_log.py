@@ -1,0 +1,86 @@
+"""The observations topic, which brings each source's frames and commands to its one owner. See docs/formats.md."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field, TypeAdapter
+
+from wood_monitor.errors import WoodError
+from wood_monitor.kafka import clients
+from wood_monitor.kafka.history import History
+from wood_monitor.kafka.interface import InternalRecord
+from wood_monitor.settings import Settings
+from wood_monitor.sources.observation import Observation
+from wood_monitor.sources.source import Command
+from wood_monitor.stream.join_state import Loss
+from wood_monitor.stream.ordering import Mark, Turn
+
+
+class Scored(BaseModel):
+    """A frame's observation, and its turn among all frames."""
+
+    type: Literal["frame"] = "frame"
+    turn: Turn
+    frame: Observation
+
+
+class Marks(BaseModel, ser_json_inf_nan="constants"):
+    """One scorer's marks, with only those sources that belong in this partition."""
+
+    type: Literal["marks"] = "marks"
+    marks: list[Mark]
+
+
+class Lost(BaseModel):
+    """Frames that left Kafka unjudged. Its `source` is the frames topic."""
+
+    type: Literal["lost"] = "lost"
+    source: str
+    loss: Loss
+
+
+Entry = Scored | Marks | Lost | Command
+ENTRY: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="type")])
+
+
+def partition_of(source: str, partitions: int) -> int:
+    """Where a source's observations and state are. It can never change."""
+    return zlib.crc32(source.encode()) % partitions
+
+
+def record_of(entry: Scored | Lost | Command, partitions: int) -> InternalRecord:
+    """The record that takes an entry to its source's owner."""
+    source = entry.frame.source if isinstance(entry, Scored) else entry.source
+    partition = partition_of(source, partitions)
+    return InternalRecord("observations", partition, source.encode(), entry.model_dump_json().encode())
+
+
+def records_of_marks(marks: Sequence[Mark], partitions: int) -> Iterator[InternalRecord]:
+    """A record for every partition, since any source's next frame may be in any of the scorer's."""
+    for partition in range(partitions):
+        own = [
+            mark._replace(
+                holding={name: at for name, at in mark.holding.items() if partition_of(name, partitions) == partition},
+                overdue=tuple(name for name in mark.overdue if partition_of(name, partitions) == partition),
+            )
+            for mark in marks
+        ]
+        yield InternalRecord("observations", partition, None, Marks(marks=own).model_dump_json().encode())
+
+
+def send_command(settings: Settings, command: Command) -> None:
+    """Put a command in line with its source's frames, and wait until the broker has it."""
+    topic = settings.topics["observations"]
+    with clients.explained(settings):
+        with closing(History(settings)) as history:
+            partitions = len(history.spans(topic))
+        if not partitions:
+            clients.check_not_hidden(settings, topic)
+            raise WoodError(f"there is no topic {topic}; check --kafka and --prefix, or start `wood-monitor run` first")
+        record, producer = record_of(command, partitions), clients.new_producer(settings)
+        try:
+            producer.send(topic, record.value, record.key, partition=record.partition).get()
+        finally:
+            clients.close_producer(producer)

@@ -1,0 +1,64 @@
+"""One frame after scoring: all that its source's judges need, in about 8 KB."""
+
+from datetime import UTC, datetime
+from typing import Literal, NamedTuple
+
+from pydantic import BaseModel
+
+from wood_monitor.messages import Position, Scores, Shadow, Verdict
+from wood_monitor.sources.threshold import Reference, Threshold
+from wood_monitor.stream.records import NoteState, is_known_source
+from wood_monitor.views.view_input import ViewInput
+
+LAST_TIME = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
+
+
+class Rejection(NamedTuple):
+    """Why a frame cannot be scored: a fixed word, and a sentence."""
+
+    cause: str
+    detail: str
+
+
+class Observation(BaseModel, ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants"):
+    """What the model made of a frame. An unpaired one has no `scores`, and a rejected one may have a `view_input`."""
+
+    type: Literal["observation"] = "observation"
+    id: str
+    source: str
+    time: float | None = None
+    note: NoteState = "present"
+    frame: Position | None = None
+    report: Position | None = None
+    image_digest: str | None = None  # Of a file that was fetched, and may be overwritten later.
+
+    model_version: str
+    reference: Reference  # That model's calibration, since the source's owner may be serving another model.
+    rejection: Rejection | None = None
+    scores: Scores | None = None
+    shadow: Shadow | None = None
+    pixel_digest: str | None = None  # Equal for equal pixels, whatever the files' own timestamps say.
+    view_input: ViewInput | None = None
+
+    @property
+    def has_known_source(self) -> bool:
+        return is_known_source(self.source, self.rejection.cause if self.rejection else None)
+
+    def verdict(self, scores: Scores | None, threshold: Threshold) -> Verdict:
+        """`ok` or `ood` by these scores and this threshold, unless the frame is rejected or lacks its note."""
+        outcome: dict[str, object] = {"status": "unpaired"}
+        if self.rejection:
+            outcome = {"status": "rejected", "reason": self.rejection.cause, "detail": self.rejection.detail}
+        elif scores and self.note != "missing":
+            outcome = scores._asdict() | {"threshold": threshold.value, "calibration": threshold.calibration}
+            outcome |= {"status": "ood", "shadow": self.shadow}
+            if scores.score <= threshold.value:
+                outcome |= {"status": "ok", "reason": None, "region": None}
+        known = {name: getattr(self, name) for name in ("id", "source", "model_version", "frame", "report")}
+        time = None if self.time is None else as_datetime(self.time)
+        return Verdict.model_validate(known | outcome | {"time": time, "image_digest": self.image_digest})
+
+
+def as_datetime(time: float) -> datetime:
+    """Convert seconds since 1970 to UTC, clamped to a valid range, since a producer may stamp any number."""
+    return datetime.fromtimestamp(min(max(time, 0), LAST_TIME), UTC)

@@ -1,0 +1,148 @@
+"""Puts each source's frames back into the order of their time, however they were spread over partitions and replicas.
+
+Scorers publish each frame with its `Turn`, and a `Mark` for each of their partitions. A frame is released once every
+partition's mark has passed its turn, and names no earlier frame of its source as unfinished.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from typing import Generic, NamedTuple, TypeVar
+
+from cachetools import LRUCache
+
+from wood_monitor.stream.offsets import MAX_SPAN
+
+Item = TypeVar("Item")
+
+# A timestamp this far in the future says nothing about the frame's place among the others.
+FAR_FUTURE_S = 86_400
+# With so many frames waiting, scorers that are ahead should pause.
+CROWD = MAX_SPAN // 4
+REMEMBERED_SOURCES = 100_000
+
+
+class Turn(NamedTuple):
+    """Where a frame stands among all frames. Those before it have been read once every watermark is at `due`."""
+
+    time: float
+    due: float
+    arrival: float  # Never before its partition's time, or a camera with a slow clock would count as silent.
+
+    @classmethod
+    def of(cls, stamp: float, watermark: float, now: float, disorder_s: float) -> "Turn":
+        """For a frame that is read `now`. One that is out of place in its partition waits until all are read out."""
+        time = watermark if stamp > now + FAR_FUTURE_S and math.isfinite(watermark) else min(stamp, now)
+        due = min(time + disorder_s, now) if time >= watermark - disorder_s else now + disorder_s
+        return cls(time, due, max(time, watermark))
+
+
+class Mark(NamedTuple):
+    """How far one frame partition has been read, and which of those frames have no observation yet."""
+
+    partition: int
+    time: float
+    offset: int = -1
+    holding: dict[str, float] = {}  # noqa: RUF012  By source, the time of its earliest unfinished frame.
+    overdue: tuple[str, ...] = ()  # The sources with frames that have waited too long for a report to hold up others.
+    is_on_hold: bool = False  # Whether it stands still for a good reason, which will pass.
+
+
+class Waiting(NamedTuple, Generic[Item]):
+    """An item, and its offset. Its `stamp` orders it among those that leave with it, and a command has none."""
+
+    offset: int
+    source: str
+    turn: Turn
+    stamp: float | None
+    item: Item
+    is_overtaken: bool = False  # Whether later items of its source were released before it came.
+
+
+class Sequencer(Generic[Item]):
+    """Holds items until their turn. It gives up on a partition that has held the others back for `wait_s`."""
+
+    def __init__(self, partitions: Collection[int], wait_s: float) -> None:
+        self.stuck: set[int] = set()
+        self._marks = {partition: Mark(partition, -math.inf) for partition in partitions}
+        self._waiting = defaultdict[str, list[Waiting[Item]]](list)
+        self._released = LRUCache[str, float](REMEMBERED_SOURCES)
+        self._wait_s = wait_s
+        # In the time for which marks have been coming, so that an outage of Kafka makes no partition look stuck.
+        self._watched_s = self._advanced_s = 0.0
+        self._moved_s = dict.fromkeys(partitions, 0.0)
+        self._latest_mark_at = -math.inf
+
+    def __len__(self) -> int:
+        return sum(map(len, self._waiting.values()))
+
+    @property
+    def time(self) -> float:
+        """Up to when every partition has been read."""
+        return min(mark.time for mark in self._marks.values())
+
+    @property
+    def horizon(self) -> float:
+        """The same, without the partitions that are stuck."""
+        return min((mark.time for mark in self._moving()), default=math.inf)
+
+    def add(self, offset: int, source: str, turn: Turn, stamp: float | None, item: Item) -> None:
+        is_overtaken = turn.due < self._released.get(source, -math.inf)
+        self._waiting[source].append(Waiting(offset, source, turn, stamp, item, is_overtaken))
+
+    def note(self, marks: Iterable[Mark], sent_at: float) -> None:
+        """Take in one scorer's marks, which speak for all that was added before them."""
+        self._watched_s += min(max(sent_at - self._latest_mark_at, 0), 1)
+        self._latest_mark_at = max(self._latest_mark_at, sent_at)
+        for mark in (each for each in marks if each.partition in self._marks):
+            before = self._marks[mark.partition]
+            if mark.is_on_hold or (mark.time, mark.offset) != (before.time, before.offset):
+                self._advanced_s = self._watched_s if before.time <= self.horizon else self._advanced_s
+                self._moved_s[mark.partition] = self._watched_s
+                self.stuck.discard(mark.partition)
+            self._marks[mark.partition] = mark
+        # The others may be standing still only because they are ahead, so only the last one's wait counts.
+        if self._watched_s - self._advanced_s > self._wait_s:
+            self.stuck = {each for each, at in self._moved_s.items() if self._watched_s - at > self._wait_s}
+            self._advanced_s = self._watched_s
+
+    def take(self, next_offset: int) -> list[Waiting[Item]]:
+        """Release what is due, in order. Items also leave once they are too far behind for a checkpoint to name."""
+        released, horizon, marks = [], self.horizon, self._moving()
+        for source, waiting in list(self._waiting.items()):
+            held_from = min((mark.holding.get(source, math.inf) for mark in marks), default=math.inf)
+            due = [
+                each.turn.time
+                for each in waiting
+                if (each.turn.due <= horizon and each.turn.time <= held_from) or each.offset <= next_offset - MAX_SPAN
+            ]
+            if due:
+                last = max(due)
+                released += _in_order(leaving := [each for each in waiting if each.turn.time <= last])
+                self._released[source] = max(each.turn.due for each in leaving)
+                self._waiting[source] = [each for each in waiting if each.turn.time > last]
+                if not self._waiting[source]:
+                    del self._waiting[source]
+        return released
+
+    def overdue_sources(self) -> set[str]:
+        """Those that have been sending, though their frames will come late."""
+        return {source for mark in self._marks.values() for source in mark.overdue}
+
+    def unfinished_sources(self) -> set[str]:
+        """Those with any frame that has been read and not released."""
+        return self.overdue_sources().union(self._waiting, *(mark.holding for mark in self._marks.values()))
+
+    def _moving(self) -> list[Mark]:
+        return [mark for mark in self._marks.values() if mark.partition not in self.stuck]
+
+
+def _in_order(items: list[Waiting[Item]]) -> list[Waiting[Item]]:
+    """Frames go by their own timestamps. A command goes by its turn, since a camera's clock may be ahead."""
+    commands = [each.turn.time for each in items if each.stamp is None]
+
+    def place(each: Waiting[Item]) -> tuple[int, float, int]:
+        earlier_commands = sum(time < each.turn.time for time in commands)
+        return earlier_commands, math.inf if each.stamp is None else each.stamp, each.offset
+
+    return sorted(items, key=place)
