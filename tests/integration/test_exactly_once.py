@@ -1,15 +1,15 @@
-"""The promise of one verdict for each frame, judged by the independent checker."""
+"""One verdict for each frame, and `replay`'s incidents for each fixed camera, judged by the independent checker."""
 
-import time
-from collections import Counter
-from contextlib import suppress
+from contextlib import closing
 
 import pytest
 
-from chaos import WINDOW_S, Fleet, Traffic
+from chaos import Fleet
 from checker import check
-from harness import eventually
+from harness import Line
+from receiver import Receiver
 from samples import belt_pairs
+from staging import cameras
 
 WITHOUT_THE_DONE_SET = """
 from wood_monitor.stream.offsets import OffsetTracker
@@ -20,49 +20,26 @@ OffsetTracker.finish = lambda *arguments: finish(*arguments)._replace(metadata="
 
 @pytest.mark.parametrize(
     ("rounds", "rate", "least_frames"),
-    [pytest.param(1, 40, 0, id="short"), pytest.param(8, 100, 50_000, id="long", marks=pytest.mark.long)],
+    [pytest.param(1, 40, 2400, id="short"), pytest.param(8, 100, 50_000, id="long", marks=pytest.mark.long)],
 )
-def test_no_fault_loses_doubles_or_unpairs_a_frame(line, capsys, rounds, rate, least_frames):
-    fleet, traffic = Fleet(line, seed=rounds), Traffic(line, rate, seed=rounds)
-    traffic.start()
-    try:
-        faults = fleet.inject(rounds)
-        eventually(lambda: traffic.frames >= least_frames, timeout_s=600)
-        traffic.faulty = False
-        time.sleep(WINDOW_S)
-        with suppress(AssertionError):  # The checker says what is missing.
-            work_off_backlog(line, traffic.frames)
-            eventually(lambda: all(count == 2 for count in alerts_of_each_incident(line)), timeout_s=240)
-    finally:
-        traffic.running = False
-        traffic.join()
-    with suppress(AssertionError):
-        work_off_backlog(line, traffic.frames)
-    assert [replica.stop() for replica in fleet.replicas] == [0, 0, 0]
-
-    seen, wrong = check(line.stack.kafka_address, line.prefix, WINDOW_S)
-    with capsys.disabled():
-        print(f"\nfaults: {dict(Counter(faults))}\nseen: {seen}\nwrong: {wrong}")
-    assert (traffic.failures, seen["frames"]) == ([], traffic.frames)
-    assert min(seen.values()) > 0
+def test_no_fault_loses_doubles_or_unpairs_a_frame_or_changes_an_incident(
+    stack, prefix, camera_model, capsys, tmp_path, rounds, rate, least_frames
+):
+    with closing(Line(stack, prefix, camera_model)) as line, closing(Receiver()) as receiver, capsys.disabled():
+        fleet = Fleet(line, rounds, rate, cameras(4), receiver)
+        try:
+            fleet.inject(rounds)
+            fleet.run_until(least_frames)
+        finally:
+            seen, wrong = fleet.finish(tmp_path)
     assert wrong == dict.fromkeys(wrong, 0)
-
-
-def work_off_backlog(line, frames):
-    """Times out only once verdicts stop coming, so that a slow machine's backlog is not taken for a loss."""
-    while (count := len(line.read("verdicts"))) < frames:
-        line.read("verdicts", count + 1)
-        time.sleep(1)
-
-
-def alerts_of_each_incident(line):
-    distinct = {(alert["incident_id"], alert["state"]) for alert in line.read("alerts")}
-    return Counter(incident_id for incident_id, _ in distinct).values()
+    assert seen["frames"] == sum(each.frames for each in fleet.traffic)
+    assert min(seen["without a report"], seen["replay's incidents"]) > 0
 
 
 def test_the_checker_fails_a_monitor_without_the_done_set(line):
     ((image, _),) = belt_pairs(1, seed=0)
-    line.frame("waiting", image, partition=0)
+    line.frame("waiting", image, "other", partition=0)  # It would hold up the later frames of its own source.
     line.pairs("finished", belt_pairs(10, seed=0), partition=0)
     for expected in (10, 20):
         daemon = line.start(WITHOUT_THE_DONE_SET, join_window_s=600)

@@ -1,10 +1,21 @@
 """A webhook's receiver, which answers with `status` after `delay_s`."""
 
 import json
+import re
 import threading
 import time
 from collections import Counter, defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import pairwise
+from typing import NamedTuple
+
+
+class Announcement(NamedTuple):
+    """When the receiver first and last heard that verdicts were held up, and in which partitions. None is all."""
+
+    first: float
+    last: float
+    partitions: frozenset[int] | None
 
 
 class Receiver:
@@ -19,8 +30,8 @@ class Receiver:
                 if (status := receiver.status) == 200:
                     receiver.alerts += alerts
                     for each in alerts:
-                        if each["labels"].get("problem") == "stalled":
-                            receiver._stalls[each["labels"]["incident_id"]].append(time.time())
+                        if each["labels"].get("problem") in ("stalled", "behind"):
+                            receiver._stalls[each["labels"]["incident_id"]].append((time.time(), _partitions(each)))
                 self.send_response(status)
                 self.end_headers()
 
@@ -36,8 +47,15 @@ class Receiver:
         return [each["status"] for each in self.alerts if each["labels"].get("problem") == kind]
 
     def stalls_announced(self):
-        """When it first and last heard of each. One that never resolves, since its replica died, ends at once."""
-        return [(times[0], times[-1]) for times in self._stalls.values()]
+        """A summary holds until its problem's next message, or ends at once if its replica died before sending one."""
+        announcements = []
+        for messages in self._stalls.values():
+            first = messages[0][0]
+            for (_, partitions), (last, following) in pairwise([*messages, (messages[-1][0], frozenset())]):
+                if following != partitions:
+                    announcements.append(Announcement(first, last, partitions))
+                    first = last
+        return announcements
 
     def problem_counts(self):
         firing = [each["labels"] for each in self.alerts if each["status"] == "firing"]
@@ -46,3 +64,13 @@ class Receiver:
     def close(self):
         self._server.shutdown()
         self._server.server_close()
+
+
+def _partitions(problem):
+    """Those whose verdicts it says are held up. A stall that names none is a rebalance or an outage, and holds all."""
+    if problem["status"] == "resolved":
+        return frozenset()
+    claim, _, _cause = problem["annotations"]["summary"].partition(":")  # A cause may name another topic's partition.
+    if named := re.search(r"partition ([\d, ]+)", claim):
+        return frozenset(map(int, re.findall(r"\d+", named[1])))
+    return None if problem["labels"]["problem"] == "stalled" else frozenset()

@@ -4,17 +4,17 @@ import io
 import json
 import signal
 import time
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from itertools import count
 
 import png
 import redis
-from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
+from confluent_kafka import KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, NewPartitions, NewTopic
 
 import proxy
-from chaos import REPLICAS, SETTINGS, WINDOW_S, Fleet, Traffic
-from checker import DAMAGED, Checker
+from chaos import REPLICAS, Fleet
+from checker import DAMAGED, ODD
 from harness import PARTITIONS, eventually
 from wood_monitor.local.children import free_port
 from wood_monitor.local.programs import provide_programs
@@ -29,24 +29,22 @@ PIL.Image.open = open_or_die
 """
 LATE_BEFORE = (proxy.ADD_PARTITIONS, proxy.PRODUCE, proxy.ADD_OFFSETS, proxy.COMMIT_OFFSETS, proxy.END_TXN)
 HUNG_STATUS, PATIENCE_S = 3, 400
+SIDE_ROLES = ("alerts", "dead-letters")
 
 
 class Storm(Fleet):
-    """Starts its own traffic. `statuses` are those of the object store, and `receiver` is the webhook's."""
+    """`statuses` are those of the object store."""
 
-    pause_s = (0.5, 1.5)
+    pause_s = (0.3, 1)
 
-    def __init__(self, line, seed, rate, pairs, receiver, statuses):
-        self._rate, self._pairs, self._receiver, self._statuses = rate, pairs, receiver, statuses
-        super().__init__(line, seed)
+    def __init__(self, line, seed, rate, cameras, receiver, statuses):
+        super().__init__(line, seed, rate, cameras, receiver)
         self._clients = {"bootstrap.servers": line.stack.kafka_address, "log_level": 0}
-        self._admin, self._numbers = AdminClient(self._clients), count()
-        self.checker, self.traffic = Checker(line.stack.kafka_address, line.prefix, WINDOW_S), []
-        self._start_traffic()
+        self._admin, self._numbers, self._statuses = AdminClient(self._clients), count(), statuses
 
     def kinds(self):
         network = [self.delay, self.cut, self.black_hole, self.late_end_txn]
-        state = [self.slow_redis, self.full_redis, self.fail_redis_over, self.unknown_alert]
+        state = [self.slow_redis, self.full_redis, self.fail_redis_over]
         topics = [self.add_frame_partition, self.add_report_partition, self.refusing_side_topics]
         topics += [self.deleted_side_topics]
         records = [self.odd_header, self.unset_timestamps, self.future_timestamps, self.vast_record, self.vast_picture]
@@ -56,16 +54,6 @@ class Storm(Fleet):
     def rare_kinds(self):
         """Each takes a minute or so."""
         return [self.freeze_broker, self.recreate_frames, self.retention]
-
-    def finish(self):
-        """Let the incidents resolve and the backlog go, and stop the replicas. Return their exit statuses."""
-        self.traffic[-1].faulty = False
-        time.sleep(100)  # Orphans that wait for producers come out together, and may raise an incident.
-        with suppress(AssertionError):  # The checker says what is missing.
-            self._wait(lambda: not self._open_incidents())
-        with suppress(AssertionError):
-            self._drain()
-        return [replica.stop() for replica in self.replicas]
 
     def restart_broker(self):
         node = self._rng.randrange(len(self._stack.brokers))
@@ -125,10 +113,6 @@ class Storm(Fleet):
         for snapshot in children.folder.glob("*.rdb"):
             snapshot.unlink()
 
-    def unknown_alert(self):
-        with self._redis() as client:
-            client.rpush(f"{self._line.prefix}:v1:outbox", json.dumps({"type": "alert", "reason": "from the future"}))
-
     def add_frame_partition(self):
         self._add_partition("frames")
 
@@ -138,30 +122,29 @@ class Storm(Fleet):
     def refusing_side_topics(self):
         for size in (100, 10**6):
             entry = ConfigEntry("max.message.bytes", str(size), incremental_operation=AlterConfigOpType.SET)
-            for role in ("alerts", "dead-letters"):
+            for role in SIDE_ROLES:
                 topic = ConfigResource("topic", self._topic(role), incremental_configs=[entry])
                 self._wait(lambda topic=topic: _results(self._admin.incremental_alter_configs([topic])), KafkaException)
             time.sleep(5 if size == 100 else 0)
-        self._wait_for_letters()
 
     def deleted_side_topics(self):
-        with _frozen(replica.child.process for replica in self.replicas):  # So that the checker misses no message.
-            time.sleep(1)
-            for role in ("alerts", "dead-letters"):  # A dead replica's open transaction hides all later ones.
-                self.checker.read_messages(role, "read_uncommitted")
-            opened = self._open_incidents()
-            self._delete("alerts")
-            self._delete("dead-letters")
+        def delete_once_read():
+            """An open transaction may yet commit or abort. Rather than guess, let the replicas go on and try again."""
+            with _frozen(replica.child.process for replica in self.replicas):  # So that the checker misses no message.
+                time.sleep(1)
+                if is_read := all(map(self.checker.read_every_message, SIDE_ROLES)):
+                    for role in SIDE_ROLES:
+                        self._delete(role)
+            return is_read or time.sleep(1)
+
+        self._wait(delete_once_read, KafkaException)
         time.sleep(5)
-        self._create("alerts")
-        self._create("dead-letters")
-        self._wait_for_letters()
-        # Redis now has their only record, so it must not be emptied yet.
-        self._wait(lambda: not opened & self._open_incidents())
+        for role in SIDE_ROLES:
+            self._create(role)
 
     def recreate_frames(self):
-        self._drain()
-        self.checker.read_frames()
+        self._stop_traffic()
+        assert self._await_verdicts(self.checker.read_frames())
         with _frozen(replica.child.process for replica in self.replicas):
             self._delete("frames")
             self._create("frames")
@@ -174,8 +157,6 @@ class Storm(Fleet):
             last = {partition: offset for partition, offset, _ in self.checker.read_frames()}
             ends = [TopicPartition(self._topic("frames"), partition, offset + 1) for partition, offset in last.items()]
             self._wait(lambda: _results(self._admin.delete_records(ends)), KafkaException)
-        # Until the alerts are published, Redis has their only record.
-        time.sleep(20)
 
     def odd_header(self):
         self._send_pair(headers=[(b"gr\xf6\xdfe", b"1")])
@@ -227,15 +208,7 @@ class Storm(Fleet):
             time.sleep(4)
 
     def _start(self, slot):
-        own = {
-            "batch_size": 128,
-            "batch_wait_s": 0.3,
-            "producer_timeout_s": 60,
-            "webhook_url": self._receiver.url,
-            "image_roots": "s3://plant",
-        }
-        stable = {"replica_id": "stable"} if slot == 0 else {}
-        return self._line.start(DIES_OF_ONE_IMAGE, **SETTINGS, **self._stack.through_proxies, **own, **stable)
+        return super()._start(slot, DIES_OF_ONE_IMAGE, image_roots="s3://plant", **self._stack.through_proxies)
 
     def leave_and_join(self):
         """A stop may run out of time while a broker is away."""
@@ -255,36 +228,6 @@ class Storm(Fleet):
                 return probe() or time.sleep(0.5)
 
         eventually(attempt, PATIENCE_S)
-
-    def _wait_for_letters(self):
-        """Until then, Redis has their only record."""
-        with self._redis() as client:
-            self._wait(lambda: not client.llen(f"{self._line.prefix}:v1:letters"))
-
-    def _open_incidents(self):
-        states = {}
-        for alert in self.checker.read_messages("alerts"):
-            if alert["reason"] not in ("silent", "lost"):
-                states.setdefault(alert["incident_id"], set()).add(alert["state"])
-        return {name for name, seen in states.items() if "resolved" not in seen}
-
-    def _start_traffic(self):
-        self.traffic.append(Traffic(self._line, self._rate, len(self.traffic), self._pairs))
-        self.traffic[-1].start()
-
-    def _drain(self):
-        self.traffic[-1].running = False
-        self.traffic[-1].join()
-        with closing(Consumer(self._clients | {"group.id": f"{self._line.prefix}-monitor"})) as group:
-
-            def has_caught_up():
-                partitions = [TopicPartition(self._topic("frames"), number) for number in self._partitions("frames")]
-                spans = [
-                    (each.offset, *group.get_watermark_offsets(each, 30)) for each in group.committed(partitions, 30)
-                ]
-                return all(max(committed, start) >= end for committed, start, end in spans)
-
-            self._wait(has_caught_up, KafkaException)
 
     def _redis(self):
         return redis.Redis.from_url(self._stack.redis_url)
@@ -331,7 +274,7 @@ class Storm(Fleet):
         )
         producer.list_topics(timeout=60)
         for role, key, value, options in records:
-            headers = [("source", "camera-1"), *options.get("headers", [])]
+            headers = [("source", ODD), *options.get("headers", [])]
             producer.produce(
                 self._topic(role), value, key, on_delivery=self.traffic[-1].note, **options | {"headers": headers}
             )
