@@ -134,7 +134,7 @@ class Fleet:
         self._names, self._pairs = {each.name for each in cameras}, thumbnails(belt_pairs(100, seed=0), 96)
         self.checker = Checker(line.stack.kafka_address, line.prefix, WINDOW_S, self._names)
         self.replicas = [self._start(slot) for slot in range(REPLICAS)]
-        self.faults, self.traffic, self._began = [], [], time.monotonic()
+        self.faults, self.traffic, self._crashes, self._began = [], [], [], time.monotonic()
         self._start_traffic()
 
     def inject(self, rounds):
@@ -167,7 +167,7 @@ class Fleet:
         self._await_verdicts(frames)
         with suppress(AssertionError):  # The checker says what is missing.
             eventually(lambda: not self.checker.awaits_messages(replayed), MESSAGE_PATIENCE_S)
-        exits = [replica.stop() for replica in self.replicas]
+        exits = self._crashes + [replica.stop() for replica in self.replicas]
 
         late = {name for each in self.traffic for name in each.delivered_late}
         seen, wrong = self.checker.check(self._receiver.stalls_announced(), late, replayed)
@@ -262,7 +262,8 @@ class Fleet:
         for slot, replica in enumerate(self.replicas):
             if replica.child.process.poll() is not None:
                 if not self._may_restart(replica.child):
-                    replica.child.check_running()
+                    self._crashes.append(replica.child.process.poll())  # The run goes on, and fails at its end.
+                    print(f"a replica exited with {self._crashes[-1]}:\n{replica.child.log.read_text()[-4000:]}")
                 self.replicas[slot] = self._start(slot)
 
     def _may_restart(self, child):
