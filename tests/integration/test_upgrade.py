@@ -1,46 +1,163 @@
-"""From the first release to this one, a replica at a time."""
+"""What release 914c2e8 left in Kafka and Redis carries on under today's daemon."""
 
+import json
 import time
-from contextlib import closing
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from chaos import WINDOW_S, Traffic
-from checker import check
-from harness import Line, eventually
-from samples import belt_pairs, yard_pairs
+from filming import station_pairs
+from harness import eventually
+from release_state import MODEL, ReleaseState
+from samples import yard_pairs
+
+STATIONS = {"a": 0, "b": 1, "new": 2, "muted": 3, "rebaselined": 4}
+# The example only gets older, and its sources must not be given up as gone for good.
+SETTINGS = {"fixed_view": "auto", "state_ttl_days": 36_500}
 
 
-@pytest.mark.long
-def test_a_rolling_upgrade_with_an_incident_open_loses_nothing(stack, prefix, release):
-    def start(code):
-        line.code = code
-        return line.start(join_window_s=WINDOW_S, join_disorder_s=1, alert_limit=10, alert_slack=0.4).wait_until_ready()
+class Upgrade:
+    """A line that holds the example, and the questions that an operator would put to it."""
 
-    def states():
-        return [(each["state"], each["incident_id"]) for each in line.read("alerts") if each["source"] == "turned"]
+    def __init__(self, line, client, monitor):
+        self.line, self.monitor, self.stored = line, monitor, ReleaseState(line)
+        self.stored.load(client, yard_pairs(1, seed=0)[0])
+        line.model, self._sent = MODEL, set()
+        alerts = self.stored.published_alerts + self.stored.waiting_alerts
+        latest = {alert["incident_id"]: alert for alert in alerts}.values()
+        (self.past,) = (alert for alert in latest if alert["state"] == "resolved")
+        # A `lost` incident ends by itself after a quarter of an hour, which may or may not have passed.
+        self.losses = [alert for alert in latest if alert["reason"] == "lost"]
+        self.open = {alert["source"]: alert for alert in latest if alert not in (self.past, *self.losses)}
 
-    with closing(Line(stack, prefix, release.model)) as line:
-        old, traffic = [start(release.code), start(release.code)], Traffic(line, rate=40, seed=0)
-        traffic.start()
-        line.pairs("fault", yard_pairs(40, seed=0), "turned")
-        ((_, incident),) = eventually(states)
-        new = []
-        for number, replica in enumerate(old):
-            assert replica.stop() == 0
-            new.append(start(None))
-            line.pairs(f"still-{number}", yard_pairs(30, seed=number + 1), "turned")
-            time.sleep(20)  # The traffic's own incidents fire and resolve meanwhile.
-        traffic.faulty = False
-        line.pairs("mended", belt_pairs(90, seed=3), "turned")
-        eventually(lambda: len(states()) == 2)
-        time.sleep(WINDOW_S)
-        traffic.running = False
-        traffic.join()
-        line.read("verdicts", traffic.frames + 190)
-        assert ([replica.stop() for replica in new], states()) == (
-            [0, 0],
-            [("firing", incident), ("resolved", incident)],
+    def start(self):
+        self.daemon = self.line.start(**SETTINGS).wait_until_ready()
+
+    def status(self):
+        status = json.loads(self.monitor("status", "--json").out)
+        return status | {"sources": {each["source"]: each for each in status["sources"]}}
+
+    def incidents(self):
+        return {alert["incident_id"]: essence(alert) for alert in self.status()["incidents"]}
+
+    def new_alerts(self):
+        return self.line.read("alerts")[len(self.stored.published_alerts) :]
+
+    def judge(self, **pairs_by_source):
+        """Send each source's pairs in order, and return its verdicts."""
+        ids = {}
+        for source, pairs in pairs_by_source.items():
+            ids[source] = self.line.pairs(f"{source}-{len(self._sent)}", pairs, source, partition=0)
+            self._sent.update(ids[source])
+        verdicts = self.line.verdicts(1 + len(self._sent))  # And the frame that was open.
+        return {source: [verdicts[each] for each in own] for source, own in ids.items()}
+
+
+def essence(alert):
+    return {name: alert[name] for name in ("incident_id", "source", "reason", "diagnosis", "started_at", "fired_at")}
+
+
+def normal_views(count, seed, sources):
+    return {source: station_pairs(count, STATIONS[source], seed) for source in sources}
+
+
+def check_what_waited_is_published(upgrade):
+    line, stored = upgrade.line, upgrade.stored
+    assert line.read("dead-letters", 1) == stored.waiting_letters
+    for waiting in stored.waiting_alerts:
+        eventually(lambda waiting=waiting: essence(waiting) in map(essence, upgrade.new_alerts()))
+    assert [each.partition("-")[0] for each in line.verdicts(1)] == ["open"]
+
+
+def check_what_an_operator_sees(upgrade):
+    expected = {alert["incident_id"]: essence(alert) for alert in upgrade.open.values()}
+    eventually(lambda: expected.keys() <= upgrade.incidents().keys())
+    assert {name: alert for name, alert in upgrade.incidents().items() if name in expected} == expected
+    silence = eventually(lambda: upgrade.status()["sources"]["muted"]["silence"])
+    assert silence["why"] == "closed for rebuilding"
+    assert datetime.fromisoformat(silence["until"]) > datetime.now(UTC) + timedelta(days=364)
+    eventually(lambda: upgrade.past["diagnosis"]["summary"] in upgrade.daemon.get("/incidents?name=b")[1])
+
+
+def check_the_threshold_carries_on(upgrade):
+    stored = upgrade.stored.threshold
+    (verdict,) = upgrade.judge(scanner=yard_pairs(1, seed=20))["scanner"]
+    assert (verdict["calibration"], verdict["threshold"]) == ("rolling", pytest.approx(stored))
+    # `status` rounds it to hundredths.
+    eventually(lambda: upgrade.status()["sources"]["scanner"]["threshold"] == pytest.approx(stored, abs=0.011))
+
+
+def check_the_rebaseline_can_be_undone(upgrade):
+    eventually(lambda: upgrade.status()["sources"].get("rebaselined", {}).get("view") == "learning")
+    assert upgrade.monitor("rebaseline", "rebaselined", "--undo").status == 0
+    eventually(lambda: upgrade.status()["sources"]["rebaselined"]["view"] == "ready")
+
+
+def check_views_are_ready(upgrade):
+    firsts = upgrade.judge(**normal_views(1, 21, STATIONS))
+    assert {source: (first["view"], first["status"]) for source, (first,) in firsts.items()} == dict.fromkeys(
+        STATIONS, ("ready", "ok")
+    )
+
+
+def check_repairs_resolve(upgrade, scanner_pairs):
+    cameras = upgrade.open.keys() & STATIONS.keys()
+    repaired = cameras | {"quiet"} | ({"scanner"} if scanner_pairs else set())
+    upgrade.judge(**normal_views(12, 22, cameras), quiet=yard_pairs(1, 22), scanner=yard_pairs(scanner_pairs, 22))
+    time.sleep(3)  # With the wait for the verdicts, the good frames then span `view_alert_s`.
+    upgrade.judge(**normal_views(2, 23, cameras))
+
+    def ends():
+        return {each["incident_id"]: each for each in upgrade.new_alerts() if each["state"] == "resolved"}
+
+    old = [upgrade.open[source] for source in sorted(repaired)]
+    eventually(lambda: all(alert["incident_id"] in ends() for alert in old))
+    assert [essence(ends()[alert["incident_id"]]) for alert in old] == list(map(essence, old))
+    assert [alert["source"] for alert in old if ends()[alert["incident_id"]]["silenced"]] == ["muted"]
+    eventually(lambda: not {alert["incident_id"] for alert in old} & upgrade.incidents().keys())
+
+
+def check_nothing_is_doubled_or_made_up(upgrade):
+    """Sources may have gone silent since the example was made. Nothing else has begun."""
+    alerts, stored = upgrade.new_alerts(), upgrade.stored
+    changes = [(alert["incident_id"], alert["state"]) for alert in stored.published_alerts + alerts]
+    assert len(changes) == len(set(changes))
+    fired = {alert["incident_id"] for alert in alerts if alert["state"] == "firing" and alert["reason"] != "silent"}
+    assert fired == {alert["incident_id"] for alert in stored.waiting_alerts}
+    assert upgrade.line.read("dead-letters") == stored.waiting_letters
+    for loss in (alert["incident_id"] for alert in upgrade.losses):
+        eventually(
+            lambda loss=loss: (
+                loss in upgrade.incidents()
+                or (loss, "resolved") in ((each["incident_id"], each["state"]) for each in upgrade.new_alerts())
+            )
         )
-        seen, wrong = check(stack.kafka_address, prefix, WINDOW_S)
-    assert (seen["incidents"] > 1, wrong) == (True, dict.fromkeys(wrong, 0))
+
+
+@pytest.fixture
+def upgrade(line, client, monitor):
+    upgrade = Upgrade(line, client, monitor)
+    upgrade.start()
+    check_what_waited_is_published(upgrade)
+    check_what_an_operator_sees(upgrade)
+    return upgrade
+
+
+def test_the_releases_state_carries_on(upgrade):
+    check_the_threshold_carries_on(upgrade)
+    check_the_rebaseline_can_be_undone(upgrade)
+    check_views_are_ready(upgrade)
+    check_repairs_resolve(upgrade, scanner_pairs=600)
+    check_nothing_is_doubled_or_made_up(upgrade)
+
+
+def test_the_releases_state_then_outlasts_an_empty_redis_and_a_restart(upgrade, client):
+    """All but the rolling threshold, which only Redis keeps."""
+    assert upgrade.daemon.stop() == 0
+    client.flushall()
+    upgrade.start()
+    check_what_an_operator_sees(upgrade)
+    check_the_rebaseline_can_be_undone(upgrade)
+    check_views_are_ready(upgrade)
+    check_repairs_resolve(upgrade, scanner_pairs=0)
+    check_nothing_is_doubled_or_made_up(upgrade)
