@@ -26,10 +26,6 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-def pytest_addoption(parser):
-    parser.addoption("--against-release", action="store_true", help="Start the first release's daemon, to see it fail.")
-
-
 class Result(NamedTuple):
     status: int
     out: str

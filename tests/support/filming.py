@@ -2,19 +2,14 @@
 
 import io
 import itertools
-from collections import Counter
-from datetime import timedelta
 from functools import cache
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
-from scores import EXACT_QUANTILES, NOW
+from scores import Rig
 from wood_monitor.local.demo import scenes
-from wood_monitor.settings import load_settings
-from wood_monitor.sources.offline import OfflineStates
-from wood_monitor.sources.rules import ModelFacts
-from wood_monitor.sources.verdict import Observation
+from wood_monitor.views.picture import Picture, tile_digests
 from wood_monitor.views.view_input import ViewInput
 
 SIDE, TAKES = 224, 24
@@ -65,39 +60,18 @@ def with_a_clock(frame, count):
     return list(map(np.asarray, pictures))
 
 
-def observations(frames, start_s=0, step_s=1, heat=None, note=None, score=0.0):
-    reason = "unpaired" if score is None else "noisy"
-    return [
-        Observation(
-            f"{at:g}",
-            score,
-            reason,
-            str(hash(pixels.tobytes())),
-            NOW + timedelta(seconds=at),
-            ViewInput(pixels, heat, note),
-        )
-        for pixels, at in zip(frames, itertools.count(start_s, step_s))
-    ]
+def seen(pixels, heat=None, note=None):
+    """The fields of an observation that come from its pixels."""
+    picture = {"picture": Picture.of(pixels, heat), "tiles": tile_digests(pixels), "side": len(pixels)}
+    return {"pixel_digest": str(hash(pixels.tobytes())), "view_input": ViewInput(**picture, note=note)}
 
 
-class Rig:
-    def __init__(self, **changes):
-        settings = load_settings(**changes)
-        self.states, self.alerts, self.seconds = OfflineStates(settings), [], Counter()
-        self.model = ModelFacts.of("m", EXACT_QUANTILES, {}, settings)
-
-    def play(self, frames, source="cam", step_s=1, **details):
-        steps = [
-            self.states.step(self.model, source, frame, frame.time)
-            for frame in observations(frames, self.seconds[source], step_s, **details)
-        ]
-        self.seconds[source] += step_s * len(frames)
-        self.alerts += [alert for step in steps for alert in step.alerts]
-        return steps
+class CameraRig(Rig):
+    def play(self, frames, source="cam", step_s=1, score=0.0, heat=None, note=None):
+        """Return the verdicts."""
+        ignored = {} if self.settings.notes else {"note": "ignored"}
+        return [self.send(score, source, step_s, **seen(pixels, heat, note), **ignored) for pixels in frames]
 
     def learn(self, source="cam", station=0, **details):
-        assert self.play(film(50, station), source, **details)[-1].finding.state == "ready"
+        assert self.play(film(50, station), source, **details)[-1].view == "ready"
         return self
-
-    def story(self):
-        return [(alert.state, alert.diagnosis.cause if alert.diagnosis else alert.reason) for alert in self.alerts]

@@ -11,13 +11,13 @@ from pathlib import Path
 import pyarrow
 import pyarrow.parquet
 from kafka.record.default_records import DefaultRecordBatchBuilder
+from wood_monitor.sources.verdict import Subject, as_datetime
 
 from wood_monitor.data.manifest import read_manifest
 from wood_monitor.errors import UnreadableError, WoodError
 from wood_monitor.kafka.batches import StreamedBatch
 from wood_monitor.messages import Position
 from wood_monitor.settings import Settings
-from wood_monitor.sources.verdict import Subject, as_datetime
 from wood_monitor.stream.join_state import JoinState
 from wood_monitor.stream.records import Record
 

@@ -13,14 +13,6 @@ from kafka.admin import ConfigResource
 from forking import Forked
 from wood_monitor.local.children import Child, free_port
 
-QUICK = {
-    "join_window_s": 3,
-    "join_disorder_s": 0.3,
-    "batch_size": 16,
-    "batch_wait_s": 0.05,
-    "session_timeout_s": 4,
-    "producer_timeout_s": 0,
-}
 PATIENCE_S = float(os.environ.get("TEST_PATIENCE_S", 120))
 PARTITIONS = {"frames": 3, "reports": 2, "verdicts": 1, "alerts": 1, "dead-letters": 1}
 
@@ -40,12 +32,9 @@ class Daemon:
         self.port = free_port()
         self.address = f"http://127.0.0.1:{self.port}"
         servers = {"kafka": line.stack.kafka_address, "redis": line.stack.redis_url}
-        # Most tests send rendered belts as single photographs, though the belt itself never moves.
-        settings = QUICK | {"fixed_view": False} | servers | settings
+        settings = servers | settings
         variables = {f"WOOD_{key.upper()}": str(value) for key, value in settings.items()}
         flags = ["--model", line.model, "--prefix", line.prefix, "--http-port", str(self.port)]
-        if line.code:
-            prelude = f"import sys\nsys.path.insert(0, {str(line.code)!r})\n{prelude}"
         program = f"{prelude}\nimport wood_monitor.cli\nwood_monitor.cli.main()"
         environment = os.environ | variables | {"OMP_NUM_THREADS": str(threads)}
         self._children = line.stack.children
@@ -84,7 +73,6 @@ class Daemon:
 class Line:
     """One prefix's topics."""
 
-    code = None  # The `monitor` folder of another release, for the daemons to run.
     forks = "pytest" in sys.modules  # The benchmarks measure a whole start and its memory.
 
     def __init__(self, stack, prefix, model, replicas=1):
