@@ -9,6 +9,9 @@ prefix: wood
 join_window_s: 30
 join_disorder_s: 2
 
+# The longest that a frame waits for an earlier one of its source, which may still lack its report.
+order_wait_s: 40
+
 # The share of normal pairs that get an `ood` verdict. Alerts do not depend on it.
 false_alarm_rate: 0.05
 
