@@ -30,15 +30,16 @@ Check = Callable[[], str | None]
 
 
 class Progress:
-    """How far the loop has come. Only the loop writes it, and any thread may read it."""
+    """How far the loop has come. Any thread may ask."""
 
     def __init__(self, settings: Settings) -> None:
         self.stop_requested_at: float | None = None
         self._settings, self._cause = settings, HANGS
         self._last_progress = self._last_turn = time.monotonic()
         self._stuck: Collection[int] = ()
-        self._judging_lag_s = 0.0
-        self._behind: str | None = None
+        self._scoring_lags_s: Mapping[int, float] = {}
+        self.judging_lag_s = 0.0  # The age of the observations that were last read.
+        self._is_behind = False
 
     @property
     def is_stopping(self) -> bool:
@@ -57,14 +58,9 @@ class Progress:
         """Note that the loop is turning, but that verdicts are owed and none comes."""
         self._last_turn, self._cause = time.monotonic(), cause
 
-    def note_lags(self, scoring_s: Mapping[int, float], judging_s: float | None, stuck: Collection[int]) -> None:
-        """Note how old the frames are that are being scored in each partition, and those that are being judged."""
-        self._stuck, self._judging_lag_s = stuck, self._judging_lag_s if judging_s is None else judging_s
-        limit_s = self._settings.patience_s / (2 if self._behind else 1)  # Or it would come and go at the limit.
-        lags_s = {partition: lag_s + self._judging_lag_s for partition, lag_s in scoring_s.items()}
-        late = [partition for partition, lag_s in lags_s.items() if lag_s > limit_s]
-        worst_s = max(lags_s.values(), default=0)
-        self._behind = f"Verdicts in {_named(late)} are {worst_s:,.0f} s behind their frames" if late else None
+    def note_partitions(self, lags_s: Mapping[int, float], stuck: Collection[int]) -> None:
+        """Note how old each partition's frames are when they are scored, and which partitions have been given up."""
+        self._scoring_lags_s, self._stuck = lags_s, stuck
 
     def stalled_s(self) -> float:
         return time.monotonic() - self._last_progress
@@ -76,7 +72,12 @@ class Progress:
         return f"No frame is being judged in {_named(self._stuck)}, by any replica" if self._stuck else None
 
     def behind(self) -> str | None:
-        return self._behind
+        """Where verdicts come much later than their frames, if anywhere."""
+        limit_s = self._settings.patience_s / (2 if self._is_behind else 1)  # Or it would come and go at the limit.
+        lags_s = {partition: lag_s + self.judging_lag_s for partition, lag_s in self._scoring_lags_s.items()}
+        late = [partition for partition, lag_s in lags_s.items() if lag_s > limit_s]
+        self._is_behind = bool(late)
+        return f"Verdicts in {_named(late)} are {max(lags_s.values()):,.0f} s behind their frames" if late else None
 
     def is_healthy(self) -> bool:
         """Whether there was progress within half the timeout, so that a probe sees a hang before the process ends."""

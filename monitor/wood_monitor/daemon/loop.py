@@ -85,8 +85,8 @@ class Loop:
         model = self._worker.serving().current.scorer
         owner.sources.use_model(model.version, model.seeds)
         judged = owner.poll(IDLE_WAIT_S * self._worker.is_draining, self._clock())
-        self._commit(owner, observations, judged, [*letters, *judged.letters])
         self._tick(owner)
+        self._commit(owner, observations, judged, [*letters, *judged.letters])
         return bool(judged.frames or (observations and not self.stall_cause(of_owner_alone=True)))
 
     def stall_cause(self, of_owner_alone: bool = False) -> str | None:
@@ -187,6 +187,8 @@ class Loop:
 
     def _tick(self, owner: Owner) -> None:
         """Once a second, do what must happen with no traffic too."""
+        if owner.lag_s is not None:
+            self._progress.judging_lag_s = owner.lag_s
         if (now := self._clock()) - self._ticked_at < TICK_INTERVAL_S:
             return
         self._ticked_at, worker, model = now, self._worker, self._worker.serving().current
@@ -194,7 +196,7 @@ class Loop:
         metrics.UNREAD_FRAMES.set(unread := self._reader.unread_frames())
         is_behind = worker.is_busy and unread > OVERLOAD_BATCHES * worker.batch_size
         self.is_overloaded = is_behind and len(self._reader.partitions) > 1
-        self._progress.note_lags(self._reader.lags_s(), owner.lag_s, owner.stuck_partitions)
+        self._progress.note_partitions(self._reader.lags_s(), owner.stuck_partitions)
 
     def _reconnect_if_stalled(self) -> None:
         """New clients mend whatever state the old ones were stuck in."""

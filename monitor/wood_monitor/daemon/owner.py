@@ -14,7 +14,7 @@ from wood_monitor.daemon.publisher import Publisher
 from wood_monitor.daemon.reader import PairReader
 from wood_monitor.kafka.interface import InternalRecord, PartitionConsumer
 from wood_monitor.kafka.observation_log import ENTRY, Lost, Marks, Scored, partition_of
-from wood_monitor.kafka.state_log import Layout, StateLog, Unsent
+from wood_monitor.kafka.state_log import Layout, StateLog, Unsent, record_of_checkpoint
 from wood_monitor.messages import Alert, DeadLetter
 from wood_monitor.settings import Settings
 from wood_monitor.sources.fleet import Sources
@@ -61,22 +61,20 @@ class Owner:
     def __init__(self, stores: Stores, reader: PairReader, settings: Settings) -> None:
         self._consumer, state, self._mirror, self._publisher = stores
         self._frames_topic, self._settings = reader.frames_topic, settings
-        self.sources, self.count = Sources(settings), len(self._consumer.describe().partitions)
+        self._topic = self._consumer.describe()
+        self.sources, self.count = Sources(settings), len(self._topic.partitions)
         self._saw_recreation = reader.saw_recreation  # It has then announced that, with a count.
         self.lag_s: float | None = None  # The age of the last records that it read.
         self.is_keeping_up = True
         # An observation partition goes with the frame partition of its number, so one group shares out both.
         own = [each for each in range(self.count) if each % len(self._frames_topic.partitions) in reader.partitions]
-        committed = reader.committed("observations", own)
+        self._committed = reader.committed("observations", own)
         self._log, self._is_restored = StateLog(state, own, self.count), False
-        self._trackers = {each: OffsetTracker.restore(at) if at else OffsetTracker() for each, at in committed.items()}
-        self._sequencers = {
-            each: Sequencer[Scored | Command](self._frames_topic.partitions, settings.order_wait_s) for each in own
-        }
+        self._trackers = {each: OffsetTracker() for each in own}
+        wait_s = max(settings.order_wait_s, UNHEARD_S)
+        self._sequencers = {each: Sequencer[Scored | Command](self._frames_topic.partitions, wait_s) for each in own}
         self._done: dict[int, list[int]] = {each: [] for each in own}
         self._heard_at = self._ticked_at = self._checkpointed_at = -math.inf
-        self._consumer.start_from(own, 0)
-        self._consumer.seek({each: at.offset for each, at in committed.items() if at})
 
     @property
     def is_waiting(self) -> bool:
@@ -234,7 +232,17 @@ class Owner:
                 log.error("source_unreadable", source=name)
         self._publisher.add(list(self._log.unsent.values()))
         self._mirror.note({name: self._snapshot(name) for name in self.sources.keys() - output.changed}, [])
+        self._rewind()
         self._is_restored, self._heard_at = True, now
+
+    def _rewind(self) -> None:
+        """Go to the first observation that the sources have not been stepped through."""
+        self._consumer.start_from(self._trackers.keys(), 0)
+        for partition, of_group in self._committed.items():
+            checkpoint = of_group if of_group and of_group.metadata else self._log.checkpoints.get(partition)
+            if checkpoint and not checkpoint.is_of_another_topic(self._topic.id):
+                self._trackers[partition] = OffsetTracker.restore(checkpoint)
+                self._consumer.seek({partition: checkpoint.offset})
 
     def _save(self, now: float, output: Output) -> None:
         for name in output.changed:
@@ -242,9 +250,14 @@ class Owner:
         self._keep(
             [Unsent(partition=partition_of(each.source, self.count), message=each) for each in output.alerts], output
         )
-        # The offsets are also what lets the broker refuse a former owner.
-        if output.records or output.frames or (self._is_restored and now - self._checkpointed_at >= IDLE_CHECKPOINT_S):
-            output.checkpoints = {each: self._trackers[each].finish(done) for each, done in self._done.items()}
+        if self._is_restored and (output.records or output.frames or now - self._checkpointed_at >= IDLE_CHECKPOINT_S):
+            # The offsets are also what lets the broker refuse a former owner.
+            output.checkpoints = {
+                each: self._trackers[each].finish(done, self._topic.id) for each, done in self._done.items()
+            }
+            names = output.changed.union(each.verdict.source for each in output.frames)
+            stepped = {partition_of(name, self.count) for name in names} & output.checkpoints.keys()
+            output.records += [record_of_checkpoint(each, output.checkpoints[each]) for each in stepped]
             self._done, self._checkpointed_at = {each: [] for each in self._done}, now
 
     def _keep(self, unsent: list[Unsent], output: Output) -> None:

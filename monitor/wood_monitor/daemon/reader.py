@@ -134,7 +134,7 @@ class PairReader:
         unread = set() if self._awaits_transaction else self._frame_ends.unread().keys()
         times = {each: watermarks[each].time if each in unread else now for each in self.partitions}
         queued_s = self._state.queued_s(now)
-        return {each: queued_s + (now - time if math.isfinite(time) else 0) for each, time in times.items()}
+        return {each: max(queued_s, now - time if math.isfinite(time) else 0) for each, time in times.items()}
 
     def unread_frames(self) -> int:
         """How many offsets of its partitions it has yet to read."""

@@ -77,8 +77,8 @@ def send_command(settings: Settings, command: Command) -> None:
         with closing(History(settings)) as history:
             partitions = len(history.spans(topic))
         if not partitions:
-            clients.check_not_hidden(settings, topic)
-            raise WoodError(f"there is no topic {topic}; check --kafka and --prefix, or start `wood-monitor run` first")
+            advice = "check --kafka, --prefix and your right to write to it, or start `wood-monitor run` first"
+            raise WoodError(f"there is no topic {topic}; {advice}")
         record, producer = record_of(command, partitions), clients.new_producer(settings)
         try:
             producer.send(topic, record.value, record.key, partition=record.partition).get()

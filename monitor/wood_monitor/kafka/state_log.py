@@ -8,6 +8,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 
+import structlog
 import zstandard
 from pydantic import BaseModel, Field
 
@@ -15,6 +16,9 @@ from wood_monitor.errors import WoodError
 from wood_monitor.kafka.interface import InternalRecord, PartitionConsumer
 from wood_monitor.kafka.observation_log import partition_of
 from wood_monitor.messages import Alert, DeadLetter
+from wood_monitor.stream.offsets import Checkpoint
+
+log = structlog.get_logger(__name__)
 
 FORMAT_VERSION = 1
 RECORDS_PER_POLL, POLL_S = 5000, 0.05
@@ -53,6 +57,7 @@ class StateLog:
         self.sources = defaultdict[str, dict[str, bytes]](dict)  # The parts of each.
         self.unsent: dict[str, Unsent] = {}
         self.layouts: dict[int, Layout] = {}
+        self.checkpoints: dict[int, Checkpoint] = {}  # A copy of the group's, which expire and can be reset.
         self._consumer, self._count = consumer, count
         self._check_count(len(consumer.describe().partitions))
         consumer.start_from(partitions, 0)
@@ -65,7 +70,10 @@ class StateLog:
             records = self._consumer.poll(POLL_S, RECORDS_PER_POLL)
             values = {(each.position.partition, each.key): each.value for each in records}
         for (partition, key), compressed in values.items():
-            self._take(partition, json.loads(key or b"[]"), compressed and zstandard.decompress(compressed))
+            try:
+                self._take(partition, json.loads(key or b""), compressed and zstandard.decompress(compressed))
+            except (ValueError, KeyError, TypeError, zstandard.ZstdError):  # It must not keep the others from loading.
+                log.error("state_unreadable", partition=partition, key=repr(key))
         if is_done := self._is_at_end():
             self._consumer.read_only(())
         return is_done
@@ -92,6 +100,8 @@ class StateLog:
                 self.unsent[name] = Unsent.model_validate_json(value)
             case ["unsent", name], None:
                 self.unsent.pop(name, None)
+            case ["checkpoint"], bytes():
+                self.checkpoints[partition] = Checkpoint(*json.loads(value))
             case ["layout"], bytes():
                 if (version := json.loads(value)["format_version"]) > FORMAT_VERSION:
                     raise WoodError(f"{self._consumer.topic} has format {version}; upgrade wood-monitor")
@@ -102,8 +112,14 @@ class StateLog:
         if count != self._count:
             raise WoodError(
                 f"the observations topic has {self._count} partitions, and {self._consumer.topic} is laid out for "
-                f"{count}; stop every replica and delete both topics, which are then made again from Redis"
+                f"{count}; stop every replica and delete both topics. The sources are then taken from Redis, but "
+                "frames that were scored and not yet judged are lost"
             )
+
+
+def record_of_checkpoint(partition: int, checkpoint: Checkpoint) -> InternalRecord:
+    """Says which of the partition's observations its sources have been stepped through."""
+    return _record(partition, ["checkpoint"], json.dumps(checkpoint).encode())
 
 
 def _record(partition: int, key: list[str], value: bytes | None) -> InternalRecord:

@@ -173,8 +173,9 @@ class JoinState:
         return min(self.join.frame_watermarks[partition].time, self.frames_disordered_from)
 
     def queued_s(self, now: float) -> float:
-        """How long the oldest pair has been waiting for its scores."""
-        return now - min((frame.paired_at for frame in self._open.values() if frame.paired_at), default=now)
+        """The age of the oldest pair that waits for its scores, less any time that it waited for its report."""
+        queued = (each for each in self._open.values() if each.paired_at)
+        return max((each.read_at - each.turn.arrival + now - (each.paired_at or now) for each in queued), default=0)
 
     def frame_partitions_to_read(self) -> set[int]:
         """The partitions whose offset tracker has room.
