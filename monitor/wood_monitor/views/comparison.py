@@ -10,7 +10,7 @@ from scipy.ndimage import label, uniform_filter
 from wood_monitor.messages import Region
 from wood_monitor.views.limits import LIMITS
 from wood_monitor.views.picture import CELLS, Map, Picture, pooled, unit
-from wood_monitor.views.registration import Registration, register, similarities, template_of
+from wood_monitor.views.registration import Registration, register_with_each, similarities, template_of
 
 BLUR_GROUP = 0
 
@@ -37,7 +37,6 @@ class Comparison(NamedTuple):
 
     similarity: float  # Of its structure with the likeliest key's.
     light_gap: float  # To the key that is lit most alike.
-    anchor_light_gap: float
     place: Registration
     anchored_place: Registration
     hidden: Hidden
@@ -63,16 +62,16 @@ def compare(picture: Picture, keys: Sequence[Picture], is_anchor: Sequence[bool]
     anchors = [key for key, anchored in zip(keys, is_anchor, strict=True) if anchored]
     lit_alike = [keys[index] for index in order if is_anchor[index] and gaps[index] < LIMITS.same_light]
     near_anchors = lit_alike[: LIMITS.nearest_keys]
+    place, anchored_place = register_with_each(picture, [template_of(keys), template_of(anchors)])
     return Comparison(
         similarity=float(cosines.max()),
         light_gap=float(gaps.min()),
-        anchor_light_gap=float(gaps[np.array(is_anchor)].min()),
-        place=register(picture, template_of(keys)),
-        anchored_place=register(picture, template_of(anchors)),
+        place=place,
+        anchored_place=anchored_place,
         hidden=_hidden(picture, near),
         anchored_hidden=_hidden(picture, near_anchors) if near_anchors else Hidden(0, 0),
-        blankness=flat_share(picture) - max(map(flat_share, near)),
-        softness=min(map(_sharpness, near)) - _sharpness(picture),
+        blankness=picture.flat_share - max(key.flat_share for key in near),
+        softness=min(key.sharpness for key in near) - picture.sharpness,
         crisp=_crisp_share(picture, near[0]),
         layout=float(np.vdot(*(unit(each.shade - each.shade.mean()) for each in (picture, near[0])))),
         darker=min(key.level for key in keys) - picture.level,
@@ -97,12 +96,7 @@ def light_gaps(picture: Picture, others: Sequence[Picture]) -> Map:
 
 def is_featureless(picture: Picture) -> bool:
     """Whether almost all of the picture is flat."""
-    return flat_share(picture) > LIMITS.featureless_share
-
-
-def flat_share(picture: Picture) -> float:
-    """The share of the picture's cells that have next to no contrast."""
-    return float(np.mean(picture.contrast < LIMITS.flat_contrast))
+    return picture.flat_share > LIMITS.featureless_share
 
 
 def _hidden(picture: Picture, near: Sequence[Picture]) -> Hidden:
@@ -122,19 +116,9 @@ def _crisp_share(picture: Picture, key: Picture) -> float:
     return float(np.sum(detailed & (picture.contrast > LIMITS.kept_share * key.contrast)) / max(detailed.sum(), 1))
 
 
-def _fineness(picture: Picture) -> Map:
-    noise = LIMITS.noise_contrast
-    fineness: Map = np.log((np.exp(picture.detail) + noise) / (picture.contrast + noise))
-    return fineness
-
-
-def _sharpness(picture: Picture) -> float:
-    return float(np.average(_fineness(picture), weights=picture.contrast.clip(1e-3, LIMITS.strong_contrast) ** 2))
-
-
 def _wear(picture: Picture, near: Sequence[Picture]) -> Wear:
     weights = np.minimum([key.contrast for key in near], picture.contrast).clip(1e-3, LIMITS.strong_contrast) ** 2
-    falls = np.stack([_fineness(key) for key in near]) - _fineness(picture)
+    falls = np.stack([key.fineness for key in near]) - picture.fineness
     blur = float(np.median(np.average(falls, (1, 2), weights)))
     heat, usual = picture.heat, [key.heat for key in near if key.heat is not None]
     if heat is None or not usual:

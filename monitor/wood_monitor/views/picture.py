@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy.ndimage import laplace, uniform_filter
 
+from wood_monitor.views.limits import LIMITS
+
 Map = NDArray[np.float32]
 Bytes = NDArray[np.uint8]
 
@@ -62,7 +64,7 @@ class Picture:
         """(CELLS, CELLS) the logarithm of the contrast between neighbouring pixels."""
         return self.packed_detail.astype(np.float32) / np.float32(DETAIL_STEPS) + np.float32(np.log(DETAIL_FLOOR))
 
-    @property
+    @cached_property
     def heat(self) -> Map | None:
         """(HEAT_GROUPS, PATCHES, PATCHES) the patch classifiers' log-odds of damage, if there are any."""
         return None if self.packed_heat is None else self.packed_heat.astype(np.float32) / np.float32(HEAT_STEPS)
@@ -71,6 +73,22 @@ class Picture:
     def contrast(self) -> Map:
         """(CELLS, CELLS) the contrast between neighbouring pixels of the thumbnail, which mild blur leaves alone."""
         return np.sqrt(pooled(np.square(self._edges()), CELLS))
+
+    @cached_property
+    def flat_share(self) -> float:
+        """The share of its cells that have next to no contrast."""
+        return float(np.mean(self.contrast < LIMITS.flat_contrast))
+
+    @cached_property
+    def fineness(self) -> Map:
+        """(CELLS, CELLS) the logarithm of fine detail, relative to coarse detail."""
+        fineness: Map = np.log((np.exp(self.detail) + LIMITS.noise_contrast) / (self.contrast + LIMITS.noise_contrast))
+        return fineness
+
+    @cached_property
+    def sharpness(self) -> float:
+        """Its fineness, wherever it has detail."""
+        return float(np.average(self.fineness, weights=self.contrast.clip(1e-3, LIMITS.strong_contrast) ** 2))
 
     @cached_property
     def structure(self) -> Map:

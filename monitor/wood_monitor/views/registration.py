@@ -36,11 +36,20 @@ def template_of(pictures: Sequence[Picture]) -> Map:
 
 def register(picture: Picture, template: Map) -> Registration:
     """Cross-correlate the picture with a template, and return its best fits in place and shifted."""
-    cosines = fft.irfft2(fft.rfft2(template, _PADDED) * fft.rfft2(picture.structure, _PADDED).conj(), _PADDED)
-    far = np.where(LIMITS.least_shift_pixels <= _DISTANCES, cosines, -1)
+    return register_with_each(picture, [template])[0]
+
+
+def register_with_each(picture: Picture, templates: Sequence[Map]) -> list[Registration]:
+    """The same for several templates, in one pair of transforms."""
+    spectra = fft.rfft2(np.stack([picture.structure, *templates]), _PADDED)
+    return list(map(_best_fits, fft.irfft2(spectra[1:] * spectra[0].conj(), _PADDED)))
+
+
+def _best_fits(cosines: Map) -> Registration:
+    far = np.where(_DISTANCES >= LIMITS.least_shift_pixels, cosines, -1)
     row, column = np.unravel_index(far.argmax(), far.shape)
     right, down = (float(_SHIFTS[index] / THUMBNAIL) for index in (column, row))
-    return Registration(float(cosines[LIMITS.shake_pixels >= _DISTANCES].max()), float(far[row, column]), right, down)
+    return Registration(float(cosines[_DISTANCES <= LIMITS.shake_pixels].max()), float(far[row, column]), right, down)
 
 
 def whose_view(picture: Picture, templates: Mapping[str, Map], own: Map | None = None) -> str | None:
