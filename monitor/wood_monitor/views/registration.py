@@ -46,10 +46,10 @@ def register_with_each(picture: Picture, templates: Sequence[Map]) -> list[Regis
 
 
 def _best_fits(cosines: Map) -> Registration:
-    far = np.where(_DISTANCES >= LIMITS.least_shift_pixels, cosines, -1)
+    far = np.where(LIMITS.least_shift_pixels <= _DISTANCES, cosines, -1)
     row, column = np.unravel_index(far.argmax(), far.shape)
     right, down = (float(_SHIFTS[index] / THUMBNAIL) for index in (column, row))
-    return Registration(float(cosines[_DISTANCES <= LIMITS.shake_pixels].max()), float(far[row, column]), right, down)
+    return Registration(float(cosines[LIMITS.shake_pixels >= _DISTANCES].max()), float(far[row, column]), right, down)
 
 
 def whose_view(picture: Picture, templates: Mapping[str, Map], own: Map | None = None) -> str | None:
