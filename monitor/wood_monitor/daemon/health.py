@@ -1,6 +1,5 @@
 """How a replica watches itself. The loop keeps a `Progress`, and one thread turns that into problems."""
 
-import math
 import os
 import socket
 import sys
@@ -21,7 +20,7 @@ from wood_monitor.settings import Settings
 
 log = structlog.get_logger(__name__)
 
-CHECK_INTERVAL_S, HEARTBEAT_INTERVAL_S, CAUGHT_UP_S = 0.5, 5, 5
+CHECK_INTERVAL_S, HEARTBEAT_INTERVAL_S = 0.5, 5
 STOP_TIMEOUT_S, HUNG_EXIT_STATUS = 25, 3
 HANGS = "a batch or a commit has not returned"
 # For what share of `patience_s` a failure must last. These two have lasted already when they are found.
@@ -41,7 +40,6 @@ class Progress:
         self._scoring_lags_s: Mapping[int, float] = {}
         self.judging_lag_s = 0.0  # The age of the observations that were last read.
         self._behind: str | None = None
-        self._behind_since, self._behind_at = math.inf, -math.inf
 
     @property
     def is_stopping(self) -> bool:
@@ -76,13 +74,11 @@ class Progress:
     def behind(self) -> str | None:
         """Where verdicts come much later than their frames, if anywhere."""
         lags_s = {partition: lag_s + self.judging_lag_s for partition, lag_s in self._scoring_lags_s.items()}
-        # With a lower limit and a wait for its end, or it would come and go with each batch and each new start.
-        limit_s, now = self._settings.patience_s / (2 if self._behind else 1), time.monotonic()
+        limit_s = self._settings.patience_s / (2 if self._behind else 1)  # Or it would come and go at the limit.
         if late := [partition for partition, lag_s in lags_s.items() if lag_s > limit_s]:
             self._behind = f"Verdicts in {_named(late)} are {max(lags_s.values()):,.0f} s behind their frames"
-            self._behind_since, self._behind_at = min(self._behind_since, now), now
-        elif now - self._behind_at > min(CAUGHT_UP_S, self._behind_at - self._behind_since):
-            self._behind, self._behind_since = None, math.inf
+        elif self.stalled_s() < 2 * CHECK_INTERVAL_S:  # Nothing catches up in a stall, whatever each new start finds.
+            self._behind = None
         return self._behind
 
     def is_healthy(self) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
 from typing import Annotated, TypeVar
 
+import structlog
 import typer
 from pydantic_core import to_json
 from rich import box
@@ -44,6 +45,7 @@ def run_app(app: typer.Typer, name: str) -> None:
     """Run a command. A failure that the user can fix is one line and exit status 1."""
     # Such an image is refused anyway. This is set here, since the filters of a program that imports us are its own.
     warnings.filterwarnings("ignore", "Image size .* exceeds limit", module="PIL")
+    structlog.configure(logger_factory=lambda *_: structlog.PrintLogger(sys.stderr))  # Standard output may be JSON.
     try:
         app(prog_name=name)
     except (WoodError, UnreadableError, OSError) as error:
