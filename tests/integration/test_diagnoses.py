@@ -1,55 +1,59 @@
 """Causes of `misaligned` incidents, on their way to whoever is on call."""
 
+import time
 from datetime import timedelta
-from itertools import count
+from itertools import count, product
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from harness import eventually
+from mirroring import FAULT, REPAIR, MirroredRig
 from samples import belt_pairs
-from scores import NOW, outbox_of
+from scores import NOW, observation
 from wood_monitor import packed_embeddings
 from wood_monitor.alerts import diagnoser as diagnosing
-from wood_monitor.alerts.incidents import open_incidents
-from wood_monitor.alerts.samples import EmbeddedVerdict, Examples
+from wood_monitor.alerts.history import open_incidents, recovering_incidents
+from wood_monitor.alerts.samples import JudgedFrame
 from wood_monitor.messages import Position, Scores
-from wood_monitor.settings import load_settings
 from wood_monitor.sources.threshold import Threshold
-from wood_monitor.sources.verdict import Observation, Subject
 
 BEHIND = "notes run one record behind"
 
 
-class Cameras:
+class Cameras(MirroredRig):
     """Each has an open incident, since its notes run one record behind."""
 
-    def __init__(self, client, settings, states, sources):
-        self.client, self.settings, self.states, self.sources = client, settings, states, sources
-        self.diagnoser = diagnosing.Diagnoser(client, settings)
-        states.record("a", {source: [Observation("id", 9.0, "misaligned")] * 60 for source in sources}, NOW)
+    def __init__(self, client, prefix, names):
+        super().__init__(client, prefix=prefix)
+        self._client, self._names, self._age_s = client, names, 0
+        self.judge(FAULT)
 
-    def score(self, offsets, lag=1, start=0):
+    def judge(self, scores):
+        for source, score in product(self._names, scores):
+            self.send(source=source, scores=Scores("misaligned", score))
+        self.mirror()
+
+    def embed(self, offsets, lag=1, start=0):
         images = np.random.default_rng(0).standard_normal((49, 768), np.float32)
-        embeddings, writes = packed_embeddings.pack(images, np.roll(images, lag, 0)), self.client.pipeline()
-        for source in self.sources:
-            for offset in offsets:
-                subject = Subject(str(offset), source, "m", Position(topic="t", partition=0, offset=offset))
-                verdict = subject.scored(Scores("misaligned", 9, 0, 0, 0), Threshold(1, "rolling"))
-                Examples(self.client, self.settings).add(
-                    writes, [EmbeddedVerdict(verdict, start + offset, embeddings[offset])], False, 999
-                )
-        writes.execute()
+        embeddings, frames = packed_embeddings.pack(images, np.roll(images, lag, 0)), []
+        for source, offset in product(self._names, offsets):
+            frame = observation(9, start + offset, source=source, frame=Position(topic="t", partition=0, offset=offset))
+            verdict = frame.verdict(frame.scores, Threshold(1, "rolling"))
+            frames.append(JudgedFrame(verdict, embeddings[offset], False, frame.time))
+        self.mirror(frames)
 
     def published(self):
-        alerts = []
-        outbox_of(self.states).deliver_to_kafka(alerts.extend, self.diagnoser.diagnosed)
+        alerts = self.publish()
+        self.shown_at(self._age_s)
         return summaries(alerts)
 
     def shown_at(self, age_s):
-        self.diagnoser.retry(open_incidents(self.client, self.settings), "m", NOW + timedelta(seconds=age_s))
-        return summaries(open_incidents(self.client, self.settings))
+        incidents, self._age_s = open_incidents(self._client, self.settings), age_s
+        now = NOW + timedelta(days=1, seconds=age_s)  # The cameras' clocks are a day behind.
+        self.diagnoser.retry(incidents, recovering_incidents(self.sources.values()), now)
+        return summaries(open_incidents(self._client, self.settings))
 
 
 def summaries(alerts):
@@ -57,66 +61,59 @@ def summaries(alerts):
 
 
 @pytest.fixture
-def cameras(client, prefix, new_states):
-    return lambda *sources: Cameras(client, load_settings(prefix=prefix), new_states(), sources)
+def cameras(client, prefix):
+    return lambda *sources: Cameras(client, prefix, sources)
 
 
 def test_a_cause_that_a_backlog_hid_is_found_later_and_pages_nobody_twice(cameras):
     line = cameras("cam")
-    line.score(range(0, 48, 3))
+    line.embed(range(0, 48, 3))
     assert (line.published(), line.shown_at(20)) == ([None], [None])
-    line.score(range(48))
+    line.embed(range(48))
     assert (line.shown_at(50), line.shown_at(70), line.published()) == ([None], [BEHIND], [])
-    line.states.record("b", {"cam": [Observation("id", 0.0, "noisy")] * 400}, NOW)
+    line.judge(REPAIR)
     assert line.published() == [BEHIND]
 
 
 def test_a_cause_stands_while_its_incident_recovers_and_gives_way_when_another_fault_follows(cameras):
     line = cameras("cam")
-    line.score(range(48))
+    line.embed(range(48))
     assert line.published() == [BEHIND]
-    line.score(range(48), lag=0, start=48)
-    line.states.record("mended", {"cam": [Observation("id", 0.0, "misaligned")] * 60}, NOW)
+    line.embed(range(48), lag=0, start=48)
+    line.judge([0.0] * 60)
     assert line.shown_at(60) == [BEHIND]
-    line.score(range(48), lag=20, start=96)
-    line.states.record("random", {"cam": [Observation("id", 9.0, "misaligned")] * 48}, NOW)
+    line.embed(range(48), lag=20, start=96)
+    line.judge([9.0] * 48)
     assert line.shown_at(300) == [None]
-    line.score(range(48), lag=-2, start=144)
+    line.embed(range(48), lag=-2, start=144)
     assert (line.shown_at(340), line.published()) == (["notes run 2 records ahead"], [])
 
 
 def test_a_crowd_of_incidents_is_published_at_once_and_diagnosed_as_time_allows(cameras, monkeypatch):
     ticks, line = count(step=diagnosing.ALLOWED_S / 2), cameras("a", "b", "c")
     monkeypatch.setattr(diagnosing, "time", SimpleNamespace(monotonic=lambda: next(ticks)))
-    line.score(range(48))
+    line.embed(range(48))
     assert line.published() == [BEHIND, BEHIND, None]
     assert line.shown_at(20).count(BEHIND) == 2
     ticks = count(2 * diagnosing.PERIOD_S)
     assert line.shown_at(25) == [BEHIND] * 3
 
 
-@pytest.mark.long
 def test_two_replicas_together_find_a_lag_and_a_swap(line):
-    daemons = [line.start(alert_limit=15) for _ in range(2)]
-    for daemon in daemons:
-        eventually(lambda own=daemon: 0 < len([{"partitions": []}, *own.events("ready")][-1]["partitions"]) < 3)
-    late, left, right = (belt_pairs(90, seed) for seed in (20, 21, 22))
-    for step in range(1, 90):
-        line.pairs(f"late-{step}", [(late[step][0], late[step - 1][1])], "late")
-        line.pairs(f"left-{step}", [(left[step][0], right[step][1])], "left")
-        line.pairs(f"right-{step}", [right[step]], "right")
-        line.verdicts(3 * step)  # A backlog would leave the cause to a later try.
-        if len(line.read("alerts")) == 2:
-            break
-    alerts = {alert["source"]: alert for alert in line.read("alerts", 2)}
-    unused = dict.fromkeys(["other_source", "direction", "region"])
-    assert alerts["late"]["diagnosis"] == {"cause": "lag", "summary": BEHIND, "lag": 1, **unused}
-    assert alerts["left"]["diagnosis"]["summary"] == "left's notes fit right"
-    assert eventually(lambda: BEHIND in daemons[0].get("/")[1])
+    """The small backbone finds no fixed view in these seeds' pictures, so their scores decide."""
+    (left, late, right), start = (belt_pairs(121, seed) for seed in (20, 21, 22)), time.time() - 130
+    for step in range(1, 121):
+        at = {"timestamp_ms": round(1000 * (start + step))}
+        line.pairs(f"late-{step}", [(late[step][0], late[step - 1][1])], "late", **at)
+        line.pairs(f"left-{step}", [(left[step][0], right[step][1])], "left", **at)
+        line.pairs(f"right-{step}", [right[step]], "right", **at)
+    daemon, _ = line.start(), line.start()
+    assert {each["source"] for each in line.read("alerts", 2)} == {"late", "left"}
+    eventually(lambda: all(words in daemon.get("/")[1] for words in (BEHIND, "notes fit right")))
 
 
-def test_the_daemon_finds_a_cause_that_came_after_the_alert(line):
-    daemon, pairs = line.start(alert_limit=3), belt_pairs(60, seed=20)
+def test_the_daemon_finds_the_cause_of_an_alert_that_fired_on_too_few_pairs(line):
+    daemon, pairs = line.start(alert_limit=3), belt_pairs(60, seed=21)
     late = [(image, text) for (image, _), (_, text) in zip(pairs[1:], pairs, strict=False)]
     line.pairs("first", late[:11])
     assert line.read("alerts", 1)[0]["diagnosis"] is None

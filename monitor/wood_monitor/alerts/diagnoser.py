@@ -52,6 +52,7 @@ class Diagnoser:
     def __init__(self, client: redis.Redis, settings: Settings) -> None:
         self._trends, self._examples = Trends(client, settings), Examples(client, settings)
         self._outbox = Outbox(client, settings)
+        self._seen_at: dict[str, datetime] = {}  # Not `fired_at`, which is by the camera's clock.
         self._tried_at: dict[str, float] = {}  # By incident, as its age.
         self._named: set[str] = set()
         self._for_unknown, self._for_retests = _Budget(ALLOWED_S), _Budget(ALLOWED_S / 2)
@@ -74,11 +75,15 @@ class Diagnoser:
         one that is `recovering` stays true of the past.
         """
         ours, embeddings = list(filter(_is_about_notes, incidents)), cache(self._all_embeddings)
+        self._seen_at = {alert.incident_id: self._seen_at.get(alert.incident_id, now) for alert in ours}
         self._tried_at = {alert.incident_id: self._tried_at.get(alert.incident_id, 0) for alert in ours}
         self._named = {each.incident_id for each in ours if each.diagnosis or each.incident_id in self._named}
         version = next(iter(self._examples.models()), "") if ours else ""
         for alert in sorted(ours, key=lambda alert: self._tried_at[alert.incident_id]):
-            age_s, tried_at = (now - alert.fired_at).total_seconds(), self._tried_at[alert.incident_id]
+            age_s, tried_at = (
+                (now - self._seen_at[alert.incident_id]).total_seconds(),
+                self._tried_at[alert.incident_id],
+            )
             if alert.incident_id in self._named:
                 is_due = abs(age_s - tried_at) >= RETEST_S and alert.incident_id not in recovering
             else:
