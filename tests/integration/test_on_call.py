@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -11,7 +12,6 @@ import requests
 from browser import loaded_pictures, press, shows, watched_page
 from filming import station_pairs
 from harness import eventually
-from samples import yard_pairs
 from wood_monitor.kafka.history import open_history
 from wood_monitor.kafka.label_log import read_decisions
 from wood_monitor.settings import load_settings
@@ -44,9 +44,10 @@ def status_of(monitor, source):
     return next(each for each in json.loads(monitor("status", "--json").out)["sources"] if each["source"] == source)
 
 
-def test_no_page_looks_well_while_a_server_hangs_and_reloading_goes_on(line, calm_pairs, browser):
+def test_no_page_looks_well_while_a_server_hangs_and_reloading_goes_on(line, camera_model, browser):
+    line.model = camera_model
     daemon = line.start(stall_timeout_s=90).wait_until_ready()
-    line.pairs("calm", calm_pairs)
+    line.pairs("calm", station_pairs(3, 0, seed=1), "a", partition=0)
     with watched_page(browser, daemon) as page:
         page.clock.install()
         shows(page, "/", "ok", ".wall .tag")
@@ -58,7 +59,7 @@ def test_no_page_looks_well_while_a_server_hangs_and_reloading_goes_on(line, cal
         with hung(line.stack.kafka), ThreadPoolExecutor(60) as threads:
             thumbnail = f"{daemon.address}/picture?id=calm-0&partition=0&offset=0"
             pictures = [threads.submit(requests.get, thumbnail) for _ in range(60)]
-            assert "Labels and rebaselines may be missing" in requests.get(f"{daemon.address}/source?name=cam").text
+            assert "Labels and rebaselines may be missing" in requests.get(f"{daemon.address}/source?name=a").text
             assert {each.result().status_code for each in pictures} == {503}
             reloads_to(page, lambda: "Frames are going unjudged" in page.locator("#health").inner_text())
             assert page.locator(".wall .tag").all_inner_texts() == ["unknown"]
@@ -71,26 +72,31 @@ def test_no_page_looks_well_while_a_server_hangs_and_reloading_goes_on(line, cal
 
 
 def test_an_incident_shows_before_and_now_recovers_and_ends_when_its_source_is_retired(
-    line, calm_pairs, browser, monitor
+    line, camera_model, browser, monitor
 ):
-    daemon = line.start(alert_limit=8, silent_after_s=0).wait_until_ready()
-    line.pairs("calm", calm_pairs)
+    def send(name, pairs, first_s, step_s):
+        for number, pair in enumerate(pairs):
+            line.pairs(f"{name}-{number}", [pair], "a", timestamp_ms=round(1000 * (start + first_s + step_s * number)))
+
+    line.model = camera_model
+    daemon, start = line.start().wait_until_ready(), time.time() - 12
+    send("calm", station_pairs(12, 0, seed=1), 0, 0.1)
     with watched_page(browser, daemon) as page:
         shows(page, "/", "ok", ".wall .tag")
         line.verdicts(12)
-        line.pairs("foreign", yard_pairs(20, seed=5))
+        send("foreign", station_pairs(10, 1, seed=2), 2, 1)
         (firing,) = line.read("alerts", 1)
-        line.verdicts(32)
+        line.verdicts(22)
         eventually(lambda: page.goto("/") and loaded_pictures(page, ".pair") == [True, True])
         before, now = (each.get_attribute("src") for each in page.locator(".pair img").all())
         assert ("id=calm-" in before, "id=foreign-" in now) == (True, True)
-        line.pairs("mended", (calm_pairs * 2)[:18])
+        send("mended", station_pairs(12, 0, seed=3), 12, 0.1)
         shows(page, "/", "recovering", ".incidents .tag")
         assert "It is recovering" in monitor("status").out
 
-        page.goto("/source?name=cam")
+        page.goto("/source?name=a")
         press(page, "Retire…")
-        line.verdicts(50)
+        line.verdicts(34)
         page.get_by_label("Why").fill("the line was closed")
         press(page, "Retire")
         assert "Retired\tthe line was closed" in page.locator(".decisions").inner_text()
@@ -104,13 +110,13 @@ def test_an_incident_shows_before_and_now_recovers_and_ends_when_its_source_is_r
 
 def test_a_silent_source_is_retired_for_good_by_the_command(line, calm_pairs, monitor, client):
     line.start(silent_after_s=2)
-    line.pairs("last", calm_pairs[:1], "gone")
+    line.pairs("last", calm_pairs[:2], "gone")
     line.read("alerts", 1)
     assert monitor("retire", "gone", "--why", "sold").err == "Retired gone. Incidents resolved: 1.\n"
     assert [each["state"] for each in line.read("alerts", 2)] == ["firing", "resolved"]
     assert client.keys(f"{line.prefix}:*:gone") == [f"{line.prefix}:v1:journal:gone".encode()]
     assert "knows no source called gone" in monitor("retire", "gone").err
-    line.pairs("other", calm_pairs[:1], "other")
+    line.pairs("other", calm_pairs[:2], "other")
     assert [each["source"] for each in line.read("alerts", 3)] == ["gone", "gone", "other"]
 
 
@@ -119,11 +125,11 @@ def test_a_rebaselined_camera_says_that_it_is_learning_and_can_be_taken_back(
 ):
     def send(name, pairs):
         count = len(line.read("verdicts"))
-        line.pairs(name, pairs, "a", partition=0)
+        line.pairs(name, pairs, "a")
         return line.read("verdicts", count + len(pairs))[-1]
 
     line.model = camera_model
-    daemon = line.start(fixed_view="auto").wait_until_ready()
+    daemon = line.start().wait_until_ready()
     send("usual", station_pairs(3, 0, seed=1))
     with watched_page(browser, daemon) as page:
         shows(page, "/source?name=a", "a ok", "h1")
@@ -196,3 +202,14 @@ def test_the_models_are_shown_and_normal_examples_outlast_a_swap(
         assert "lighter" in page.locator(".decisions").last.inner_text()
         page.goto("/record?id=calm-0")
         assert set(loaded_pictures(page, ".gallery")) == {True}
+
+
+def test_a_decision_that_has_to_wait_says_so_and_is_carried_out_later(line, calm_pairs, monitor):
+    daemon = line.start().wait_until_ready()
+    line.pairs("first", calm_pairs[:2])
+    eventually(lambda: daemon.get("/source?name=cam")[0] == 200)
+    line.frame("waiting", calm_pairs[2][0])
+    eventually(lambda: "wood_waiting_frames 1" in daemon.get("/metrics")[1])
+    assert "Your decision was queued" in requests.post(f"{daemon.address}/rebaseline?name=cam").text
+    line.report("waiting", calm_pairs[2][1])
+    eventually(lambda: status_of(monitor, "cam")["rebaseline_pending"])

@@ -91,7 +91,7 @@ def _carry_out(client: redis.Redis, settings: Settings, command: Command) -> str
     deadline = time.monotonic() + settings.join_disorder_s + PATIENCE_S
     while time.monotonic() < deadline:
         source = read_sources(client, settings, [command.source]).get(command.source)
-        if not source or source.commanded_at == command.at:
+        if source.commanded_at == command.at if source else command.action == "retire":
             return ""
         time.sleep(POLL_S)
     return f" {QUEUED}"

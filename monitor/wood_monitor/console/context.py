@@ -32,7 +32,7 @@ class Context:
         self._decisions: list[Decision] = []
         self._lock = threading.Lock()
         self._last_request: Hashable = None
-        self._last_done: Future[float] = Future()
+        self._last_done: Future[tuple[float, object]] = Future()
 
     def page(self, template: str, status: int = 200, health: Health | None = None, **values: object) -> Response:
         """Render a page under the banner of the monitor's own health."""
@@ -48,17 +48,19 @@ class Context:
             return self._decisions, f"Labels and rebaselines may be missing here: {error}."
         return self._decisions, None
 
-    def once(self, request: Hashable, action: Callable[[], object]) -> None:
+    def once(self, request: Hashable, action: Callable[[], object]) -> object:
         """Do it, unless the same request is being done or has only just been. Then share that one's outcome."""
         with self._lock:
             done = self._last_done
-            is_recent = not done.done() or (not done.exception() and time.monotonic() - done.result() < DOUBLE_CLICK_S)
+            is_recent = not done.done() or (
+                not done.exception() and time.monotonic() - done.result()[0] < DOUBLE_CLICK_S
+            )
             if not (is_repeat := request == self._last_request and is_recent):
                 self._last_request, self._last_done = request, (done := Future())
         if not is_repeat:
             try:
-                action()
-                done.set_result(time.monotonic())
+                outcome = action()
+                done.set_result((time.monotonic(), outcome))
             except Exception as error:
                 done.set_exception(error)
-        done.result()
+        return done.result()[1]

@@ -1,5 +1,6 @@
 """The decisions about a source. Each has a page that says what will follow, and asks why."""
 
+from collections.abc import Callable, Hashable
 from datetime import timedelta
 from http import HTTPStatus
 from time import time
@@ -26,17 +27,16 @@ class DecisionPages:
         return self._question(name, action)
 
     def rebaseline(self, name: str, why: Why = "") -> Response:
-        self._context.once(("rebaseline", name, why), lambda: decisions.rebaseline_source(self._settings, name, why))
-        return redirect("source", name=name)
+        return self._carry_out(
+            name, ("rebaseline", why), lambda: decisions.rebaseline_source(self._settings, name, why)
+        )
 
     def undo(self, name: str, why: Why = "") -> Response:
         """Undo the last rebaseline."""
-        self._context.once(("undo", name, why), lambda: decisions.undo_rebaseline(self._settings, name, why))
-        return redirect("source", name=name)
+        return self._carry_out(name, ("undo", why), lambda: decisions.undo_rebaseline(self._settings, name, why))
 
     def retire(self, name: str, why: Why = "") -> Response:
-        self._context.once(("retire", name, why), lambda: decisions.retire_source(self._settings, name, why))
-        return redirect("source", name=name)
+        return self._carry_out(name, ("retire", why), lambda: decisions.retire_source(self._settings, name, why))
 
     def silence(
         self,
@@ -47,16 +47,19 @@ class DecisionPages:
     ) -> Response:
         """Silence the source, or end its silence with 0 hours. Unless told to `replace` one that it has, ask again."""
 
-        def act() -> None:
+        def act() -> str:
             if hours and not replace and decisions.silence_of(self._settings, name):
                 raise _AlreadySilencedError
-            decisions.silence_source(self._settings, name, timedelta(hours=hours), why)
+            return decisions.silence_source(self._settings, name, timedelta(hours=hours), why)
 
         try:
-            self._context.once(("silence", name, hours, why), act)
+            return self._carry_out(name, ("silence", hours, why), act)
         except _AlreadySilencedError:
             return self._question(name, "silence", HTTPStatus.CONFLICT, hours, why)
-        return redirect("source", name=name)
+
+    def _carry_out(self, name: str, request: Hashable, action: Callable[[], str]) -> Response:
+        told = str(self._context.once((name, request), action))
+        return redirect("source", name=name, queued=told.endswith(decisions.QUEUED) or None)
 
     def _question(
         self, name: str, action: Action, status: int = HTTPStatus.OK, hours: int = 2, why: str = ""

@@ -26,6 +26,7 @@ SOURCES_A_PAGE, INCIDENTS_A_PAGE = 48, 24
 FIRST_INCIDENTS, FIRST_FLAGGED, LISTED = 4, 12, 30
 DECISIONS_PATIENCE_S = 2
 LABEL_WORDS = {"ok": "normal", "ood": "faulty"}
+QUEUED = "Your decision was queued behind the source's earlier frames. It takes effect once those are judged."
 
 
 class Incident(NamedTuple):
@@ -70,7 +71,9 @@ class FleetPages:
         incidents = self._with_pictures(page.items, fleet)
         return self._context.page("incidents.html", health=fleet, incidents=incidents, page=page, name=name)
 
-    def source(self, name: str, hours: Annotated[int, Query(ge=1, le=KEPT_HOURS)] = 1) -> Response:
+    def source(
+        self, name: str, hours: Annotated[int, Query(ge=1, le=KEPT_HOURS)] = 1, queued: bool = False
+    ) -> Response:
         """Show one source's state, incidents, flagged frames, decisions and trend. Of a retired one, what is left."""
         fleet = read_fleet(self._client, self._settings, now := time.time(), only=name)
         journal, alerts = Journal(self._client, self._settings).of(name), fleet.incidents + self._resolved(name)
@@ -89,7 +92,7 @@ class FleetPages:
             flagged=self._context.examples.flagged(name, FIRST_FLAGGED),
             decisions=decisions,
             entries=sorted(entries, key=lambda entry: entry.at, reverse=True),
-            warning=warning,
+            warning=warning or (QUEUED if queued else None),
             can_undo=any(
                 each.undoable_at(as_datetime(now))
                 for each in read_sources(self._client, self._settings, [name]).values()
