@@ -22,12 +22,17 @@ groups:
         annotations:
           summary: No replica answers, so no input is being checked.
       - alert: WoodStalled
-        expr: wood_problem{kind="stalled"} == 1 # Neither rule on wood_problem has a `for`: the daemon has already waited.
+        expr: wood_problem{kind="stalled"} == 1 # No rule on wood_problem has a `for`: the daemon has already waited.
         labels: {severity: critical}
         annotations:
           summary: A replica is running, but its verdicts have stopped. Its log says why.
+      - alert: WoodBehind
+        expr: wood_problem{kind="behind"} == 1
+        labels: {severity: warning}
+        annotations:
+          summary: Verdicts are well behind their frames, so alerts come late. If it lasts, add replicas. A restart will not help.
       - alert: WoodProblem
-        expr: wood_problem{kind!="stalled"} == 1
+        expr: wood_problem{kind!~"stalled|behind"} == 1
         labels: {severity: warning}
         annotations:
           summary: A replica has a problem with {{ $labels.kind }}. Its log says why.
@@ -69,7 +74,7 @@ groups:
         for: 10m
         labels: {severity: critical}
         annotations:
-          summary: Redis does not answer. Verdicts go on, but no incident can fire.
+          summary: Redis does not answer. Verdicts and the alerts topic go on, but the webhook, Alertmanager and the console hear of no incident.
       - alert: WoodModelNotLoading
         expr: wood_model_behind == 1
         for: 5m

@@ -23,6 +23,7 @@ from samples import belt_pairs
 from wood_monitor import cli as monitor_cli
 from wood_monitor import metrics  # noqa: F401, it fills the registry.
 from wood_monitor.local.children import free_port
+from wood_monitor.messages import PROBLEM_KINDS
 from wood_monitor.settings import load_settings, unknown_variables
 from wood_trainer import cli as trainer_cli
 
@@ -32,6 +33,7 @@ PANELS = json.loads((DEPLOY / "grafana/dashboard.json").read_text())["panels"]
 TROUBLES = {
     "WoodIncident": {'wood_open_incidents{reason="noisy"}': "1x6000"},
     "WoodStalled": {'wood_problem{kind="stalled"}': "0x5999 1"},
+    "WoodBehind": {'wood_problem{kind="behind"}': "0x5999 1"},
     "WoodProblem": {'wood_problem{kind="redis"}': "0x5999 1"},
     "WoodFramesLost": {"wood_lost_frames_total": "7x5990 9x9"},
     "WoodWebhookFailing": {'wood_webhook_posts_total{outcome="delivered"}': "9x6000"},
@@ -50,7 +52,7 @@ CALM = {
     'wood_silenced_alerts_total{state="firing"}': "0x5999 1",
     'wood_open_incidents{reason="silent"}': "1x6000",
     "wood_silenced_open_incidents": "1x6000",
-    **dict.fromkeys(['wood_problem{kind="stalled"}', 'wood_problem{kind="redis"}'], "0x6000"),
+    **{f'wood_problem{{kind="{kind}"}}': "0x6000" for kind in PROBLEM_KINDS},
     "wood_lost_frames_total": "7x6000",
     'wood_webhook_posts_total{outcome="failed"}': "0+1x6000",
     'wood_webhook_posts_total{outcome="delivered"}': "0+1x6000",
@@ -263,7 +265,7 @@ def test_the_rules_keep_monitors_apart_and_last_as_long_as_the_trouble(tool, tmp
 
 
 def test_a_real_prometheus_fills_every_panel_and_sees_the_first_incident(
-    line, tools, registry, command, other_model_folder, tmp_path
+    line, tools, registry, command, monitor, other_model_folder, tmp_path
 ):
     def answers(query):
         address = f"http://127.0.0.1:{port}/api/v1/query?{urllib.parse.urlencode({'query': query})}"
@@ -277,7 +279,7 @@ def test_a_real_prometheus_fills_every_panel_and_sees_the_first_incident(
     command("wood-trainer", "promote", other_model_folder, "--registry", registry.root, "--shadow")
     registry.add_report("promoted", b"{}")
     line.model, port = registry.root, free_port()
-    daemon = line.start(alert_limit=2, fixed_view="auto")
+    daemon = line.start()
     config = {
         "global": {"scrape_interval": "200ms", "evaluation_interval": "200ms"},
         "rule_files": [str(DEPLOY / "prometheus/alerts.yml")],
@@ -297,8 +299,7 @@ def test_a_real_prometheus_fills_every_panel_and_sees_the_first_incident(
         for path in re.findall(r"path: (/\w+)", (DEPLOY / "kubernetes/monitor.yaml").read_text()):
             assert daemon.get(path)[0] == 200
         eventually(lambda: answers("sum(wood_open_incidents) > 0 and sum(wood_silenced_open_incidents) == 0"))
-        flags = "--redis", line.stack.redis_url, "--prefix", line.prefix
-        assert command("wood-monitor", "silence", "belt", "--for", "1h", *flags).status == 0
+        assert monitor("silence", "belt", "--for", "1h").status == 0
         eventually(lambda: answers("sum(wood_silenced_open_incidents) == sum(wood_open_incidents) > 0"))
     finally:
         line.stack.children.stop(prometheus)
