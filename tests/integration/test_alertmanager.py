@@ -4,9 +4,8 @@ import json
 import subprocess
 import threading
 import time
-import uuid
 from contextlib import ExitStack, closing, suppress
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from socket import create_server
@@ -21,19 +20,18 @@ from structlog.testing import capture_logs
 
 import harness
 from deploy_tools import provide_alertmanager
+from mirroring import FAULT, REPAIR, MirroredRig
 from samples import yard_pairs
-from scores import NOW, observed
+from scores import NOW
 from wood_monitor.alerts import alertmanager
-from wood_monitor.alerts.outbox import Outbox
-from wood_monitor.alerts.silences import Silences
 from wood_monitor.alerts.webhook import notification
 from wood_monitor.local.children import Children, free_port
 from wood_monitor.messages import Problem
 from wood_monitor.settings import load_settings
 
 EXAMPLE = Path(__file__).parents[2] / "deploy/alertmanager.yml"
-FAULT, REPAIR = [9.0] * 60, [0.0] * 400
 QUICK = {"LOOK_S": 0.05, "RESEND_S": 0.2, "LEASE_S": 1.5, "HOLD_S": 0.6}
+YEAR_S = 365 * 86_400
 PROBLEM = Problem(kind="redis", replica="one", summary="Redis does not answer", started_at=NOW)
 
 
@@ -126,26 +124,20 @@ def start(client, prefix, server, monkeypatch):
 
 
 @pytest.fixture
-def record(new_states):
-    return lambda scores, source, at=NOW: new_states().record(uuid.uuid4().hex, {source: observed(scores)}, at)
+def rig(client, prefix):
+    return MirroredRig(client, prefix=prefix)
 
 
 @pytest.fixture
-def publish(record, client, prefix):
-    def run(*arguments):
-        alerts = []
-        record(*arguments)
-        Outbox(client, load_settings(prefix=prefix)).deliver_to_kafka(alerts.extend, diagnose=list)
-        return alerts
-
-    return run
+def publish(rig):
+    return rig.publish
 
 
-def test_an_incident_fires_once_and_outlasts_its_lease_and_a_restart(start, publish, server, told, prefix):
+def test_an_incident_fires_once_and_outlasts_its_lease_and_a_restart(start, rig, server, told, prefix):
     sender = start()
     start()  # A second replica.
-    times = {"behind": NOW - timedelta(days=3650), "ahead": datetime.now(UTC) + timedelta(days=1)}
-    sent = [notification(publish(FAULT, source, at)[0], prefix)["alerts"][0] for source, at in times.items()]
+    rig.seconds.update(behind=-10 * YEAR_S, ahead=100 * YEAR_S)
+    sent = [notification(rig.publish(FAULT, source)[0], prefix)["alerts"][0] for source in ("behind", "ahead")]
     eventually(lambda: told("behind") and told("ahead"))
     time.sleep(QUICK["LEASE_S"] + 0.5)
     assert (told("behind"), told("ahead"), sender.failure) == (["firing"], ["firing"], None)
@@ -157,15 +149,15 @@ def test_an_incident_fires_once_and_outlasts_its_lease_and_a_restart(start, publ
         assert [alert[part] for alert in held] == [alert[part] for alert in sent]
 
 
-@pytest.mark.parametrize("days", [-3650, 1])
-def test_an_end_is_sent_at_once_whatever_the_cameras_clock_says(start, publish, told, monkeypatch, days):
+@pytest.mark.parametrize("years", [-10, 100])
+def test_an_end_is_sent_at_once_whatever_the_cameras_clock_says(start, rig, publish, told, monkeypatch, years):
     for name in ("LEASE_S", "RESEND_S"):  # Neither a lapse nor the regular post may do the work.
         monkeypatch.setattr(alertmanager, name, 600)
     start()
-    at = datetime.now(UTC) + timedelta(days=days)
-    publish(FAULT, "cam", at)
+    rig.seconds["cam"] = years * YEAR_S
+    publish(FAULT, "cam")
     eventually(lambda: told("cam"))
-    publish(REPAIR, "cam", at)
+    publish(REPAIR, "cam")
     eventually(lambda: told("cam") == ["firing", "resolved"])
 
 
@@ -178,21 +170,19 @@ def test_a_replica_that_has_just_started_does_not_hold_back_an_end(start, publis
     eventually(lambda: told("cam") == ["firing", "resolved"])
 
 
-def test_only_what_is_published_unsilenced_and_not_history_is_sent(start, publish, record, told, client, prefix):
-    silences = Silences(client, load_settings(prefix=prefix))
+def test_only_what_is_unsilenced_and_not_history_is_sent(start, rig, publish, told):
     for source in ("lasting", "passing"):
-        silences.start(source, timedelta(hours=1), "")
+        rig.command("silence", source, until=NOW + timedelta(hours=1))
     publish(FAULT + REPAIR, "history")
     start()
     publish(FAULT, "lasting")
     publish(FAULT + REPAIR, "passing")
     assert [alert.state for alert in publish(FAULT + REPAIR, "brief")] == ["firing", "resolved"]
-    record(FAULT, "unpublished")
     eventually(lambda: told("brief") == ["firing", "resolved"])
-    assert [told(source) for source in ("history", "lasting", "passing", "unpublished")] == [[]] * 4
-    silences.end("lasting")
-    publish([9.0], "lasting")
-    eventually(lambda: told("lasting") and told("unpublished"))
+    assert [told(source) for source in ("history", "lasting", "passing")] == [[]] * 3
+    rig.command("silence", "lasting")
+    publish()
+    eventually(lambda: told("lasting"))
 
 
 def test_what_came_and_went_while_alertmanager_was_away_is_announced(start, publish, server, told):
@@ -235,17 +225,18 @@ def test_incidents_stay_and_problems_come_and_go_while_redis_is_down(start, publ
         assert told("cam") == ["firing"]
 
 
-def test_after_redis_loses_its_data_only_what_is_not_recalled_resolves(
-    start, publish, server, told, client, prefix, new_states, monkeypatch
+def test_after_redis_loses_its_data_only_what_is_not_written_again_resolves(
+    start, rig, publish, server, told, client, prefix, monkeypatch
 ):
     monkeypatch.setattr(alertmanager, "RECALL_S", 1.5)
     first = start()
-    (recalled,), _ = publish(FAULT, "recalled"), publish(FAULT, "lost")
+    publish(FAULT, "recalled")
+    MirroredRig(client, prefix=prefix).publish(FAULT, "lost")
     eventually(lambda: told("recalled") and told("lost"))
     time.sleep(QUICK["HOLD_S"])
     client.delete(*client.keys(f"{prefix}:*"))
     time.sleep(0.5)
-    new_states().reopen(recalled, NOW)
+    rig.mirror()
     eventually(lambda: told("lost") == ["firing", "resolved"])
     assert told("recalled") == ["firing"]
     first.close()
@@ -269,8 +260,8 @@ def test_an_instance_that_hangs_or_refuses_holds_up_no_other(start, publish, ser
 
 
 def test_the_daemon_tells_alertmanager_and_warns_of_a_webhook_that_leads_there(line, server, told):
-    daemon = line.start(alertmanager_url=server.url, webhook_url=f"{server.url}/api/v2/alerts", alert_limit=3)
-    line.pairs("sent", yard_pairs(8, seed=0))
+    daemon = line.start(alertmanager_url=server.url, webhook_url=f"{server.url}/api/v2/alerts")
+    line.pairs("sent", yard_pairs(80, seed=0))
     assert harness.eventually(lambda: daemon.child.check_running() or told("cam")) == ["firing"]
     (warning,) = daemon.events("webhook_misdirected")
     assert "alertmanager_url" in warning["advice"]

@@ -18,7 +18,7 @@ import pytest
 from PIL import Image
 
 from filming import covered, film
-from harness import QUICK, eventually
+from harness import eventually
 from rtsp import PASSWORD, RtspServer, write_video
 from samples import saved_as, write_backbone
 from wood_monitor.kafka.history import open_history
@@ -39,7 +39,7 @@ def rtsp(stack):
 @pytest.fixture
 def start(stack, prefix, monkeypatch):
     """Starts `wood-monitor` in the background, on the tests' servers."""
-    for name, value in (QUICK | {"kafka": stack.kafka_address, "redis": stack.redis_url, "prefix": prefix}).items():
+    for name, value in {"kafka": stack.kafka_address, "redis": stack.redis_url, "prefix": prefix}.items():
         monkeypatch.setenv(f"WOOD_{name.upper()}", str(value))
     running = []
 
@@ -145,7 +145,7 @@ def test_one_process_serves_every_kind_of_camera_through_their_failures(
         sent = frames(source)
         assert 3 <= len({frame.id for frame in sent}) == len(sent) <= 5 * (sent[-1].time - sent[0].time) + 3, source
         assert all(earlier.time < later.time <= time.time() for earlier, later in pairwise(sent))
-        assert {(frame.key, frame.note_is_optional) for frame in sent} == {(source.encode(), True)}
+        assert {(frame.key, frame.note_need) for frame in sent} == {(source.encode(), "optional")}
     assert grey_of(frames("snapshot")[0]) == pytest.approx(100, abs=3)
     assert events(capture, "snapshot") == [("camera_connected", None), ("capture_ended", None)]
     for sent in map(frames, files):
@@ -188,7 +188,6 @@ def test_five_commands_lead_from_three_cameras_to_an_alert(
     (empty := tmp_path / "empty").mkdir()
     monkeypatch.chdir(empty)
     monkeypatch.setenv("WOOD_CAPTURE_FPS", "5")
-    monkeypatch.setenv("WOOD_VIEW_ALERT_S", "1")
 
     capturing = start(*capture[1:])
     backbone = write_backbone(tmp_path / "backbone", image_size=224, patch_size=56)

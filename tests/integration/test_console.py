@@ -27,17 +27,17 @@ CALM = belt_pairs(40, seed=5)
 @pytest.fixture(scope="module")
 def line(stack, model_folder):
     with closing(Line(stack, "console", model_folder)) as line:
-        line.open, line.guarded = line.start(alert_limit=8), line.start(alert_limit=8, http_token=f"{TOKEN}\n")
+        line.open, line.guarded = line.start(), line.start(http_token=f"{TOKEN}\n")
         for daemon in (line.open, line.guarded):
             eventually(lambda own=daemon: 0 < len([{"partitions": []}, *own.events("ready")][-1]["partitions"]) < 3)
         line.pairs("calm", CALM, "calm")
-        line.pairs("foreign", [(image, ODD_TEXT) for image, _ in yard_pairs(20, seed=5)], ODD_SOURCE)
-        line.verdicts(60)
+        line.pairs("foreign", [(image, ODD_TEXT) for image, _ in yard_pairs(80, seed=5)], ODD_SOURCE)
+        line.verdicts(120)
         line.pairs(ODD_ID, [(yard_pairs(1, seed=6)[0][0], ODD_TEXT)], ODD_SOURCE)
         line.pairs("again", CALM[-1:], "calm")
         line.frame("junk", b"no picture", "calm")
         line.report("junk", "a gear")
-        line.verdicts(63)
+        line.verdicts(123)
         line.read("alerts", 1)
         yield line
 
@@ -61,9 +61,9 @@ def sources_of(monitor):
 def test_status_counts_the_verdicts_of_both_replicas(line, monitor):
     calm = [each for each in line.read("verdicts") if each["source"] == "calm" and each["score"] is not None]
     sources = sources_of(monitor)
-    assert [(name, each["state"]) for name, each in sources.items()] == [(ODD_SOURCE, "incident"), ("calm", "ok")]
+    assert [(name, each["state"]) for name, each in sources.items()] == [(ODD_SOURCE, "incident"), ("calm", "learning")]
     assert sources["calm"]["flag_rate"] == sum(each["status"] == "ood" for each in calm) / 41
-    assert sources["calm"]["threshold"] == pytest.approx(calm[0]["threshold"], abs=0.01)
+    assert sources["calm"]["threshold"] == pytest.approx(calm[-1]["threshold"], abs=0.01)
     assert "\x1b" not in (table := monitor("status").out)
     assert "Open incidents" in table
     reason = line.read("alerts")[0]["reason"]
@@ -99,7 +99,7 @@ def test_each_page_fits_the_screen_and_its_pictures_load(page, viewport):
 def test_a_record_shows_its_nearest_normal_example_in_the_console_and_in_explain(line, page, monitor, tmp_path):
     known = json.loads(explain(line, monitor, "again-0", tmp_path, "--json").out)["nearest"]
     line.pairs("copy", [CALM[int(known[-1]["id"].removeprefix("calm-"))]], "calm")
-    line.verdicts(64)
+    line.verdicts(124)
     found = json.loads(explain(line, monitor, "copy-0", tmp_path, "--json").out)
     assert (found["nearest"][0]["id"], found["nearest"][0]["text"]) == (known[-1]["id"], found["text"])
     assert found["nearest"][0]["similarity"] == pytest.approx(1, abs=0.001)

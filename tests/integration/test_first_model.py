@@ -119,7 +119,7 @@ def test_cameras_with_no_notes_start_a_registry_and_retrain_it(line, command, tm
     send(seed=1)
     assert command(*retrain).status == 0
     send(seed=2)
-    line.start(fixed_view="auto")
+    line.start()
     line.read("verdicts", 160)
     result = command(*retrain)
     report = json.loads(result.out)

@@ -22,11 +22,11 @@ ODD_SOURCE = "[red]\x1b:smile:"
 @pytest.fixture(scope="module")
 def line(stack, model_folder):
     with closing(Line(stack, "operating", model_folder)) as line:
-        daemon = line.start(alert_limit=8)
+        daemon = line.start()
         line.pairs("calm", belt_pairs(40, seed=5), "calm")
-        line.pairs("foreign", yard_pairs(20, seed=5), ODD_SOURCE)
+        line.pairs("foreign", yard_pairs(80, seed=5), ODD_SOURCE)
         line.frame("junk", b"{junk", "calm")
-        line.verdicts(61)
+        line.verdicts(121)
         line.read("alerts", 1)
         daemon.stop()
         yield line
@@ -42,21 +42,20 @@ def findings_of(result):
 
 
 def test_the_budget_agrees_with_the_daemon_and_shows_other_settings(line, monitor, monkeypatch):
-    monkeypatch.setenv("WOOD_ALERT_LIMIT", "8")
     monkeypatch.setattr(budget, "OFFSETS_AT_ONCE", 20)
-    tries = "--try", "alert_limit=30", "--try", "false_alarm_rate=0.5, alert_limit=8"
+    tries = "--try", "alert_limit=100", "--try", "false_alarm_rate=0.5, alert_limit=8"
     sources = json.loads(monitor("budget", "--model", line.model, *tries, "--json").out)["sources"]
     flagged = sum(verdict["status"] == "ood" and verdict["source"] == "calm" for verdict in line.read("verdicts"))
     calm, odd = (list(sources[name]["settings"].values()) for name in ("calm", ODD_SOURCE))
     assert (sources["calm"]["frames"], calm[0]) == (41, {"incidents": 0, "flagged": flagged})
-    assert calm[2]["flagged"] > flagged + 5
+    assert calm[2]["flagged"] > flagged
     assert [tally["incidents"] for tally in odd] == [1, 0, 1]
     assert "[red]\\x1b:smile:" in monitor("budget", "--model", line.model).out
     assert len(line.read("alerts")) == 1
 
 
 def test_the_budget_names_what_it_cannot_replay(line, monitor, other_model_folder):
-    assert "skipped 61 verdicts" in monitor("budget", "--model", other_model_folder).err
+    assert "skipped 121 verdicts" in monitor("budget", "--model", other_model_folder).err
     assert "no verdict to replay" in monitor("budget", "--model", line.model, "--until", "1h").err
     assert "expected NAME=VALUE" in monitor("budget", "--model", line.model, "--try", "batch_size=2").err
     assert "alert_slack: Input should be less" in monitor("budget", "--model", line.model, "--try", "alert_slack=2").err
@@ -88,11 +87,13 @@ def test_one_failure_hides_no_other_and_each_has_a_remedy(stack, prefix, command
     assert all(each["remedy"] for each in bad.values())
 
 
-def test_the_published_schemas_are_current_and_fit_real_messages(line, monitor):
+def test_the_published_schemas_are_current_and_fit_real_messages(line, monitor, monkeypatch):
+    monkeypatch.setattr("wood_monitor.commands.decisions.PATIENCE_S", 0)
     schemas = {file.stem: json.loads(file.read_text()) for file in FOLDER.iterdir()}
     assert schemas == all_schemas(), "run `make docs`"
     monitor("label", "calm-0", "ok")
-    assert "Its next 500 pairs" in monitor("rebaseline", "calm", "--redis", line.stack.redis_url).err
+    told = monitor("rebaseline", "calm", "--redis", line.stack.redis_url).err
+    assert ("Its view is learned anew" in told, "That is queued" in told) == (True, True)  # No replica runs.
     decisions = map(json.loads, monitor("tail", "--only", "labels", "--no-follow", "--json").out.splitlines())
     messages = [*line.read("verdicts"), *line.read("alerts"), *line.read("dead-letters"), *decisions]
     for message in messages:

@@ -2,6 +2,7 @@
 
 import io
 import socket
+import time
 
 import numpy as np
 import pytest
@@ -105,6 +106,7 @@ def test_the_console_shows_where_the_damage_is_and_follows_a_change_of_cause(bac
         for number, pairs in enumerate(zip(own, other, strict=True)):
             for source, pair in zip(("left", "right"), pairs, strict=True):
                 line.pairs(f"{name}-{source}-{number}", [pair], source)
+            time.sleep(1)  # A view is learned, and its incidents fire, by the seconds as well as the frames.
         line.verdicts(count + 2 * len(own))
 
     def with_notes_of(pairs, others):
@@ -113,7 +115,7 @@ def test_the_console_shows_where_the_damage_is_and_follows_a_change_of_cause(bac
     rows = read_manifest(write_manifest(tmp_path, belt_pairs(64, seed=1)))
     fit_model(Job(rows, [], tmp_path / "model", cache=tmp_path.parent / "encodings.db"), backbone)
     line.model = tmp_path / "model"
-    daemon = line.start(threads=2, alert_limit=15, precision="auto")
+    daemon = line.start(threads=2, precision="auto")
     left, right = belt_pairs(49, seed=20), belt_pairs(49, seed=21)
     with watched_page(browser, daemon) as page:
         picture, top_right = Image.open(io.BytesIO(left[0][0])), (scenes.SIDE // 2, 0, scenes.SIDE, scenes.SIDE // 3)
@@ -125,6 +127,7 @@ def test_the_console_shows_where_the_damage_is_and_follows_a_change_of_cause(bac
         redness, side = heat[..., 0] - heat[..., 1], len(heat)
         assert redness[: side // 4, -side // 3 :].mean() > 20 > 4 * redness[side // 2 :].mean()
 
+        send("usual", belt_pairs(50, seed=22), belt_pairs(50, seed=23))
         send("swapped", with_notes_of(left[:30], right), with_notes_of(right[:30], left))
         shows(page, "/source?name=left", "left's notes fit right", ".firing .cause")
         send("mended", left[30:36], right[30:36])

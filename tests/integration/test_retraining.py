@@ -47,11 +47,11 @@ def test_labels_and_calm_traffic_are_collected_and_only_the_labelled_outlive_ret
         return command("wood-monitor", *arguments, *line.flags)
 
     monkeypatch.setattr(verdict_log, "FIRST_SEARCHED_OFFSETS", 3)
-    calm, foreign = belt_pairs(12, seed=5), yard_pairs(24, seed=5)
+    calm, foreign = belt_pairs(12, seed=5), yard_pairs(80, seed=5)
     calm_ids, foreign_ids = line.pairs("calm", calm, "a"), line.pairs("foreign", foreign, "b")
     line.frame("junk", b"junk", "a")
-    line.start(alert_limit=8)
-    verdicts, (firing,) = line.verdicts(37), line.read("alerts", 1)
+    line.start()
+    verdicts, (firing,) = line.verdicts(93), line.read("alerts", 1)
 
     assert "no verdict for typo, so nothing" in monitor("label", calm_ids[1], "typo", "ood").err
     assert "no verdict for , so nothing" in monitor("label", "", "ood").err
@@ -68,7 +68,7 @@ def test_labels_and_calm_traffic_are_collected_and_only_the_labelled_outlive_ret
     traffic = collect(settings, tmp_path / "labelled")
     sample = {row.id: (row.read_image(), row.text) for _, row in traffic.sample}
     assert sample == dict(zip(calm_ids[1:], calm[1:], strict=True))
-    assert traffic.left_out == {"during an incident": 21}
+    assert traffic.left_out == {"during an incident": 77}
     labelled = {row.id: (row.label, row.read_image(), row.text) for _, row in read_labelled(tmp_path / "labelled", 9)}
     assert labelled == {
         "foreign-0": ("ok", *foreign[0]),
@@ -92,9 +92,9 @@ def test_labels_and_calm_traffic_are_collected_and_only_the_labelled_outlive_ret
     assert "knows no source called B" in monitor("rebaseline", "B", *redis).err
     assert monitor("rebaseline", "b", "--why", "moved to the yard", *redis).status == 0
     line.pairs("planned", yard_pairs(40, seed=6), "b")
-    line.verdicts(77)
+    line.verdicts(133)
     (last,) = line.pairs("last", foreign[:1], "b")
-    assert line.verdicts(78)[last]["threshold"] > verdicts["foreign-0"]["threshold"] + 2
+    assert line.verdicts(134)[last]["threshold"] > verdicts["foreign-0"]["threshold"] + 2
     states = [(alert["incident_id"], alert["state"]) for alert in line.read("alerts", 2)]
     assert states == [(firing["incident_id"], "firing"), (firing["incident_id"], "resolved")]
     assert monitor("tail", "--only", "labels", "--no-follow").out.endswith("b: rebaseline  moved to the yard\n")
@@ -152,12 +152,12 @@ def test_two_replicas_shadow_promote_and_roll_back_with_true_versions_and_one_in
         return [line.verdicts(len(sent))[key] for key in send()]
 
     def send():
-        pairs = yard_pairs(8, seed=len(sent))
+        pairs = yard_pairs(16, seed=len(sent))
         sent.update(zip(ids := line.pairs(str(len(sent)), pairs), pairs, strict=True))
         return ids
 
     line.model, sent, other = registry.root, {}, load_scorer(load_settings(model=other_model_folder))
-    daemons = [line.start(alert_limit=4, alert_slack=0.06) for _ in range(2)]
+    daemons = [line.start() for _ in range(2)]
     eventually(
         lambda: all(len((d.events("ready") or [{"partitions": ""}])[-1]["partitions"]) in (1, 2) for d in daemons)
     )

@@ -22,7 +22,7 @@ def line(stack, model_folder, calm_pairs, tmp_path_factory):
     with closing(Line(stack, "reviewing", model_folder)) as line:
         line.calm, line.files = calm_pairs, tmp_path_factory.mktemp("files")
         line.settings = load_settings(kafka=stack.kafka_address, prefix=line.prefix, image_roots=[str(line.files)])
-        line.daemon = line.start(alert_limit=8, image_roots=line.files)
+        line.daemon = line.start(image_roots=line.files)
         line.pairs("calm", calm_pairs, "calm")
         line.pairs("foreign", FOREIGN, "yard")
         line.verdicts(122)

@@ -8,7 +8,7 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from harness import QUICK, Line, eventually
+from harness import Line, eventually
 from samples import belt_pairs
 from wood_monitor.local.children import free_port
 
@@ -30,7 +30,7 @@ def test_the_tutorial_works(stack, prefix, command, small_backbone, tmp_path, mo
     write_pairs("new-pairs.csv", belt_pairs(10, seed=2), first=1)
     write_pairs("pairs.csv", belt_pairs(40, seed=1), first=100)
     Path("frame.jpg").write_bytes(Path("frames/0001.jpg").read_bytes())
-    for name, value in (QUICK | {"kafka": stack.kafka_address, "redis": stack.redis_url, "prefix": prefix}).items():
+    for name, value in {"kafka": stack.kafka_address, "redis": stack.redis_url, "prefix": prefix}.items():
         monkeypatch.setenv(f"WOOD_{name.upper()}", str(value))
     lines = "".join(re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)).replace("9108", str(free_port())).splitlines()
     printed, running = {}, {}

@@ -1,9 +1,7 @@
 import json
 import queue
 import threading
-import uuid
 from contextlib import closing
-from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
@@ -11,14 +9,9 @@ import pytest
 from structlog.testing import capture_logs
 
 from harness import eventually
-from samples import belt_pairs, yard_pairs
-from scores import NOW, observed
+from mirroring import FAULT, REPAIR, MirroredRig
+from samples import yard_pairs
 from wood_monitor.alerts import webhook
-from wood_monitor.alerts.outbox import Outbox
-from wood_monitor.alerts.silences import Silences
-from wood_monitor.settings import load_settings
-
-FAULT, REPAIR = [9.0] * 60, [0.0] * 400
 
 
 @pytest.fixture
@@ -40,48 +33,14 @@ def receiver():
         server.shutdown()
 
 
-@pytest.fixture
-def settings(prefix, receiver):
-    return load_settings(prefix=prefix, webhook_url=receiver.url, webhook_token="token")
-
-
-@pytest.fixture
-def silences(client, prefix):
-    return Silences(client, load_settings(prefix=prefix))
-
-
-@pytest.fixture
-def outbox(client, settings):
-    return Outbox(client, settings)
-
-
-@pytest.fixture
-def publish(new_states, outbox):
-    def run(scores, source="cam"):
-        alerts = []
-        new_states().record(uuid.uuid4().hex, {source: observed(scores)}, NOW)
-        outbox.deliver_to_kafka(alerts.extend, diagnose=list)
-        return [(alert.state, alert.silenced) for alert in alerts]
-
-    return run
-
-
-def sent(outbox):
-    alerts = []
-    while outbox.deliver_to_webhook(alerts.append):
-        pass
-    return [alert.state for alert in alerts]
-
-
-def test_failures_are_retried_in_order_and_only_a_refused_alert_is_given_up(
-    publish, outbox, settings, receiver, monkeypatch
-):
+def test_failures_are_retried_in_order_and_only_a_refused_alert_is_given_up(client, prefix, receiver, monkeypatch):
     monkeypatch.setattr(webhook, "FIRST_PAUSE_S", 0.01)
-    for scores, source in ((FAULT, "refused"), (FAULT, "cam"), (REPAIR, "cam")):
-        publish(scores, source)
+    rig = MirroredRig(client, prefix=prefix, webhook_url=receiver.url, webhook_token="token")
+    rig.publish(FAULT, "refused")
+    _, end = rig.publish(FAULT + REPAIR)
     for status in (400, 503, 302, 401, 200, 204):
         receiver.statuses.put(status)
-    with capture_logs() as logs, closing(webhook.Webhook(outbox, receiver.url, settings)):
+    with capture_logs() as logs, closing(webhook.Webhook(rig.outbox, receiver.url, rig.settings)):
         eventually(lambda: len(receiver.requests) == 6)
     tokens, bodies = zip(*receiver.requests, strict=True)
     assert [body["status"] for body in bodies] == ["firing"] * 5 + ["resolved"]
@@ -89,47 +48,26 @@ def test_failures_are_retried_in_order_and_only_a_refused_alert_is_given_up(
     assert (firing["labels"], firing["fingerprint"]) == (resolved["labels"], resolved["fingerprint"])
     assert (firing["annotations"]["summary"], resolved["endsAt"]) == (
         "cam: noisy, 59 of 59 frames flagged",
-        NOW.isoformat(),
+        end.resolved_at.isoformat(),
     )
     assert (set(tokens), bodies[0]["version"]) == ({"Bearer token"}, "4")
     assert [entry["status"] for entry in logs] == [400, 503, 302, 401]
     assert "hunter2" not in str(logs)
 
 
-def test_an_incident_that_ends_within_a_silence_is_only_marked_on_the_topic(publish, outbox, silences):
-    silences.start("cam", timedelta(hours=2), "")
-    assert publish(FAULT) + publish(REPAIR) + publish(FAULT, "other") == [
-        ("firing", True),
-        ("resolved", True),
-        ("firing", False),
-    ]
-    silences.end("cam")
-    assert publish([0.0]) == []
-    assert sent(outbox) == ["firing"]
-
-
-def test_one_that_outlasts_its_silence_is_sent_then_and_its_end_is_sent_even_in_the_next(publish, outbox, silences):
-    silences.start("cam", timedelta(hours=2), "")
-    publish(FAULT)
-    assert publish([9.0]) + sent(outbox) == []
-    silences.start("cam", timedelta(milliseconds=1), "")
-    assert eventually(lambda: publish([9.0])) == [("firing", False)]
-    silences.start("cam", timedelta(hours=2), "")
-    assert publish(REPAIR) == [("resolved", False)]
-    assert sent(outbox) == ["firing", "resolved"]
-
-
-def test_verdicts_and_alerts_go_on_while_the_receiver_hangs(line, receiver, command):
-    line.start(webhook_url=receiver.url, alert_limit=3)
-    line.pairs("first", yard_pairs(8, seed=0) + belt_pairs(1, seed=0), "a")
-    line.pairs("known", belt_pairs(1, seed=0), "b")
+def test_verdicts_and_alerts_go_on_while_the_receiver_hangs_and_a_silenced_one_is_sent_when_that_ends(
+    line, receiver, monitor
+):
+    line.start(webhook_url=receiver.url)
+    line.pairs("first", yard_pairs(80, seed=0), "a")
+    line.pairs("known", yard_pairs(1, seed=0), "b")
     eventually(lambda: receiver.requests)
-    flags = "--redis", line.stack.redis_url, "--prefix", line.prefix
-    eventually(lambda: command("wood-monitor", "silence", "b", "--for", "2h", *flags).status == 0)
-    line.pairs("second", yard_pairs(8, seed=1), "b")
+    eventually(lambda: monitor("silence", "b", "--for", "2h").status == 0)
+    line.pairs("second", yard_pairs(80, seed=1), "b")
     assert [(alert["source"], alert["silenced"]) for alert in line.read("alerts", 2)] == [("a", False), ("b", True)]
-    line.verdicts(18)
-    assert command("wood-monitor", "silence", "b", "--end", *flags).status == 0
+    line.verdicts(161)
+    assert monitor("silence", "b", "--end").status == 0
     for _ in range(20):
         receiver.statuses.put(200)
-    eventually(lambda: {body["commonLabels"]["source"] for _, body in receiver.requests} == {"a", "b"})
+    eventually(lambda: len({body["commonLabels"]["source"] for _, body in receiver.requests}) == 2)
+    assert [body["commonLabels"]["source"] for _, body in receiver.requests].count("b") == 1
