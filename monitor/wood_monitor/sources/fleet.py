@@ -39,7 +39,8 @@ class Sources(dict[str, Source]):
             return Outcome(frame.verdict(None, Threshold(0, "reference")), [])
         source = self[frame.source]
         if source.seeded_by != self.model_version and (seed := self._seeds.get(frame.source)):
-            source.learned.view, source.seeded_by = source.learned.view.seeded(View.unpack(seed)), self.model_version
+            source.learned.view = source.learned.view.seeded(View.unpack(seed), frame.view_input)
+            source.seeded_by = self.model_version
         was_at_limit = source.threshold.is_at_limit
         outcome = source.step(frame, self._settings.of(frame.source), self._all_templates, **circumstances)
         if source.threshold.is_at_limit and not was_at_limit:

@@ -95,18 +95,26 @@ class View(BaseModel):
         self.trials, self.watched_s, self.was_fixed = 0, 0.0, self.was_fixed or self.is_fixed
         self._start("learning" if self.is_fixed else "undecided")
 
-    def seeded(self, seed: "View") -> "View":
-        """This view, with what a model has learned of it. After a rebaseline, that may be another view altogether."""
+    def seeded(self, seed: "View", frame: ViewInput | None) -> "View":
+        """This view, with what a model has learned of it.
+
+        A seed of another view altogether takes its place if the `frame` shows that one, but never after a rebaseline.
+        """
         if not (self.is_fixed and self.keys.trusted):
             return self if self.was_fixed else seed
-        pictures = list(seed.keys.pictures.values())
-        if self.was_fixed and not any(register(each, self.keys.template()).is_same_view for each in pictures):
-            return self
+        pictures, template = list(seed.keys.pictures.values()), self.keys.template()
+        if not any(register(each, template).is_same_view for each in pictures):
+            if self.was_fixed:
+                return self
+            if frame and register(frame.picture, seed.keys.template()).is_same_view:
+                return seed
         if not self._has_detail_of(seed.side):
             return seed.model_copy(update={"was_fixed": self.was_fixed})
         for picture in pictures:
             fault = self._gross_fault(compared := self.keys.compare(picture))
-            if is_novel(compared) and not (self.was_fixed and fault and fault.cause == "moved"):
+            # A shifted key would make the camera look turned in both positions.
+            is_elsewhere = fault and fault.cause == "moved" and (fault.direction or self.was_fixed)
+            if is_novel(compared) and not is_elsewhere:
                 self.keys.trust(picture, self.watched_s)
         return self
 
