@@ -8,8 +8,9 @@ from kafka.errors import CommitFailedError
 
 from harness import eventually
 from memory_kafka import MemoryKafka
+from wood_monitor.kafka.clients import ensure_daemon_topics
 from wood_monitor.kafka.consumers import GroupConsumer, WholeTopicConsumer
-from wood_monitor.kafka.interface import Offsets
+from wood_monitor.kafka.interface import InternalRecord, Offsets
 from wood_monitor.kafka.producer import TransactionalProducer
 from wood_monitor.messages import Verdict
 from wood_monitor.settings import load_settings
@@ -21,6 +22,7 @@ class RealKafka:
 
     def __init__(self, line):
         self._line, self._settings = line, load_settings(kafka=line.stack.kafka_address, prefix=line.prefix)
+        ensure_daemon_topics(self._settings)
 
     def send(self, topic, key, value, partition=0, time=None, headers=None):
         record = value, key.encode(), list((headers or {}).items()), partition, time and round(1000 * time)
@@ -35,8 +37,8 @@ class RealKafka:
     def frames(self):
         return GroupConsumer(self._settings)
 
-    def reports(self):
-        return WholeTopicConsumer(self._settings, "reports")
+    def consumer(self, role):
+        return WholeTopicConsumer(self._settings, role)
 
     def producer(self):
         return TransactionalProducer(self._settings)
@@ -57,6 +59,10 @@ def kafka(request):
 
 def verdict(name):
     return Verdict(id=name, source="cam", status="unpaired", model_version="v")
+
+
+def work(name):
+    return [verdict(name), InternalRecord("state", 0, name.encode(), b"")]
 
 
 def assigned(frames, other_than=None):
@@ -105,7 +111,7 @@ def test_reading_goes_on_from_the_committed_checkpoint_or_from_a_seek(kafka):
         kafka.send("frames", key, b"")
     with closing(kafka.frames()) as frames, closing(kafka.producer()) as producer:
         assignment = assigned(frames)
-        producer.commit([verdict("a")], Offsets({0: Checkpoint(1, "metadata")}, assignment))
+        producer.commit([verdict("a")], Offsets({"frames": {0: Checkpoint(1, "metadata")}}, assignment))
         assert frames.rewind_to_committed(assignment)[0] == (1, "metadata")
         frames.read_only([0])
         assert keys(read(frames, 2)) == ["b", "c"]
@@ -120,10 +126,35 @@ def test_work_from_before_a_rebalance_is_fenced_and_leaves_no_trace(kafka):
         rebalance(kafka)
         current = assigned(frames, other_than=stale)
         with pytest.raises(CommitFailedError):
-            producer.commit([verdict("stale")], Offsets({0: Checkpoint(5, "")}, stale))
-        producer.commit([verdict("current")], Offsets({1: Checkpoint(7, "")}, current))
+            producer.commit(work("stale"), Offsets({"observations": {0: Checkpoint(5, "")}}, stale))
+        producer.commit(work("current"), Offsets({"frames": {1: Checkpoint(7, "")}}, current))
+        assert frames.committed("observations", [0]) == {0: None}
+    with closing(kafka.consumer("state")) as state:
+        state.start_from(state.describe().partitions, 0)
+        assert keys(read(state, 1)) == ["current"]
     assert eventually(kafka.verdict_ids) == ["current"]
     assert kafka.committed_offsets() == {1: 7}
+
+
+def test_internal_records_go_to_their_partitions_and_each_transaction_takes_one_more_offset(kafka):
+    with closing(kafka.frames()) as frames, closing(kafka.producer()) as producer:
+        producer.commit([InternalRecord("observations", 2, None, b"marks"), InternalRecord("state", 1, b"a", b"part")])
+        offsets = Offsets({"observations": {2: Checkpoint(1, "metadata")}}, assigned(frames))
+        producer.commit([InternalRecord("state", 1, b"a", None)], offsets)
+        assert frames.committed("observations", [1, 2]) == {1: None, 2: (1, "metadata")}
+        assert frames.committed("frames", [2]) == {2: None}
+    with closing(kafka.consumer("observations")) as observations, closing(kafka.consumer("state")) as state:
+        assert observations.describe().partitions == state.describe().partitions == {0, 1, 2}
+        observations.start_from([2], 0)
+        assert [(each.key, each.value) for each in read(observations, 1)] == [(None, b"marks")]
+        state.start_from([0, 1], 0)
+        assert [(each.position.offset, each.value) for each in read(state, 2)] == [(0, b"part"), (2, None)]
+        eventually(lambda: not state.poll(0.1, 1) and state.positions() == {0: 0, 1: 4})
+        assert state.end_offsets().offsets == {0: 0, 1: 4, 2: 0}
+        state.read_only(())
+        state.start_from([1], 0)  # As the next owner does.
+        state.seek({1: 2})
+        assert [each.value for each in read(state, 1)] == [None]
 
 
 def test_a_partition_that_comes_back_after_a_rebalance_is_read_again(kafka):
@@ -142,7 +173,7 @@ def test_reports_start_at_a_time_and_at_the_end_of_a_partition_that_has_none_sin
     now = int(time.time())
     for key, partition, age_s in [("old", 0, 30), ("recent", 0, 10), ("late", 0, 40), ("old too", 1, 30)]:
         kafka.send("reports", key, b"", partition, now - age_s)
-    with closing(kafka.reports()) as reports:
+    with closing(kafka.consumer("reports")) as reports:
         reports.start_from(reports.describe().partitions, now - 10)
         assert reports.positions() == {0: 1, 1: 1}
         assert keys(read(reports, 2)) == ["recent", "late"]

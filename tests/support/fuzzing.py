@@ -11,13 +11,16 @@ from pathlib import Path
 import pyarrow
 import pyarrow.parquet
 from kafka.record.default_records import DefaultRecordBatchBuilder
-from wood_monitor.sources.verdict import Subject, as_datetime
 
+from scores import observation
 from wood_monitor.data.manifest import read_manifest
 from wood_monitor.errors import UnreadableError, WoodError
 from wood_monitor.kafka.batches import StreamedBatch
+from wood_monitor.kafka.observation_log import ENTRY, Scored, record_of, records_of_marks
 from wood_monitor.messages import Position
 from wood_monitor.settings import Settings
+from wood_monitor.sources.fleet import Sources
+from wood_monitor.sources.observation import Rejection
 from wood_monitor.stream.join_state import JoinState
 from wood_monitor.stream.records import Record
 
@@ -88,11 +91,18 @@ def _records(rng):
         letter.model_dump_json()
     state.add_frames(map(record, range(4)), 2e9)
     state.join.report_watermarks[0].advance_to(3e9)
-    pairs = state.take_pairs()
+    pairs = state.take_pairs(2e9)
     assert sorted(pair.frame.position.offset for pair in pairs) == [0, 1, 2, 3]
-    for frame in (pair.frame for pair in pairs):
-        subject = Subject(frame.id, frame.source, "m", frame.position, time=as_datetime(frame.time))
-        (subject.rejected(frame.problem) if frame.problem else subject.unpaired()).model_dump_json()
+    for marks in records_of_marks(state.marks(2e9), 1):
+        ENTRY.validate_json(marks.value)
+    sources, frames = Sources(SETTINGS), [pair.frame for pair in pairs]
+    for frame, opened in zip(frames, state.finish([each.position for each in frames])[0], strict=True):
+        rejection = frame.problem and Rejection(frame.problem.cause, frame.problem.detail)
+        seen = observation(None, id=frame.id, source=frame.source, time=opened.stamp, rejection=rejection)
+        scored = ENTRY.validate_json(record_of(Scored(turn=opened.turn, frame=seen), 1).value)
+        sources.step(scored.frame, arrival=scored.turn.arrival).verdict.model_dump_json()
+    for source in sources.values():
+        source.pack()
     "".join(pair.text or "" for pair in pairs).encode()
 
 

@@ -13,7 +13,7 @@ from benchmark.race import console, race, show
 from benchmark.workload import Workload
 from wood_monitor.model.parity import disagreement
 
-CUDA_TESTS = ("test_encoders.py", "test_model.py", "test_tuning.py")
+CUDA_TESTS = ("model/encoders/test_layers.py", "model/test_scorer.py", "trainer/tuning/test_fit.py")
 PAIRS, ROUNDS, FITTED_PAIRS, PICTURES = 2**14, 3, 1024, 64
 
 

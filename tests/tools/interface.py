@@ -49,10 +49,8 @@ def _metrics():
 
 def _routes():
     router = console_routes(Settings(), MagicMock(), MagicMock(), MagicMock())
-    for route in (
-        *router.routes,
-        *(each for each in _new_app(router, {}, None, Guard(None, True)).routes if hasattr(each, "methods")),
-    ):
+    app = _new_app(router, {}, None, Guard(None, True), lambda: None)
+    for route in (*router.routes, *(each for each in app.routes if hasattr(each, "methods"))):
         yield from (f"route {method} {route.path}" for method in route.methods)
 
 

@@ -5,7 +5,7 @@ import pytest
 from interface import interface
 
 
-@pytest.mark.parametrize("release", ["081c9e3"])
+@pytest.mark.parametrize("release", ["914c2e8"])
 def test_nothing_public_of_a_release_is_gone_or_has_another_default(release):
     released = (Path(__file__).parents[1] / f"data/interface/{release}.txt").read_text().splitlines()
     assert set(released) - set(interface()) == set()

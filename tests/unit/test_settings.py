@@ -58,7 +58,8 @@ def test_a_value_that_budget_tries_holds_for_every_source():
 
 def test_topics_follow_the_prefix_unless_named():
     settings = load_settings(prefix="a", alerts_topic="a.verdicts")
-    assert list(settings.topics.values()) == ["a.frames", "a.reports", "a.verdicts", "a.verdicts", "a.dead-letters"]
+    names = ["frames", "reports", "verdicts", "verdicts", "dead-letters", "observations", "state"]
+    assert list(settings.topics.values()) == [f"a.{name}" for name in names]
     assert settings.group == "a-monitor"
 
 
@@ -77,7 +78,7 @@ def test_topics_follow_the_prefix_unless_named():
         ("join_window_s: .nan", "join_window_s: .*finite"),
         ("kafka: localhost", "kafka: should be HOST:PORT"),
         ("kafka: localhost:99999", "kafka: should be HOST:PORT"),
-        ("verdicts_topic: wood.frames", "must each differ"),
+        ("verdicts_topic: wood.frames", "must differ from every other topic"),
         ("webhook_url: example.org/hunter2", "webhook_url: should be an http"),
         ("alertmanager_url: http://a:9093, b:9093/hunter2", "alertmanager_url: should be an http"),
         ("alertmanager_url: ['http://me:[hunter2]@a']", "alertmanager_url: should be an http"),

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from memory_kafka import MemoryKafka
 from wood_monitor.daemon.reader import PairReader
 from wood_monitor.daemon.text_spool import TextSpool
+from wood_monitor.kafka.interface import Offsets
 from wood_monitor.messages import Position
 from wood_monitor.settings import Settings
 from wood_monitor.stream import offsets, report_table
@@ -31,7 +32,7 @@ def reports(*timed_texts):
 
 def texts_when_reports_reach(state, time):
     state.join.report_watermarks[0].advance_to(time)
-    return [pair.text for pair in state.take_pairs()]
+    return [pair.text for pair in state.take_pairs(0)]
 
 
 @pytest.mark.parametrize(
@@ -72,7 +73,7 @@ def test_wrong_timestamps_do_not_expire_the_other_frames(wrong_times):
     state = new_state()
     state.add_frames([record(100)], NOW)
     state.add_reports([record(time, key="other") for time in wrong_times], NOW)
-    assert state.take_pairs() == []
+    assert state.take_pairs(0) == []
 
 
 @pytest.mark.parametrize("lead", [0, DISORDER + 1, WINDOW + DISORDER])
@@ -89,19 +90,19 @@ def test_reports_are_forgotten_once_no_frame_can_need_them():
     state = new_state()
     state.add_reports(reports((100, "forgotten")), NOW)
     state.join.frame_watermarks[0].advance_to(112.1)
-    state.take_pairs()
+    state.take_pairs(0)
     state.add_frames([record(100)], NOW)
     assert texts_when_reports_reach(state, NOW) == [None]
 
 
 def test_nothing_expires_while_records_held_through_an_outage_are_unread():
     state = new_state()
-    state.join.frames_disordered_from = state.join.reports_disordered_from = 101
+    state.frames_disordered_from = state.join.frames_disordered_from = state.join.reports_disordered_from = 101
     state.add_frames([record(100, "frame first")], NOW)
     state.add_reports([record(100, "report first", "early")], NOW)
     state.join.frame_watermarks[0].advance_to(NOW)
     assert texts_when_reports_reach(state, NOW) == []
-    assert (state.report_partitions_to_read(), state.take_last_seen()[1]) == ({0}, {0: 101})
+    assert (state.report_partitions_to_read(), state.marks(NOW)[0].time) == ({0}, 101)
 
     state.add_reports([record(102, "frame first", "held", offset=1)], NOW)
     state.join.reports_disordered_from = math.inf
@@ -113,7 +114,7 @@ def test_nothing_expires_while_records_held_through_an_outage_are_unread():
 def test_a_full_tracker_whose_frames_retention_removed_reads_on():
     before = new_state()
     before.add_frames([record(100, offset=offset) for offset in range(300)], NOW)
-    after = new_state(before.finish([record(100, offset=299).position]))
+    after = new_state(before.finish([record(100, offset=299).position])[1])
     assert after.add_frames([record(100, offset=50_000)], NOW) == {}
     assert after.join.waiting_frames == 1
 
@@ -154,7 +155,7 @@ class Replica:
             join_window_s=WINDOW, join_disorder_s=DISORDER, max_waiting_bytes=budget, report_lifetime_s=lifetime
         )
         self.kafka, self.frames, self.in_flight = kafka, kafka.frames(), []
-        self.reader = PairReader(self.frames, kafka.reports(), settings, lambda: kafka.now)
+        self.reader = PairReader(self.frames, kafka.consumer("reports"), settings, lambda: kafka.now)
         self.reader.join_group()
 
     def step(self, random):
@@ -162,7 +163,8 @@ class Replica:
         self.in_flight += self.reader.poll(room=4, timeout_s=0)[0]
         random.shuffle(self.in_flight)
         done = [self.in_flight.pop() for _ in range(min(random.randint(0, 3), len(self.in_flight)))]
-        self.kafka.producer().commit([], self.reader.offsets_after(pair.frame.position for pair in done))
+        _, checkpoints = self.reader.finish([pair.frame.position for pair in done])
+        self.kafka.producer().commit([], Offsets({"frames": checkpoints}, self.reader.assignment))
         return [(pair.frame.image, pair.text) for pair in done]
 
 
@@ -207,7 +209,9 @@ def test_a_timestamp_that_was_never_set_counts_as_now_and_silences_no_source(sta
     state = new_state()
     state.add_frames([record(stamp)], NOW)
     state.add_reports([record(NOW - 1, value="note")], NOW)
-    assert (state.take_last_seen()[0], texts_when_reports_reach(state, NOW + 5)) == ({"default": NOW}, ["note"])
+    assert texts_when_reports_reach(state, NOW + 5) == ["note"]
+    (frame,), _ = state.finish([record(stamp).position])
+    assert (frame.stamp, frame.turn.arrival) == (NOW, NOW)
 
 
 def test_a_backlog_from_the_future_pairs_by_its_own_stamps_within_the_memory_budget():
@@ -261,7 +265,7 @@ def test_only_each_keys_latest_report_stands_so_that_days_of_them_fit_in_little_
     state.add_reports([record(now - 4 * day, "expired", "old")], now)
     for minute in range(2000):
         state.add_reports([record(now - 2 * day + 60 * minute, "ab"[minute % 2], f"{minute}", minute + 1)], now)
-        assert state.take_pairs() == []
+        assert state.take_pairs(0) == []
     state.add_frames([record(now, key, offset=offset) for offset, key in enumerate(["a", "b", "expired"])], now)
     assert (texts_when_reports_reach(state, now + 60), state.join.reports.dropped) == (["1998", "1999", None], 0)
 
@@ -271,7 +275,7 @@ def test_past_max_reports_the_oldest_standing_ones_are_dropped_and_counted():
     state.join.frame_watermarks[0].advance_to(NOW)
     for number in range(3):
         state.add_reports([record(100 + number, str(number), "note", offset=number)], NOW)
-        state.take_pairs()
+        state.take_pairs(0)
     state.add_frames([record(NOW, str(number), offset=number) for number in range(3)], NOW)
     assert (texts_when_reports_reach(state, NOW + 60), state.join.reports.dropped) == (["note", "note", None], 1)
 

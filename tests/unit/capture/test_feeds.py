@@ -120,4 +120,4 @@ def test_a_captured_frame_takes_an_earlier_note_and_waits_for_no_later_one(writt
     state.add_frames([Record(position, 100, b"cam", b"image", dict([OPTIONAL_NOTE]))], now=103)
     state.add_reports([Record(position, written_at, b"cam", b"a note", {})], now=103)
     state.join.report_watermarks[0].advance_to(103)
-    assert [(pair.text, pair.does_without_note) for pair in state.take_pairs()] == [(text, text is None)]
+    assert [(pair.text, pair.frame.note_need) for pair in state.take_pairs(0)] == [(text, "optional")]

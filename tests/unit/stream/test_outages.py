@@ -50,7 +50,9 @@ def test_a_new_reader_waits_only_if_there_may_have_been_an_outage(has_lost_a_lea
 
 def test_the_wait_for_producers_counts_from_the_brokers_answer():
     asked_and_answered = iter([100, 100, 101, 120, 125, 125, 131, 131, 132, 132])
-    ends = TopicEnds(MemoryKafka().reports(), load_settings(join_window_s=12), lambda: next(asked_and_answered))
+    ends = TopicEnds(
+        MemoryKafka().consumer("reports"), load_settings(join_window_s=12), lambda: next(asked_and_answered)
+    )
     assert [ends.look_up() or ends.disordered_from() for _ in range(5)] == [math.inf, 100, 100, 100, math.inf]
 
 

@@ -1,65 +1,26 @@
-"""The daemon's loop, with its real reader and worker, on the in-memory Kafka."""
+"""The daemon's loop, with its real reader, worker and owner, on the in-memory Kafka."""
 
 from collections import Counter
 from contextlib import ExitStack, closing
-from unittest.mock import Mock, create_autospec
+from datetime import timedelta
+from unittest.mock import Mock
 
 import pytest
 from kafka.errors import KafkaError, TopicAuthorizationFailedError
 
-from memory_kafka import MemoryKafka
+from memory_kafka import MemoryKafka, Replica
 from samples import belt_pairs
-from wood_monitor.daemon.alerter import Alerter
-from wood_monitor.daemon.dead_letters import DeferredLetters
-from wood_monitor.daemon.loop import Loop
-from wood_monitor.daemon.model_watcher import LoadedModel, ServingModels
-from wood_monitor.daemon.reader import PairReader
-from wood_monitor.daemon.source_tracker import SourceTracker
-from wood_monitor.daemon.verdicts import decide
-from wood_monitor.daemon.watchdog import Watchdog
+from wood_monitor.daemon.model_watcher import ServingModels
 from wood_monitor.daemon.worker import Worker
 from wood_monitor.data.image_store import ImageStore
 from wood_monitor.errors import WoodError
-from wood_monitor.messages import DeadLetter, Position
+from wood_monitor.messages import DeadLetter
 from wood_monitor.settings import load_settings
-from wood_monitor.sources.threshold import Threshold
+from wood_monitor.sources.inspection import Inspector
+from wood_monitor.sources.observation import as_datetime
+from wood_monitor.sources.source import Command
 
 ((IMAGE, TEXT),) = belt_pairs(1, seed=0)
-
-
-class Replica:
-    """Its Redis side only lists the ids that it is told to count."""
-
-    def __init__(self, kafka, scorer):
-        settings = load_settings(batch_wait_s=0, join_window_s=10, join_disorder_s=1, producer_timeout_s=0)
-        self.kafka, self.counted, self.producer = kafka, [], kafka.producer()
-        self.frames = kafka.frames()
-        self.reader = PairReader(self.frames, kafka.reports(), settings, lambda: kafka.now)
-        self.worker = Worker(lambda: ServingModels(LoadedModel(scorer, None)), ImageStore(settings), settings)
-        sources, self.alerter = create_autospec(SourceTracker, instance=True), create_autospec(Alerter, instance=True)
-        sources.decide = lambda batch: decide(batch, {"default": Threshold(0, "reference")}, {})
-        sources.record = lambda _, verdicts, is_busy: self.counted.extend(verdict.id for verdict in verdicts)
-        self.redis = Mock()
-        self.letters = DeferredLetters(self.redis, Mock(flush=lambda job: job()), settings)
-        self.loop = Loop(settings, self.reader, self.worker, sources, self.producer, self.alerter, self.letters)
-
-    def step(self):
-        self.kafka.now += 0.1
-        try:
-            self.loop.step()
-        except KafkaError as error:
-            self.loop.recover(error)
-
-    def until(self, condition):
-        assert any(self.step() or condition() for _ in range(5000))
-
-    def losses(self):
-        return [(loss.cause, loss.frames) for call in self.alerter.note_losses.call_args_list for loss in call.args[0]]
-
-    def settle(self):
-        """Until the join window has passed, and the worker has nothing left."""
-        end = self.kafka.now + 15
-        self.until(lambda: self.kafka.now > end and not self.worker.is_busy)
 
 
 @pytest.fixture
@@ -72,9 +33,11 @@ def start(kafka, scorer, monkeypatch):
     monkeypatch.setattr(scorer, "batch_size", 4)
     with ExitStack() as workers:
 
-        def replica():
-            workers.enter_context(closing((new := Replica(kafka, scorer)).worker))
-            return new
+        def replica(**changes):
+            settings = load_settings(batch_wait_s=0, join_window_s=10, producer_timeout_s=0, **changes)
+            serving = ServingModels(Inspector(scorer, settings))
+            worker = workers.enter_context(closing(Worker(lambda: serving, ImageStore(settings), settings)))
+            return Replica(kafka, settings, worker)
 
         yield replica
 
@@ -86,10 +49,23 @@ def send_pairs(kafka, count):
     return Counter(map(str, range(count)))
 
 
+def losses(kafka):
+    return [(alert.diagnosis.cause, alert.frames) for alert in kafka.unsent() if alert.reason == "lost"]
+
+
+def story(kafka):
+    return [(alert.state, alert.reason) for alert in kafka.unsent()]
+
+
+def counted(kafka):
+    return kafka.sources()["default"].frames
+
+
 def test_each_frame_gets_one_verdict_and_is_counted_once(kafka, start):
     ids, replica = send_pairs(kafka, 12), start()
     replica.settle()
-    assert Counter(kafka.verdict_ids()) == Counter(replica.counted) == ids
+    assert Counter(kafka.verdict_ids()) == Counter(replica.mirrored) == ids
+    assert counted(kafka) == 12
     assert None not in {verdict.score for verdict in kafka.published}
     assert kafka.committed_offsets() == {0: 4, 1: 4, 2: 4}
 
@@ -112,31 +88,42 @@ def test_unreadable_input_gets_a_dead_letter_and_a_lone_frame_is_unpaired(kafka,
     }
 
 
-def test_a_commit_of_unknown_outcome_is_not_repeated_and_redis_misses_it(kafka, start):
-    ids, replica = send_pairs(kafka, 12), start()
-    replica.producer.loses_next_answer = True
+@pytest.mark.parametrize("mishap", ["loses_next_answer", "fails_next_commit"])
+@pytest.mark.parametrize("stage", ["frames", "observations"])
+def test_each_frame_is_counted_once_through_a_commit_that_fails_or_seems_to(kafka, start, stage, mishap):
+    ids, replica = send_pairs(kafka, 12), start(frozen_after_frames=4)
+    commit, mishaps = replica.producer.commit, [mishap]
+
+    def commit_with_one_mishap(messages, offsets):
+        has_verdicts = any(getattr(each, "type", "") == "verdict" for each in messages)
+        if mishaps and (has_verdicts if stage == "observations" else offsets.checkpoints["frames"]):
+            setattr(replica.producer, mishaps.pop(), True)
+        commit(messages, offsets)
+
+    replica.producer.commit = commit_with_one_mishap
     replica.settle()
-    assert Counter(kafka.verdict_ids()) == ids
-    assert replica.counted == kafka.verdict_ids()[4:]
+    assert (mishaps, Counter(kafka.verdict_ids()), counted(kafka)) == ([], ids, 12)
+    assert [each.message for each in replica.handed_on] == kafka.unsent()
+    assert story(kafka) == [("firing", "frozen")]
 
 
 def test_a_batch_that_could_not_be_committed_is_scored_again_and_counted_once(kafka, start):
     ids, replica = send_pairs(kafka, 12), start()
     replica.until(lambda: replica.worker.is_busy)
     kafka.is_down = True
-    replica.until(lambda: not replica.reader.is_ready())
+    replica.until(lambda: not replica.loop.is_ready())
     kafka.is_down = False
     replica.settle()
-    assert Counter(kafka.verdict_ids()) == Counter(replica.counted) == ids
+    assert (Counter(kafka.verdict_ids()), counted(kafka)) == (ids, 12)
 
 
 def test_replicas_that_join_and_die_in_mid_batch_double_and_lose_nothing(kafka, start):
     ids, first, second = send_pairs(kafka, 60), start(), start()
-    first.until(lambda: first.counted)
-    second.until(lambda: first.step() or second.counted)
-    second.frames.close()
+    first.until(kafka.committed_offsets)
+    second.until(lambda: first.step() or second.worker.is_busy)
+    second.die()
     first.settle()
-    assert Counter(kafka.verdict_ids()) == Counter(first.counted + second.counted) == ids
+    assert (Counter(kafka.verdict_ids()), counted(kafka)) == (ids, 60)
 
 
 def test_a_new_report_partition_is_read(kafka, start):
@@ -157,23 +144,73 @@ def test_no_frame_is_read_while_the_worker_has_no_room(kafka, start, monkeypatch
     assert (replica.reader.unread_frames(), kafka.published) == (12, [])
 
 
-def test_a_source_is_noted_as_alive_before_its_frame_is_committed(kafka, start):
-    replica, noted_after = start(), []
-    replica.alerter.note_last_seen = lambda sources, _: sources and noted_after.append(kafka.verdict_ids())
+def test_a_source_whose_frame_waits_for_its_report_is_not_silent(kafka, start):
+    send_pairs(kafka, 2)
+    (replica := start(silent_after_s=8)).until(lambda: kafka.published)
+    kafka.send("frames", "waits", IMAGE)
+    replica.until(lambda: story(kafka) or "waits" in kafka.verdict_ids())
     replica.settle()
-    kafka.send("frames", "a", b'{"image": "AAAA", "text": "it waits for no report"}')
+    assert [(each.reason, each.started_at) for each in kafka.unsent()] == [("silent", kafka.published[-1].time)]
+
+
+def test_a_camera_that_is_retired_with_frames_still_queued_does_not_come_back(kafka, start):
+    ids = send_pairs(kafka, 12)
+    kafka.now += 1
+    kafka.send_command(Command(action="retire", source="default", at=as_datetime(kafka.now)))
+    start(silent_after_s=20, frozen_after_frames=4).settle(40)
+    assert (Counter(kafka.verdict_ids()), kafka.sources()["default"].is_retired) == (ids, True)
+    assert story(kafka) == [("firing", "frozen"), ("resolved", "frozen")]
+
+
+def test_nothing_is_judged_again_once_the_groups_offsets_for_the_observations_are_gone(kafka, start):
+    ids, replica = send_pairs(kafka, 12), start()
     replica.settle()
-    assert (noted_after, kafka.verdict_ids()) == ([[]], ["a"])
+    replica.die()
+    kafka.checkpoints["observations"].clear()
+    start().settle()
+    assert (Counter(kafka.verdict_ids()), counted(kafka)) == (ids, 12)
+
+
+def test_a_silence_does_not_wait_for_the_backlog(kafka, start):
+    send_pairs(kafka, 12)
+    at = as_datetime(kafka.now + 1)
+    kafka.send_command(Command(action="silence", source="default", at=at, until=at + timedelta(hours=1)))
+    start(frozen_after_frames=4).settle()
+    assert [alert.silenced for alert in kafka.unsent()] == [True]
+
+
+def test_a_partition_that_no_replica_reads_is_announced_and_delays_the_others_only_so_long(kafka, start):
+    replica, hung = start(), start()
+    hung.step()
+    replica.settle(1)
+    assert replica.reader.partitions == {1}
+    kafka.send("frames", "a", b"?", partition=1, headers={"source": b"cam-1"})
+    replica.settle(35)
+    assert (kafka.published, replica.progress.stall()) == ([], None)
+    replica.settle(10)
+    assert kafka.verdict_ids() == ["a"]
+    replica.progress.note_progress()
+    assert replica.progress.stall() == "No frame is being judged in partition 0, 2, by any replica"
+
+
+def test_a_backlog_is_called_behind_until_it_is_judged(kafka, start):
+    send_pairs(kafka, 120)
+    kafka.now += 100
+    replica = start()
+    replica.until(replica.progress.behind)
+    replica.settle()
+    assert replica.progress.behind() is None
 
 
 def test_a_stop_commits_the_running_batches_and_leaves_the_rest_to_the_next_start(kafka, start):
-    ids, replica, watchdog = send_pairs(kafka, 60), start(), Watchdog(60)
+    ids, replica = send_pairs(kafka, 60), start()
     replica.until(lambda: replica.worker.is_busy)
-    before = len(kafka.published)
-    watchdog.request_stop()
-    replica.loop.run(watchdog)
-    assert len(kafka.published) - before in (4, 8, 12, 16)
-    replica.frames.close()
+    before, step = sum(kafka.committed_offsets().values()), replica.loop.step
+    replica.loop.step = lambda: setattr(kafka, "now", kafka.now + 0.1) or step()
+    replica.progress.request_stop()
+    replica.loop.run()
+    assert sum(kafka.committed_offsets().values()) - before in (4, 8, 12, 16)
+    replica.die()
     start().settle()
     assert Counter(kafka.verdict_ids()) == ids
 
@@ -186,13 +223,13 @@ def test_a_refusal_of_access_ends_the_loop(start):
 def test_frames_that_retention_removed_are_announced_once_with_their_count(kafka, start):
     send_pairs(kafka, 6)
     (first := start()).settle()
-    first.frames.close()
+    first.die()
     send_pairs(kafka, 9)
     kafka.expire_frames()
-    for expected in ([("retention", 3)] * 3, []):
+    for _ in range(2):
         (replica := start()).settle()
-        assert (first.losses(), replica.losses()) == ([], expected)
-        replica.frames.close()
+        assert losses(kafka) == [("retention", 3)] * 3
+        replica.die()
 
 
 def test_a_recreated_topic_is_read_from_its_start_and_its_unjudged_frames_are_announced(kafka, start):
@@ -204,7 +241,7 @@ def test_a_recreated_topic_is_read_from_its_start_and_its_unjudged_frames_are_an
     kafka.now += 1
     ids = send_pairs(kafka, 30)
     replica.settle()
-    assert (Counter(kafka.verdict_ids()[6:]), replica.losses()) == (ids, [("topic_recreated", 1)])
+    assert (Counter(kafka.verdict_ids()[6:]), losses(kafka)) == (ids, [("topic_recreated", 1)])
 
 
 @pytest.mark.parametrize("change", ["recreated", "grown"])
@@ -220,39 +257,27 @@ def test_retention_is_announced_in_a_new_partition_that_no_replica_has_read(kafk
     kafka.expire_frames()
     replica.reader.reconnect()
     replica.settle()
-    assert [frames for cause, frames in replica.losses() if cause == "retention"] == [5]
+    assert [frames for cause, frames in losses(kafka) if cause == "retention"] == [5]
 
 
 def test_offsets_that_were_committed_for_a_deleted_topic_are_not_followed(kafka, start):
     send_pairs(kafka, 6)
     (replica := start()).settle()
-    replica.frames.close()
-    late_commit = kafka.checkpoints
+    replica.die()
+    late_commit = kafka.checkpoints["frames"]
     kafka.recreate_frames()
-    kafka.checkpoints, ids = late_commit, send_pairs(kafka, 30)
+    kafka.checkpoints["frames"], ids = late_commit, send_pairs(kafka, 30)
     start().settle()
     assert Counter(kafka.verdict_ids()[6:]) == ids
 
 
-def test_verdicts_go_on_while_dead_letters_are_refused_and_the_letters_wait_in_redis(kafka, start):
+def test_verdicts_go_on_while_dead_letters_are_refused_and_the_letters_wait_in_the_state_topic(kafka, start):
     kafka.takes_letters, ids = False, send_pairs(kafka, 6)
     kafka.send("frames", "bad", b"")
     (replica := start()).settle()
     assert Counter(kafka.verdict_ids()) == ids + Counter(["bad"])
-    ((_, letter),) = (call.args for call in replica.redis.rpush.call_args_list)
-    assert DeadLetter.model_validate_json(letter).cause == "empty_image"
-
-
-def test_letters_go_with_their_verdicts_again_once_another_replica_has_published_those_that_waited(start):
-    replica, letter = (
-        start(),
-        DeadLetter(position=Position(topic="t", partition=0, offset=0), cause="not_utf8", detail=""),
-    )
-    letters, replica.redis.lrange.return_value = replica.letters, []
-    letters.is_deferring = True
-    for expected in ([], [letter]):
-        letters.deliver(Mock())
-        assert letters.divert([letter]) == expected
+    assert [letter.cause for letter in kafka.unsent(DeadLetter)] == ["empty_image"]
+    assert [each.message for each in replica.handed_on] == kafka.unsent(DeadLetter)
 
 
 def test_a_frame_settles_only_after_a_new_report_partition_is_read(kafka, start):
@@ -290,16 +315,20 @@ def test_waiting_within_the_window_is_no_stall_and_each_other_wait_is(kafka, sta
         patch.setattr(replica.frames, "committed_ends", lambda _: {0: 2})
         replica.settle()
         assert replica.loop.stall_cause() is None
+    with monkeypatch.context() as patch:
+        patch.setattr(replica.stores.observations, "poll", lambda *_: [])
+        replica.settle()
+        assert replica.loop.stall_cause() == "observations cannot be read"
     kafka.is_down = True
     replica.settle()
-    assert "does not answer" in replica.loop.stall_cause()
+    assert "Kafka fails" in replica.loop.stall_cause()
 
 
 def test_a_consumer_that_keeps_failing_is_replaced(kafka, start, monkeypatch):
     monkeypatch.setattr("wood_monitor.daemon.loop.RECOVERY_PAUSE_S", 0)
-    replica, watchdog = start(), Mock(stop_requested_at=None)
+    replica = start()
     replica.frames.poll = Mock(side_effect=[KafkaError] * 10)
-    watchdog.stall = lambda _: replica.frames.poll.call_count > 2
-    replica.frames.reconnect = lambda: setattr(watchdog, "stop_requested_at", 1)
-    replica.loop.run(watchdog)
+    replica.progress.stalled_s = lambda: 1000 * (replica.frames.poll.call_count > 2)
+    replica.frames.reconnect = replica.progress.request_stop
+    replica.loop.run()
     assert replica.frames.poll.call_count == 4

@@ -22,7 +22,7 @@ from wood_monitor.model.artifact import load_model
 from wood_monitor.model.hardware import choose_hardware
 from wood_monitor.model.scorer import Scorer
 from wood_monitor.settings import load_settings
-from wood_monitor.sources.inspection import DecodedPair, inspect
+from wood_monitor.sources.inspection import DecodedPair, Inspector
 from wood_trainer.data.links import Links
 from wood_trainer.retraining.base_set import Manifests, read_base_set
 
@@ -266,5 +266,6 @@ def test_a_model_that_saw_no_notes_judges_the_picture_alone(model_folder):
     assert model.description.training["has_notes"]
     model.description.training["has_notes"] = False
     pixels, settings = (scorer := Scorer(model)).decode(image), load_settings()
-    noted, alone = inspect(scorer, [DecodedPair(pixels, text, settings), DecodedPair(pixels, None, settings, True)])
+    pairs = [DecodedPair(pixels, "cam", 0, *note, {"id": "a"}) for note in (("present", text), ("optional", None))]
+    noted, alone = Inspector(scorer, settings).inspect(pairs)
     assert (noted.scores.score, noted.scores.p_cl) == (pytest.approx(alone.scores.score, abs=0.01), None)

@@ -1,4 +1,4 @@
-"""On made-up vectors. tests/mispairings.py measures it on real pairs."""
+"""On made-up vectors. tests/tools/mispairings.py measures it on real pairs."""
 
 import numpy as np
 import pytest

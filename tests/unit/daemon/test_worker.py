@@ -6,10 +6,11 @@ import pytest
 from PIL import Image
 
 from samples import belt_pairs, saved_as, scores_of
-from wood_monitor.daemon.model_watcher import LoadedModel, ServingModels
+from wood_monitor.daemon.model_watcher import ServingModels
 from wood_monitor.daemon.worker import Worker
 from wood_monitor.data.image_store import ImageStore
 from wood_monitor.settings import load_settings
+from wood_monitor.sources.inspection import Inspector
 from wood_monitor.stream.join import Pair
 from wood_monitor.stream.records import Frame
 
@@ -20,11 +21,16 @@ def framed(pairs):
     return [Pair(Frame(None, 0, None, text, "", image, text)) for image, text in pairs]
 
 
+def new_worker(scorer, settings):
+    serving = ServingModels(Inspector(scorer, settings))
+    return Worker(lambda: serving, ImageStore(settings), settings)
+
+
 @pytest.fixture
 def worker(scorer, monkeypatch, tmp_path):
     monkeypatch.setattr(scorer, "batch_size", 2)
     settings = load_settings(batch_wait_s=0, max_waiting_bytes=10**6, image_roots=[str(tmp_path)])
-    with closing(Worker(lambda: ServingModels(LoadedModel(scorer, None)), ImageStore(settings), settings)) as worker:
+    with closing(new_worker(scorer, settings)) as worker:
         yield worker
 
 
@@ -42,7 +48,7 @@ def test_two_batches_run_at_once_and_come_back_in_order(worker, scorer, monkeypa
     names = ["first", "second", "third", "fourth"]
     worker.submit(framed((image, name) for (image, _), name in zip(PAIRS, names, strict=True)))
     worker.start_batches()
-    assert [job.pair.frame.id for _ in range(2) for job in worker.poll(None)] == names
+    assert [job.id for _ in range(2) for job in worker.poll(None)] == names
 
 
 def test_both_running_batches_are_discarded_and_the_next_one_is_not(worker, scorer):
@@ -55,7 +61,7 @@ def test_both_running_batches_are_discarded_and_the_next_one_is_not(worker, scor
         jobs += worker.poll(None)
         worker.start_batches()
     bad, good = jobs
-    assert (bad.problem.cause, bad.scores) == ("not_an_image", None)
+    assert (bad.rejection.cause, bad.scores) == ("not_an_image", None)
     assert good.scores.score == pytest.approx(scores_of(scorer, PAIRS[:1])[0].score, abs=0.01)
 
 
@@ -67,7 +73,7 @@ def test_a_frame_by_uri_gets_its_turn_in_an_endless_backlog_of_others(worker, tm
         while worker.has_room:
             worker.submit(framed(PAIRS[:1]))
         worker.start_batches()
-        return any(job.pair.frame.id == "by URI" and job.scores for job in worker.poll(None))
+        return any(job.id == "by URI" and job.scores for job in worker.poll(None))
 
     assert any(next_batch_has_it() for _ in range(500))
 
@@ -97,10 +103,10 @@ def test_large_batches_are_decoded_in_processes_whose_death_loses_nothing(scorer
         worker.submit(framed(pairs))
         *found, broken, last = worker.poll(None)
         assert [each.scores.score for each in (*found, last)] == pytest.approx(expected, abs=0.01)
-        assert broken.problem.cause == "not_an_image"
+        assert broken.rejection.cause == "not_an_image"
         return len(decoded_here)
 
-    with closing(Worker(lambda: ServingModels(LoadedModel(scorer, None)), ImageStore(settings), settings)) as worker:
+    with closing(new_worker(scorer, settings)) as worker:
         assert frames_decoded_here() == 2
         for decoder in decoders():
             decoder.kill()

@@ -12,7 +12,7 @@ from cards import COLOUR, GREY, as_png, as_tiff, between, errors
 from samples import belt_pairs
 from wood_monitor import Detector, WoodError
 from wood_monitor.commands.score import inspect_rows
-from wood_monitor.daemon.model_watcher import LoadedModel, ServingModels
+from wood_monitor.daemon.model_watcher import ServingModels
 from wood_monitor.daemon.worker import Worker
 from wood_monitor.data.image_store import ImageStore
 from wood_monitor.data.manifest import Row
@@ -23,6 +23,7 @@ from wood_monitor.model.hardware import choose_hardware
 from wood_monitor.model.inputs.brightness import Scale, Scales
 from wood_monitor.model.scorer import Scorer
 from wood_monitor.settings import load_settings
+from wood_monitor.sources.inspection import Inspector
 from wood_monitor.stream.join import Pair
 from wood_monitor.stream.records import Frame
 from wood_trainer.data.scales import find_scales
@@ -86,7 +87,7 @@ def test_a_set_range_clips_deep_frames_and_leaves_8_bits_alone():
 
 
 def test_an_old_model_keeps_its_rule_until_a_range_is_set():
-    scales = load_model(Path(__file__).parents[1] / "data/format-4/model", CPU).backbone.scales
+    scales = load_model(Path(__file__).parents[3] / "data/format-4/model", CPU).backbone.scales
     values = between(0, 4095)
     values[0, 0] = 65535
     assert errors(as_png(values), np.rint(values / 257), scales.of("any")).max() == 0
@@ -168,8 +169,9 @@ def test_streams_files_and_python_heed_a_sources_range(thermal_model):
     twins = [scorer.decode(as_png(each)) for each in (GREY, 0 * GREY)]
     expected = pytest.approx([each.score for each in scorer.score(twins, ["gear"] * 2)], abs=1e-4)
     rows = [Row("", "", frame, "gear", source) for source in ("set", "other")]
-    assert [each.scores.score for each in inspect_rows(rows, scorer, settings)] == expected
-    with closing(Worker(lambda: ServingModels(LoadedModel(scorer, None)), ImageStore(settings), settings)) as worker:
+    inspector = Inspector(scorer, settings)
+    assert [each.scores.score for each in inspect_rows(rows, inspector, settings)] == expected
+    with closing(Worker(lambda: ServingModels(inspector), ImageStore(settings), settings)) as worker:
         worker.submit(Pair(Frame(None, 0, None, "id", row.source, frame, "gear")) for row in rows)
         assert [each.scores.score for each in worker.poll(None)] == expected
     detectors = Detector(thermal_model, pixel_range=(0, 510)), Detector(thermal_model)

@@ -97,15 +97,18 @@ def test_a_shadow_scores_at_its_own_size_and_its_failure_costs_no_verdict(models
     frame = Frame(None, 0, None, "a", "", IMAGE, TEXT)
     expected = [pytest.approx(scores_of(each.scorer, [(IMAGE, TEXT)])[0].score) for each in models.serving]
     job = one_job(models, settings, frame)
-    assert [job.scores.score, job.shadow_scores.score] == expected
+    assert [job.scores.score, job.shadow.score] == expected
     monkeypatch.setattr(models.serving.shadow.scorer, "score", None)
     job = one_job(models, settings, frame)
-    assert [job.scores.score, job.shadow_scores] == [expected[0], None]
+    assert [job.scores.score, job.shadow] == [expected[0], None]
 
 
 def test_an_image_fetched_before_a_swap_is_scored_at_the_new_size(models, settings, promote_other, tmp_path):
     (tmp_path / "a.jpg").write_bytes(IMAGE)
     version = promote_other()
     job = one_job(models, settings, Frame(None, 0, None, "a", "", text=TEXT, image_uri="a.jpg"), models.follow_registry)
-    scorer = job.serving.current.scorer
-    assert (scorer.version, job.scores.score) == (version, pytest.approx(scores_of(scorer, [(IMAGE, TEXT)])[0].score))
+    scorer = models.serving.current.scorer
+    assert (job.model_version, job.scores.score) == (
+        version,
+        pytest.approx(scores_of(scorer, [(IMAGE, TEXT)])[0].score),
+    )

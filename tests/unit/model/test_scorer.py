@@ -22,7 +22,7 @@ from wood_monitor.views.picture import Picture
 from wood_monitor.views.registration import whose_view
 
 CPU = choose_hardware("cpu", "float32")
-DATA = Path(__file__).parents[1] / "data"
+DATA = Path(__file__).parents[2] / "data"
 
 
 def flagged_share(scorer, pairs):

@@ -1,0 +1,59 @@
+"""How a replica watches itself."""
+
+import subprocess
+import sys
+from datetime import timedelta
+from unittest.mock import Mock
+
+import pytest
+
+from scores import NOW
+from wood_monitor.daemon.health import Health, Progress
+from wood_monitor.settings import load_settings
+
+HANGS = """
+import time
+from unittest.mock import Mock
+from wood_monitor.daemon.health import Health, Progress
+from wood_monitor.settings import Settings
+
+settings = Settings.model_construct(stall_timeout_s=2)
+progress = Progress(settings)
+Health(settings, progress, Mock(), Mock()).start({})
+for _ in range(25):
+    time.sleep(0.1)
+    progress.note_progress()
+print("outlived its timeout, healthy:", progress.is_healthy(), flush=True)
+while progress.is_healthy():
+    time.sleep(0.01)
+print("unhealthy", flush=True)
+time.sleep(60)
+"""
+
+
+def test_a_process_that_stops_making_progress_turns_unhealthy_and_then_exits():
+    result = subprocess.run([sys.executable, "-c", HANGS], capture_output=True, text=True)
+    assert {"outlived its timeout, healthy: True", "unhealthy"} <= set(result.stdout.splitlines())
+    assert result.returncode == 3
+
+
+def test_it_is_behind_from_the_limit_until_it_has_halved_that_and_stays_healthy():
+    progress, found = Progress(load_settings()), []
+    for scoring_s, judging_s in [(29, 0), (29, 24), (5, 24), (10, 4), (29, 0)]:
+        progress.judging_lag_s = judging_s
+        progress.note_partitions({0: -30, 1: scoring_s}, ())
+        found.append(progress.behind())
+    late = [f"Verdicts in partition 1 are {seconds} s behind their frames" for seconds in (53, 29)]
+    assert (found, progress.is_healthy(), progress.stall()) == ([None, *late, None, None], True, None)
+
+
+@pytest.mark.parametrize(("kind", "after_s"), [("stalled", 0), ("behind", 3), ("redis", 30)])
+def test_a_problem_is_announced_once_when_it_has_lasted_and_once_at_its_end(kind, after_s):
+    settings, told = load_settings(), []
+    health = Health(settings, Progress(settings), Mock(), Mock())
+    health.listeners.append(told.append)
+    failures = ["a blip"] * after_s + [None] + ["it fails"] * 40 + [None] * 2
+    changes = [health.note(kind, each, NOW + timedelta(seconds=second)) for second, each in enumerate(failures)]
+    assert [second - after_s - 1 for second, has_changed in enumerate(changes) if has_changed] == [after_s, 40]
+    assert [(each.summary, bool(each.resolved_at)) for each in told] == [("it fails", False), ("it fails", True)]
+    assert health.problems() == []

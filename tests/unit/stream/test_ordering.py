@@ -1,0 +1,102 @@
+"""When a frame or a command has its turn."""
+
+import math
+
+import pytest
+
+from wood_monitor.stream.offsets import MAX_SPAN, OffsetTracker
+from wood_monitor.stream.ordering import Mark, Sequencer, Turn
+
+DISORDER_S, WAIT_S = 2, 40
+
+
+@pytest.fixture
+def sequencer():
+    return Sequencer([0, 1], WAIT_S)
+
+
+def add(sequencer, item, time, source="cam", offset=0, **stamp):
+    sequencer.add(offset, source, Turn(time, time + DISORDER_S, time), stamp.get("stamp", time), item)
+
+
+def released(sequencer, *marks, at=0):
+    sequencer.note(marks, at)
+    return [each.item for each in sequencer.take(0)]
+
+
+@pytest.mark.parametrize(
+    ("stamp", "watermark", "turn"),
+    [
+        pytest.param(1000, 999, (1000, 1000, 1000), id="live"),
+        pytest.param(500, 499, (500, 502, 500), id="in a backlog"),
+        pytest.param(500, 900, (500, 1002, 900), id="out of place"),
+        pytest.param(1060, 999, (1000, 1000, 1000), id="a fast clock"),
+        pytest.param(10**8, 500, (500, 502, 500), id="far in the future"),
+        pytest.param(10**8, -math.inf, (1000, 1000, 1000), id="far in the future, and first"),
+    ],
+)
+def test_no_stamp_makes_a_frame_wait_for_long(stamp, watermark, turn):
+    assert Turn.of(stamp, watermark, 1000, DISORDER_S) == turn
+
+
+def test_frames_leave_in_order_once_every_partition_has_passed_them(sequencer):
+    for time in (30, 10, 20):
+        add(sequencer, time, time)
+    assert released(sequencer, Mark(0, 100)) == []
+    assert released(sequencer, Mark(1, 31)) == [10, 20]
+    assert (released(sequencer, Mark(1, 32)), len(sequencer)) == ([30], 0)
+
+
+def test_an_unfinished_frame_holds_back_only_its_own_sources_later_ones(sequencer):
+    for item, time, source in [("earlier", 10, "cam"), ("later", 20, "cam"), ("other", 20, "gate")]:
+        add(sequencer, item, time, source)
+    assert released(sequencer, Mark(0, 50), Mark(1, 50, holding={"cam": 15})) == ["earlier", "other"]
+    add(sequencer, "awaited", 15)
+    assert released(sequencer, Mark(1, 50)) == ["awaited", "later"]
+
+
+def test_a_command_goes_between_the_frames_although_the_cameras_clock_is_ahead(sequencer):
+    add(sequencer, "retire", 15, stamp=None)
+    add(sequencer, "after", 20, stamp=80)
+    assert released(sequencer, Mark(0, 50), Mark(1, 5)) == []
+    add(sequencer, "queued", 10, stamp=70)
+    assert released(sequencer, Mark(1, 50)) == ["queued", "retire", "after"]
+
+
+def test_a_stuck_partition_is_given_up_and_named_until_it_moves_and_its_frames_are_then_overtaken(sequencer):
+    add(sequencer, "waits", 10)
+    found = [released(sequencer, Mark(0, 100 + second), Mark(1, 5), at=second) for second in range(50)]
+    assert (found.index(["waits"]), sequencer.stuck, sequencer.time) == (WAIT_S + 1, {1}, 5)
+    add(sequencer, "late", 6)
+    sequencer.note([Mark(1, 200)], 50)
+    assert ([each.is_overtaken for each in sequencer.take(0)], sequencer.stuck) == ([True], set())
+
+
+@pytest.mark.parametrize(
+    "marks",
+    [
+        pytest.param(lambda second: [Mark(0, 900), Mark(1, second / 100)], id="ahead of a slow one"),
+        pytest.param(lambda second: [Mark(0, 900 + second), Mark(1, 5, offset=second)], id="all of one stamp"),
+        pytest.param(lambda second: [Mark(0, 900 + second), Mark(1, 5, is_on_hold=True)], id="on hold"),
+    ],
+)
+def test_a_partition_that_has_a_reason_to_stand_still_is_not_stuck(sequencer, marks):
+    add(sequencer, "waits", 10)
+    assert not any(released(sequencer, *marks(second), at=second) or sequencer.stuck for second in range(100))
+
+
+def test_an_outage_makes_no_partition_stuck(sequencer):
+    sequencer.note([Mark(0, 5), Mark(1, 5)], 5)
+    sequencer.note([Mark(0, 600)], 600)
+    assert sequencer.stuck == set()
+
+
+def test_a_backlog_too_large_for_a_checkpoint_leaves_early_and_in_order(sequencer):
+    tracker, left = OffsetTracker(), []
+    for offset in range(MAX_SPAN + 2000):
+        tracker.admit(offset)
+        add(sequencer, offset, offset, offset=offset)
+        if offset % 500 == 499:
+            left += (due := [each.offset for each in sequencer.take(tracker.next_to_read)])
+            assert len(tracker.finish(due).metadata) <= 4096
+    assert left == list(range(2001))
