@@ -148,7 +148,7 @@ def offer_shuffled_texts(life):
 
 def swap_under_load(life):
     """A batch's time is a replica's usual gap between two commits, with a backlog."""
-    daemons = [life.line.start(log_level="debug", batch_size=8, session_timeout_s=15) for _ in range(2)]
+    daemons = [life.line.start(log_level="debug", batch_size=8) for _ in range(2)]
     for daemon in daemons:
         eventually(lambda each=daemon: len((each.events("ready") or [{"partitions": ""}])[-1]["partitions"]) in (1, 2))
     before, last = life.sent, life.registry.current()
@@ -188,7 +188,7 @@ def main(
     with local_stack() as stack, closing(Line(stack, "life", None)) as line:
         life = Life(read_manifest(data), read_manifest(foreign), work, line)
         life.start(outliers)
-        daemon = line.start(threads=2, silent_after_s=0, session_timeout_s=15).wait_until_ready()
+        daemon = line.start(threads=2, silent_after_s=0).wait_until_ready()
         learn_new_categories(life)
         retrain_beside_a_smeared_lens(life)
         life.stream("smeared", [case.row for case in life.cases if case.scenario == "smeared"])

@@ -41,7 +41,7 @@ def main(folder, frames=500_000, sources=10_000):
     fit_model(Job(read_manifest(write_manifest(folder / "pairs", pairs[:300])), [], folder / "model"), backbone)
 
     with local_stack() as stack, closing(Line(stack, "soak", folder / "model")) as line:
-        daemon = line.start(join_window_s=WINDOW_S, join_disorder_s=2, batch_size=BATCH_SIZE, precision="float32")
+        daemon = line.start(join_window_s=WINDOW_S, batch_size=BATCH_SIZE, precision="float32")
         process, producer = (
             psutil.Process(daemon.child.process.pid),
             Producer({"bootstrap.servers": stack.kafka_address}),

@@ -27,7 +27,6 @@ HEADROOM_CASES = {
 }
 HEADS = {"toy": (workload.NEGLIGIBLE_ARCHITECTURE, 256), "real": (workload.WIDE_ARCHITECTURE, 2048)}
 PLAIN, WORKER, DAEMON, QUIX = "Plain float32 loop", "Our worker", "Our daemon", "Quix Streams"
-RELEASE = "Our first release"
 
 
 class Part(StrEnum):
@@ -95,13 +94,12 @@ def _throughput(load, parts, stack, rounds):
         contestants["LitServe"] = partial(served, load)
         contestants[QUIX] = partial(streams.other_consumer, joined_by_quix, load, stack)
     if parts & {Part.DAEMON, Part.LATENCY}:
-        contestants[RELEASE] = partial(streams.first_releases_daemon, load, stack)
         contestants[DAEMON] = partial(streams.our_daemon, load, stack)
     if Part.WORKER in parts:
         contestants[WORKER] = partial(in_a_new_process, worker.worker_alone, load)
         contestants["Limit"] = partial(in_a_new_process, plain.product_limit, load)
     runs = race("Throughput", contestants, rounds)
-    _compare(runs, DAEMON, [RELEASE, WORKER, QUIX])
+    _compare(runs, DAEMON, [WORKER, QUIX])
     _compare(runs, WORKER, ["Plain bfloat16 loop", "Limit"])
 
     if Part.LATENCY in parts:
@@ -123,7 +121,6 @@ def _headroom(pictures, sources, heads, timed, scratch, stack, rounds):
     untimed = LARGEST_BATCH * math.ceil(UNTIMED_FRAMES * sources / LARGEST_BATCH)
     load = Workload(model, workload.numbered(pairs, untimed + timed), LARGEST_BATCH, sources, untimed)
     contestants = {
-        RELEASE: partial(streams.first_releases_daemon, load, stack),
         QUIX: partial(streams.other_consumer, joined_by_quix, load, stack),
         DAEMON: partial(streams.our_daemon, load, stack),
     }
@@ -140,8 +137,7 @@ def _footage(manifest, model, count, rounds):
     pairs, origins = workload.as_video(manifest, count)
     load = Workload(model, pairs, in_a_new_process(workload.batch_size_of, model), origins=origins)
     with local_stack() as stack:
-        daemons = {RELEASE: streams.first_releases_daemon, DAEMON: streams.our_daemon}
-        race("Footage", {name: partial(daemon, load, stack) for name, daemon in daemons.items()}, rounds)
+        race("Footage", {DAEMON: partial(streams.our_daemon, load, stack)}, rounds)
 
 
 def _compare(runs, name, rivals):

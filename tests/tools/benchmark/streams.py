@@ -3,21 +3,17 @@
 import json
 import os
 import sys
-import tempfile
 import time
 import uuid
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import datetime
 from itertools import islice
-from pathlib import Path
-from zlib import crc32
 
 import numpy as np
 import psutil
 from confluent_kafka import Consumer, Producer, TopicPartition
 
-import first_release
 from benchmark.workload import Run, in_a_new_process, peak_bytes
 from harness import eventually
 from wood_monitor.kafka import clients
@@ -41,12 +37,8 @@ class Topics:
     def send(self, workload, number, at):
         (image, text), (source, _) = workload.pairs[number], workload.origin_of(number)
         when = round(1000 * at)
-        # Footage keeps its order only within a partition.
-        place = {"partition": crc32(source.encode()) % self.settings.new_topic_partitions} if workload.origins else {}
         self._producer.produce(f"{self.prefix}.reports", text, str(number), timestamp=when - 1)
-        self._producer.produce(
-            f"{self.prefix}.frames", image, str(number), timestamp=when, headers={"source": source}, **place
-        )
+        self._producer.produce(f"{self.prefix}.frames", image, str(number), timestamp=when, headers={"source": source})
 
     def fill(self, workload):
         """A backlog whose last pair came a minute ago."""
@@ -73,12 +65,12 @@ class Topics:
 
 
 @contextmanager
-def running_daemon(stack, topics, workload, environment=os.environ):
+def running_daemon(stack, topics, workload):
     """Yields the process, when it became ready, and how long that took."""
     flags = ["--model", workload.model, "--kafka", stack.kafka_address, "--redis", stack.redis_url]
     command = [sys.executable, "-m", "wood_monitor", "run", *flags, "--prefix", topics.prefix]
     launched = time.time()
-    child = stack.children.start(topics.prefix, command, environment | {"WOOD_BATCH_SIZE": str(workload.batch_size)})
+    child = stack.children.start(topics.prefix, command, os.environ | {"WOOD_BATCH_SIZE": str(workload.batch_size)})
     try:
         lines = eventually(
             lambda: (
@@ -91,11 +83,11 @@ def running_daemon(stack, topics, workload, environment=os.environ):
         stack.children.stop(child)
 
 
-def our_daemon(workload, stack, environment=os.environ):
+def our_daemon(workload, stack):
     count = len(workload.pairs)
     with closing(Topics(stack)) as topics:
         topics.fill(workload)
-        with running_daemon(stack, topics, workload, environment) as (process, ready, start_s):
+        with running_daemon(stack, topics, workload) as (process, ready, start_s):
             first, before = topics.verdicts(workload.untimed), _cpu_seconds(process, stack)
             rest, after = topics.verdicts(count - workload.untimed), _cpu_seconds(process, stack)
             notes = {f"ms of CPU a pair in {name}": 1000 * (after[name] - before[name]) / len(rest) for name in after}
@@ -104,13 +96,6 @@ def our_daemon(workload, stack, environment=os.environ):
                 notes["percent unchanged"] = 100 * np.mean([b'"unchanged":true' in each.value() for each in rest])
             rate = _rate_after(workload.untimed, first + rest) if first else count / (_times(rest)[-1] - ready)
             return Run(rate, peak_bytes(process.pid), notes=notes)
-
-
-def first_releases_daemon(workload, stack):
-    """It gets the same model, less what it cannot read."""
-    with tempfile.TemporaryDirectory() as folder:
-        model = first_release.readable_copy(workload.model, Path(folder, "model"))
-        return our_daemon(replace(workload, model=model), stack, first_release.check_out(folder))
 
 
 def _cpu_seconds(daemon, stack):

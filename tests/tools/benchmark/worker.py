@@ -8,12 +8,13 @@ import torch
 
 from benchmark.workload import COMPARED_PAIRS, Run, peak_bytes
 from samples import scores_of
-from wood_monitor.daemon.model_watcher import LoadedModel, ServingModels
+from wood_monitor.daemon.model_watcher import ServingModels
 from wood_monitor.daemon.worker import Worker
 from wood_monitor.data.image_store import ImageStore
 from wood_monitor.model.factors.damage import ImageFeatures
 from wood_monitor.model.inputs.decoding import decode_each
 from wood_monitor.settings import load_settings
+from wood_monitor.sources.inspection import Inspector
 from wood_monitor.stream.join import Pair
 from wood_monitor.stream.records import Frame
 
@@ -22,12 +23,13 @@ def worker_alone(workload):
     scorer = workload.scorer()
     pairs = [Pair(Frame(None, 0, None, "", "", image, text)) for image, text in workload.pairs]
     settings = load_settings(batch_wait_s=0)
-    with closing(Worker(lambda: ServingModels(LoadedModel(scorer, None)), ImageStore(settings), settings)) as worker:
+    serving = ServingModels(Inspector(scorer, settings))
+    with closing(Worker(lambda: serving, ImageStore(settings), settings)) as worker:
         scores, started = [], time.perf_counter()
         worker.submit(pairs)
         worker.start_batches()
         while worker.is_busy:
-            scores += [job.scores.score for job in worker.poll(None)]
+            scores += [frame.scores.score for frame in worker.poll(None)]
             worker.start_batches()
         seconds = time.perf_counter() - started
     assert len(scores) == len(pairs)
