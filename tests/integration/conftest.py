@@ -1,11 +1,13 @@
+import json
 import uuid
 from contextlib import ExitStack, closing
 
 import pytest
 
 from browser import chromium
-from harness import Line
+from harness import Line, Site
 from samples import belt_pairs, scores_of
+from staging import cameras
 from wood_monitor.local.servers import local_stack
 from wood_monitor.redis_client import connect
 from wood_monitor.settings import load_settings
@@ -40,6 +42,13 @@ def line(stack, line_on):
 
 
 @pytest.fixture
+def site(line, camera_model):
+    """The fixed cameras a to d on the line, under a model that knows the views of a and b."""
+    line.model = camera_model
+    return Site(line, cameras(4))
+
+
+@pytest.fixture
 def client(stack):
     with connect(load_settings(redis=stack.redis_url)) as client:
         yield client
@@ -55,6 +64,17 @@ def browser():
 def monitor(line, command):
     """Runs a command against the line's servers."""
     return lambda *arguments: command("wood-monitor", *arguments, "--redis", line.stack.redis_url, *line.flags)
+
+
+@pytest.fixture
+def fleet(monitor):
+    """Gives what `status --json` says, with the sources by name."""
+
+    def read():
+        status = json.loads(monitor("status", "--json").out)
+        return status | {"sources": {each["source"]: each for each in status["sources"]}}
+
+    return read
 
 
 @pytest.fixture(scope="session")

@@ -1,147 +1,161 @@
-"""Fixed cameras' memories in Redis, and through the daemon."""
+"""Fixed cameras through the daemon, and through what may happen to it while they are faulty."""
 
 import json
 import time
-import uuid
 from contextlib import closing
-from functools import cache
-from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, given
-from hypothesis import settings as examples
-from hypothesis import strategies as st
 
-from filming import Rig, blurred, covered, film, lit, observations, station_pairs
-from harness import Line, eventually
-from samples import write_manifest
-from scores import EXACT_QUANTILES, NOW, delivered, normal, observed
-from wood_monitor.alerts.rebaselines import Rebaselines
-from wood_monitor.messages import Rebaseline
-from wood_monitor.settings import load_settings
-from wood_monitor.sources.rules import ModelFacts
-from wood_monitor.sources.store import SourceStates
+from filming import station_pairs
+from harness import PARTITIONS, cause_of, eventually
+from receiver import Receiver
+from samples import write_backbone, write_manifest
+from wood_monitor.data.manifest import read_manifest
+from wood_monitor.kafka.observation_log import partition_of
+from wood_monitor.model.backbone import Backbone
+from wood_monitor.model.hardware import choose_hardware
+from wood_trainer.fit import fit_model
+from wood_trainer.job import Job
 
-
-@cache
-def troubled_frames():
-    return film(48) + covered(film(9)) + film(12) + blurred(film(9)) + film(12)
+FAULTS = {"c": "covered", "d": "covered", "e": "turned", "f": "defocused"}
+CAUSES = FAULTS | {"e": "moved"}
+NORMAL = dict.fromkeys(FAULTS, "normal")
 
 
-def essence(alerts):
-    return [alert.model_dump(exclude={"incident_id"}) for alert in alerts]
+@pytest.fixture
+def receiver():
+    with closing(Receiver()) as receiver:
+        yield receiver
 
 
-def causes(states):
-    return [(alert.state, alert.diagnosis.cause) for alert in delivered(states)]
+@pytest.fixture
+def larger_model(tmp_path):
+    """It takes larger pictures than `camera_model`, and knows no camera's view."""
+    rows = read_manifest(write_manifest(tmp_path / "pairs", station_pairs(20, 0) + station_pairs(20, 1)))
+    folder = write_backbone(tmp_path / "backbone", image_size=256, patch_size=64)
+    fit_model(Job(rows, [], tmp_path / "larger"), Backbone(str(folder), choose_hardware("cpu", "float32")))
+    return tmp_path / "larger"
 
 
-@examples(max_examples=4, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(sizes=st.lists(st.sampled_from([64, 256, 16, 7, 2, 1]), min_size=1, max_size=4))
-def test_batch_sizes_and_replicas_change_no_alert(client, sizes):
-    scores = [*normal(600), *[9.0] * 80, *normal(600)]
-    streams = {"fixed": observations(troubled_frames()), "scanner": observed(scores)}
-
-    def alerts_with(sizes):
-        settings = load_settings(prefix=f"test-{uuid.uuid4().hex[:8]}")
-        replicas = [SourceStates(client, settings, ModelFacts.of("m", EXACT_QUANTILES, {}, settings)) for _ in range(2)]
-        for source, frames in streams.items():
-            start = turn = 0
-            while batch := frames[start : start + sizes[turn % len(sizes)]]:
-                replicas[turn % 2].preview({source: batch}, NOW)
-                replicas[turn % 2].record(str(turn), {source: batch}, NOW)
-                start, turn = start + len(batch), turn + 1
-        return essence(delivered(replicas[0])), replicas[0].thresholds(["scanner"])["scanner"].value
-
-    (alerts, threshold), (whole, whole_threshold) = alerts_with(sizes), alerts_with([2000])
-    assert (alerts, threshold) == (whole, pytest.approx(whole_threshold, abs=1e-5))
-    rig = Rig()
-    rig.play(troubled_frames(), "fixed")
-    assert (alerts[:4], len(alerts)) == (essence(rig.alerts), 6)
+def pages(receiver):
+    """Those about cameras. The monitor may also say that it is behind, since the frames are a backlog."""
+    alerts = (each for each in receiver.alerts if "source" in each["labels"])
+    return sorted((each["labels"]["incident_id"], each["status"]) for each in alerts)
 
 
-def test_a_view_outlives_its_model_and_an_emptied_redis(new_states, client, prefix):
-    new_states(seeds={}).record("a", {"cam": observations(film(50))}, NOW)
-    assert client.ttl(f"{prefix}:v1:view:1:cam") > 0
-    retrained = new_states(model="next", seeds={})
-    retrained.record("b", {"cam": observations(film(2), 50)}, NOW)
-    client.delete(*client.keys(f"{prefix}:*"))
-    retrained.record("c", {"cam": observations(film(2), 52)}, NOW)
-    new_states(seeds={}).record("d", {"cam": observations(blurred(film(7)), 54)}, NOW)
-    assert (causes(retrained), client.ttl(f"{prefix}:v1:view:1:cam")) == ([("firing", "defocused")], -1)
+def break_the_cameras(site, monitor, receiver):
+    """Return their incidents. No model knows these names, so nothing but their state can tell their views."""
+    site.cameras |= {"e": site.cameras["a"], "f": site.cameras["b"]}
+    site.judge(50, **NORMAL)
+    eventually(lambda: monitor("silence", "d", "--for", "1h", "--why", "painting").status == 0)
+    site.judge(10, **FAULTS)
+    firing = site.incidents("firing", 4)
+    assert {name: cause for name, (_, cause) in firing.items()} == CAUSES
+    eventually(lambda: len(pages(receiver)) == 3)
+    return firing
 
 
-def test_a_new_model_checks_a_view_from_its_first_batch(new_states):
-    new_states(seeds={}).record("a", {"cam": observations(film(50))}, NOW)
-    (without_views := new_states()).record("b", {"cam": observations(film(1), 50)}, NOW)
-    swapped = without_views.under(new_states(model="next", seeds={}).model)
-    assert [finding.state for finding in swapped.preview({"cam": observations(film(1), 51)}, NOW)["cam"]] == ["ready"]
+def check_they_stay_broken(site, firing, fleet):
+    """For longer than it takes to learn a view."""
+    verdicts = site.judge(50, **FAULTS)
+    assert {each["view"] for own in verdicts.values() for each in own} == {"ready"}
+    status = fleet()
+    assert {each["source"]: (each["incident_id"], cause_of(each)) for each in status["incidents"]} == firing
+    assert [each["state"] for each in status["sources"].values()] == ["incident"] * 4
+    assert (status["sources"]["d"]["silence"]["why"], len(site.line.read("alerts"))) == ("painting", 4)
+    return verdicts
 
 
-def test_a_view_keeps_no_field_of_a_past_incident_or_of_a_view_that_it_forgot(new_states, client, prefix):
-    states, name = new_states(seeds={}), f"{prefix}:v1:view:1:cam"
-    states.record("a", {"cam": observations(film(50) + covered(film(7)))}, NOW)
-    assert {b"incidents", b"template"} < set(client.hkeys(name))
-    Rebaselines(client, load_settings(prefix=prefix)).request(Rebaseline(source="cam", at=NOW))
-    states.record("b", {"cam": observations(lit(film(1), 0), 57)}, NOW)
-    assert client.hkeys(name) == [b"state"]
+def check_the_repair_pages_nobody(site, firing, fleet, receiver):
+    site.judge(20, **NORMAL)
+    assert site.incidents("resolved", 4) == firing
+    eventually(lambda: [each["state"] for each in fleet()["sources"].values()] == ["ok"] * 4)
+    eventually(lambda: len(pages(receiver)) >= 6)
+    assert pages(receiver) == sorted((firing[name][0], state) for name in "cef" for state in ("firing", "resolved"))
+    assert len(site.line.read("alerts")) == 8
 
 
-def test_a_model_of_an_earlier_format_looks_for_no_view(new_states, client, prefix):
-    new_states().record("a", {"cam": observations(film(60), score=9.0)}, NOW)
-    assert [alert.diagnosis for alert in delivered(new_states())] == [None]
-    assert client.keys(f"{prefix}:*view*") == []
+def test_faults_and_a_silence_outlast_an_emptied_redis_and_a_restart(site, client, monitor, fleet, receiver):
+    daemon = site.line.start(webhook_url=receiver.url)
+    firing = break_the_cameras(site, monitor, receiver)
+    assert daemon.stop() == 0
+    client.flushall()
+    site.line.start(webhook_url=receiver.url)
+    eventually(lambda: len(fleet()["incidents"]) == 4)  # Before any new frame.
+    verdicts = check_they_stay_broken(site, firing, fleet)
+    assert {each["status"] for own in verdicts.values() for each in own} == {"ood"}
+    check_the_repair_pages_nobody(site, firing, fleet, receiver)
 
 
-def test_a_damaged_memory_is_learned_again(new_states, client, prefix):
-    new_states(seeds={}).record("a", {"cam": observations(film(50))}, NOW)
-    client.hset(f"{prefix}:v1:view:1:cam", "state", "{")
-    states = new_states(seeds={})
-    states.record("b", {"cam": observations(film(50) + covered(film(7)), 50)}, NOW)
-    assert causes(states) == [("firing", "covered")]
+def test_faults_and_a_silence_outlast_models_with_smaller_and_larger_inputs(
+    site, other_model_folder, larger_model, command, monitor, fleet, receiver, tmp_path
+):
+    def promote(model):
+        assert command("wood-trainer", "promote", model, "--registry", tmp_path / "registry").status == 0
+
+    promote(site.line.model)
+    site.line.model = tmp_path / "registry"
+    daemon = site.line.start(webhook_url=receiver.url)
+    firing = break_the_cameras(site, monitor, receiver)
+    for swaps, model in enumerate([other_model_folder, larger_model], 1):
+        promote(model)
+        eventually(lambda swaps=swaps: len(daemon.events("model_changed")) == swaps)
+        verdicts = check_they_stay_broken(site, firing, fleet)
+        assert verdicts["c"][0]["model_version"] == daemon.events("model_changed")[-1]["current"]
+    check_the_repair_pages_nobody(site, firing, fleet, receiver)
 
 
-def test_a_format_1_view_and_its_incident_carry_on(new_states, client, prefix):
-    folder = Path(__file__).parents[1] / "data/format-4/redis-view"
-    fields = {file.name.replace("-", ":"): file.read_bytes() for file in folder.iterdir()}
-    client.hset(f"{prefix}:v1:view:1:cam", mapping=fields)
-    states = new_states(seeds={})
-    states.record("a", {"cam": observations(film(11) + film(7, pan=0.2), 60)}, NOW)
-    assert causes(states) == [("resolved", "covered"), ("firing", "moved")]
+def test_a_camera_that_is_retired_with_frames_in_the_queue_does_not_come_back(site, monitor, fleet):
+    line, daemon = site.line, site.line.start()
+    site.judge(10, a="covered", b="normal", c="normal")
+    firing = site.incidents("firing", 1)
+    assert daemon.stop() == 0
+    site.send(20, a="covered", b="normal")
+    assert ["queued" in monitor("retire", name).err for name in "ab"] == [True, True]
+
+    line.start(silent_after_s=5)
+    line.verdicts(70)
+    assert site.incidents("firing", 2)["c"][1] == "silent"  # So the other two have been quiet for long enough too.
+    assert site.incidents("resolved", 1) == firing
+    time.sleep(5 + 2)
+    assert sorted((each["source"], each["state"]) for each in line.read("alerts")) == [
+        ("a", "firing"),
+        ("a", "resolved"),
+        ("c", "firing"),
+    ]
+    assert list(fleet()["sources"]) == ["c"]
 
 
-def test_the_daemon_gives_replays_incidents_through_a_restart(stack, prefix, camera_model, command, tmp_path):
-    filmed = {
-        "a": station_pairs(5, 0, seed=7) + station_pairs(12, 0, seed=7, pan=0.2) + station_pairs(13, 0, seed=8),
-        "new": station_pairs(30, 2, seed=7),
-    }
-    filmed["a"][8] = (filmed["a"][8][0][:99], "a file that was cut off")
-    start = int(time.time()) - 60
-    columns = {"source": ["a"] * 30 + ["new"] * 30, "time": [*range(start, start + 30)] * 2}
-    manifest, out = write_manifest(tmp_path, filmed["a"] + filmed["new"], **columns), tmp_path / "out.jsonl"
-    command("wood-monitor", "replay", manifest, "--model", camera_model, "--out", out)
-    expected = [message for message in map(json.loads, out.read_text().splitlines()) if message["type"] == "alert"]
+def test_crossed_cables_name_the_other_camera_although_another_replica_owns_it(site, client):
+    line, replicas = site.line, [site.line.start() for _ in range(2)]
 
-    with closing(Line(stack, prefix, camera_model)) as line:
-        for part in (range(9), range(9, 30)):
-            daemon = line.start(fixed_view="auto", join_window_s=600)  # The timestamps are old when they arrive.
-            for second in part:
-                for source, pairs in filmed.items():
-                    line.pairs(f"{source}-{second}", [pairs[second]], source, timestamp_ms=1000 * (start + second))
-                verdicts = line.verdicts(2 * second + 2)
-            if part.stop == 9:
-                daemon.stop()
-        alerts, same = line.read("alerts", 2), ("source", "state", "diagnosis", "fired_at", "resolved_at", "frames")
-        assert [[alert[name] for name in same] for alert in alerts] == [
-            [each[name] for name in same] for each in expected
-        ]
-        assert verdicts["a-6-0"]["diagnosis"]["summary"] == "The camera has been turned right."
-        assert (verdicts["new-29-0"]["status"], verdicts["new-29-0"]["view"]) == ("ok", "learning")
-        assert eventually(lambda: "learning its view (68%)" in daemon.get("/")[1])
-        flags = "--redis", stack.redis_url, "--prefix", prefix
-        assert "learning its view" in command("wood-monitor", "status", *flags).out
-        assert "Its view is learned anew" in command("wood-monitor", "rebaseline", "a", *flags, *line.flags[:2]).err
-        tried = command(
-            "wood-monitor", "budget", "--model", camera_model, *line.flags, "--try", "view_alert_frames=20", "--json"
-        )
-        assert [each["incidents"] for each in json.loads(tried.out)["sources"]["a"]["settings"].values()] == [1, 0]
+    def shares():
+        found = [each.events("ready")[-1]["partitions"] for each in replicas if each.events("ready")]
+        return len(found) == 2 and sum(map(len, found)) == PARTITIONS["frames"] and all(found) and found
+
+    names = [f"camera-{number}" for number in range(20)]
+    one, other = (
+        next(name for name in names if partition_of(name, PARTITIONS["frames"]) in own) for own in eventually(shares)
+    )
+    # The model knows neither view, so each replica can only have it from the other.
+    site.cameras |= {one: site.cameras["c"], other: site.cameras["d"]}
+    site.judge(50, **{one: "normal", other: "normal"})
+    eventually(lambda: client.hlen(f"{line.prefix}:v1:templates") == 2)
+    site.cameras |= {one: site.cameras["d"], other: site.cameras["c"]}
+    site.judge(10, **{one: "normal", other: "normal"})
+    named = {each["source"]: (cause_of(each), each["diagnosis"]["other_source"]) for each in line.read("alerts", 2)}
+    assert named == {one: ("other_view", other), other: ("other_view", one)}
+
+
+def test_an_operator_sees_a_turn_and_a_new_cameras_learning_and_can_act_on_them(site, monitor, command):
+    line, daemon = site.line, site.line.start()
+    verdicts = site.judge(12, a="turned", c="normal")
+    assert verdicts["a"][0]["diagnosis"]["summary"] == "The camera has been turned right."
+    last = site.judge(18, a="normal", c="normal")["c"][-1]
+    assert (last["status"], last["view"]) == ("ok", "learning")
+    eventually(lambda: "learning its view (68%)" in daemon.get("/")[1])
+    assert "learning its view" in monitor("status").out
+    assert "Its view is learned anew" in monitor("rebaseline", "a").err
+    options = "--model", line.model, *line.flags, "--try", "view_alert_frames=20", "--json"
+    tried = json.loads(command("wood-monitor", "budget", *options).out)
+    assert [each["incidents"] for each in tried["sources"]["a"]["settings"].values()] == [1, 0]

@@ -17,7 +17,8 @@ from wood_monitor.local.children import free_port
 
 
 def test_sent_pairs_get_the_verdicts_that_score_gives(line, command, tmp_path):
-    manifest = write_manifest(tmp_path, belt_pairs(40, seed=6) + yard_pairs(10, seed=6))
+    pairs = yard_pairs(20, seed=6) + belt_pairs(30, seed=6)  # The yards come first, so the source has no fixed view.
+    manifest = write_manifest(tmp_path, pairs)
     assert command("wood-monitor", "score", manifest, "--model", line.model, "--out", tmp_path / "v.jsonl").status == 0
     assert command("wood-monitor", "send", manifest, *line.flags).status == 0
     line.forks = False  # So that one test has the interpreter's own start and exit.
@@ -28,7 +29,7 @@ def test_sent_pairs_get_the_verdicts_that_score_gives(line, command, tmp_path):
         verdict = streamed[expected["id"]]
         assert verdict["factors"] == pytest.approx(expected.pop("factors"), abs=0.01)
         assert verdict["region"] == expected.pop("region")
-        del expected["frame"], expected["report"], expected["time"]
+        del expected["frame"], expected["report"], expected["time"], expected["view"]
         assert {name: verdict[name] for name in expected} == pytest.approx(expected, abs=0.01)
         assert verdict["frame"]["topic"] == f"{line.prefix}.frames"
         assert verdict["report"]["topic"] == f"{line.prefix}.reports"
@@ -42,17 +43,17 @@ def test_sent_pairs_get_the_verdicts_that_score_gives(line, command, tmp_path):
     assert daemon.get("/healthz")[0] == 200
     assert daemon.stop() == 0
     assert daemon.events()[-1]["event"] == "stopped"
-    assert not [text for _, text in belt_pairs(40, seed=6) if text in daemon.child.log.read_text()]
+    assert not [text for _, text in pairs if text in daemon.child.log.read_text()]
 
 
 def test_every_kind_of_frame_gets_its_one_verdict(line):
-    line.start().wait_until_ready()
+    line.start(join_window_s=5).wait_until_ready()
     good = line.pairs("good", belt_pairs(29, seed=7))
     line.pairs("bad", [(b"", TEXT), (IMAGE[:2000], TEXT), (b"<html></html>", TEXT)])
     line.pairs("latin", [(IMAGE, b"Gr\xf6\xdfe")])
-    line.frame("late", IMAGE)
+    line.frame("late", IMAGE, "second")
     line.frame("alone", IMAGE)
-    line.frame("inline", json.dumps({"image": base64.b64encode(IMAGE).decode(), "text": TEXT}).encode())
+    line.frame("inline", json.dumps({"image": base64.b64encode(IMAGE).decode(), "text": TEXT}).encode(), "third")
     time.sleep(1.5)
     line.report("late", TEXT)
 
@@ -81,7 +82,7 @@ def test_an_old_backlog_pairs_under_a_tight_memory_budget(line):
         line.frame(f"n{number}", IMAGE, timestamp_ms=stamp)
         if number % 30:
             line.report(f"n{number}", TEXT, timestamp_ms=stamp + 1000)
-    line.start(max_waiting_bytes=1, batch_size=4)
+    line.start(max_waiting_bytes=1)
     assert {name for name, verdict in line.verdicts(90).items() if verdict["score"] is None} == {"n0", "n30", "n60"}
 
 
@@ -93,29 +94,11 @@ def test_a_report_in_a_slow_upstream_transaction_is_awaited_and_an_aborted_one_i
             upstream.begin_transaction()
             upstream.send(f"{line.prefix}.reports", TEXT.encode(), name.encode()).get()
             line.frame(name, IMAGE)
-            time.sleep(2.5)
+            time.sleep(4)
             end()
     verdicts = line.verdicts(2)
     assert verdicts["slow"]["score"] is not None
     assert verdicts["aborted"]["status"] == "unpaired"
-
-
-def test_an_incident_fires_survives_a_restart_and_resolves(line):
-    rule = {"alert_limit": 10, "alert_slack": 0.4}
-    daemon = line.start(**rule)
-    foreign = line.pairs("foreign", yard_pairs(40, seed=8), source="turned")
-    line.pairs("fine", belt_pairs(40, seed=8), source="steady")
-    line.verdicts(80)
-    (firing,) = line.read("alerts", 1)
-    assert daemon.stop() == 0
-    assert (firing["state"], firing["source"], firing["reason"]) == ("firing", "turned", "new_domain")
-    assert set(firing["example_ids"]) < set(foreign)
-
-    line.start(**rule)
-    line.pairs("again", belt_pairs(80, seed=9), source="turned")
-    line.verdicts(160)
-    _, resolved = line.read("alerts", 2)
-    assert (resolved["state"], resolved["incident_id"]) == ("resolved", firing["incident_id"])
 
 
 @pytest.mark.parametrize(
@@ -154,7 +137,7 @@ score = Worker._score
 Worker._score = lambda *arguments: time.sleep(6) or score(*arguments)
 """
     ids = line.pairs("slow", belt_pairs(8, seed=0))
-    daemon = line.start(prelude, batch_size=8, batch_wait_s=2)
+    daemon = line.start(prelude, session_timeout_s=4)
     assert sorted(line.verdicts(8)) == ids
     assert len(daemon.events("ready")) == 1
 
@@ -177,31 +160,16 @@ def test_a_topic_that_takes_only_a_few_verdicts_at_once_gets_them_all(line):
     assert daemon.events("kafka_failed") == []
 
 
-def test_verdicts_go_on_without_redis(line):
-    def calibration_of_a_new_frame():
-        count = len(line.read("verdicts"))
-        line.pairs(str(count), [(IMAGE, TEXT)])
-        return line.read("verdicts", count + 1)[-1]["calibration"]
-
-    line.start().wait_until_ready()
-    line.stack.children.stop(line.stack.redis)
-    try:
-        assert calibration_of_a_new_frame() == "last_known"
-    finally:
-        line.stack.start_redis()
-    assert eventually(lambda: calibration_of_a_new_frame() == "reference")
-
-
 @pytest.mark.long
 def test_pairs_that_producers_held_through_a_broker_outage_still_pair(line):
-    line.start(join_window_s=16).wait_until_ready()
+    line.start().wait_until_ready()
     line.pairs("before", [(IMAGE, TEXT)] * 20)
     line.verdicts(20)
     line.frame("frame first", IMAGE)
     line.report("report first", TEXT)
     during_outage = round(1000 * time.time())
     line.stack.children.stop(line.stack.kafka)
-    time.sleep(13)
+    time.sleep(27)
     line.stack.start_kafka()
     line.reconnect()
     line.pairs("from a quicker producer", [(IMAGE, TEXT)] * 80)
@@ -224,7 +192,7 @@ def test_a_replica_that_starts_just_after_an_outage_waits_for_the_producers_too(
     line.stack.children.stop(line.stack.kafka)
     line.stack.start_kafka()
     line.reconnect()
-    line.start(join_window_s=10).wait_until_ready()
+    line.start().wait_until_ready()
     time.sleep(3)
     line.report("frame first", TEXT, timestamp_ms=long_ago)
     line.frame("report first", IMAGE, timestamp_ms=long_ago)

@@ -6,6 +6,7 @@ import time
 import confluent_kafka
 import pytest
 
+from harness import eventually
 from samples import belt_pairs, yard_pairs
 from wood_monitor.kafka.history import open_history
 from wood_monitor.kafka.label_log import read_decisions
@@ -46,7 +47,7 @@ def test_a_window_of_hours_with_shared_corrected_and_wrongly_stamped_records(lin
     line.frame("lot", IMAGE, **stamp(-6))
     line.frame("orphan", IMAGE, **stamp(-5))
     line.frame("slow", IMAGE, **stamp(-2))
-    line.start(join_window_s=3 * 3600)
+    line.start(join_window_s=3 * 3600, order_wait_s=5)
     line.read("verdicts", 5)
     line.report("slow", TEXT, partition=0)
     reports = {v["frame"]["offset"]: v["report"] and v["report"]["offset"] for v in line.read("verdicts", 6)}
@@ -55,7 +56,7 @@ def test_a_window_of_hours_with_shared_corrected_and_wrongly_stamped_records(lin
 
 def test_a_frame_by_uri_scores_as_its_bytes_do(line, tmp_path):
     (tmp_path / "a.jpg").write_bytes(IMAGE)
-    line.start(image_roots=tmp_path, batch_size=4)
+    line.start(image_roots=tmp_path)
     uris = [f"file://{tmp_path}/a.jpg"] * 20 + ["absent.jpg", "../a.jpg"]
     ids = line.pairs("uri", [(json.dumps({"image_uri": uri}).encode(), TEXT) for uri in uris])
     line.pairs("bytes", [(IMAGE, TEXT)])
@@ -74,11 +75,11 @@ def test_a_note_stands_for_days_and_across_a_restart_until_it_is_replaced(line):
     line.report("cam", "replaced", **days_ago(3))
     line.report("cam", TEXT, **days_ago(2))
     for count in (1, 2):
-        daemon = line.start(report_lifetime_s=4 * 86_400)
+        daemon = line.start(report_lifetime_s=4 * 86_400, session_timeout_s=4)
         line.frame("cam", IMAGE)
         line.read("verdicts", count)
         daemon.kill()
-    line.start(report_lifetime_s=4 * 86_400)
+    line.start(report_lifetime_s=4 * 86_400, join_window_s=3)
     line.report("cam", "the next lot", partition=0)
     line.frame("cam", IMAGE)
     line.frame("stale", IMAGE)
@@ -88,16 +89,16 @@ def test_a_note_stands_for_days_and_across_a_restart_until_it_is_replaced(line):
 def test_frames_that_share_a_key_are_told_apart_in_examples_status_label_and_explain(
     line, command, tmp_path, monkeypatch
 ):
-    line.start(alert_limit=5, alert_slack=0.4)
-    line.report("lot", (pairs := yard_pairs(20, seed=0))[0][1])
+    line.start()
+    line.report("lot", (pairs := yard_pairs(70, seed=0))[0][1])
     for image, _ in pairs:
         line.frame("lot", image)
     alert, flags = line.read("alerts", 1)[0], [*line.flags, "--redis", line.stack.redis_url]
-    line.read("verdicts", 20)
+    line.read("verdicts", 70)
     positions = [Position(**each) for each in alert["example_frames"]]
     assert (alert["example_ids"], len(set(positions))) == (["lot"] * 5, 5)
     monkeypatch.setenv("COLUMNS", "300")
-    assert str(positions[-1]) in command("wood-monitor", "status", *flags).out
+    eventually(lambda: str(positions[-1]) in command("wood-monitor", "status", *flags).out)
     command("wood-monitor", "label", str(positions[0]), str(positions[2]), "ood", *flags)
     with open_history(settings := load_settings(kafka=line.stack.kafka_address, prefix=line.prefix)) as history:
         assert [each.frame for each in read_decisions(history, settings)] == [positions[0], positions[2]]

@@ -7,7 +7,6 @@ import redis
 
 from harness import eventually
 from proxy import Proxy
-from samples import belt_pairs, yard_pairs
 from wood_monitor.local.children import Children, free_port
 from wood_monitor.local.programs import provide_programs
 
@@ -30,7 +29,8 @@ def start_redis():
 
 
 @pytest.mark.parametrize("way", ["one name", "sentinel"])
-def test_an_incident_fires_after_a_failover_that_leaves_connections_open(line, start_redis, way):
+def test_an_incident_reaches_status_after_a_failover_that_leaves_connections_open(site, command, start_redis, way):
+    line = site.line
     first, primary = start_redis('save ""', "repl-diskless-sync-delay 0")
     second, standby = start_redis('save ""', f"replicaof 127.0.0.1 {first}")
     eventually(lambda: standby.info("replication")["master_link_status"] == "up")
@@ -42,9 +42,9 @@ def test_an_incident_fires_after_a_failover_that_leaves_connections_open(line, s
                 lambda: [each for each in sentinel.sentinel_slaves("wood") if each["master-link-status"] == "ok"]
             )
             settings = {"redis_sentinels": f"127.0.0.1:{port}", "redis_sentinel_service": "wood"}
-        line.start(alert_limit=5, alert_slack=0.4, **settings)
-        line.pairs("before", belt_pairs(3, seed=0), "calm")
-        eventually(lambda: standby.exists(f"{line.prefix}:v1:source:calm"))
+        line.start(**settings)
+        site.judge(3, b="normal")
+        eventually(lambda: standby.exists(f"{line.prefix}:v1:state:b"))
         if way == "sentinel":
             sentinel.sentinel_failover("wood")
             eventually(lambda: sentinel.sentinel_get_master_addr_by_name("wood", return_responses=True)[1] == second)
@@ -52,8 +52,10 @@ def test_an_incident_fires_after_a_failover_that_leaves_connections_open(line, s
             standby.replicaof("NO", "ONE")
         primary.replicaof("127.0.0.1", second)
         name.target = second
-        line.pairs("after", yard_pairs(20, seed=0))
-        assert line.read("alerts", 1)[0]["source"] == "cam"
+        site.judge(10, a="covered")
+        incident_id, _ = site.incidents("firing", 1)["a"]
+        flags = "--redis", f"redis://127.0.0.1:{second}", "--prefix", line.prefix, "--json"
+        eventually(lambda: incident_id in command("wood-monitor", "status", *flags).out)
 
 
 def test_a_cluster_is_refused_by_name_and_a_replica_fails_the_doctor(line, start_redis, command):

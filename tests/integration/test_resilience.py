@@ -1,6 +1,5 @@
 """No record and no side channel stops the verdicts, and what does is announced."""
 
-import json
 import signal
 import socket
 import time
@@ -12,13 +11,12 @@ import pytest
 from harness import eventually
 from proxy import Proxy
 from receiver import Receiver
-from samples import belt_pairs, yard_pairs
+from samples import belt_pairs
 from storm import DIES_OF_ONE_IMAGE, FATAL_IMAGE, FATAL_STATUS
 
 ((IMAGE, TEXT),) = belt_pairs(1, seed=0)
 # A failure is then announced after 3 s, and a stall fails the probe after 9 s.
 IMPATIENT = {"stall_timeout_s": 24}
-RULE = {"alert_limit": 5, "alert_slack": 0.4}
 
 
 @pytest.fixture
@@ -44,7 +42,7 @@ def test_odd_headers_timestamps_and_batches_on_either_topic_stop_nothing(line):
         "many headers": {"headers": [("a", None)] * 5000},
         "k" * 10**5: {"headers": [("id", b"long key")]},
     }
-    daemon = line.start(silent_after_s=3000)
+    daemon = line.start()
     line.pairs("usual", [(IMAGE, TEXT)])
     line.verdicts(1)
     for key, record in odd.items():
@@ -74,25 +72,26 @@ def test_a_frame_that_kills_the_process_is_set_aside_and_its_neighbours_are_scor
     assert len(daemon.events("frame_set_aside")) == 1
 
 
-@pytest.mark.parametrize("trouble", ["slow", "full"])
-def test_verdicts_go_on_while_redis_is_in_trouble_and_its_incident_comes_afterwards(
-    line, redis_proxy, client, receiver, trouble
-):
-    url = f"redis://127.0.0.1:{redis_proxy.port}"
-    # A pause of half the window passes for an outage, and a busy machine makes short ones.
-    daemon = line.start(redis=url, webhook_url=receiver.url, join_window_s=16, **RULE, **IMPATIENT).wait_until_ready()
+@pytest.mark.parametrize("trouble", ["frozen", "slow", "full"])
+def test_verdicts_and_alerts_go_on_while_redis_is_in_trouble(site, redis_proxy, client, receiver, fleet, trouble):
+    line, url = site.line, f"redis://127.0.0.1:{redis_proxy.port}"
+    daemon = line.start(redis=url, webhook_url=receiver.url, **IMPATIENT)
+    site.judge(1, a="normal")
     try:
         redis_proxy.delay_s = 1.5 * (trouble == "slow")
         client.config_set("maxmemory", int(trouble == "full"))
+        if trouble == "frozen":
+            line.stack.redis.process.send_signal(signal.SIGSTOP)
         eventually(lambda: receiver.problems("redis"), 30)
-        line.pairs("foreign", yard_pairs(200, seed=0))
-        assert "last_known" in {each["calibration"] for each in line.verdicts(200).values()}
-        assert (daemon.get("/healthz")[0], daemon.events("awaiting_producers")) == (200, [])
+        assert {each["status"] for each in site.judge(10, a="covered")["a"]} == {"ood"}
+        incident_id, cause = site.incidents("firing", 1)["a"]
+        assert (cause, daemon.get("/healthz")[0], daemon.events("awaiting_producers")) == ("covered", 200, [])
     finally:
+        line.stack.redis.process.send_signal(signal.SIGCONT)
         redis_proxy.delay_s = 0
         client.config_set("maxmemory", 0)
-    assert line.read("alerts", 1)[0]["state"] == "firing"
-    eventually(lambda: json.loads(client.get(f"{line.prefix}:v1:source:cam"))["suspicion"]["frames"] == 200)
+    eventually(lambda: [(each["incident_id"], each["frames"]) for each in fleet()["incidents"]] == [(incident_id, 10)])
+    eventually(lambda: incident_id in (each["labels"]["incident_id"] for each in receiver.alerts))
 
 
 def test_a_replica_that_has_run_before_starts_without_redis(line):
@@ -104,38 +103,28 @@ def test_a_replica_that_has_run_before_starts_without_redis(line):
         closed.bind(("127.0.0.1", 0))
         line.start(redis=f"redis://127.0.0.1:{closed.getsockname()[1]}")
         line.pairs("second", [(IMAGE, TEXT)])
-        assert line.verdicts(2)["second-0"]["calibration"] == "last_known"
+        assert line.verdicts(2)["second-0"]["score"] is not None
 
 
 @pytest.mark.parametrize("trouble", ["gone", "refusing"])
 def test_verdicts_go_on_without_the_side_topics_which_later_get_all_that_they_are_owed(line, receiver, trouble):
     side = ("alerts", "dead-letters")
-    for daemon in [line.start(webhook_url=receiver.url, **RULE, **IMPATIENT) for _ in range(2)]:
+    for daemon in [line.start(webhook_url=receiver.url, **IMPATIENT) for _ in range(2)]:
         daemon.wait_until_ready()
     for role in side:
         line.delete(role) if trouble == "gone" else line.limit_size(role, 100)
-    line.pairs("bad", [(b"not a picture", TEXT)] * 12)
+    line.pairs("bad", [(b"not a picture", TEXT)] * 60)
     line.pairs("later", belt_pairs(20, seed=0), "another")
-    line.verdicts(32, alone=True)
+    line.verdicts(80, alone=True)
     eventually(lambda: receiver.problems("alerts") and receiver.problems("dead_letters"))
     for role in side:
         line.create(role) if trouble == "gone" else line.limit_size(role, 10**6)
-    assert (line.read("alerts", 1)[0]["reason"], len({str(each) for each in line.read("dead-letters", 12)})) == (
-        "rejected",
-        12,
-    )
+    assert line.read("alerts", 1)[0]["reason"] == "rejected"
+    assert len({str(each) for each in line.read("dead-letters", 60)}) == 60
     for kind in ("alerts", "dead_letters"):
         eventually(
             lambda kind=kind: receiver.problems(kind).count("resolved") == receiver.problems(kind).count("firing")
         )
-
-
-def test_what_this_release_cannot_read_in_redis_stops_neither_verdicts_nor_alerts(line, client):
-    client.rpush(f"{line.prefix}:v1:outbox", json.dumps({"type": "alert", "reason": "from a later release"}))
-    client.set(f"{line.prefix}:v1:source:cam", "{damaged")
-    line.start(**RULE)
-    line.pairs("foreign", yard_pairs(20, seed=0))
-    assert (len(line.verdicts(20)), line.read("alerts", 1)[0]["source"]) == (20, "cam")
 
 
 def test_a_stall_reaches_the_probe_the_log_the_metric_status_and_the_webhook(line, receiver, command):
@@ -144,7 +133,7 @@ def test_a_stall_reaches_the_probe_the_log_the_metric_status_and_the_webhook(lin
     daemon = line.start(webhook_url=receiver.url, replica_id="first", **IMPATIENT)
     eventually(lambda: daemon.get("/healthz")[0] == 503, 40)
     assert 'wood_problem{kind="stalled"} 1.0' in daemon.get("/metrics")[1]
-    assert [event["kind"] for event in daemon.events("problem_started")] == ["stalled"]
+    assert sorted(event["kind"] for event in daemon.events("problem_started")) in (["stalled"], ["behind", "stalled"])
     status = command("wood-monitor", "status", "--redis", line.stack.redis_url, "--prefix", line.prefix)
     assert "No frame is being judged" in status.out
     assert "No frame is being judged" in daemon.get("/")[1]
@@ -154,20 +143,53 @@ def test_a_stall_reaches_the_probe_the_log_the_metric_status_and_the_webhook(lin
     assert daemon.get("/healthz")[0] == 200
 
 
+def test_more_traffic_than_can_be_scored_is_announced_everywhere_and_no_source_is_ok(
+    site, receiver, monitor, fleet, tmp_path, monkeypatch
+):
+    prelude = f"""
+import os, time
+from wood_monitor.daemon.worker import Worker
+score = Worker._score
+Worker._score = lambda *arguments: time.sleep(os.path.exists({str(slow := tmp_path / "slow")!r})) or score(*arguments)
+"""
+    line, daemon = site.line, site.line.start(prelude, webhook_url=receiver.url, stall_timeout_s=60)
+    daemon.wait_until_ready()
+    for name in "ab":
+        line.pairs(name, [site.cameras[name].shoot("normal")], name)
+    eventually(lambda: [each["state"] for each in fleet()["sources"].values()] == ["ok", "ok"])
+    slow.touch()
+    line.pairs("flood", [site.cameras["a"].shoot("normal") for _ in range(500)], "a")
+
+    eventually(lambda: receiver.problems("behind") and fleet()["problems"])
+    assert [event["kind"] for event in daemon.events("problem_started")] == ["behind"]
+    assert 'wood_problem{kind="behind"} 1.0' in daemon.get("/metrics")[1]
+    monkeypatch.setenv("COLUMNS", "300")
+    (code, probed), page, printed = daemon.get("/healthz"), daemon.get("/")[1], monitor("status").out
+    assert (code, ["behind their frames" in each for each in (probed, page, printed)]) == (200, [True] * 3)
+    assert [each["state"] for each in fleet()["sources"].values()] == ["unknown", "unknown"]
+
+    slow.unlink()
+    line.verdicts(502)
+    eventually(lambda: receiver.problems("behind") == ["firing", "resolved"] and not fleet()["problems"])
+    assert [each["state"] for each in fleet()["sources"].values()] == ["ok", "ok"]
+    assert daemon.get("/healthz") == (200, "OK\n")
+    assert 'wood_problem{kind="behind"} 0.0' in daemon.get("/metrics")[1]
+
+
 def test_frames_that_wait_while_replica_after_replica_is_killed_are_announced(line, receiver):
     line.limit_size("verdicts", 100)
     line.pairs("held", [(IMAGE, TEXT)])
     deadline = time.monotonic() + 90
-    while not receiver.problems("stalled") and time.monotonic() < deadline:
-        daemon = line.start(webhook_url=receiver.url, stall_timeout_s=120)
-        eventually(lambda daemon=daemon: daemon.events("started"))
+    while not receiver.problems("behind") and time.monotonic() < deadline:
+        daemon = line.start(webhook_url=receiver.url, stall_timeout_s=120, session_timeout_s=4, replica_id="only")
+        eventually(lambda daemon=daemon: daemon.events("ready"))
         time.sleep(6)  # Half of what its own clock needs.
         daemon.kill()
-    assert ", by any replica" in receiver.alerts[0]["annotations"]["summary"]
+    assert receiver.problems("behind")[0] == "firing"
 
 
 def test_a_frame_that_rightly_waits_long_for_its_report_is_no_stall(line):
-    daemons = [line.start(join_window_s=600, stall_timeout_s=60).wait_until_ready() for _ in range(2)]
+    daemons = [line.start(stall_timeout_s=60).wait_until_ready() for _ in range(2)]
     line.pairs("first", belt_pairs(10, seed=0))
     line.verdicts(10)
     line.frame("patient", IMAGE)
@@ -185,18 +207,25 @@ def test_a_replica_that_is_stopped_while_stalled_ends_its_problem(line, receiver
     assert (daemon.stop(), receiver.problems("stalled")) == (0, ["firing", "resolved"])
 
 
-def test_a_producers_open_transaction_is_no_stall(line):
-    producer = confluent_kafka.Producer(
-        {"bootstrap.servers": line.stack.kafka_address, "transactional.id": line.prefix}
-    )
-    daemon = line.start(stall_timeout_s=60).wait_until_ready()
+def test_a_producers_open_transaction_holds_up_the_other_partitions_only_for_the_order_wait(line):
+    options = {"transactional.id": line.prefix, "transaction.timeout.ms": 600_000}
+    producer = confluent_kafka.Producer({"bootstrap.servers": line.stack.kafka_address, **options})
+    daemon = line.start(order_wait_s=6, **IMPATIENT).wait_until_ready()
     producer.init_transactions()
     producer.begin_transaction()
-    producer.produce(f"{line.prefix}.frames", b"{}", "slow")
+    producer.produce(f"{line.prefix}.frames", b"{}", "slow", partition=0)
     producer.flush()
-    time.sleep(9)
+    line.pairs("behind it", [(IMAGE, TEXT)], partition=0)
+    time.sleep(3)  # So that the next frames are clearly later than the point at which that partition stands.
+    ids = line.pairs("beside it", belt_pairs(5, seed=0), partition=1)
+    eventually(lambda: len(line.read("verdicts")) == 5, 6 + 10)  # And some seconds for a busy machine.
+    assert list(line.verdicts(5)) == ids
+    (stall,) = eventually(lambda: [each for each in daemon.events("problem_started") if each["kind"] == "stalled"])
+    assert "in partition 0," in stall["summary"]
+
     producer.commit_transaction()
-    assert (list(line.verdicts(1)), daemon.events("problem_started")) == (["slow"], [])
+    assert line.verdicts(7)["behind it-0"]["score"] is not None
+    eventually(lambda: "stalled" in (each["kind"] for each in daemon.events("problem_ended")))
 
 
 def test_a_client_that_is_stuck_for_a_cause_that_nobody_foresaw_is_replaced(line):
@@ -242,7 +271,7 @@ def test_a_topic_that_is_recreated_under_a_paused_replica_is_judged_from_its_sta
 
 @pytest.mark.parametrize("increases", [2, pytest.param(20, marks=pytest.mark.long)])
 def test_partitions_may_be_added_to_both_topics_under_traffic(line, increases):
-    daemon = line.start(join_window_s=20).wait_until_ready()
+    daemon = line.start().wait_until_ready()
     for number in range(1, increases + 1):
         line.add_partitions("frames", 3 + number)
         line.add_partitions("reports", 2 + number)

@@ -34,6 +34,11 @@ def latest_helper(daemon, starts):
     return psutil.Process(daemon.events("helper_started")[-1]["pid"])
 
 
+def from_many_sources(line, name):
+    """So that every process owns some."""
+    return [line.pairs(f"{name}-{number}", [pair], f"camera-{number}")[0] for number, pair in enumerate(PAIRS)]
+
+
 def has_ended(process):
     try:
         return process.status() == psutil.STATUS_ZOMBIE
@@ -42,12 +47,12 @@ def has_ended(process):
 
 
 def test_a_helper_shares_the_work_and_loses_no_frame_if_it_dies(line):
-    daemon = line.start(processes=2, replica_id="one")
+    daemon = line.start(processes=2, replica_id="one", session_timeout_s=4)
     helper = latest_helper(daemon, starts=1)
-    ids = line.pairs("shared", PAIRS)
+    ids = from_many_sources(line, "shared")
     eventually(lambda: verdicts_by_helper(daemon) == {None, "1"})
 
-    ids += line.pairs("orphaned", PAIRS)
+    ids += from_many_sources(line, "orphaned")
     helper.kill()
     assert sorted(line.verdicts(60)) == sorted(ids)
     helper = latest_helper(daemon, starts=2)
@@ -64,14 +69,14 @@ def test_a_helper_stops_once_the_first_process_is_killed(line):
 
 
 def test_a_backlog_from_many_sources_is_counted_whole_and_raises_its_incident(line):
-    sources = [f"camera-{number}" for number in range(8)]
-    for number, pair in enumerate(PAIRS):
+    sources = [f"camera-{number}" for number in range(4)]
+    for number, pair in enumerate(PAIRS * 2):
         for source in sources:
             image = b"no picture" if source == "camera-3" else pair[0]
             line.pairs(f"{source}-{number}", [(image, pair[1])], source)
-    line.start(alert_limit=10, alert_slack=0.5)
+    line.start()
     line.verdicts(240)
     trends = Trends(redis.Redis.from_url(line.stack.redis_url), load_settings(prefix=line.prefix))
-    eventually(lambda: [each.minutes[:, FRAMES].sum() for each in trends.read(sources, 1, time.time())] == [30] * 8)
+    eventually(lambda: [each.minutes[:, FRAMES].sum() for each in trends.read(sources, 1, time.time())] == [60] * 4)
     (alert,) = (each for each in line.read("alerts", 1) if each["reason"] == "rejected")
-    assert (alert["source"], alert["frames"]) == ("camera-3", 20)
+    assert (alert["source"], alert["frames"]) == ("camera-3", 59)

@@ -16,7 +16,7 @@ from kafka.admin import (
     UserScramCredentialUpsertion,
 )
 
-from harness import Line, eventually
+from harness import PARTITIONS, Line, eventually
 from samples import belt_pairs
 from tokens import SECRET, jwt, token_server
 from wood_monitor import redis_client
@@ -43,7 +43,10 @@ RIGHTS = [
     "write topic .verdicts",
     "write topic .dead-letters",
     "write topic .alerts",
-    "read topic .alerts",
+    "write topic .observations",
+    "read topic .observations",
+    "write topic .state",
+    "read topic .state",
     "read group -monitor",
     "write transactional_id -monitor-",
 ]
@@ -55,6 +58,14 @@ def grant(line, prefix, rights):
         names = ResourcePattern(ResourceType[kind.upper()], prefix + ending, ACLResourcePatternType.PREFIXED)
         entries.append(ACL("User:monitor", "*", ACLOperation[operation.upper()], ACLPermissionType.ALLOW, names))
     assert not line.admin.create_acls(entries)["failed"]
+
+
+def prepare(line, rights):
+    """As an administrator would, for a monitor that may create no topic."""
+    shape = {"num_partitions": PARTITIONS["frames"], "replication_factor": 1}
+    topics = {"observations": shape, "state": shape | {"configs": {"cleanup.policy": "compact"}}}
+    line.admin.create_topics({f"{line.prefix}.{role}": each for role, each in topics.items()}, wait_for_metadata=True)
+    grant(line, line.prefix, rights)
 
 
 @pytest.fixture(scope="module")
@@ -154,14 +165,14 @@ def test_each_way_in_reaches_the_broker(line, secured, prefix, protocol, mechani
 
 
 def test_the_daemon_works_through_tls_and_logs_no_secret_text_or_pixel(line, secured):
-    grant(line, line.prefix, RIGHTS)
+    prepare(line, RIGHTS)
     daemon = line.start(**secured("sasl_ssl", kafka_sasl_mechanism="SCRAM-SHA-512"), log_level="debug")
     ((image, _),) = belt_pairs(1, seed=0)
     line.pairs("sent", [(image, "private note"), (b"private pixels", "note"), (image, b'{"text": "private')])
     line.frame("uri", b'{"image_uri": "/private.jpg", "text": "private"}')
     verdicts = line.verdicts(4)
     assert verdicts["sent-0"]["calibration"] == "reference"
-    eventually(lambda: daemon.events("incidents_recalled"))
+    eventually(lambda: "cam" in daemon.get("/")[1])
     findings = check_kafka(load_settings(**secured("sasl_ssl"), prefix=line.prefix))
     assert [each.result for each in findings if each.check == "permissions"] == ["ok"]
     settings = load_settings(**secured("sasl_ssl"), prefix=line.prefix)
@@ -177,7 +188,7 @@ def test_a_replica_that_has_run_before_starts_without_a_side_topic_that_it_may_n
     line, secured, prefix, model_folder
 ):
     with closing(Line(line.stack, prefix, model_folder)) as own:
-        grant(own, prefix, RIGHTS)
+        prepare(own, RIGHTS)
         own.pairs("first", belt_pairs(1, seed=0))
         daemon = own.start(**secured("sasl_plaintext"))
         own.verdicts(1)
@@ -189,11 +200,16 @@ def test_a_replica_that_has_run_before_starts_without_a_side_topic_that_it_may_n
 
 
 @pytest.mark.parametrize(
-    ("lacking", "named"), [("write topic .verdicts", ".verdicts"), (RIGHTS[-1], "TransactionalIdAuthorization")]
+    ("lacking", "named"),
+    [
+        ("write topic .verdicts", ".verdicts"),
+        ("write topic .state", ".state"),
+        (RIGHTS[-1], "TransactionalIdAuthorization"),
+    ],
 )
 def test_a_missing_right_ends_the_daemon_and_is_named(line, secured, prefix, model_folder, lacking, named):
     with closing(Line(line.stack, prefix, model_folder)) as denied:
-        grant(denied, prefix, [right.replace(lacking, "describe " + lacking.partition(" ")[2]) for right in RIGHTS])
+        prepare(denied, [right.replace(lacking, "describe " + lacking.partition(" ")[2]) for right in RIGHTS])
         denied.pairs("sent", belt_pairs(1, seed=0))
         child = denied.start(**secured("sasl_plaintext")).child
         assert child.process.wait(60) == 1

@@ -1,63 +1,34 @@
-"""What Redis keeps, and for whom."""
+"""Stored sources: those of earlier formats, damaged ones, and those that only Redis still has."""
 
 import json
 import struct
-from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
+import zstandard
 
-from scores import EXACT_QUANTILES, NOW, delivered, normal, observed, outbox_of
-from wood_monitor.alerts.losses import Losses
+from filming import CameraRig, film
+from harness import PARTITIONS, eventually
+from scores import Rig
+from wood_monitor.alerts.migration import recall
+from wood_monitor.kafka.observation_log import partition_of
 from wood_monitor.settings import load_settings
 from wood_monitor.sources.threshold import STEP_SCORES
-from wood_monitor.stream.join_state import JoinState
-from wood_monitor.stream.offsets import Checkpoint
 
-REFERENCE_THRESHOLD = pytest.approx(np.quantile(EXACT_QUANTILES, 0.95))
+OLD_VIEW = Path(__file__).parents[1] / "data/format-4/redis-view"
 
 
-def test_a_threshold_belongs_to_one_model_and_source_and_falls_back_when_redis_is_emptied(new_states, client):
-    new_states().record("a", {"cam": observed(normal(2000) - 1)}, NOW)
-    learned, other_source = new_states().thresholds(["cam", "other"]).values()
-    assert learned == (pytest.approx(0.69, abs=0.1), "rolling")
-    assert other_source == new_states(model="next").thresholds(["cam"])["cam"] == (REFERENCE_THRESHOLD, "reference")
-    client.flushall()
-    assert new_states().thresholds(["cam"])["cam"] == (REFERENCE_THRESHOLD, "reference")
+@pytest.fixture
+def migrate(client, prefix):
+    return lambda: recall(client, load_settings(prefix=prefix), lambda _: True, is_first=True)
 
 
-def test_racing_writers_lose_no_batch_and_count_a_repeated_one_once(new_states):
-    states = new_states()
-
-    def write(number):
-        states.record(str(number // 2), {"cam": observed([9.0] * 10)}, NOW)
-
-    with ThreadPoolExecutor(2) as pool:
-        for start in range(0, 200, 20):  # So that no writer falls further behind than batches are remembered.
-            list(pool.map(write, range(start, start + 20)))
-    states.record("clean", {"cam": observed([0.0] * 400)}, NOW)
-    assert [(alert.state, alert.flagged) for alert in delivered(states)] == [("firing", 59), ("resolved", 1000)]
+def old_view():
+    return {file.name.replace("-", ":"): file.read_bytes() for file in OLD_VIEW.iterdir()}
 
 
-def test_an_alert_stays_in_the_outbox_until_it_is_published(new_states):
-    def refuse(_):
-        raise ConnectionError
-
-    new_states().record("a", {"cam": observed([9.0] * 60)}, NOW)
-    with pytest.raises(ConnectionError):
-        outbox_of(new_states()).deliver_to_kafka(refuse, diagnose=list)
-    assert [alert.state for alert in delivered(new_states())] == ["firing"]
-    assert delivered(new_states()) == []
-
-
-def test_state_expires_unless_its_incident_is_open(new_states, client, prefix):
-    new_states().record("a", {"calm": observed([0.0]), "broken": observed([9.0] * 60)}, NOW)
-    assert client.ttl(f"{prefix}:v1:source:calm") > 0
-    assert client.ttl(f"{prefix}:v1:drift:m:calm") > 0
-    assert client.ttl(f"{prefix}:v1:source:broken") == -1
-
-
-def test_format_1_state_carries_on_even_under_another_model(new_states, client, prefix):
+def test_format_1_state_carries_on_even_under_another_model(migrate, client, prefix):
     window = struct.pack("<500f", *np.linspace(0.4, 0.6, 500))
     client.hset(f"{prefix}:v1:drift:next:cam", mapping={"offset": "0.25", "size": "500", "window": window})
     suspicion = {
@@ -71,32 +42,75 @@ def test_format_1_state_carries_on_even_under_another_model(new_states, client, 
         "example_ids": ["a"],
     }
     client.set(f"{prefix}:v1:source:cam", json.dumps({"suspicion": suspicion, "counted_batches": ["old"]}))
-    states = new_states(model="next")
-    assert states.thresholds(["cam"])["cam"] == (pytest.approx(1.643 + 0.25, abs=0.01), "rolling")
-    states.record("new", {"cam": observed([0.5] * STEP_SCORES)}, NOW)
-    (alert,) = delivered(states)
+    rig, recalled = Rig(), migrate()
+    rig.sources.update(recalled.sources)
+    rig.sources.use_model("next", {})
+    first, *_, last = rig.score([0.5] * (STEP_SCORES + 1))
+    assert (first.threshold, first.calibration) == (pytest.approx(1.643 + 0.25, abs=0.01), "rolling")
+    (alert,) = rig.alerts
     assert (alert.incident_id, alert.state, alert.reason, alert.frames) == ("kept", "resolved", "misaligned", 901)
     # The window's median of 0.5, less the reference's accepted median of -0.063.
-    assert states.thresholds(["cam"])["cam"].value == pytest.approx(1.643 + 0.563, abs=0.01)
+    assert last.threshold == pytest.approx(1.643 + 0.563, abs=0.01)
+    recalled.clean_up(client)
+    assert client.keys(f"{prefix}:*") == []
 
 
-def test_an_alert_whose_reason_the_first_release_would_crash_on_stays_out_of_its_keys(
-    new_states, client, prefix, monkeypatch
+def test_a_format_1_view_and_its_incident_carry_on(migrate, client, prefix):
+    client.hset(f"{prefix}:v1:view:1:cam", mapping=old_view())
+    rig = CameraRig()
+    rig.sources.update(migrate().sources)
+    rig.seconds["cam"] = 60
+    rig.play(film(11) + film(7, pan=0.2))
+    assert rig.story() == [("resolved", "covered"), ("firing", "moved")]
+    assert rig.alerts[0].incident_id == json.loads(old_view()["incidents"])["open"][0]["incident_id"]
+
+
+def test_damaged_format_1_keys_keep_no_other_source_from_the_migration(migrate, client, prefix):
+    start = f"{prefix}:v1:"
+    for number, damage in enumerate([b"{", b"[1]", b'{"open": [{}]}', b""]):
+        for field in ("incidents", "state", "key:2d5eac77"):
+            client.hset(f"{start}view:1:{field} {number}", mapping=old_view() | {field: damage})
+        client.set(f"{start}source:record {number}", damage)
+        client.set(f"{start}state:no hash {number}", damage)
+        for queue in ("outbox", "letters", "past", "webhook"):
+            client.rpush(start + queue, damage)
+    client.hset(f"{start}view:1:cam", mapping=old_view())
+    recalled = migrate()
+    assert [each.diagnosis.cause for each in recalled.sources["cam"].open_incidents] == ["covered"]
+    assert (recalled.alerts, recalled.letters) == ([], [])
+
+
+def test_a_damaged_source_in_the_state_topic_harms_no_other(site):
+    line, daemon = site.line, site.line.start()
+    site.judge(10, a="normal", b="covered", c="normal")
+    firing = site.incidents("firing", 1)
+    assert daemon.stop() == 0
+    for name, value in {"a": zstandard.compress(b"{"), "c": b"not even compressed"}.items():
+        key, partition = json.dumps(["source", name, "state"]).encode(), partition_of(name, PARTITIONS["frames"])
+        line.producer.send(f"{line.prefix}.state", value, key, partition=partition).get()
+
+    line.start().wait_until_ready()
+    site.judge(15, a="normal", b="normal", c="normal")
+    assert site.incidents("resolved", 1) == site.incidents("firing", 1) == firing
+
+
+def test_deleted_internal_topics_are_made_again_from_redis_whose_damaged_source_harms_no_other(
+    site, client, monitor, fleet
 ):
-    monkeypatch.setattr("wood_monitor.stored_alerts.FIRST_RELEASE_REASONS", ["misaligned"])
-    states = new_states()
-    states.record("a", {"cam": observed([9.0] * 60 + [0.0] * 400)}, NOW)
-    assert client.llen(f"{prefix}:v1:outbox") == 0
-    _, resolved = delivered(states)
-    assert (client.llen(f"{prefix}:v1:past"), delivered(states)) == (0, [])
-    assert outbox_of(states).published_resolved() == [resolved]
+    line, daemon = site.line, site.line.start()
+    site.judge(50, c="normal")
+    site.judge(10, a="normal", b="turned", c="covered")
+    firing = site.incidents("firing", 2)
+    assert monitor("silence", "b", "--for", "1h").status == 0
+    assert daemon.stop() == 0
+    client.hset(f"{line.prefix}:v1:state:a", "state", "{")
+    assert {name: each["state"] for name, each in fleet()["sources"].items()} == dict.fromkeys("bc", "incident")
+    for role in ("observations", "state"):
+        line.delete(role)
 
-
-def test_one_gap_that_is_met_from_several_offsets_is_one_incident_with_the_highest_count(new_states, client, prefix):
-    settings, alerts = load_settings(prefix=prefix), []
-    for position in (80, 50, 50, 90):
-        (loss,) = JoinState({0: Checkpoint(position, "")}, (), settings).expired({0: 100})
-        Losses(client, settings).announce(loss, "m", NOW)
-        alerts += delivered(new_states())
-    assert [(alert.frames, alert.diagnosis.summary.split()[2]) for alert in alerts] == [(20, "20"), (50, "50")]
-    assert len({alert.incident_id for alert in alerts}) == 1
+    line.start().wait_until_ready()
+    verdicts = site.judge(15, a="normal", b="normal", c="normal")
+    assert {(each["status"], each["view"]) for own in verdicts.values() for each in own} == {("ok", "ready")}
+    assert site.incidents("resolved", 2) == site.incidents("firing", 2) == firing
+    eventually(lambda: [each["state"] for each in fleet()["sources"].values()] == ["ok"] * 3)
+    assert (bool(fleet()["sources"]["b"]["silence"]), len(line.read("alerts"))) == (True, 4)

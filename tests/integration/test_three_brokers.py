@@ -68,7 +68,7 @@ def test_a_partition_without_a_leader_is_announced_and_waited_for(cluster, line_
 
 def test_a_frozen_broker_unpairs_no_frame_of_a_producer_on_its_defaults(cluster, line_on):
     line = line_on(cluster, replicas=3)
-    line.start(join_window_s=WINDOW_S, join_disorder_s=1, producer_timeout_s=60).wait_until_ready()
+    line.start().wait_until_ready()
     (reports,) = line.admin.describe_topics([f"{line.prefix}.reports"])
     process, traffic = cluster.brokers[reports["partitions"][0]["leader_id"]].process, Traffic(line, rate=20, seed=0)
     traffic.faulty, traffic.options = False, {}

@@ -13,7 +13,7 @@ from samples import yard_pairs
 
 STATIONS = {"a": 0, "b": 1, "new": 2, "muted": 3, "rebaselined": 4}
 # The example only gets older, and its sources must not be given up as gone for good.
-SETTINGS = {"fixed_view": "auto", "state_ttl_days": 36_500}
+SETTINGS = {"state_ttl_days": 36_500}
 
 
 class Upgrade:
@@ -76,6 +76,9 @@ def check_what_an_operator_sees(upgrade):
     silence = eventually(lambda: upgrade.status()["sources"]["muted"]["silence"])
     assert silence["why"] == "closed for rebuilding"
     assert datetime.fromisoformat(silence["until"]) > datetime.now(UTC) + timedelta(days=364)
+
+
+def check_the_past_incident_is_shown(upgrade):
     eventually(lambda: upgrade.past["diagnosis"]["summary"] in upgrade.daemon.get("/incidents?name=b")[1])
 
 
@@ -100,10 +103,10 @@ def check_views_are_ready(upgrade):
     )
 
 
-def check_repairs_resolve(upgrade, scanner_pairs):
+def check_repairs_resolve(upgrade):
     cameras = upgrade.open.keys() & STATIONS.keys()
-    repaired = cameras | {"quiet"} | ({"scanner"} if scanner_pairs else set())
-    upgrade.judge(**normal_views(12, 22, cameras), quiet=yard_pairs(1, 22), scanner=yard_pairs(scanner_pairs, 22))
+    repaired = cameras | {"quiet", "scanner"}
+    upgrade.judge(**normal_views(12, 22, cameras), quiet=yard_pairs(1, 22), scanner=yard_pairs(60, 22) * 10)
     time.sleep(3)  # With the wait for the verdicts, the good frames then span `view_alert_s`.
     upgrade.judge(**normal_views(2, 23, cameras))
 
@@ -134,30 +137,19 @@ def check_nothing_is_doubled_or_made_up(upgrade):
         )
 
 
-@pytest.fixture
-def upgrade(line, client, monitor):
+def test_the_releases_state_carries_on_and_then_outlasts_an_empty_redis_and_a_restart(line, client, monitor):
     upgrade = Upgrade(line, client, monitor)
     upgrade.start()
     check_what_waited_is_published(upgrade)
     check_what_an_operator_sees(upgrade)
-    return upgrade
+    check_the_past_incident_is_shown(upgrade)  # That is history, which only Redis keeps.
 
-
-def test_the_releases_state_carries_on(upgrade):
-    check_the_threshold_carries_on(upgrade)
-    check_the_rebaseline_can_be_undone(upgrade)
-    check_views_are_ready(upgrade)
-    check_repairs_resolve(upgrade, scanner_pairs=600)
-    check_nothing_is_doubled_or_made_up(upgrade)
-
-
-def test_the_releases_state_then_outlasts_an_empty_redis_and_a_restart(upgrade, client):
-    """All but the rolling threshold, which only Redis keeps."""
     assert upgrade.daemon.stop() == 0
     client.flushall()
     upgrade.start()
     check_what_an_operator_sees(upgrade)
+    check_the_threshold_carries_on(upgrade)
     check_the_rebaseline_can_be_undone(upgrade)
     check_views_are_ready(upgrade)
-    check_repairs_resolve(upgrade, scanner_pairs=0)
+    check_repairs_resolve(upgrade)
     check_nothing_is_doubled_or_made_up(upgrade)

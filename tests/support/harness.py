@@ -1,5 +1,6 @@
 """A user's view of the daemon: plain Kafka clients on one side, and the real command on the other."""
 
+import base64
 import json
 import os
 import sys
@@ -182,3 +183,43 @@ class Line:
             print(daemon.child.log.read_text()[-4000:])  # pytest shows it if the test fails.
         for client in (self.producer, self._consumer, self.admin):
             client.close()
+
+
+class Site:
+    """Cameras that each send a frame a second, with its note inside. The timestamps are old, so that no test waits."""
+
+    def __init__(self, line, cameras):
+        self.line, self.cameras = line, {each.name: each for each in cameras}
+        self._stamp, self._count = int(time.time()) - 300, 0
+
+    def send(self, seconds, **looks):
+        """From the cameras that are named. Return each one's ids."""
+        ids = {name: [] for name in looks}
+        for stamp in range(self._stamp, self._stamp + seconds):
+            for name, look in looks.items():
+                image, text = self.cameras[name].shoot(look)
+                value = json.dumps({"image": base64.b64encode(image).decode(), "text": text}).encode()
+                ids[name].append(f"{name}-{stamp}")
+                self.line.frame(ids[name][-1], value, name, timestamp_ms=1000 * stamp)
+        self._stamp, self._count = self._stamp + seconds, self._count + seconds * len(looks)
+        return ids
+
+    def judge(self, seconds, alone=False, **looks):
+        """The same, but return each one's verdicts."""
+        ids = self.send(seconds, **looks)
+        verdicts = self.line.verdicts(self._count, alone)
+        return {name: [verdicts[each] for each in own] for name, own in ids.items()}
+
+    def incidents(self, state, count):
+        """By source, the id and the cause of those that have an alert in this state, once there are so many."""
+
+        def found():
+            alerts = [each for each in self.line.read("alerts") if each["state"] == state]
+            return {each["source"]: (each["incident_id"], cause_of(each)) for each in alerts}
+
+        eventually(lambda: len(found()) >= count)
+        return found()
+
+
+def cause_of(alert):
+    return alert["diagnosis"]["cause"] if alert["diagnosis"] else alert["reason"]

@@ -29,6 +29,7 @@ log = structlog.get_logger(__name__)
 
 OLD_KINDS = {"suspicion": SCORES, "repeats": "repeats", "unscored": "unscored"}
 OLD_SOURCE_KEYS = ("source:", "view:1:", "undo:", "silence:")
+UNUSED_KEYS = ("clocks", "continuity", "waits")
 
 
 @dataclass
@@ -59,7 +60,7 @@ def recall(client: Any, settings: Settings, is_ours: Callable[[str], bool], is_f
         try:
             parts = _fields(client.hgetall(keys.source(name)))
             found.sources[name] = Source.unpack(parts) if parts else old.source(name)
-        except (KeyError, ValueError, TypeError, redis.ResponseError):
+        except (AttributeError, KeyError, ValueError, TypeError, redis.ResponseError):
             log.error("source_unreadable", source=name)
         found.deletions += old.deletions(name)
     for queue in (f"{keys.start}outbox", f"{keys.start}outbox:later"):
@@ -70,8 +71,8 @@ def recall(client: Any, settings: Settings, is_ours: Callable[[str], bool], is_f
     if is_first:
         topic_ids, letters = f"{keys.start}topic:{settings.topics['frames']}", f"{keys.start}letters"
         found.topic_ids = [each.decode() for each in client.smembers(topic_ids)]
-        found.letters = list(map(DeadLetter.model_validate_json, client.lrange(letters, 0, -1)))
-        found.deletions.append(("DEL", topic_ids, letters))
+        found.letters = list(filter(None, map(_letter, client.lrange(letters, 0, -1))))
+        found.deletions.append(("DEL", topic_ids, letters, *(keys.start + name for name in UNUSED_KEYS)))
         old.rewrite_published_alerts()
     return found
 
@@ -81,7 +82,11 @@ class _FormatOne:
 
     def __init__(self, client: Any, settings: Settings) -> None:
         self._client, self._settings, self._start = client, settings, Keys(settings).start
-        self._versions = Examples(client, settings).models()[::-1]
+        self._keys = [key.decode().removeprefix(self._start) for key in client.scan_iter(f"{self._start}*", 1000)]
+        listed = Examples(client, settings).models()[::-1]
+        # The first release kept no list of its models.
+        unlisted = {key.split(":")[1] for key in self._keys if key.startswith("drift:")} - set(listed)
+        self._versions = [*sorted(unlisted), *listed]
         self._heard, self._silent, self._judged = (
             _fields(dict(client.zrange(self._start + name, 0, -1, withscores=True)))
             for name in ("heard", "silent", "sources")
@@ -92,8 +97,7 @@ class _FormatOne:
         self._held = {key: _alert(entry) for key, entry in (held | later_held).items()}
 
     def names(self, *families: str) -> set[str]:
-        keys = [key.decode().removeprefix(self._start) for key in self._client.scan_iter(f"{self._start}*", 1000)]
-        names = {key.removeprefix(family) for key in keys for family in families if key.startswith(family)}
+        names = {key.removeprefix(family) for key in self._keys for family in families if key.startswith(family)}
         return names | self._silent.keys() | ({self._settings.topics["frames"]} if self._losses else set())
 
     def source(self, name: str) -> Source:
@@ -194,6 +198,13 @@ def _alert(entry: bytes | None) -> Alert | None:
     try:
         fields = json.loads(entry or b"")
         return Alert.model_validate(fields | {"diagnosis": fields.get("later_diagnosis") or fields.get("diagnosis")})
+    except (AttributeError, ValueError):
+        return None
+
+
+def _letter(entry: bytes) -> DeadLetter | None:
+    try:
+        return DeadLetter.model_validate_json(entry)
     except ValueError:
         return None
 
