@@ -140,9 +140,15 @@ class RequestWatch:
         producer._transaction_manager._enqueue_request = self._watch
 
     def _watch(self, request: Any) -> None:
-        self.has_resent |= isinstance(request, EndTxnHandler | TxnOffsetCommitHandler) and request.is_retry
+        if isinstance(request, EndTxnHandler | TxnOffsetCommitHandler):
+            # Not `is_retry`, which is also set on one that found its connection busy and was never sent.
+            request.reenqueue = partial(self._resend, request)
         request.result.wait = partial(self._wait_for, request.result)
         self._enqueue(request)
+
+    def _resend(self, request: Any) -> None:
+        self.has_resent = True
+        type(request).reenqueue(request)
 
     def _wait_for(self, result: TransactionalRequestResult) -> None:
         """kafka-python would wait for ever, long after the broker has aborted the transaction."""

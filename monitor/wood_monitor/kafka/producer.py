@@ -81,7 +81,8 @@ class TransactionalProducer:
             self._check_fencing(error)
             if isinstance(error, DeadLettersError):
                 self._change_id()
-            raise
+            # After one send has failed, the next raises a plain error that only wraps the cause.
+            raise next((each for each in error.args if isinstance(each, KafkaError)), error) from None
         if self._requests.has_resent:
             self._discard()
 
