@@ -43,7 +43,8 @@ def seed_views(rows: Sequence[Row], examples: Examples | None, model: Model, set
         frames = zip(indexes, _scores(model, examples, indexes), strict=True)
         for number, (index, scores) in enumerate(frames):
             row = rows[index]
-            view_input = ViewInput.of(model.backbone.decode_row(row), scores)
+            pixels = model.backbone.decode_for_view(row.read_image(), source)
+            view_input = ViewInput.of(model.backbone.decode_row(row) if pixels is None else pixels, scores)
             view_input.note = view_input.note if row.has_text else None
             time = number if row.time is None else row.time
             if number >= (1 - TRIED_SHARE) * len(indexes):

@@ -61,9 +61,13 @@ def inspect_rows(rows: Sequence[Row], inspector: Inspector, settings: Settings, 
     The `hints` are the further arguments of `Inspector.inspect`.
     """
 
+    view_pixels: dict[int, Pixels | None] = {}
+
     def decode(row: Row) -> Pixels:
-        source = row.source or DEFAULT_SOURCE
-        return inspector.scorer.decode(row.read_image(), source, settings.of(source).pixel_range)
+        image, source = row.read_image(), row.source or DEFAULT_SOURCE
+        scaling = source, settings.of(source).pixel_range
+        view_pixels[id(row)] = inspector.scorer.backbone.decode_for_view(image, *scaling) if hints else None
+        return inspector.scorer.decode(image, *scaling)
 
     pairs = []
     for row, decoded in zip(rows, decode_each(decode, rows), strict=True):
@@ -71,5 +75,5 @@ def inspect_rows(rows: Sequence[Row], inspector: Inspector, settings: Settings, 
             decoded = UnreadableError(decoded.cause, f"{row.place}: {decoded.detail}")
         source, text = row.source or DEFAULT_SOURCE, row.text if row.has_text else None
         note = note_state(note_need(settings.of(source)), text)
-        pairs.append(DecodedPair(decoded, source, row.time, note, text, {"id": row.id}))
+        pairs.append(DecodedPair(decoded, source, row.time, note, text, {"id": row.id}, view_pixels.get(id(row))))
     return inspector.inspect(pairs, *hints)

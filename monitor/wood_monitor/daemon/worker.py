@@ -21,6 +21,7 @@ from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.encoders.cpu_threads import cpu_thread_count
 from wood_monitor.model.inputs.decoder_pool import DecoderPool
 from wood_monitor.model.inputs.decoding import Decoded, on_decoder_threads
+from wood_monitor.model.inputs.images import Pixels
 from wood_monitor.model.scorer import BATCHES_AT_ONCE, Scorer
 from wood_monitor.settings import Settings
 from wood_monitor.sources.full_passes import FullPasses
@@ -29,6 +30,7 @@ from wood_monitor.sources.observation import Observation, Rejection
 from wood_monitor.stream.batcher import Batcher
 from wood_monitor.stream.join import Pair
 from wood_monitor.stream.records import note_state
+from wood_monitor.views.picture import SIDE
 
 log = structlog.get_logger(__name__)
 
@@ -47,6 +49,7 @@ class _Queued(NamedTuple):
     decoded: Decoded | None = None
     decoding: object = None  # The size, resampling and scales of the backbone that decoded it.
     image_digest: str | None = None  # Of the file that was fetched, which may be overwritten later.
+    view_pixels: Pixels | None = None
 
 
 class Worker:
@@ -187,16 +190,18 @@ class Worker:
         return [self._decoded(scorer, each.pair) for each in batch]
 
     def _decoded(self, scorer: Scorer, pair: Pair) -> _Queued:
-        frame, digest = pair.frame, None
+        frame, digest, view_pixels = pair.frame, None, None
         try:
             if frame.problem:
                 raise frame.problem.bare()
             image = self._store.image_of(frame)
             digest = digest_of(image) if frame.image_uri else None
-            decoded: Decoded = scorer.decode(image, frame.source, self._settings.of(frame.source).pixel_range)
+            scaling = frame.source, self._settings.of(frame.source).pixel_range
+            decoded: Decoded = scorer.decode(image, *scaling)
+            view_pixels = scorer.backbone.decode_for_view(image, *scaling)
         except UnreadableError as problem:
             decoded = problem.bare()
-        return _Queued(pair, decoded, scorer.backbone.decoding, digest)
+        return _Queued(pair, decoded, scorer.backbone.decoding, digest, view_pixels)
 
     def _decoded_for(self, scorer: Scorer, batch: Sequence[_Queued]) -> list[_Queued]:
         decoding = scorer.backbone.decoding
@@ -216,7 +221,7 @@ class Worker:
             for frame in [queued.pair.frame]
             if queued.decoding != decoding and not frame.problem and not frame.image_uri
         }
-        if len(files) < LEAST_FRAMES_FOR_PROCESSES:
+        if len(files) < LEAST_FRAMES_FOR_PROCESSES or backbone.side > SIDE:
             return batch
         decoded = list(batch)
         found = self._decoders.decode(backbone.side, backbone.resample, list(files.values()))
@@ -256,12 +261,12 @@ class Worker:
 
     def _decoded_pairs(self, batch: Sequence[_Queued]) -> list[DecodedPair]:
         pairs = []
-        for pair, decoded, _, digest in batch:
+        for pair, decoded, _, digest, view_pixels in batch:
             assert decoded is not None
             frame, report = pair.frame, pair.report and pair.report.position
             known = {"id": frame.id, "frame": frame.position, "report": report, "image_digest": digest}
             note = note_state(frame.note_need, pair.text)
-            pairs.append(DecodedPair(decoded, frame.source, frame.time, note, pair.text, known))
+            pairs.append(DecodedPair(decoded, frame.source, frame.time, note, pair.text, known, view_pixels))
         return pairs
 
 

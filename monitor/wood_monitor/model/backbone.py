@@ -24,6 +24,7 @@ from wood_monitor.model.inputs.images import Pixels, decode
 from wood_monitor.model.inputs.texts import Chunker, Chunks
 from wood_monitor.model.pretrained import Pretrained, load_pretrained
 from wood_monitor.settings.pictures import RangeSetting
+from wood_monitor.views.picture import SIDE
 
 # The most pixels' or tokens' values that one core takes at once: eight of the default backbone's images.
 PIECE_VALUES = 1_250_000
@@ -98,6 +99,10 @@ class Backbone:
     def decode(self, data: bytes, source: str = DEFAULT_SOURCE, pixel_range: RangeSetting = "model") -> Pixels:
         """Decode a source's image file to pixels of this backbone's size. Raises UnreadableError."""
         return decode(data, self.side, self.resample, self.scales.of(source, pixel_range))
+
+    def decode_for_view(self, data: bytes, source: str, pixel_range: RangeSetting = "model") -> Pixels | None:
+        """For a backbone of larger pictures: the pixels that a view gets. Shrinking its own would soften them."""
+        return decode(data, SIDE, self.resample, self.scales.of(source, pixel_range)) if self.side > SIDE else None
 
     def decode_row(self, row: Row) -> Pixels:
         """Read and decode a row's image, on the model's own scale for its source."""

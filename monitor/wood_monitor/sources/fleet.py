@@ -37,12 +37,13 @@ class Sources(dict[str, Source]):
         """Put a frame through `Source.step`, which takes the `circumstances`."""
         if not frame.has_known_source:  # No good frame would ever resolve an incident of a source that does not exist.
             return Outcome(frame.verdict(None, Threshold(0, "reference")), [])
-        source = self[frame.source]
-        if source.seeded_by != self.model_version and (seed := self._seeds.get(frame.source)):
+        source, settings = self[frame.source], self._settings.of(frame.source)
+        seed = None if settings.fixed_view is False else self._seeds.get(frame.source)
+        if seed and source.seeded_by != self.model_version:
             source.learned.view = source.learned.view.seeded(View.unpack(seed), frame.view_input)
             source.seeded_by = self.model_version
         was_at_limit = source.threshold.is_at_limit
-        outcome = source.step(frame, self._settings.of(frame.source), self._all_templates, **circumstances)
+        outcome = source.step(frame, settings, self._all_templates, **circumstances)
         if source.threshold.is_at_limit and not was_at_limit:
             log.warning("calibration_at_limit", source=source.name, offset=source.threshold.offset)
         return outcome

@@ -35,6 +35,7 @@ class DecodedPair(NamedTuple):
     note: NoteState
     text: str | None
     known: dict[str, Any]
+    view_pixels: Pixels | None = None  # Where they are not those of `decoded`.
 
 
 class Inspector:
@@ -78,8 +79,8 @@ class Inspector:
             frame.rejection = Rejection(pixels.cause, pixels.detail)
             return frame
         frame.pixel_digest = _digest(pixels)
-        if may_be_fixed and settings.fixed_view is not False:
-            frame.view_input = ViewInput.of(pixels, scores)
+        if may_be_fixed if settings.fixed_view == "auto" else settings.fixed_view:
+            frame.view_input = ViewInput.of(pixels if pair.view_pixels is None else pair.view_pixels, scores)
         if scores and pair.note != "missing":
             if math.isfinite(scores.score):
                 frame.scores = scores._replace(heat=b"")

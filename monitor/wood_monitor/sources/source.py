@@ -109,8 +109,9 @@ class Source(BaseModel):
             judgement = judges.by_view(frame, finding)
         else:
             judgement = judges.by_threshold(frame, threshold, finding, self.learned.view.may_be_fixed)
-        if settings.fixed_view is False:
-            alerts += self._end(now, PICTURE)  # Someone has turned its view off.
+        if settings.fixed_view is False and self.learned.view.side:  # Someone has turned its view off.
+            alerts += self._end(now, PICTURE)
+            self.learned.view, self.seeded_by = View(), ""
 
         signals = Signals(frame, judgement, settings, is_late, frame.pixel_digest == self.pixel_digest)
         self.pixel_digest = self.pixel_digest if is_late else frame.pixel_digest or self.pixel_digest

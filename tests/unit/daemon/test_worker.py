@@ -5,14 +5,24 @@ import psutil
 import pytest
 from PIL import Image
 
-from samples import belt_pairs, saved_as, scores_of
+from samples import belt_pairs, saved_as, scores_of, write_backbone, write_manifest
+from wood_monitor.commands.score import inspect_rows
 from wood_monitor.daemon.model_watcher import ServingModels
 from wood_monitor.daemon.worker import Worker
 from wood_monitor.data.image_store import ImageStore
+from wood_monitor.data.manifest import read_manifest
+from wood_monitor.model.backbone import Backbone
+from wood_monitor.model.hardware import choose_hardware
+from wood_monitor.model.inputs.images import decode
+from wood_monitor.model.scorer import load_scorer
 from wood_monitor.settings import load_settings
 from wood_monitor.sources.inspection import Inspector
 from wood_monitor.stream.join import Pair
 from wood_monitor.stream.records import Frame
+from wood_monitor.views.picture import Picture
+from wood_trainer.fit import fit_model
+from wood_trainer.job import Job
+from wood_trainer.recipe import Recipe
 
 PAIRS = belt_pairs(4, seed=4)
 
@@ -113,3 +123,17 @@ def test_large_batches_are_decoded_in_processes_whose_death_loses_nothing(scorer
         assert frames_decoded_here() > 2
         assert any(frames_decoded_here() == 2 for _ in range(4))  # A death is noticed when that decoder is next used.
     assert not decoders()
+
+
+def test_a_view_gets_the_same_picture_from_a_model_of_larger_input(tmp_path):
+    backbone = write_backbone(tmp_path / "backbone", image_size=384, patch_size=96)
+    rows = read_manifest(write_manifest(tmp_path / "pairs", belt_pairs(120, seed=2)))
+    job = Job(rows, [], tmp_path / "model", recipe=Recipe(factors=False))
+    fit_model(job, Backbone(str(backbone), choose_hardware("cpu", "float32")))
+    settings = load_settings(model=job.out, batch_wait_s=0)
+    scorer = load_scorer(settings)
+    with closing(new_worker(scorer, settings)) as worker:
+        worker.submit(framed(PAIRS[:1]))
+        frames = [*worker.poll(None), *inspect_rows(rows[:1], worker.serving().current, settings, None, lambda _: True)]
+    for frame, image in zip(frames, (PAIRS[0][0], rows[0].read_image()), strict=True):
+        assert frame.view_input.picture.pack() == Picture.of(decode(image, 224, scorer.backbone.resample)).pack()

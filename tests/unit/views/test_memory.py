@@ -75,6 +75,14 @@ def test_a_setting_overrules_the_decision():
     assert CameraRig(fixed_view=True).play(film(1))[-1].view == "learning"
 
 
+def test_a_source_whose_view_is_turned_off_takes_no_seed_and_skips_no_pass():
+    rig = CameraRig(fixed_view=False)
+    rig.sources["cam"] = CameraRig().learn().sources["cam"]
+    rig.sources.use_model("next", seeds_of(film(30)))
+    rig.seconds["cam"] = 50
+    assert ([each.view for each in rig.play(film(2))], rig.sources["cam"].is_settled) == ([None, None], False)
+
+
 @pytest.mark.parametrize(
     ("fault", "cause", "reason"),
     [
