@@ -13,10 +13,10 @@ from samples import belt_pairs, thumbnails
 from staging import cameras
 from storm import Storm
 
-# Seven rounds are 202 faults. At this rate the replicas need about 0.6 of a core, which leaves two cores enough for the
+# Eight rounds are 224 faults. At this rate the replicas need about 0.6 of a core, which leaves two cores enough for the
 # brokers, the proxies and the backlog after each fault.
-ROUNDS, RATE = int(os.environ.get("STORM_ROUNDS", 7)), int(os.environ.get("STORM_RATE", 120))
-FRAMES_A_ROUND = 28_600
+ROUNDS, RATE = int(os.environ.get("STORM_ROUNDS", 8)), int(os.environ.get("STORM_RATE", 100))
+FRAMES_A_ROUND = 25_000
 
 
 @pytest.fixture

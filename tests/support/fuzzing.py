@@ -93,7 +93,7 @@ def _records(rng):
     state.join.report_watermarks[0].advance_to(3e9)
     pairs = state.take_pairs(2e9)
     assert sorted(pair.frame.position.offset for pair in pairs) == [0, 1, 2, 3]
-    for marks in records_of_marks(state.marks(2e9), 1):
+    for marks in records_of_marks(state.marks(2e9), 1, 1):
         ENTRY.validate_json(marks.value)
     sources, frames = Sources(SETTINGS), [pair.frame for pair in pairs]
     for frame, opened in zip(frames, state.finish([each.position for each in frames])[0], strict=True):

@@ -94,7 +94,9 @@ class Replica:
             note=lambda _, frames: self.mirrored.extend(each.verdict.id for each in frames),
             **dict.fromkeys(("flush", "disown", "finish_recall"), lambda: None),
         )
-        publisher = SimpleNamespace(takes_letters=False, add=self.handed_on.extend, disown=self.handed_on.clear)
+        publisher = SimpleNamespace(
+            takes_letters=False, waiting_letters=0, add=self.handed_on.extend, disown=self.handed_on.clear
+        )
         self.stores = Stores(kafka.consumer("observations"), kafka.consumer("state"), mirror, publisher)
         self.loop = Loop(settings, self.reader, worker, self.producer, self.stores, self.progress, lambda: kafka.now)
 

@@ -48,12 +48,12 @@ class Storm(Fleet):
         topics = [self.add_frame_partition, self.add_report_partition, self.refusing_side_topics]
         topics += [self.deleted_side_topics]
         records = [self.odd_header, self.unset_timestamps, self.future_timestamps, self.vast_record, self.vast_picture]
-        records += [self.long_reports, self.one_key, self.fatal_frame]
+        records += [self.long_reports, self.one_key]
         return [*super().kinds(), *network, *state, *topics, *records, self.failing_store, self.failing_webhook]
 
     def rare_kinds(self):
         """Each takes a minute or so."""
-        return [self.freeze_broker, self.recreate_frames, self.retention]
+        return [self.freeze_broker, self.recreate_frames, self.retention, self.fatal_frame]
 
     def restart_broker(self):
         node = self._rng.randrange(len(self._stack.brokers))

@@ -1,6 +1,6 @@
 """Measures the daemon's CPU time for a frame, and how soon a verdict comes, on default settings.
 
-It takes the checkouts to compare, and runs them in turns. The encoder is a tiny one that takes pictures of the real size.
+It runs the checkouts that it is given in turns, with a tiny encoder that takes pictures of the real size.
 """
 
 import argparse
@@ -30,6 +30,7 @@ class Site:
         self._cameras = [Camera(f"camera-{number}", number % 4) for number in range(CAMERAS)]
         self._photographs = None if is_fixed else thumbnails(yard_pairs(97, seed=0), 224)
         servers = {"bootstrap.servers": line.stack.kafka_address}
+        servers["log_level"] = 0
         self._producer = Producer(servers)
         self._consumer = Consumer(servers | {"group.id": "timer", "fetch.wait.max.ms": 10})
         self._consumer.assign([TopicPartition(f"{line.prefix}.verdicts", 0, 0)])
@@ -53,6 +54,7 @@ class Site:
         for turn in range(seconds * CAMERAS):
             self.listen(start + turn / CAMERAS - time.time())
             self.send(self._cameras[turn % CAMERAS], time.time())
+        self._producer.flush()
 
     def listen(self, seconds):
         deadline = time.time() + seconds

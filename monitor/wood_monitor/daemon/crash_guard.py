@@ -44,7 +44,7 @@ class CrashGuard:
         self._wary_until = -math.inf
 
     def be_wary(self) -> None:
-        self._wary_until = time.monotonic() + WARY_S
+        self._wary_until = math.inf  # The time counts from the next batch.
 
     def run(
         self,
@@ -69,6 +69,7 @@ class CrashGuard:
         return results
 
     def _patience_s(self) -> float:
+        self._wary_until = min(self._wary_until, time.monotonic() + WARY_S)
         return PATIENCE_S if time.monotonic() < self._wary_until else 0
 
     def _attempt(

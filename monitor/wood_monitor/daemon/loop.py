@@ -156,7 +156,8 @@ class Loop:
         is_awaited = owner.is_waiting or reader.partitions != reader.frames_topic.partitions
         is_due = now - self._marked_at >= (MARK_INTERVAL_S if is_awaited else IDLE_MARK_INTERVAL_S)
         if reader.partitions and (records or is_due):
-            records += records_of_marks(reader.marks(is_scoring=bool(observations)), owner.count)
+            marks = reader.marks(is_working=bool(observations) or not owner.is_keeping_up)
+            records += records_of_marks(marks, len(reader.frames_topic.partitions), owner.count)
             self._marked_at = now
         return records, checkpoints
 

@@ -26,7 +26,7 @@ from wood_monitor.stream.records import Record
 
 log = structlog.get_logger(__name__)
 
-RECORDS_PER_POLL = 500
+RECORDS_PER_POLL, MAX_DEFERRED_LETTERS = 500, 100_000
 TICK_INTERVAL_S, IDLE_CHECKPOINT_S, UNHEARD_S = 1, 5, 5
 # The frame itself could be read, so it gets no dead letter.
 CAUSES_WITHOUT_A_LETTER = ("unreadable_report", "not_scorable")
@@ -64,7 +64,10 @@ class Owner:
         self._topic = self._consumer.describe()
         self.sources, self.count = Sources(settings), len(self._topic.partitions)
         self._saw_recreation = reader.saw_recreation  # It has then announced that, with a count.
-        self.lag_s: float | None = None  # The age of the last records that it read.
+        self.lag_s: float | None = (
+            None  # How far behind the scorers it is, or how long past `order_wait_s` a frame waits.
+        )
+        self._overdue_s = 0.0
         self.is_keeping_up = True
         # An observation partition goes with the frame partition of its number, so one group shares out both.
         own = [each for each in range(self.count) if each % len(self._frames_topic.partitions) in reader.partitions]
@@ -72,7 +75,7 @@ class Owner:
         self._log, self._is_restored = StateLog(state, own, self.count), False
         self._trackers = {each: OffsetTracker() for each in own}
         wait_s = max(settings.order_wait_s, UNHEARD_S)
-        self._sequencers = {each: Sequencer[Scored | Command](self._frames_topic.partitions, wait_s) for each in own}
+        self._sequencers = {each: Sequencer[Scored | Command](wait_s) for each in own}
         self._done: dict[int, list[int]] = {each: [] for each in own}
         self._heard_at = self._ticked_at = self._checkpointed_at = -math.inf
 
@@ -83,8 +86,9 @@ class Owner:
 
     @property
     def stuck_partitions(self) -> set[int]:
-        """The frame partitions that it has stopped waiting for."""
-        return {partition for each in self._sequencers.values() for partition in each.stuck}
+        """The frame partitions that it has stopped waiting for. Old marks tell only of the past."""
+        current = (each for each in self._sequencers.values() if self._heard_at - each.latest_mark_at < UNHEARD_S)
+        return {partition for each in current for partition in each.stuck}
 
     def read_limit(self) -> float:
         """While many frames wait for the slowest partition, reading the others past this time only adds to them."""
@@ -105,7 +109,7 @@ class Owner:
             records = self._consumer.poll(timeout_s, RECORDS_PER_POLL) if self._trackers else []
             self.is_keeping_up = len(records) < RECORDS_PER_POLL
             if records:
-                self._heard_at, self.lag_s = now, now - min(record.time for record in records)
+                self._heard_at, self.lag_s = now, max(now - min(each.time for each in records), self._overdue_s)
             for record in records:
                 self._receive(record, now, output)
             for partition in {record.position.partition for record in records}:
@@ -119,7 +123,10 @@ class Owner:
 
     def defer(self, letters: Collection[DeadLetter], output: Output) -> None:
         """Have letters wait in the state topic, since their own would hold up the verdicts."""
-        self._keep([Unsent(partition=min(self._trackers), message=letter) for letter in letters], output)
+        if letters and self._publisher.waiting_letters >= MAX_DEFERRED_LETTERS:
+            log.error("letters_dropped", letters=len(letters))
+        else:
+            self._keep([Unsent(partition=min(self._trackers), message=letter) for letter in letters], output)
 
     def committed(self, output: Output) -> None:
         """Hand on what only needs doing sooner or later."""
@@ -145,7 +152,7 @@ class Owner:
             log.error("observation_unreadable", position=str(record.position))
         match entry:
             case Marks():  # Also those that an earlier owner had read, since they tell what is due.
-                sequencer.note(entry.marks, record.time)
+                sequencer.note(entry.marks, entry.frame_partitions, record.time)
             case _ if not is_open:
                 pass
             case Scored():
@@ -177,7 +184,8 @@ class Owner:
         frame, arrival = scored.frame, scored.turn.arrival
         if (rejection := frame.rejection) and rejection.cause not in CAUSES_WITHOUT_A_LETTER and frame.frame:
             out.letters.append(DeadLetter(position=frame.frame, cause=rejection.cause, detail=rejection.detail))
-        if source := self.sources.get(frame.source):  # In a backlog, a gap ends before any tick could find it.
+        # In a backlog, a gap ends before any tick could find it. Only a right clock shows one.
+        if (source := self.sources.get(frame.source)) and frame.time == arrival:
             out.alerts += source.tick(arrival, self._settings.of(frame.source), is_overdue)
         verdict, alerts = self.sources.step(frame, arrival=arrival, is_overtaken=due.is_overtaken)
         is_calm = frame.has_known_source and not self.sources[frame.source].is_suspicious
@@ -189,7 +197,8 @@ class Owner:
         self._note(command.source, self.sources[command.source].obey(command), output)
 
     def _tick(self, now: float, output: Output) -> None:
-        self._ticked_at = now
+        oldest_due = min((each.oldest_due for each in self._sequencers.values()), default=now)
+        self._ticked_at, self._overdue_s = now, max(now - oldest_due - self._settings.order_wait_s, 0)
         times = {partition: each.time for partition, each in self._sequencers.items()}
         sending = {name for each in self._sequencers.values() for name in each.unfinished_sources()}
         for name, source in list(self.sources.items()):
@@ -197,7 +206,7 @@ class Owner:
             if alerts := source.tick(time, settings, name in sending):
                 self._note(name, alerts, output)
             elif name not in sending and source.is_forgotten(time, settings):
-                del self.sources[name]
+                self.sources.forget(name)
                 output.changed.add(name)
 
     def _note(self, source: str, alerts: list[Alert], output: Output) -> None:
@@ -230,10 +239,22 @@ class Owner:
                 self.sources.update({name: Source.unpack(parts)} if parts else {})
             except (KeyError, ValueError):
                 log.error("source_unreadable", source=name)
-        self._publisher.add(list(self._log.unsent.values()))
+        self._resume_sending(output)
         self._mirror.note({name: self._snapshot(name) for name in self.sources.keys() - output.changed}, [])
         self._rewind()
         self._is_restored, self._heard_at = True, now
+
+    def _resume_sending(self, output: Output) -> None:
+        """A former owner's publisher is not fenced, and may have written back a start whose end has long been sent."""
+        waiting = self._log.unsent.values()
+        alerts = [each.message for each in waiting if isinstance(each.message, Alert)]
+        current = {each.incident_id for source in self.sources.values() for each in source.open_incidents}
+        current |= {each.incident_id for each in alerts if each.state == "resolved"}
+        for each in waiting:
+            if each.is_published and isinstance(each.message, Alert) and each.message.incident_id not in current:
+                output.records.append(each.tombstone())
+            else:
+                self._publisher.add([each])
 
     def _rewind(self) -> None:
         """Go to the first observation that the sources have not been stepped through."""

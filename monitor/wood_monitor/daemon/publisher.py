@@ -21,7 +21,7 @@ from wood_monitor.daemon.mirror import Mirror
 from wood_monitor.daemon.redis_thread import RedisThread
 from wood_monitor.kafka.interface import InternalRecord, Producer
 from wood_monitor.kafka.state_log import Unsent
-from wood_monitor.messages import ALERT_REASONS, Alert, DeadLetter
+from wood_monitor.messages import ALERT_REASONS, Alert
 from wood_monitor.redis_client import reconnect
 from wood_monitor.settings import Settings
 
@@ -43,19 +43,25 @@ class Publisher:
         self._client, self._redis, self._mirror, self._producer = client, thread, mirror, producer
         self._outbox, self._diagnoser = Outbox(client, settings), Diagnoser(client, settings)
         self._settings, self._pictures = settings, IncidentPictures(client, settings)
-        self._unsent: dict[str, Unsent] = {}
+        self._alerts: dict[str, Unsent] = {}
+        self._letters: dict[str, Unsent] = {}
         self._tombstones: list[InternalRecord] = []
         self._due: dict[str, float] = {}
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._run, name="publisher", daemon=True)
         self._thread.start()
 
+    @property
+    def waiting_letters(self) -> int:
+        return len(self._letters)
+
     def add(self, committed: Iterable[Unsent]) -> None:
-        self._unsent.update((each.id, each) for each in committed)
+        for each in committed:
+            (self._alerts if isinstance(each.message, Alert) else self._letters)[each.id] = each
 
     def disown(self) -> None:
         """Leave what waits to the next owner of its partition."""
-        self._unsent.clear()
+        self._alerts, self._letters = {}, {}
 
     def close(self) -> None:
         """Publish what is waiting, for a few seconds at most."""
@@ -85,14 +91,11 @@ class Publisher:
             log.error("publishing_failed", what=name, error=str(error))
         self._due[name] = time.monotonic() + interval_s
 
-    def _oldest(self, kind: type, is_published: bool = False) -> list[Unsent]:
-        waiting = list(self._unsent.values())
-        return [each for each in waiting if isinstance(each.message, kind) and each.is_published == is_published][
-            :AT_ONCE
-        ]
+    def _oldest_alerts(self, is_published: bool) -> list[Unsent]:
+        return [each for each in list(self._alerts.values()) if each.is_published == is_published][:AT_ONCE]
 
     def _publish_alerts(self) -> None:
-        if not (waiting := self._oldest(Alert)):
+        if not (waiting := self._oldest_alerts(is_published=False)):
             return
         alerts = [each.message for each in waiting if isinstance(each.message, Alert)]
         self._mirror.flush()  # A diagnosis needs the latest frames. With no Redis, the alerts go without one.
@@ -102,7 +105,7 @@ class Publisher:
             for each, alert in zip(waiting, alerts, strict=True)
         ]
         self._producer.commit([*alerts, *(each.record() for each in published)])
-        self.add(each for each in published if each.id in self._unsent)
+        self.add(each for each in published if each.id in self._alerts)
         for alert in alerts:
             metrics.ALERTS.labels(alert.state).inc()
             metrics.SILENCED_ALERTS.labels(alert.state).inc(alert.silenced)
@@ -110,7 +113,7 @@ class Publisher:
             log.warning(f"incident_{alert.state}", **fields)
 
     def _hand_on(self) -> None:
-        if waiting := self._oldest(Alert, is_published=True):
+        if waiting := self._oldest_alerts(is_published=True):
             alerts = [each.message for each in waiting if isinstance(each.message, Alert)]
             for alert in alerts:
                 self._pictures.note(alert)
@@ -122,14 +125,15 @@ class Publisher:
             self._tombstones = []
 
     def _publish_letters(self) -> None:
-        if waiting := self._oldest(DeadLetter):
+        if waiting := list(self._letters.values())[:AT_ONCE]:
             self._producer.commit([*(each.message for each in waiting), *(each.tombstone() for each in waiting)])
             self._forget(waiting)
             self.takes_letters = False
 
     def _forget(self, sent: Sequence[Unsent]) -> None:
         for each in sent:
-            self._unsent.pop(each.id, None)
+            self._alerts.pop(each.id, None)
+            self._letters.pop(each.id, None)
 
     def _review_open_incidents(self) -> None:
         sources, now = troubled_sources(self._client, self._settings), datetime.now(UTC)

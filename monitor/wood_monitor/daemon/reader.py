@@ -110,7 +110,7 @@ class PairReader:
         self._add_frames(frames := self._frames.poll(timeout_s, max(room, 1)))
         unread = self._frame_ends.unread().keys()
         self._note_starving(set() if frames else wanted & unread)
-        awaited = unread - {record.position.partition for record in frames}
+        awaited = (unread - {record.position.partition for record in frames}) & (wanted | self._unyielding())
         self._awaited_since = {each: since for each, since in self._awaited_since.items() if each in awaited}
         letters, pairs = self._poll_reports(), state.take_pairs(self._clock())
         metrics.WAITING_FRAMES.set(state.join.waiting_frames)
@@ -120,9 +120,9 @@ class PairReader:
         """Close these frames, and return them with the checkpoints to commit. If that fails, join again."""
         return self._state.finish(frames)
 
-    def marks(self, is_scoring: bool) -> list[Mark]:
+    def marks(self, is_working: bool) -> list[Mark]:
         """How far it has come. A partition is not stuck while it waits for its turn, or for producers."""
-        on_hold = self._state.frame_partitions_to_read() - self._unyielding() if is_scoring else set()
+        on_hold = self._state.frame_partitions_to_read() - self._unyielding() if is_working else set()
         ends = self._frame_ends
         return self._state.marks(
             self._clock(), () if ends.failure else self.partitions if ends.awaits_producers else on_hold

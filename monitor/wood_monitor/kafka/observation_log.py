@@ -31,6 +31,7 @@ class Marks(BaseModel, ser_json_inf_nan="constants"):
 
     type: Literal["marks"] = "marks"
     marks: list[Mark]
+    frame_partitions: int
 
 
 class Lost(BaseModel):
@@ -57,7 +58,7 @@ def record_of(entry: Scored | Lost | Command, partitions: int) -> InternalRecord
     return InternalRecord("observations", partition, source.encode(), entry.model_dump_json().encode())
 
 
-def records_of_marks(marks: Sequence[Mark], partitions: int) -> Iterator[InternalRecord]:
+def records_of_marks(marks: Sequence[Mark], frame_partitions: int, partitions: int) -> Iterator[InternalRecord]:
     """A record for every partition, since any source's next frame may be in any of the scorer's."""
     for partition in range(partitions):
         own = [
@@ -67,7 +68,8 @@ def records_of_marks(marks: Sequence[Mark], partitions: int) -> Iterator[Interna
             )
             for mark in marks
         ]
-        yield InternalRecord("observations", partition, None, Marks(marks=own).model_dump_json().encode())
+        value = Marks(marks=own, frame_partitions=frame_partitions).model_dump_json().encode()
+        yield InternalRecord("observations", partition, None, value)
 
 
 def send_command(settings: Settings, command: Command) -> None:

@@ -48,6 +48,10 @@ class Sources(dict[str, Source]):
             log.warning("calibration_at_limit", source=source.name, offset=source.threshold.offset)
         return outcome
 
+    def forget(self, name: str) -> None:
+        del self[name]
+        self._templates.pop(name, None)
+
     def rolling_thresholds(self) -> list[float]:
         """Of the sources that have one of their own."""
         known = (each.threshold for each in self.values() if each.threshold.reference.max_offset)

@@ -6,7 +6,6 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import structlog
-from crc32c import crc32c
 
 from wood_monitor.errors import UnreadableError
 from wood_monitor.messages import Scores
@@ -78,7 +77,7 @@ class Inspector:
         if isinstance(pixels, UnreadableError):
             frame.rejection = Rejection(pixels.cause, pixels.detail)
             return frame
-        frame.pixel_digest = _digest(pixels)
+        frame.measure(pixels)
         if may_be_fixed if settings.fixed_view == "auto" else settings.fixed_view:
             frame.view_input = ViewInput.of(pixels if pair.view_pixels is None else pair.view_pixels, scores)
         if scores and pair.note != "missing":
@@ -87,11 +86,6 @@ class Inspector:
             else:
                 frame.rejection = NOT_SCORABLE
         return frame
-
-
-def _digest(pixels: Pixels) -> str:
-    """Getting the interpreter's lock back would take longer than the sum does."""
-    return f"{crc32c(pixels.data, gil_release_mode=0):08x}"
 
 
 @cache

@@ -32,10 +32,13 @@ def _on_scores(signals: Signals) -> Vote | None:
     """A high score is suspect. A fixed view has incidents of its own about the picture, and leaves only the note."""
     frame, judgement, settings = signals.frame, signals.judgement, signals.settings
     if finding := judgement.finding:
-        # Where notes are not checked at all, an incident that is left over must still end.
-        is_unchecked = finding.has_wrong_note is None and finding.state != "learning" and frame.note != "ignored"
+        # Where notes will never be checked, an incident that is left over from before the view must still end.
+        has_fit = frame.view_input and frame.view_input.note
+        is_left_over = frame.note == "ignored" or (finding.state == "learning" and not has_fit)
+        if finding.has_wrong_note is None and not is_left_over:
+            return None
         rule = _view_rule(settings, SLOW_TO_FIRE)
-        return None if is_unchecked else Vote("misaligned", bool(finding.has_wrong_note), rule, judgement.is_flagged)
+        return Vote("misaligned", bool(finding.has_wrong_note), rule, judgement.is_flagged)
     if judgement.is_high is None or not frame.scores:
         return None
     return Vote(frame.scores.reason, judgement.is_high, _share_rule(settings), judgement.is_flagged)

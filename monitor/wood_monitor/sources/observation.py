@@ -3,11 +3,13 @@
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
+from crc32c import crc32c
 from pydantic import BaseModel
 
 from wood_monitor.messages import Position, Scores, Shadow, Verdict
 from wood_monitor.sources.threshold import Reference, Threshold
 from wood_monitor.stream.records import NoteState, is_known_source
+from wood_monitor.views.picture import Bytes
 from wood_monitor.views.view_input import ViewInput
 
 LAST_TIME = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
@@ -43,6 +45,11 @@ class Observation(BaseModel, ser_json_bytes="base64", val_json_bytes="base64", s
     @property
     def has_known_source(self) -> bool:
         return is_known_source(self.source, self.rejection.cause if self.rejection else None)
+
+    def measure(self, pixels: Bytes) -> None:
+        """Keep what the votes need of a readable frame's pixels, which are (side, side, 3) RGB and go no further."""
+        # Getting the interpreter's lock back would take longer than the sum does.
+        self.pixel_digest = f"{crc32c(pixels.data, gil_release_mode=0):08x}"
 
     def verdict(self, scores: Scores | None, threshold: Threshold) -> Verdict:
         """`ok` or `ood` by these scores and this threshold, unless the frame is rejected or lacks its note."""

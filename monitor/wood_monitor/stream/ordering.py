@@ -6,7 +6,7 @@ partition's mark has passed its turn, and names no earlier frame of its source a
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from typing import Generic, NamedTuple, TypeVar
 
 from cachetools import LRUCache
@@ -62,16 +62,18 @@ class Waiting(NamedTuple, Generic[Item]):
 class Sequencer(Generic[Item]):
     """Holds items until their turn. It gives up on a partition that has held the others back for `wait_s`."""
 
-    def __init__(self, partitions: Collection[int], wait_s: float) -> None:
+    def __init__(self, wait_s: float) -> None:
         self.stuck: set[int] = set()
-        self._marks = {partition: Mark(partition, -math.inf) for partition in partitions}
+        self._partitions = range(1)  # Of the frames topic, when the latest marks were sent.
+        self._marks: dict[int, Mark] = {}
         self._waiting = defaultdict[str, list[Waiting[Item]]](list)
         self._released = LRUCache[str, float](REMEMBERED_SOURCES)
         self._wait_s = wait_s
         # In the time for which marks have been coming, so that an outage of Kafka makes no partition look stuck.
         self._watched_s = self._advanced_s = 0.0
-        self._moved_s = dict.fromkeys(partitions, 0.0)
-        self._latest_mark_at = -math.inf
+        self._moved_s: dict[int, float] = {}
+        self._furthest: dict[int, tuple[float, int]] = {}
+        self.latest_mark_at = -math.inf
 
     def __len__(self) -> int:
         return sum(map(len, self._waiting.values()))
@@ -79,25 +81,34 @@ class Sequencer(Generic[Item]):
     @property
     def time(self) -> float:
         """Up to when every partition has been read."""
-        return min(mark.time for mark in self._marks.values())
+        return min(mark.time for mark in self._current())
 
     @property
     def horizon(self) -> float:
         """The same, without the partitions that are stuck."""
         return min((mark.time for mark in self._moving()), default=math.inf)
 
+    @property
+    def oldest_due(self) -> float:
+        return min((each.turn.due for waiting in self._waiting.values() for each in waiting), default=math.inf)
+
     def add(self, offset: int, source: str, turn: Turn, stamp: float | None, item: Item) -> None:
         is_overtaken = turn.due < self._released.get(source, -math.inf)
         self._waiting[source].append(Waiting(offset, source, turn, stamp, item, is_overtaken))
 
-    def note(self, marks: Iterable[Mark], sent_at: float) -> None:
-        """Take in one scorer's marks, which speak for all that was added before them."""
-        self._watched_s += min(max(sent_at - self._latest_mark_at, 0), 1)
-        self._latest_mark_at = max(self._latest_mark_at, sent_at)
-        for mark in (each for each in marks if each.partition in self._marks):
-            before = self._marks[mark.partition]
-            if mark.is_on_hold or (mark.time, mark.offset) != (before.time, before.offset):
-                self._advanced_s = self._watched_s if before.time <= self.horizon else self._advanced_s
+    def note(self, marks: Iterable[Mark], partitions: int, sent_at: float) -> None:
+        """Take in one scorer's marks, which speak for all that was added before them. It knew so many `partitions`."""
+        self._watched_s += min(max(sent_at - self.latest_mark_at, 0), 1)
+        self.latest_mark_at = max(self.latest_mark_at, sent_at)
+        self._partitions = range(partitions)
+        self._moved_s = {each: self._moved_s.get(each, self._watched_s) for each in self._partitions}
+        self.stuck &= self._moved_s.keys()
+        for mark in marks:
+            time, offset = self._furthest.get(mark.partition, (-math.inf, -1))  # Reading it again is no progress.
+            self._furthest[mark.partition] = max(time, mark.time), max(offset, mark.offset)
+            if mark.is_on_hold or mark.time > time or mark.offset > offset:
+                is_last = self._mark_of(mark.partition).time <= self.horizon
+                self._advanced_s = self._watched_s if is_last else self._advanced_s
                 self._moved_s[mark.partition] = self._watched_s
                 self.stuck.discard(mark.partition)
             self._marks[mark.partition] = mark
@@ -127,14 +138,20 @@ class Sequencer(Generic[Item]):
 
     def overdue_sources(self) -> set[str]:
         """Those that have been sending, though their frames will come late."""
-        return {source for mark in self._marks.values() for source in mark.overdue}
+        return {source for mark in self._current() for source in mark.overdue}
 
     def unfinished_sources(self) -> set[str]:
         """Those with any frame that has been read and not released."""
-        return self.overdue_sources().union(self._waiting, *(mark.holding for mark in self._marks.values()))
+        return self.overdue_sources().union(self._waiting, *(mark.holding for mark in self._current()))
+
+    def _mark_of(self, partition: int) -> Mark:
+        return self._marks.get(partition) or Mark(partition, -math.inf)
+
+    def _current(self) -> list[Mark]:
+        return list(map(self._mark_of, self._partitions))
 
     def _moving(self) -> list[Mark]:
-        return [mark for mark in self._marks.values() if mark.partition not in self.stuck]
+        return [mark for mark in self._current() if mark.partition not in self.stuck]
 
 
 def _in_order(items: list[Waiting[Item]]) -> list[Waiting[Item]]:

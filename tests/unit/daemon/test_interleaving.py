@@ -159,6 +159,6 @@ def test_any_interleaving_gives_the_same_incidents(seed):
 def test_it_fails_if_frames_do_not_wait_for(broken, monkeypatch):
     note = Sequencer.note
     monkeypatch.setattr(
-        Sequencer, "note", lambda self, marks, at: note(self, [m._replace(**broken) for m in marks], at)
+        Sequencer, "note", lambda self, marks, *rest: note(self, [m._replace(**broken) for m in marks], *rest)
     )
     assert interleaved(0)[1] != in_order()[1]

@@ -12,7 +12,7 @@ DISORDER_S, WAIT_S = 2, 40
 
 @pytest.fixture
 def sequencer():
-    return Sequencer([0, 1], WAIT_S)
+    return Sequencer(WAIT_S)
 
 
 def add(sequencer, item, time, source="cam", offset=0, **stamp):
@@ -20,7 +20,7 @@ def add(sequencer, item, time, source="cam", offset=0, **stamp):
 
 
 def released(sequencer, *marks, at=0):
-    sequencer.note(marks, at)
+    sequencer.note(marks, 2, at)
     return [each.item for each in sequencer.take(0)]
 
 
@@ -68,7 +68,7 @@ def test_a_stuck_partition_is_given_up_and_named_until_it_moves_and_its_frames_a
     found = [released(sequencer, Mark(0, 100 + second), Mark(1, 5), at=second) for second in range(50)]
     assert (found.index(["waits"]), sequencer.stuck, sequencer.time) == (WAIT_S + 1, {1}, 5)
     add(sequencer, "late", 6)
-    sequencer.note([Mark(1, 200)], 50)
+    sequencer.note([Mark(1, 200)], 2, 50)
     assert ([each.is_overtaken for each in sequencer.take(0)], sequencer.stuck) == ([True], set())
 
 
@@ -86,8 +86,8 @@ def test_a_partition_that_has_a_reason_to_stand_still_is_not_stuck(sequencer, ma
 
 
 def test_an_outage_makes_no_partition_stuck(sequencer):
-    sequencer.note([Mark(0, 5), Mark(1, 5)], 5)
-    sequencer.note([Mark(0, 600)], 600)
+    sequencer.note([Mark(0, 5), Mark(1, 5)], 2, 5)
+    sequencer.note([Mark(0, 600)], 2, 600)
     assert sequencer.stuck == set()
 
 
@@ -100,3 +100,19 @@ def test_a_backlog_too_large_for_a_checkpoint_leaves_early_and_in_order(sequence
             left += (due := [each.offset for each in sequencer.take(tracker.next_to_read)])
             assert len(tracker.finish(due).metadata) <= 4096
     assert left == list(range(2001))
+
+
+def test_a_partition_that_is_only_read_again_and_again_is_stuck(sequencer):
+    for second in range(50):
+        released(sequencer, Mark(0, 100 + second), Mark(1, second % 3, offset=second % 3), at=second)
+    assert sequencer.stuck == {1}
+
+
+def test_a_new_partition_is_waited_for_from_when_it_was_added(sequencer):
+    add(sequencer, "before", 10)
+    assert released(sequencer, Mark(0, 20), Mark(1, 20)) == ["before"]
+    add(sequencer, "after", 30)
+    sequencer.note([Mark(0, 40), Mark(1, 40)], 3, 1)
+    assert sequencer.take(0) == []
+    sequencer.note([Mark(2, 40)], 3, 2)
+    assert [each.item for each in sequencer.take(0)] == ["after"]
