@@ -64,9 +64,8 @@ class Owner:
         self._topic = self._consumer.describe()
         self.sources, self.count = Sources(settings), len(self._topic.partitions)
         self._saw_recreation = reader.saw_recreation  # It has then announced that, with a count.
-        self.lag_s: float | None = (
-            None  # How far behind the scorers it is, or how long past `order_wait_s` a frame waits.
-        )
+        # How far behind the scorers it is, or how long past `order_wait_s` a frame waits.
+        self.lag_s: float | None = None
         self._overdue_s = 0.0
         self.is_keeping_up = True
         # An observation partition goes with the frame partition of its number, so one group shares out both.
