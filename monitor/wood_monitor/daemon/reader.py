@@ -77,6 +77,8 @@ class PairReader:
             return False
         self._frame_ends.describe()
         self._report_ends.describe()
+        # Those are committed with the offsets that pass them, so they are found again if they were not announced.
+        self.losses = [loss for loss in self.losses if loss.cause != "retention"]
         self._note_deletion()
         topic_id, committed = self.frames_topic.id, self._frames.rewind_to_committed(assignment)
         if stale := [number for number, each in committed.items() if each and each.is_of_another_topic(topic_id)]:

@@ -232,6 +232,22 @@ def test_frames_that_retention_removed_are_announced_once_with_their_count(kafka
         replica.die()
 
 
+@pytest.mark.parametrize("loses_an_answer", [False, True])
+def test_a_loss_also_counts_the_frames_that_a_replica_had_read_and_died_with(kafka, start, loses_an_answer):
+    (first := start()).settle()
+    for name in "ab":
+        kafka.send("frames", name, IMAGE)
+    first.until(lambda: first.reader._state.join.waiting_frames == 2)
+    for name in "cde":
+        kafka.send("frames", name, IMAGE)
+    kafka.expire_frames()
+    first.producer.loses_next_answer = loses_an_answer
+    first.until(lambda: losses(kafka))
+    first.die()
+    start().settle()
+    assert (losses(kafka), kafka.verdict_ids()) == ([("retention", 3), ("retention", 5)], [])
+
+
 def test_a_recreated_topic_is_read_from_its_start_and_its_unjudged_frames_are_announced(kafka, start):
     send_pairs(kafka, 6)
     (replica := start()).settle()

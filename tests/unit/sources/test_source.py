@@ -115,9 +115,9 @@ def test_a_retired_camera_ends_its_incidents_is_not_missed_and_leaves_its_name_f
     assert rig.story() == [("firing", "covered"), ("resolved", "covered")]
 
 
-def test_one_gap_that_is_met_from_several_offsets_is_one_incident_with_the_highest_count():
+def test_one_gap_that_is_met_twice_is_one_incident_with_both_counts():
     rig = Rig()
-    for position in (80, 50, 50, 90):
+    for position in (80, 70):
         (loss,) = JoinState({0: Checkpoint(position, "")}, (), rig.settings).expired({0: 100})
         rig.alerts += rig.sources["frames"].note_loss(loss, NOW.timestamp())
     tick(rig, 899)
