@@ -159,15 +159,14 @@ class Fleet:
         """Let the backlog go and stop the replicas. Print and return what was seen, and what is wrong with it."""
         self._stop_traffic()
         times = {"traffic": time.monotonic() - self._began}
-        frames = self.checker.read_frames()
-        self._await_verdicts([frame for frame, sent in frames.items() if sent.source in self._names])
-        began = time.monotonic()
-        replayed = replayed_incidents(self.checker.shots(), self._line.model, folder)  # Meanwhile the orphans come out.
-        times["replay"] = time.monotonic() - began
-        self._await_verdicts(frames)
+        self._await_verdicts(self.checker.read_frames())
         with suppress(AssertionError):  # The checker says what is missing.
-            eventually(lambda: not self.checker.awaits_messages(replayed), MESSAGE_PATIENCE_S)
+            eventually(lambda: not self.checker.awaits_messages(Counter()), MESSAGE_PATIENCE_S)
+        # A replica sends its waiting alerts as it stops. Idle ones would take half of the cores from the replay.
         exits = self._crashes + [replica.stop() for replica in self.replicas]
+        began = time.monotonic()
+        replayed = replayed_incidents(self.checker.shots(), self._line.model, folder)
+        times["replay"] = time.monotonic() - began
 
         late = {name for each in self.traffic for name in each.delivered_late}
         seen, wrong = self.checker.check(self._receiver.stalls_announced(), late, replayed)
