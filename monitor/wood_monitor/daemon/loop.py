@@ -30,7 +30,7 @@ BACKLOG_WAIT_S = 0.25
 RECOVERY_PAUSE_S, LINGER_S = 1.0, 1.0
 # Other replicas' verdicts wait for our marks. With no other replica and nothing waiting, they only tell the time.
 MARK_INTERVAL_S, IDLE_MARK_INTERVAL_S = 0.25, 1.0
-TICK_INTERVAL_S, CALM_S = 1.0, 3
+TICK_INTERVAL_S, CALM_S, LONGEST_PUT_OFF_S = 1.0, 3, 0.35
 OVERLOAD_BATCHES = 16
 LEAST_RECONNECT_INTERVAL_S = 10
 
@@ -51,7 +51,7 @@ class Loop:
         self._settings, self._reader, self._worker, self._producer = settings, reader, worker, producer
         self._stores, self._publisher, self._progress, self._clock = stores, stores.publisher, progress, clock
         self._owner: Owner | None = None
-        self._marked_at = self._ticked_at = self._reconnected_at = self._scored_at = -math.inf
+        self._marked_at = self._ticked_at = self._reconnected_at = self._scored_at = self._judged_at = -math.inf
         self._failure, self._joined_at = "", math.inf
         self.is_overloaded = False  # Whether it is behind, with partitions to share. Any thread may ask.
 
@@ -82,9 +82,7 @@ class Loop:
             log.info("partitions_changed")
             return self._forget_uncommitted()
         observations = self._worker.poll(self._wait_s(owner))
-        model = self._worker.serving().current.scorer
-        owner.sources.use_model(model.version, model.seeds)
-        judged = owner.poll(IDLE_WAIT_S * self._worker.is_draining, self._clock())
+        judged = self._judge(owner) if observations or not self._may_put_off_judging(owner) else Output()
         self._tick(owner)
         self._commit(owner, observations, judged, [*letters, *judged.letters])
         return bool(judged.frames or (observations and not self.stall_cause(of_owner_alone=True)))
@@ -137,6 +135,16 @@ class Loop:
         worker.submit(pairs)
         return letters
 
+    def _judge(self, owner: Owner) -> Output:
+        model, self._judged_at = self._worker.serving().current.scorer, self._clock()
+        owner.sources.use_model(model.version, model.seeds)
+        return owner.poll(IDLE_WAIT_S * self._worker.is_draining, self._judged_at)
+
+    def _may_put_off_judging(self, owner: Owner) -> bool:
+        """With no other replica to hear from, verdicts can share the transaction of a batch that is about to end."""
+        is_soon = self._worker.has_work and self._clock() - self._judged_at < LONGEST_PUT_OFF_S
+        return is_soon and owner.is_keeping_up and self._reader.has_all_partitions
+
     def _wait_s(self, owner: Owner) -> float:
         if not owner.is_keeping_up or not (self._reader.is_idle or self._worker.is_draining):
             return 0
@@ -153,7 +161,7 @@ class Loop:
             observation.time, self._scored_at = frame.stamp, now
             entries.append(Scored(turn=frame.turn, frame=observation))
         records = [record_of(entry, owner.count) for entry in entries]
-        is_awaited = owner.is_waiting or reader.partitions != reader.frames_topic.partitions
+        is_awaited = (owner.is_waiting and not self._may_put_off_judging(owner)) or not reader.has_all_partitions
         is_due = now - self._marked_at >= (MARK_INTERVAL_S if is_awaited else IDLE_MARK_INTERVAL_S)
         if reader.partitions and (records or is_due):
             marks = reader.marks(is_working=bool(observations) or not owner.is_keeping_up)

@@ -63,6 +63,10 @@ class PairReader:
         return self.assignment.partitions
 
     @property
+    def has_all_partitions(self) -> bool:
+        return self.partitions == self.frames_topic.partitions
+
+    @property
     def saw_recreation(self) -> bool:
         """Whether the frames topic has been deleted and made again since the process began."""
         return self._first_frames_topic is not None and self._first_frames_topic.id != self.frames_topic.id

@@ -9,7 +9,7 @@ import numpy as np
 from crc32c import crc32c
 from numpy.typing import NDArray
 from PIL import Image
-from scipy.ndimage import laplace, uniform_filter
+from scipy.ndimage import uniform_filter
 
 from wood_monitor.views.limits import LIMITS
 
@@ -40,7 +40,7 @@ class Picture:
     def of(cls, pixels: Bytes, heat: Map | None = None) -> Self:
         """Build it from square RGB `pixels`, and each group of faults' (G, P, P) log-odds of damage."""
         grey = Image.fromarray(pixels).convert("L").resize((SIDE, SIDE), Image.Resampling.BICUBIC)
-        fine = np.sqrt(pooled(np.square(laplace(np.asarray(grey, np.float32)) / 4), CELLS))
+        fine = np.sqrt(pooled(np.square(_laplacian(np.asarray(grey)) / 4), CELLS))
         detail = np.rint(DETAIL_STEPS * np.log1p(fine / DETAIL_FLOOR)).clip(max=255).astype(np.uint8)
         thumbnail = np.asarray(grey.reduce(SIDE // THUMBNAIL))
         if heat is None or len(heat) != HEAT_GROUPS or not np.isfinite(heat).all():
@@ -120,6 +120,13 @@ class Picture:
         grey = self.thumbnail.astype(np.float32)
         edges: Map = grey - uniform_filter(grey, 3)
         return edges
+
+
+def _laplacian(grey: Bytes) -> Map:
+    """As scipy's, which takes several times as long."""
+    padded = np.pad(grey, 1, "edge").astype(np.int16)
+    around = padded[:-2, 1:-1] + padded[2:, 1:-1] + padded[1:-1, :-2] + padded[1:-1, 2:]
+    return (around - 4 * padded[1:-1, 1:-1]).astype(np.float32)
 
 
 def tile_digests(pixels: Bytes) -> list[int]:
