@@ -1,8 +1,11 @@
 """The daemon's loop, with its real reader, worker and owner, on the in-memory Kafka."""
 
+import base64
+import json
 from collections import Counter
 from contextlib import ExitStack, closing
 from datetime import timedelta
+from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
@@ -10,6 +13,7 @@ from kafka.errors import KafkaError, TopicAuthorizationFailedError
 
 from memory_kafka import MemoryKafka, Replica
 from samples import belt_pairs
+from scores import NOW
 from wood_monitor.daemon.model_watcher import ServingModels
 from wood_monitor.daemon.worker import Worker
 from wood_monitor.data.image_store import ImageStore
@@ -348,3 +352,16 @@ def test_a_consumer_that_keeps_failing_is_replaced(kafka, start, monkeypatch):
     replica.frames.reconnect = replica.progress.request_stop
     replica.loop.run()
     assert replica.frames.poll.call_count == 4
+
+
+def test_format_1_of_the_observations_and_state_topics_carries_on(start, kafka):
+    """It has a covered camera with its unsent alert, and one more frame, its retirement and a loss to judge."""
+    for role in ("frames", "observations", "state"):
+        kafka.topics[role] = [[]]
+    kafka.now = NOW.timestamp() + 70
+    for record in json.loads((Path(__file__).parents[2] / "data/topics-1/records.json").read_text()):
+        kafka.send(record["topic"], record["key"], base64.b64decode(record["value"]))
+    (replica := start()).settle()
+    assert [(each.id, each.view, each.diagnosis.cause) for each in kafka.published] == [("58", "ready", "covered")]
+    firing, lost, resolved = (each.message for each in replica.handed_on)
+    assert (resolved.incident_id, resolved.frames, lost.frames) == (firing.incident_id, 9, 3)
