@@ -161,4 +161,4 @@ def test_it_fails_if_frames_do_not_wait_for(broken, monkeypatch):
     monkeypatch.setattr(
         Sequencer, "note", lambda self, marks, *rest: note(self, [m._replace(**broken) for m in marks], *rest)
     )
-    assert interleaved(0)[1] != in_order()[1]
+    assert any(interleaved(seed)[1] != in_order()[1] for seed in range(9))

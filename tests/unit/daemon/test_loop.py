@@ -203,6 +203,7 @@ def test_a_backlog_is_called_behind_until_it_is_judged(kafka, start):
     replica = start()
     replica.until(replica.progress.behind)
     replica.settle()
+    replica.progress.note_progress()  # As `Loop.run` would have.
     assert replica.progress.behind() is None
 
 
