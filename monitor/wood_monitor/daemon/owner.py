@@ -21,7 +21,7 @@ from wood_monitor.sources.fleet import Sources
 from wood_monitor.sources.source import Command, Source
 from wood_monitor.stream.join_state import Loss
 from wood_monitor.stream.offsets import Checkpoint, OffsetTracker
-from wood_monitor.stream.ordering import CROWD, Sequencer, Turn, Waiting
+from wood_monitor.stream.ordering import Sequencer, Turn, Waiting
 from wood_monitor.stream.records import Record
 
 log = structlog.get_logger(__name__)
@@ -90,8 +90,8 @@ class Owner:
         return {partition for each in current for partition in each.stuck}
 
     def read_limit(self) -> float:
-        """While many frames wait for the slowest partition, reading the others past this time only adds to them."""
-        return min((each.horizon for each in self._sequencers.values() if len(each) > CROWD), default=math.inf)
+        """The time past which this replica should read no frames for now."""
+        return min((each.read_limit for each in self._sequencers.values()), default=math.inf)
 
     def stall_cause(self, now: float) -> str | None:
         """Why it gives no verdicts, if it cannot. Marks never stop coming, so a quiet topic is a blocked one."""
@@ -177,15 +177,18 @@ class Owner:
             if isinstance(due.item, Command):
                 self._obey(due.item, output)
             else:
-                self._step(due.item, due, due.source in overdue, now, output)
+                may_have_gaps = due.source in overdue or due.turn.arrival > sequencer.time
+                self._step(due.item, due, may_have_gaps, now, output)
 
-    def _step(self, scored: Scored, due: Waiting[Scored | Command], is_overdue: bool, now: float, out: Output) -> None:
+    def _step(
+        self, scored: Scored, due: Waiting[Scored | Command], may_have_gaps: bool, now: float, out: Output
+    ) -> None:
         frame, arrival = scored.frame, scored.turn.arrival
         if (rejection := frame.rejection) and rejection.cause not in CAUSES_WITHOUT_A_LETTER and frame.frame:
             out.letters.append(DeadLetter(position=frame.frame, cause=rejection.cause, detail=rejection.detail))
         # In a backlog, a gap ends before any tick could find it. Only a right clock shows one.
         if (source := self.sources.get(frame.source)) and frame.time == arrival:
-            out.alerts += source.tick(arrival, self._settings.of(frame.source), is_overdue)
+            out.alerts += source.tick(arrival, self._settings.of(frame.source), may_have_gaps)
         verdict, alerts = self.sources.step(frame, arrival=arrival, is_overtaken=due.is_overtaken)
         is_calm = frame.has_known_source and not self.sources[frame.source].is_suspicious
         out.frames.append(JudgedFrame(verdict, frame.scores.embedding if frame.scores else b"", is_calm, now))

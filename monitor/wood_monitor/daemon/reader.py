@@ -49,7 +49,7 @@ class PairReader:
         self._furthest_reports: dict[int, int] = {}
         self.losses: list[Loss] = []  # Frames that it has found missing. Clear it once they are announced.
         self._awaited_since: dict[int, float] = {}  # Partitions with unread frames, which have yet to give one.
-        self._is_starved = self._awaits_transaction = False
+        self._is_starved = self._is_ahead = self._awaits_transaction = False
         self._next_transaction_check = 0.0
         self.is_idle = False  # Whether the last poll found no record.
 
@@ -109,6 +109,7 @@ class PairReader:
         state, now = self._state, self._clock()
         # Backpressure: without room, the backlog grows in Kafka and not in memory.
         wanted = {each for each in state.frame_partitions_to_read() if room and state.time_of(each) <= until}
+        self._is_ahead = all(state.time_of(each) > until for each in self.partitions & self._frame_ends.unread().keys())
         # In a backlog only the partition that is furthest behind is read, so that they all move in step.
         behind = sorted(wanted & self._frame_ends.unread().keys() - self._unyielding(), key=state.time_of)
         self._frames.read_only(wanted := wanted.difference(behind[1:]))
@@ -151,7 +152,7 @@ class PairReader:
         join = self._state.join
         if failure := self._frame_ends.failure or self._report_ends.failure:
             return failure
-        is_owing = self._is_starved or (self.unread_frames() and not join.waiting_frames)
+        is_owing = self._is_starved or (self.unread_frames() and not join.waiting_frames and not self._is_ahead)
         if is_owing and not self._awaits_transaction:
             return "there are frames that cannot be read"
         if join.waiting_frames and (self._frame_ends.awaits_producers or self._report_ends.awaits_producers):

@@ -92,6 +92,15 @@ class Sequencer(Generic[Item]):
     def oldest_due(self) -> float:
         return min((each.turn.due for waiting in self._waiting.values() for each in waiting), default=math.inf)
 
+    @property
+    def read_limit(self) -> float:
+        """Where the crowd that waits for slower partitions ends. Reading past that time would only add to it."""
+        if len(self) <= CROWD:
+            return math.inf
+        horizon = self.horizon
+        dues = sorted(each.turn.due for own in self._waiting.values() for each in own if each.turn.due > horizon)
+        return dues[CROWD] if len(dues) > CROWD else math.inf
+
     def add(self, offset: int, source: str, turn: Turn, stamp: float | None, item: Item) -> None:
         is_overtaken = turn.due < self._released.get(source, -math.inf)
         self._waiting[source].append(Waiting(offset, source, turn, stamp, item, is_overtaken))

@@ -155,6 +155,12 @@ def test_any_interleaving_gives_the_same_incidents(seed):
     assert alerts == expected_alerts
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_pausing_the_partitions_that_are_ahead_changes_nothing(seed, monkeypatch):
+    monkeypatch.setattr("wood_monitor.stream.ordering.CROWD", 3)
+    assert interleaved(seed) == in_order()
+
+
 @pytest.mark.parametrize("broken", [{"holding": {}}, {"time": START + 10**6}], ids=["reports", "partitions"])
 def test_it_fails_if_frames_do_not_wait_for(broken, monkeypatch):
     note = Sequencer.note

@@ -5,7 +5,7 @@ import math
 import pytest
 
 from wood_monitor.stream.offsets import MAX_SPAN, OffsetTracker
-from wood_monitor.stream.ordering import Mark, Sequencer, Turn
+from wood_monitor.stream.ordering import CROWD, Mark, Sequencer, Turn
 
 DISORDER_S, WAIT_S = 2, 40
 
@@ -116,3 +116,12 @@ def test_a_new_partition_is_waited_for_from_when_it_was_added(sequencer):
     assert sequencer.take(0) == []
     sequencer.note([Mark(2, 40)], 3, 2)
     assert [each.item for each in sequencer.take(0)] == ["after"]
+
+
+def test_a_crowd_pauses_only_the_partitions_that_are_past_it(sequencer):
+    released(sequencer, Mark(0, 9000), Mark(1, 5))
+    limits = []
+    for second in range(10, 12 + CROWD):
+        add(sequencer, "waits", second)
+        limits.append(sequencer.read_limit)
+    assert limits[-3:] == [float("inf"), *[10 + CROWD + DISORDER_S] * 2]
