@@ -80,7 +80,8 @@ class Loop:
             letters = self._read(owner)
         except PartitionsChangedError:
             log.info("partitions_changed")
-            return self._forget_uncommitted()
+            self._forget_uncommitted()
+            return False
         observations = self._worker.poll(self._wait_s(owner))
         judged = self._judge(owner) if observations or not self._may_put_off_judging(owner) else Output()
         self._tick(owner)
@@ -220,9 +221,8 @@ class Loop:
             for consumer in (self._reader, self._stores.observations, self._stores.state):
                 consumer.reconnect()
 
-    def _forget_uncommitted(self) -> bool:
+    def _forget_uncommitted(self) -> None:
         if self._owner:
             self._owner.close()
         self._owner, self._joined_at, self.is_overloaded = None, math.inf, False
         self._worker.discard_all()
-        return False

@@ -171,13 +171,13 @@ class Owner:
 
     def _step_due(self, partition: int, now: float, output: Output) -> None:
         sequencer = self._sequencers[partition]
-        overdue = sequencer.overdue_sources()
+        overdue, read_up_to = sequencer.overdue_sources(), sequencer.time
         for due in sequencer.take(self._trackers[partition].next_to_read):
             self._done[partition].append(due.offset)
             if isinstance(due.item, Command):
                 self._obey(due.item, output)
             else:
-                may_have_gaps = due.source in overdue or due.turn.arrival > sequencer.time
+                may_have_gaps = due.source in overdue or due.turn.arrival > read_up_to
                 self._step(due.item, due, may_have_gaps, now, output)
 
     def _step(

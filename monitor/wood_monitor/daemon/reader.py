@@ -109,9 +109,10 @@ class PairReader:
         state, now = self._state, self._clock()
         # Backpressure: without room, the backlog grows in Kafka and not in memory.
         wanted = {each for each in state.frame_partitions_to_read() if room and state.time_of(each) <= until}
-        self._is_ahead = all(state.time_of(each) > until for each in self.partitions & self._frame_ends.unread().keys())
+        unread = self._frame_ends.unread().keys()
+        self._is_ahead = all(state.time_of(each) > until for each in self.partitions & unread)
         # In a backlog only the partition that is furthest behind is read, so that they all move in step.
-        behind = sorted(wanted & self._frame_ends.unread().keys() - self._unyielding(), key=state.time_of)
+        behind = sorted(wanted & unread - self._unyielding(), key=state.time_of)
         self._frames.read_only(wanted := wanted.difference(behind[1:]))
         self._awaited_since = dict.fromkeys(behind[:1], now) | self._awaited_since
         self._add_frames(frames := self._frames.poll(timeout_s, max(room, 1)))
