@@ -84,7 +84,7 @@ def test_an_empty_registry_gets_a_model_whose_base_set_outlives_retention_and_a_
     line.pairs("p", pairs := belt_pairs(40, seed=1))
     first = command("wood-trainer", "retrain", "--registry", tmp_path / "a", "--backbone", small_backbone, *line.flags)
     assert (first.status, "is the registry's first model" in first.err) == (0, True), first.err
-    line.expire_frames()
+    line.expire("frames")
     registry = Registry(shutil.move(tmp_path / "a", tmp_path / "b"))
     base = read_base_set(Manifests(), training_of(registry.folder_of(registry.current())), registry.root)
     assert sorted((row.read_image(), row.text) for row in base.rows) == sorted(pairs)

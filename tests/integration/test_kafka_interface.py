@@ -4,7 +4,7 @@ import time
 from contextlib import closing
 
 import pytest
-from kafka.errors import CommitFailedError
+from kafka.errors import CommitFailedError, OffsetOutOfRangeError
 
 from harness import eventually
 from memory_kafka import MemoryKafka
@@ -28,11 +28,11 @@ class RealKafka:
         record = value, key.encode(), list((headers or {}).items()), partition, time and round(1000 * time)
         self._line.producer.send(self._settings.topics[topic], *record).get()
 
-    def expire_frames(self):
-        self._line.expire_frames()
+    def expire(self, role):
+        self._line.expire(role)
 
-    def recreate_frames(self):
-        self._line.recreate("frames")
+    def recreate(self, role):
+        self._line.recreate(role)
 
     def frames(self):
         return GroupConsumer(self._settings)
@@ -184,13 +184,27 @@ def test_reading_passes_over_expired_frames_and_a_recreated_topic_has_another_id
     with closing(kafka.frames()) as frames:
         frames.rewind_to_committed(assigned(frames))
         frames.seek({0: 0})
-        kafka.expire_frames()
+        kafka.expire("frames")
         kafka.send("frames", "kept", b"")
         frames.read_only([0])
         assert (keys(read(frames, 1)), frames.start_offsets([0, 1])) == (["kept"], {0: 1, 1: 0})
         before = frames.describe()
-        kafka.recreate_frames()
+        kafka.recreate("frames")
         assert frames.describe().id not in ("", before.id)
+
+
+def test_reading_never_passes_over_expired_observations(kafka):
+    kafka.send("observations", "expired", b"")
+    with closing(kafka.consumer("observations")) as observations:
+        observations.start_from(observations.describe().partitions, 0)
+        kafka.expire("observations")
+        kafka.send("observations", "kept", b"")
+        observations.seek({0: 0})
+        with pytest.raises(OffsetOutOfRangeError):
+            read(observations, 1)
+        observations.start_from([0], 0)
+        observations.seek(observations.start_offsets([0]))
+        assert keys(read(observations, 1)) == ["kept"]
 
 
 def test_a_consumer_that_reconnects_joins_again(kafka):

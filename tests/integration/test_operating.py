@@ -123,7 +123,7 @@ def test_explain_keeps_the_text_once_the_frame_has_expired(stack, prefix, model_
         line.pairs("old", pairs := belt_pairs(1, seed=5))
         line.start()
         line.verdicts(1)
-        line.expire_frames()
+        line.expire("frames")
         flags = "--model", model_folder, "--redis", stack.redis_url, *line.flags
         found = json.loads(command("wood-monitor", "explain", "old-0", *flags, "--json").out)
     assert (found["text"], found["picture"]) == (pairs[0][1], None)

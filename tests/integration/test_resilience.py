@@ -7,6 +7,7 @@ from contextlib import closing
 
 import confluent_kafka
 import pytest
+from kafka.admin import ConfigResource
 
 from harness import eventually
 from proxy import Proxy
@@ -250,11 +251,27 @@ def test_frames_that_retention_removed_raise_an_alert_with_their_count(line):
     line.verdicts(2)
     daemon.stop()
     line.pairs("expired", [(IMAGE, TEXT)] * 7, partition=0)
-    line.expire_frames()
+    line.expire("frames")
     daemon = line.start()
     (alert,) = line.read("alerts", 1)
     assert (alert["reason"], alert["frames"], alert["source"]) == ("lost", 7, f"{line.prefix}.frames")
     assert "wood_lost_frames_total 7.0" in daemon.get("/metrics")[1]
+
+
+def test_observations_are_kept_through_any_stop_and_their_removal_raises_an_alert(line):
+    line.pairs("judged", [(IMAGE, TEXT)] * 2)
+    daemon, topic = line.start(), f"{line.prefix}.observations"
+    line.verdicts(2)
+    (configs,) = line.admin.describe_configs([ConfigResource("topic", topic)])["topic"].values()
+    assert (configs["retention.ms"]["value"], configs["retention.bytes"]["value"]) == ("-1", str(2**30))
+    daemon.stop()
+    line.producer.send(topic, b"unread", partition=0).get()
+    line.expire("observations")
+    line.start()
+    (alert,) = line.read("alerts", 1)
+    assert (alert["reason"], alert["frames"], alert["diagnosis"]["cause"]) == ("lost", 0, "retention")
+    line.pairs("later", [(IMAGE, TEXT)] * 2)
+    line.verdicts(4)
 
 
 def test_a_topic_that_is_recreated_under_a_paused_replica_is_judged_from_its_start(line):

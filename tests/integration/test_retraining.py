@@ -80,7 +80,7 @@ def test_labels_and_calm_traffic_are_collected_and_only_the_labelled_outlive_ret
     assert monitor("label", foreign_ids[1], "ood").status == 0
     labelled["foreign-1"] = ("ood", *foreign[1])
 
-    line.expire_frames()
+    line.expire("frames")
     traffic = collect(settings, tmp_path / "labelled")
     assert {
         row.id: (row.label, row.read_image(), row.text) for _, row in read_labelled(tmp_path / "labelled", 9)

@@ -116,7 +116,7 @@ def test_an_overwritten_file_is_neither_shown_nor_learned_as_the_frame_that_was_
 
 def test_a_labelled_pair_outlasts_retention_and_a_late_label_says_that_it_came_too_late(line, page, monitor, tmp_path):
     assert monitor("label", "calm-10", "ok").err == "Labelled 1 as ok\n"
-    line.expire_frames()
+    line.expire("frames")
     page.goto("/record?id=calm-10")
     press(page, "Faulty")
     assert "the next retrain will use it" in page.get_by_role("status").inner_text()

@@ -128,9 +128,9 @@ class Line:
     def limit_size(self, role, size):
         self.configure(role, "max.message.bytes", size)
 
-    def expire_frames(self):
-        partitions = (TopicPartition(f"{self.prefix}.frames", number) for number in range(PARTITIONS["frames"]))
-        self.admin.delete_records(dict.fromkeys(partitions, -1))
+    def expire(self, role):
+        topic = f"{self.prefix}.{role}"
+        self.admin.delete_records({TopicPartition(topic, each): -1 for each in self.producer.partitions_for(topic)})
 
     def delete(self, role):
         self.admin.delete_topics([f"{self.prefix}.{role}"])

@@ -8,7 +8,7 @@ import uuid
 from types import SimpleNamespace
 
 import zstandard
-from kafka.errors import CommitFailedError, KafkaError, KafkaTimeoutError
+from kafka.errors import CommitFailedError, KafkaError, KafkaTimeoutError, OffsetOutOfRangeError
 
 from wood_monitor.alerts.migration import Recalled
 from wood_monitor.daemon.health import Progress
@@ -44,12 +44,12 @@ class MemoryKafka:
         record = record_of(command, len(self.topics["observations"]))
         self.send(record.role, record.key, record.value, record.partition)
 
-    def expire_frames(self):
-        self.log_starts = dict(enumerate(map(len, self.topics["frames"])))
+    def expire(self, role):
+        self.log_starts[role] = dict(enumerate(map(len, self.topics[role])))
 
-    def recreate_frames(self):
-        self.topics["frames"] = [[] for _ in self.topics["frames"]]
-        self.topic_ids["frames"], self.checkpoints["frames"], self.log_starts = uuid.uuid4().hex, {}, {}
+    def recreate(self, role):
+        self.topics[role] = [[] for _ in self.topics[role]]
+        self.topic_ids[role], self.checkpoints[role], self.log_starts[role] = uuid.uuid4().hex, {}, {}
 
     def frames(self):
         return _FrameConsumer(self, "frames")
@@ -145,8 +145,10 @@ class _Consumer:
             partitions, max_records = [random.choice(partitions)], min(max_records, random.choice([1, 2, 4, 500]))
         records = []
         for partition in partitions:
-            start = self._kafka.log_starts.get(partition, 0) if self.topic == "frames" else 0
+            start = self.start_offsets([partition])[partition]
             if not start <= self._positions[partition] <= len(self._logs[partition]):
+                if self.topic == "observations":
+                    raise OffsetOutOfRangeError
                 self._positions[partition] = start
             found = self._logs[partition][self._positions[partition] :][: max_records - len(records)]
             self._positions[partition] += len(found)
@@ -161,6 +163,9 @@ class _Consumer:
 
     def positions(self):
         return dict(self._positions)
+
+    def start_offsets(self, partitions):
+        return {partition: self._kafka.log_starts.get(self.topic, {}).get(partition, 0) for partition in partitions}
 
     def end_offsets(self):
         if self._kafka.is_down:
@@ -195,9 +200,6 @@ class _FrameConsumer(_Consumer):
             self.start_offsets(checkpoints) | {number: each.offset for number, each in checkpoints.items() if each}
         )
         return checkpoints
-
-    def start_offsets(self, partitions):
-        return {partition: self._kafka.log_starts.get(partition, 0) for partition in partitions}
 
     def committed_ends(self, partitions):
         return {partition: len(self._logs[partition]) for partition in partitions}

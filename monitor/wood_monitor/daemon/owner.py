@@ -12,6 +12,7 @@ from wood_monitor.alerts.samples import JudgedFrame
 from wood_monitor.daemon.mirror import Mirror, Snapshot
 from wood_monitor.daemon.publisher import Publisher
 from wood_monitor.daemon.reader import PairReader
+from wood_monitor.errors import WoodError
 from wood_monitor.kafka.interface import InternalRecord, PartitionConsumer
 from wood_monitor.kafka.observation_log import ENTRY, Lost, Marks, Scored, partition_of
 from wood_monitor.kafka.state_log import Layout, StateLog, Unsent, record_of_checkpoint
@@ -141,8 +142,6 @@ class Owner:
     def _receive(self, record: Record, now: float, output: Output) -> None:
         partition, offset = record.position.partition, record.position.offset
         tracker, sequencer = self._trackers[partition], self._sequencers[partition]
-        if lost := tracker.open_before(offset):
-            output.losses.append(Loss("retention", f"{record.position}", lost))
         is_open = tracker.admit(offset)
         try:
             entry = ENTRY.validate_json(record.value or b"")
@@ -243,7 +242,7 @@ class Owner:
                 log.error("source_unreadable", source=name)
         self._resume_sending(output)
         self._mirror.note({name: self._snapshot(name) for name in self.sources.keys() - output.changed}, [])
-        self._rewind()
+        self._rewind(output)
         self._is_restored, self._heard_at = True, now
 
     def _resume_sending(self, output: Output) -> None:
@@ -258,14 +257,24 @@ class Owner:
             else:
                 self._publisher.add([each])
 
-    def _rewind(self) -> None:
-        """Go to the first observation that the sources have not been stepped through."""
-        self._consumer.start_from(self._trackers.keys(), 0)
+    def _rewind(self, output: Output) -> None:
+        """Go to the first observation that the sources have not been stepped through, and announce any that is gone."""
+        consumer, topic_id = self._consumer, self._topic.id
+        consumer.start_from(self._trackers.keys(), 0)
+        starts, ends = consumer.start_offsets(self._trackers.keys()), consumer.end_offsets().offsets
         for partition, of_group in self._committed.items():
             checkpoint = of_group if of_group and of_group.metadata else self._log.checkpoints.get(partition)
-            if checkpoint and not checkpoint.is_of_another_topic(self._topic.id):
+            if checkpoint and checkpoint.is_of_another_topic(topic_id):
+                output.losses.append(Loss("topic_recreated", topic_id, 0, is_of_observations=True))
+            elif checkpoint:
+                if checkpoint.offset > ends[partition]:
+                    raise WoodError(f"{consumer.topic} was truncated; stop every replica, and delete that topic")
                 self._trackers[partition] = OffsetTracker.restore(checkpoint)
-                self._consumer.seek({partition: checkpoint.offset})
+                if checkpoint.offset < starts[partition]:
+                    output.losses.append(Loss("retention", f"{topic_id}/{starts}", 0, is_of_observations=True))
+            tracker = self._trackers[partition]
+            tracker.skip_to(max(tracker.next_to_read, starts[partition]))
+            consumer.seek({partition: tracker.next_to_read})
 
     def _save(self, now: float, output: Output) -> None:
         for name in output.changed:

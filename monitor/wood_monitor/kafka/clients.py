@@ -30,6 +30,8 @@ USUAL_REPLICAS = 3
 HOSTED_MESSAGE_BYTES = 8 * 2**20
 # Only a full segment is compacted, and a new owner reads all that is not.
 STATE_CONFIGS = {"cleanup.policy": "compact", "segment.bytes": str(4 * 2**20)}
+# By size alone, so that what waits in it outlasts any stop of the monitor.
+OBSERVATIONS_CONFIGS = {"retention.ms": "-1", "retention.bytes": str(2**30), "segment.bytes": str(2**27)}
 
 Client = TypeVar("Client")
 
@@ -113,7 +115,8 @@ def ensure_daemon_topics(settings: Settings) -> None:
     ensure_topics(settings, ("frames", "reports", "verdicts"))
     with explained(settings), closing(new_admin(settings)) as admin:
         # Each of their partitions goes with a frame partition, and the second must have as many as the first.
-        for role, like, configs in (("observations", "frames", {}), ("state", "observations", STATE_CONFIGS)):
+        own = ("observations", "frames", OBSERVATIONS_CONFIGS), ("state", "observations", STATE_CONFIGS)
+        for role, like, configs in own:
             (model,) = admin.describe_topics([settings.topics[like]])
             _ensure(settings, {settings.topics[role]}, len(model["partitions"]), configs)
     try:
@@ -164,7 +167,7 @@ def _create(admin: KafkaAdminClient, topic: str, shape: dict[str, int], configs:
     try:
         admin.create_topics({topic: {**shape, "configs": configs}})
     except (PolicyViolationError, InvalidConfigurationError):
-        hosted = {name: value for name, value in configs.items() if name != "segment.bytes"}
+        hosted = {name: value for name, value in configs.items() if not name.startswith(("segment.", "retention."))}
         if int(configs.get("max.message.bytes", 0)) > HOSTED_MESSAGE_BYTES:
             hosted["max.message.bytes"] = str(HOSTED_MESSAGE_BYTES)
         if hosted == configs:

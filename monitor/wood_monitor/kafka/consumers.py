@@ -83,6 +83,11 @@ class TopicConsumer:
         known = {each.partition: self._consumer.position(each, timeout_ms=0) for each in self._consumer.assignment()}
         return {number: -1 if at is None else at for number, at in known.items()}
 
+    def start_offsets(self, partitions: Collection[int]) -> dict[int, int]:
+        wanted = [TopicPartition(self.topic, number) for number in partitions]
+        found = self._lookup.beginning_offsets(wanted, timeout_ms=REQUEST_TIMEOUT_MS)
+        return {partition.partition: start for partition, start in found.items()}
+
     def end_offsets(self) -> EndOffsets:
         found = self._lookup.end_offsets(self._partitions, timeout_ms=LOOKUP_TIMEOUT_MS)
         has_ever_lost_a_leader = self._lookup.has_ever_lost_a_leader(self._partitions)
@@ -116,11 +121,6 @@ class GroupConsumer(TopicConsumer, ConsumerRebalanceListener):  # type: ignore[m
             heartbeat_interval_ms=min(1000, session_ms // 4),
             max_partition_fetch_bytes=4 * 2**20,
         )
-
-    def start_offsets(self, partitions: Collection[int]) -> dict[int, int]:
-        wanted = [TopicPartition(self.topic, number) for number in partitions]
-        found = self._lookup.beginning_offsets(wanted, timeout_ms=REQUEST_TIMEOUT_MS)
-        return {partition.partition: start for partition, start in found.items()}
 
     def committed_ends(self, partitions: Collection[int]) -> dict[int, int]:
         wanted = [TopicPartition(self.topic, number) for number in partitions]
@@ -166,7 +166,8 @@ class WholeTopicConsumer(TopicConsumer):
     """Reads the topic with any role outside the group, as the `PartitionConsumer` of the interface."""
 
     def __init__(self, settings: Settings, role: str) -> None:
-        super().__init__(settings.topics[role], settings)
+        reset = "none" if role == "observations" else "earliest"
+        super().__init__(settings.topics[role], settings, auto_offset_reset=reset)
 
     def start_from(self, partitions: Collection[int], start: float) -> None:
         assigned = [TopicPartition(self.topic, number) for number in partitions]

@@ -80,6 +80,9 @@ class Consumer(Protocol):
     def positions(self) -> dict[int, int]:
         """The next offset to read in each assigned partition, or -1 while that is not known."""
 
+    def start_offsets(self, partitions: Collection[int]) -> dict[int, int]:
+        """The first offset that retention has left in each of these partitions."""
+
     def end_offsets(self) -> EndOffsets:
         """Ask the brokers about the partitions that were last described. It fails if they do not all answer soon."""
 
@@ -98,15 +101,12 @@ class FrameConsumer(Consumer, Protocol):
     def rewind_to_committed(self, assignment: Assignment) -> dict[int, Checkpoint | None]:
         """Go to what the group has committed, or to the start where it has nothing, and return that."""
 
-    def start_offsets(self, partitions: Collection[int]) -> dict[int, int]:
-        """The first offset that retention has left in each of these partitions."""
-
     def committed_ends(self, partitions: Collection[int]) -> dict[int, int]:
         """How far each of these partitions can be read, which is up to its first open transaction."""
 
 
 class PartitionConsumer(Consumer, Protocol):
-    """Reads outside the group, and commits nothing."""
+    """Reads outside the group, and commits nothing. That of the observations fails rather than skip removed records."""
 
     def start_from(self, partitions: Collection[int], start: float) -> None:
         """Take these partitions, each from its first record with that timestamp or a later one."""

@@ -25,9 +25,13 @@ class Loss(NamedTuple):
     cause: LossCause
     identity: str
     frames: int
+    is_of_observations: bool = False  # Most of that topic's offsets are no frames, so they cannot be counted.
 
     @property
     def summary(self) -> str:
+        if self.is_of_observations:
+            event = "lost unread records to retention" if self.cause == "retention" else "was recreated"
+            return f"The observations topic {event}. It may have held frames that had not been judged."
         if self.cause == "retention":
             return f"Retention removed {self.frames:,} frames before they were judged."
         count = f"At least {self.frames:,} of its frames" if self.frames else "It may have held frames that"

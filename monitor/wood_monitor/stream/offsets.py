@@ -78,13 +78,9 @@ class OffsetTracker:
             del self._open[self._not_yet_reread.popleft()]
         self._end = max(self._end, offset)
 
-    def open_before(self, offset: int) -> int:
-        """How many offsets below this one an earlier reader left open, and have not been read again."""
-        return bisect_left(self._not_yet_reread, offset)
-
     def unread_before(self, offset: int) -> int:
         """How many offsets below this one still have to be read for their verdict."""
-        return self.open_before(offset) + max(offset - self._end, 0)
+        return bisect_left(self._not_yet_reread, offset) + max(offset - self._end, 0)
 
     def unfinished_before(self, offset: int) -> int:
         """How many offsets below the topic's end have no verdict, whether they were read or not."""

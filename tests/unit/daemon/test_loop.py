@@ -230,7 +230,7 @@ def test_frames_that_retention_removed_are_announced_once_with_their_count(kafka
     (first := start()).settle()
     first.die()
     send_pairs(kafka, 9)
-    kafka.expire_frames()
+    kafka.expire("frames")
     for _ in range(2):
         (replica := start()).settle()
         assert losses(kafka) == [("retention", 3)] * 3
@@ -245,7 +245,7 @@ def test_a_loss_also_counts_the_frames_that_a_replica_had_read_and_died_with(kaf
     first.until(lambda: first.reader._state.join.waiting_frames == 2)
     for name in "cde":
         kafka.send("frames", name, IMAGE)
-    kafka.expire_frames()
+    kafka.expire("frames")
     first.producer.loses_next_answer = loses_an_answer
     first.until(lambda: losses(kafka))
     first.die()
@@ -253,12 +253,42 @@ def test_a_loss_also_counts_the_frames_that_a_replica_had_read_and_died_with(kaf
     assert (losses(kafka), kafka.verdict_ids()) == ([("retention", 3), ("retention", 5)], [])
 
 
+@pytest.mark.parametrize("is_running", [False, True])
+@pytest.mark.parametrize(("event", "cause"), [("expire", "retention"), ("recreate", "topic_recreated")])
+def test_observations_that_are_gone_unread_are_announced_once(kafka, start, monkeypatch, event, cause, is_running):
+    ids = send_pairs(kafka, 6)
+    (replica := start()).settle()
+    with monkeypatch.context() as patch:
+        patch.setattr(replica.stores.observations, "poll", lambda *_: [])
+        send_pairs(kafka, 3)
+        replica.until(lambda: sum(kafka.committed_offsets().values()) == 9)
+    getattr(kafka, event)("observations")
+    if is_running:
+        replica.settle()
+    for _ in range(2):
+        replica.die()
+        (replica := start()).settle()
+    ids += send_pairs(kafka, 6)
+    replica.settle()
+    assert (losses(kafka), Counter(kafka.verdict_ids()), counted(kafka)) == ([(cause, 0)], ids, 12)
+    assert "The observations topic" in kafka.unsent()[0].diagnosis.summary
+
+
+def test_a_truncated_observations_topic_is_refused_with_its_remedy(kafka, start):
+    send_pairs(kafka, 6)
+    (replica := start()).settle()
+    replica.die()
+    del kafka.topics["observations"][0][2:]
+    with pytest.raises(WoodError, match="observations was truncated; stop every replica"):
+        start().settle()
+
+
 def test_a_recreated_topic_is_read_from_its_start_and_its_unjudged_frames_are_announced(kafka, start):
     send_pairs(kafka, 6)
     (replica := start()).settle()
     kafka.send("frames", "waiting", IMAGE)
     replica.until(lambda: replica.reader._state.join.waiting_frames)
-    kafka.recreate_frames()
+    kafka.recreate("frames")
     kafka.now += 1
     ids = send_pairs(kafka, 30)
     replica.settle()
@@ -270,12 +300,12 @@ def test_retention_is_announced_in_a_new_partition_that_no_replica_has_read(kafk
     send_pairs(kafka, 6)
     (replica := start()).settle()
     if change == "recreated":
-        kafka.recreate_frames()
+        kafka.recreate("frames")
     else:
         kafka.topics["frames"].append([])
     for number in range(5):
         kafka.send("frames", str(number), IMAGE, partition=len(kafka.topics["frames"]) - 1)
-    kafka.expire_frames()
+    kafka.expire("frames")
     replica.reader.reconnect()
     replica.settle()
     assert [frames for cause, frames in losses(kafka) if cause == "retention"] == [5]
@@ -286,7 +316,7 @@ def test_offsets_that_were_committed_for_a_deleted_topic_are_not_followed(kafka,
     (replica := start()).settle()
     replica.die()
     late_commit = kafka.checkpoints["frames"]
-    kafka.recreate_frames()
+    kafka.recreate("frames")
     kafka.checkpoints["frames"], ids = late_commit, send_pairs(kafka, 30)
     start().settle()
     assert Counter(kafka.verdict_ids()[6:]) == ids
