@@ -86,16 +86,11 @@ class Loop:
         judged = self._judge(owner) if observations or not self._may_put_off_judging(owner) else Output()
         self._tick(owner)
         self._commit(owner, observations, judged, [*letters, *judged.letters])
-        return bool(judged.frames or (observations and not self.stall_cause(of_owner_alone=True)))
+        return bool(judged.frames or (observations and not self._why_it_cannot_judge()))
 
-    def stall_cause(self, of_owner_alone: bool = False) -> str | None:
+    def stall_cause(self) -> str | None:
         """What the loop is waiting for, or None if it owes no verdict."""
-        # Between two failures all may look well for a moment, so only a verdict or a longer calm ends them.
-        if self._clock() - self._joined_at > CALM_S:
-            self._failure = ""
-        if not self._owner:
-            return self._failure or "the replica is outside its consumer group"
-        if (cause := self._failure or self._owner.stall_cause(self._clock())) or of_owner_alone:
+        if cause := self._why_it_cannot_judge():
             return cause
         return "frames wait for the worker" if self._worker.has_work else self._reader.stall_cause()
 
@@ -111,6 +106,14 @@ class Loop:
         self._publisher.takes_letters |= isinstance(error, DeadLettersError)
         self._failure = f"Kafka fails ({error})"
         self._forget_uncommitted()
+
+    def _why_it_cannot_judge(self) -> str | None:
+        # Between two failures all may look well for a moment, so only a verdict or a longer calm ends them.
+        if self._clock() - self._joined_at > CALM_S:
+            self._failure = ""
+        if not self._owner:
+            return self._failure or "the replica is outside its consumer group"
+        return self._failure or self._owner.stall_cause(self._clock())
 
     def _join(self) -> bool:
         if self._worker.is_draining:

@@ -4,12 +4,12 @@ The view checks need only the encoder's early layers. The rest tells whether the
 """
 
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import NamedTuple
 
 import numpy as np
+from cachetools import LRUCache
 from PIL import Image
 
 from wood_monitor.messages import Scores
@@ -61,7 +61,7 @@ class FullPasses:
 
     def __init__(self, is_settled: Callable[[str], bool] = lambda _: False) -> None:
         self._is_settled = is_settled
-        self._latest: OrderedDict[str, FullPass] = OrderedDict()
+        self._latest = LRUCache[str, FullPass](REMEMBERED_SOURCES)
         self._lock = threading.Lock()
 
     def score(self, scorer: Scorer, frames: Sequence[NotedFrame]) -> list[Scores]:
@@ -90,11 +90,8 @@ class FullPasses:
         return [scores[index] for index in range(len(frames))]
 
     def _choose(self, source: str, fresh: FullPass) -> FullPass:
-        if (latest := self._latest.pop(source, None)) and latest.stands_in_for(fresh):
+        if (latest := self._latest.get(source)) and latest.stands_in_for(fresh):
             latest.frames_served += 1
-        else:
-            latest = fresh
-        self._latest[source] = latest
-        if len(self._latest) > REMEMBERED_SOURCES:
-            self._latest.popitem(last=False)
-        return latest
+            return latest
+        self._latest[source] = fresh
+        return fresh
