@@ -17,6 +17,7 @@ from wood_monitor.sources.learned import Learned
 from wood_monitor.sources.observation import Observation, as_datetime
 from wood_monitor.sources.threshold import RollingThreshold
 from wood_monitor.stream.join_state import Loss
+from wood_monitor.views.limits import LIMITS
 from wood_monitor.views.memory import Finding, Trouble, View
 from wood_monitor.views.picture import Map
 
@@ -236,6 +237,8 @@ class Source(BaseModel):
         """What the view makes of the frame. A late one is checked against a copy, so that nothing is learned."""
         if settings.fixed_view is False or not frame.view_input:
             return None
+        if settings.fixed_view == "auto" and not self.learned.view.is_fixed and self._has_gone_wrong():
+            return None  # A stopped belt or a smear would pass a trial, and its incident would end with no repair.
         view = self.learned.view.model_copy(deep=True) if is_late else self.learned.view
         was_fixed, pictures = view.is_fixed, self._of(PICTURE)
         trouble: Trouble = "open" if any(each.fired_at for each in pictures) else "rising" if pictures else "none"
@@ -243,6 +246,10 @@ class Source(BaseModel):
         if view.is_fixed and not was_fixed:  # Its high scores only showed that it was new to the model.
             self.incidents = [each for each in self.incidents if each.kind != SCORES or each.fired_at]
         return finding
+
+    def _has_gone_wrong(self) -> bool:
+        """Whether its scores have an open incident, and were normal at first. A camera being installed never was."""
+        return any(each.fired_at and self.frames - each.frames > LIMITS.trial_frames for each in self._of(SCORES))
 
     def _rebaseline(self, now: datetime) -> list[Alert]:
         self.is_rebaseline_due = False

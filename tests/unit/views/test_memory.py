@@ -54,6 +54,15 @@ def test_a_camera_that_paged_in_its_installers_hands_is_learned_all_the_same():
     assert (steps[-1].view, rig.story()) == ("ready", one_incident("noisy"))
 
 
+def test_a_moving_source_that_stands_still_during_its_incident_is_not_learned_as_a_view():
+    rig = CameraRig()
+    rig.play(hand_held(30))
+    rig.play(hand_held(70), score=99.0)
+    assert (rig.play(film(250), score=99.0)[-1].view, rig.story()) == (None, [("firing", "noisy")])
+    rig.command("rebaseline")
+    assert (rig.play(film(60), score=99.0)[-1].view, rig.story()) == ("ready", one_incident("noisy"))
+
+
 def test_a_later_models_seed_overrules_a_trial_but_not_a_rebaseline():
     rig = CameraRig()
     assert rig.play(hand_held(10))[-1].view is None
