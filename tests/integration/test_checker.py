@@ -8,7 +8,7 @@ import pytest
 import requests
 from confluent_kafka import Producer
 
-from checker import Checker, is_announced
+from checker import Checker, Pause, is_announced
 from harness import Line, eventually
 from receiver import Receiver
 from replaying import COMPARED, incidents_of
@@ -20,21 +20,22 @@ def tell(receiver, kind, summary, status="firing"):
 
 
 @pytest.mark.parametrize(
-    ("kind", "summary", "excused"),
+    ("kind", "summary", "paused", "excused"),
     [
-        ("stalled", "No frame is being judged in partition 0, 2: no replica has it", [0, 2]),
-        ("stalled", "No frame is being judged in partition 12: no replica has it", []),
-        ("stalled", "No frame is being judged: partition 1 of the reports has no leader", [0, 1, 2]),
-        ("behind", "Verdicts in partition 1, 2 are 53 s behind their frames", [1, 2]),
-        ("behind", "Verdicts are 53 s behind their frames", []),
-        ("redis", "Redis cannot be reached", []),
+        ("stalled", "No frame is being judged in partition 0, 2: no replica has it", [], [0, 2]),
+        ("stalled", "No frame is being judged in partition 12: no replica has it", [0, 1], []),
+        ("stalled", "No frame is being judged: partition 1 of the reports has no leader", [0, 1], [0, 1, 2]),
+        ("stalled", "No frame is being judged: partition 1 of the reports has no leader", [], []),
+        ("behind", "Verdicts are 53 s behind their frames", [1], [0, 2]),
+        ("redis", "Redis cannot be reached", [0, 1], []),
     ],
 )
-def test_a_stall_is_excused_only_by_a_problem_that_covers_its_partition(kind, summary, excused):
+def test_a_stall_is_excused_only_by_a_problem_that_covers_its_partition(kind, summary, paused, excused):
     with closing(Receiver()) as receiver:
         tell(receiver, kind, summary)
-    start = time.time() - 30
-    assert [each for each in range(3) if is_announced(each, start, receiver.stalls_announced())] == excused
+    stalls = [Pause(each, time.time() - 30, time.time() + 40) for each in range(3)]
+    pauses, told = [stalls[each] for each in paused], receiver.stalls_announced()
+    assert [each.partition for each in stalls if is_announced(each, pauses, told)] == excused
 
 
 def test_a_problem_covers_a_partition_only_while_it_names_it():
@@ -47,7 +48,7 @@ def test_a_problem_covers_a_partition_only_while_it_names_it():
 
 
 def test_an_earlier_problem_must_stay_open_for_half_a_minute_of_the_stall():
-    assert [is_announced(0, 100, [(50, last, {0})]) for last in (129, 130)] == [False, True]
+    assert [is_announced(Pause(0, 100, 200), [], [(50, last, {0})]) for last in (129, 130)] == [False, True]
 
 
 @pytest.mark.parametrize("role", ["alerts", "dead-letters"])

@@ -29,6 +29,12 @@ class Sent(NamedTuple):
     image: bytes | None  # Only a fixed camera's is kept.
 
 
+class Pause(NamedTuple):
+    partition: int
+    start: float
+    end: float
+
+
 def read_topic(address, topic, starts=None):
     """All that is committed now, and perhaps a little that comes meanwhile. `starts` are offsets by partition."""
     with closing(_consumer(address, "read_committed")) as consumer:
@@ -156,10 +162,13 @@ class Checker:
         if len(kept) < len(self._frames):
             seen |= {"deleted unjudged": len(unjudged - kept.keys()), "announced as lost": announced}
         if stalls_announced is not None:
-            stalls = self._stalls(verdicts, delivered_late)
-            unannounced = [stall for stall in stalls if not is_announced(*stall, stalls_announced)]
+            pauses = list(self._pauses(verdicts, delivered_late))
+            stalls = [each for each in pauses if each.end - each.start > LONGEST_QUIET_STALL_S]
+            unannounced = [each for each in stalls if not is_announced(each, pauses, stalls_announced)]
             seen["stalls"], wrong["unannounced stalls"] = len(stalls), len(unannounced)
-            print(f"unannounced: {[(partition, time.ctime(start)) for partition, start in unannounced]}")
+            for partition, start, end in stalls:
+                how = "quietly for" if (partition, start, end) in unannounced else "for"
+                print(f"partition {partition} stalled {how} {end - start:.0f} s from {time.ctime(start)}")
         if replayed is not None:
             found, overtaken = self._camera_incidents(), self._overtaken(verdicts)
             seen |= {"replay's incidents": replayed.total(), "camera frames judged out of order": len(overtaken)}
@@ -222,9 +231,9 @@ class Checker:
         }
         return sum(any(5 < at - start < SILENT_AFTER_S - 5 for at in times[source]) for source, start in silences)
 
-    def _stalls(self, verdicts, delivered_late):
-        """Each partition that went without verdicts for over a minute although it had a frame, and from when."""
-        by_partition, starts = defaultdict(list), []
+    def _pauses(self, verdicts, delivered_late):
+        """Each time that a partition went without verdicts for over half a minute although it had a frame."""
+        by_partition = defaultdict(list)
         for verdict in verdicts:
             is_owed = verdict["report"] and verdict["id"] not in delivered_late
             sent = self._frames[_frame_of(verdict)].at if is_owed else math.inf
@@ -233,19 +242,21 @@ class Checker:
             oldest = math.inf
             for (judged, sent), (judged_before, _) in pairwise([*sorted(times, reverse=True), (-math.inf, None)]):
                 oldest = min(oldest, sent)
-                if judged - (start := max(judged_before, oldest)) > LONGEST_QUIET_STALL_S:
-                    print(f"partition {partition} stalled for {judged - start:.0f} s from {time.ctime(start)}")
-                    starts.append((partition, start))
-        return starts
+                if judged - (start := max(judged_before, oldest)) > LONGEST_QUIET_STALL_S / 2:
+                    yield Pause(partition, start, judged)
 
 
-def is_announced(partition, start, announcements):
-    """For that partition: in the stall's first minute, or by an earlier problem that stayed open for half of it."""
-    deadline = start + LONGEST_QUIET_STALL_S
+def is_announced(stall, pauses, announcements):
+    """In the stall's first minute, or by an earlier problem that stayed open for half of it.
+
+    A problem must name the stall's partition, or may name none if another partition paused too.
+    """
+    start, deadline = stall.start, stall.start + LONGEST_QUIET_STALL_S
+    is_shared = any(each.partition != stall.partition and each.start < deadline and start < each.end for each in pauses)
     return any(
         start <= first <= deadline or first < start <= 2 * last - deadline
         for first, last, partitions in announcements
-        if partitions is None or partition in partitions
+        if (is_shared if partitions is None else stall.partition in partitions)
     )
 
 

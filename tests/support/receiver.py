@@ -67,10 +67,10 @@ class Receiver:
 
 
 def _partitions(problem):
-    """Those whose verdicts it says are held up. A stall that names none is a rebalance or an outage, and holds all."""
+    """Those whose verdicts it says are held up. One that names none claims to hold up all."""
     if problem["status"] == "resolved":
         return frozenset()
     claim, _, _cause = problem["annotations"]["summary"].partition(":")  # A cause may name another topic's partition.
     if named := re.search(r"partition ([\d, ]+)", claim):
         return frozenset(map(int, re.findall(r"\d+", named[1])))
-    return None if problem["labels"]["problem"] == "stalled" else frozenset()
+    return None

@@ -36,9 +36,8 @@ class Progress:
         self.stop_requested_at: float | None = None
         self._settings, self._cause = settings, HANGS
         self._last_progress = self._last_turn = time.monotonic()
-        self._stuck: Collection[int] = ()
-        self._scoring_lags_s: Mapping[int, float] = {}
-        self.judging_lag_s = 0.0  # The age of the observations that were last read.
+        self.stuck_partitions: Collection[int] = ()
+        self.lag_s = 0.0  # How long after their frames the verdicts come.
         self._behind: str | None = None
 
     @property
@@ -58,10 +57,6 @@ class Progress:
         """Note that the loop is turning, but that verdicts are owed and none comes."""
         self._last_turn, self._cause = time.monotonic(), cause
 
-    def note_partitions(self, lags_s: Mapping[int, float], stuck: Collection[int]) -> None:
-        """Note how old each partition's frames are when they are scored, and which partitions have been given up."""
-        self._scoring_lags_s, self._stuck = lags_s, stuck
-
     def stalled_s(self) -> float:
         return time.monotonic() - self._last_progress
 
@@ -69,14 +64,14 @@ class Progress:
         """What has stopped, if that has lasted long enough to announce."""
         if self.stalled_s() > self._settings.patience_s:
             return f"No frame is being judged: {self._cause}"
-        return f"No frame is being judged in {_named(self._stuck)}, by any replica" if self._stuck else None
+        stuck = ", ".join(map(str, sorted(self.stuck_partitions)))
+        return f"No frame is being judged in partition {stuck}, by any replica" if stuck else None
 
     def behind(self) -> str | None:
-        """Where verdicts come much later than their frames, if anywhere."""
-        lags_s = {partition: lag_s + self.judging_lag_s for partition, lag_s in self._scoring_lags_s.items()}
+        """How late verdicts are, if that is much. It names no partition, since all wait for the slowest."""
         limit_s = self._settings.patience_s / (2 if self._behind else 1)  # Or it would come and go at the limit.
-        if late := [partition for partition, lag_s in lags_s.items() if lag_s > limit_s]:
-            self._behind = f"Verdicts in {_named(late)} are {max(lags_s.values()):,.0f} s behind their frames"
+        if self.lag_s > limit_s:
+            self._behind = f"Verdicts are {self.lag_s:,.0f} s behind their frames"
         elif self.stalled_s() < 2 * CHECK_INTERVAL_S:  # Nothing catches up in a stall, whatever each new start finds.
             self._behind = None
         return self._behind
@@ -169,7 +164,3 @@ class Health:
             log.error("problem_started", kind=problem.kind, summary=problem.summary)
         for listener in self.listeners:
             listener(problem)
-
-
-def _named(partitions: Collection[int]) -> str:
-    return f"partition {', '.join(map(str, sorted(partitions)))}"

@@ -53,6 +53,7 @@ class Loop:
         self._owner: Owner | None = None
         self._marked_at = self._ticked_at = self._reconnected_at = self._scored_at = self._judged_at = -math.inf
         self._failure, self._joined_at = "", math.inf
+        self._judging_lag_s = 0.0  # It outlasts an owner, since the next knows nothing until it has read.
         self.is_overloaded = False  # Whether it is behind, with partitions to share. Any thread may ask.
 
     def run(self) -> None:
@@ -201,7 +202,7 @@ class Loop:
     def _tick(self, owner: Owner) -> None:
         """Once a second, do what must happen with no traffic too."""
         if owner.lag_s is not None:
-            self._progress.judging_lag_s = owner.lag_s
+            self._judging_lag_s = owner.lag_s
         if (now := self._clock()) - self._ticked_at < TICK_INTERVAL_S:
             return
         self._ticked_at, worker, model = now, self._worker, self._worker.serving().current
@@ -209,7 +210,8 @@ class Loop:
         metrics.UNREAD_FRAMES.set(unread := self._reader.unread_frames())
         is_behind = worker.is_busy and unread > OVERLOAD_BATCHES * worker.batch_size
         self.is_overloaded = is_behind and len(self._reader.partitions) > 1
-        self._progress.note_partitions(self._reader.lags_s(), owner.stuck_partitions)
+        self._progress.lag_s = max(self._reader.lag_s() + self._judging_lag_s, owner.longest_wait_s(now))
+        self._progress.stuck_partitions = owner.stuck_partitions
 
     def _reconnect_if_stalled(self) -> None:
         """New clients mend whatever state the old ones were stuck in."""

@@ -65,9 +65,7 @@ class Owner:
         self._topic = self._consumer.describe()
         self.sources, self.count = Sources(settings), len(self._topic.partitions)
         self._saw_recreation = reader.saw_recreation  # It has then announced that, with a count.
-        # How far behind the scorers it is, or how long past `order_wait_s` a frame waits.
-        self.lag_s: float | None = None
-        self._overdue_s = 0.0
+        self.lag_s: float | None = None  # How far behind the scorers it is.
         self.is_keeping_up = True
         # An observation partition goes with the frame partition of its number, so one group shares out both.
         own = [each for each in range(self.count) if each % len(self._frames_topic.partitions) in reader.partitions]
@@ -94,6 +92,9 @@ class Owner:
         """The time past which this replica should read no frames for now."""
         return min((each.read_limit for each in self._sequencers.values()), default=math.inf)
 
+    def longest_wait_s(self, now: float) -> float:
+        return max((each.longest_wait_s(now) for each in self._sequencers.values()), default=0)
+
     def stall_cause(self, now: float) -> str | None:
         """Why it gives no verdicts, if it cannot. Marks never stop coming, so a quiet topic is a blocked one."""
         if not self._is_restored:
@@ -109,7 +110,7 @@ class Owner:
             records = self._consumer.poll(timeout_s, RECORDS_PER_POLL) if self._trackers else []
             self.is_keeping_up = len(records) < RECORDS_PER_POLL
             if records:
-                self._heard_at, self.lag_s = now, max(now - min(each.time for each in records), self._overdue_s)
+                self._heard_at, self.lag_s = now, now - min(each.time for each in records)
             for record in records:
                 self._receive(record, now, output)
             for partition in {record.position.partition for record in records}:
@@ -198,8 +199,7 @@ class Owner:
         self._note(command.source, self.sources[command.source].obey(command), output)
 
     def _tick(self, now: float, output: Output) -> None:
-        oldest_due = min((each.oldest_due for each in self._sequencers.values()), default=now)
-        self._ticked_at, self._overdue_s = now, max(now - oldest_due - self._settings.order_wait_s, 0)
+        self._ticked_at = now
         times = {partition: each.time for partition, each in self._sequencers.items()}
         sending = {name for each in self._sequencers.values() for name in each.unfinished_sources()}
         for name, source in list(self.sources.items()):

@@ -136,13 +136,12 @@ class PairReader:
             self._clock(), () if ends.failure else self.partitions if ends.awaits_producers else on_hold
         )
 
-    def lags_s(self) -> dict[int, float]:
-        """How old the frames of each partition are by the time that they are scored."""
+    def lag_s(self) -> float:
+        """How old the frames of its slowest partition are by the time that they are scored."""
         now, watermarks = self._clock(), self._state.join.frame_watermarks
         unread = set() if self._awaits_transaction else self._frame_ends.unread().keys()
-        times = {each: watermarks[each].time if each in unread else now for each in self.partitions}
-        queued_s = self._state.queued_s(now)
-        return {each: max(queued_s, now - time if math.isfinite(time) else 0) for each, time in times.items()}
+        times = filter(math.isfinite, (watermarks[each].time for each in self.partitions & unread))
+        return max(self._state.queued_s(now), now - min(times, default=now))
 
     def unread_frames(self) -> int:
         """How many offsets of its partitions it has yet to read."""

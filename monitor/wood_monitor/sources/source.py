@@ -173,7 +173,9 @@ class Source(BaseModel):
         if not (incident := next((each for each in self.incidents if each.incident_id == name), None)):
             incident = self._start("lost", as_datetime(time))
             incident.incident_id, incident.fired_at = name, incident.started_at
-        elif loss.cause == "retention" and loss.frames:  # Frames that had been read before the others went, and were then dropped.
+        elif (
+            loss.cause == "retention" and loss.frames
+        ):  # Frames that had been read before the others went, and were then dropped.
             loss = loss._replace(frames=incident.frames + loss.frames)
         elif incident.frames >= loss.frames:
             return []

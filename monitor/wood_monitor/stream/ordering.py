@@ -89,10 +89,6 @@ class Sequencer(Generic[Item]):
         return min((mark.time for mark in self._moving()), default=math.inf)
 
     @property
-    def oldest_due(self) -> float:
-        return min((each.turn.due for waiting in self._waiting.values() for each in waiting), default=math.inf)
-
-    @property
     def read_limit(self) -> float:
         """Where the crowd that waits for slower partitions ends. Reading past that time would only add to it."""
         if len(self) <= CROWD:
@@ -144,6 +140,11 @@ class Sequencer(Generic[Item]):
                 if not self._waiting[source]:
                     del self._waiting[source]
         return released
+
+    def longest_wait_s(self, now: float) -> float:
+        """How long any item has been due. One that waits only for a report of its source is allowed `wait_s` more."""
+        horizon, dues = self.horizon, (each.turn.due for own in self._waiting.values() for each in own)
+        return max((now - due - self._wait_s * (due <= horizon) for due in dues), default=0)
 
     def overdue_sources(self) -> set[str]:
         """Those that have been sending, though their frames will come late."""

@@ -39,11 +39,9 @@ def test_a_process_that_stops_making_progress_turns_unhealthy_and_then_exits():
 
 def test_it_is_behind_from_the_limit_until_it_has_halved_that_and_stays_healthy():
     progress, found = Progress(load_settings()), []
-    for scoring_s, judging_s in [(29, 0), (29, 24), (5, 24), (10, 4), (29, 0)]:
-        progress.judging_lag_s = judging_s
-        progress.note_partitions({0: -30, 1: scoring_s}, ())
+    for progress.lag_s in (29, 53, 29, 14, 29):
         found.append(progress.behind())
-    late = [f"Verdicts in partition 1 are {seconds} s behind their frames" for seconds in (53, 29)]
+    late = [f"Verdicts are {seconds} s behind their frames" for seconds in (53, 29)]
     assert (found, progress.is_healthy(), progress.stall()) == ([None, *late, None, None], True, None)
 
 

@@ -23,6 +23,7 @@ from wood_monitor.settings import load_settings
 from wood_monitor.sources.inspection import Inspector
 from wood_monitor.sources.observation import as_datetime
 from wood_monitor.sources.source import Command
+from wood_monitor.stream.ordering import Mark
 
 ((IMAGE, TEXT),) = belt_pairs(1, seed=0)
 
@@ -38,7 +39,7 @@ def start(kafka, scorer, monkeypatch):
     with ExitStack() as workers:
 
         def replica(**changes):
-            settings = load_settings(batch_wait_s=0, join_window_s=10, producer_timeout_s=0, **changes)
+            settings = load_settings(**{"batch_wait_s": 0, "join_window_s": 10, "producer_timeout_s": 0} | changes)
             serving = ServingModels(Inspector(scorer, settings))
             worker = workers.enter_context(closing(Worker(lambda: serving, ImageStore(settings), settings)))
             return Replica(kafka, settings, worker)
@@ -205,6 +206,30 @@ def test_a_backlog_is_called_behind_until_it_is_judged(kafka, start):
     replica.settle()
     replica.progress.note_progress()  # As `Loop.run` would have.
     assert replica.progress.behind() is None
+
+
+def test_frames_that_are_scored_but_wait_for_another_replica_are_called_behind(kafka, start, monkeypatch):
+    replica, waiting = start(), start()
+    monkeypatch.setattr(waiting.reader, "marks", lambda **_: [Mark(each, 0, is_on_hold=True) for each in (0, 2)])
+    waiting.step()
+    replica.settle(1)
+    kafka.send("frames", "a", b"?", partition=1, headers={"source": b"cam-1"})
+    sent_at = kafka.now
+    replica.until(lambda: waiting.step(0) or replica.progress.behind())
+    assert (kafka.published, replica.progress.stuck_partitions) == ([], set())
+    assert 30 < kafka.now - sent_at < 34
+
+
+def test_a_wait_for_an_earlier_frames_report_is_not_called_behind(kafka, start):
+    replica = start(join_window_s=38)
+    replica.settle(1)
+    for key, image in (("orphan", IMAGE), ("next", b"?")):
+        kafka.send("frames", key, image)
+        kafka.send("reports", "next", TEXT.encode())
+        replica.step()
+    sent_at = kafka.now
+    replica.until(lambda: kafka.published or replica.progress.behind())
+    assert (kafka.verdict_ids(), kafka.now - sent_at > 38) == (["orphan", "next"], True)
 
 
 def test_a_stop_commits_the_running_batches_and_leaves_the_rest_to_the_next_start(kafka, start):
