@@ -116,56 +116,47 @@ def replay(
 
     `rebaselines` are the period's, the oldest first. Every source starts with no history.
     """
-    runs = {name: _Run(settings) for name, settings in trials.items()}
-    due, frames, scored, skipped = deque(rebaselines), Counter[str](), Counter[str](), Counter[str]()
+
+    @cache
+    def reference(version: str, false_alarm_rate: float) -> Reference:
+        return Reference.from_scores(reference_scores(version) or (), false_alarm_rate)
+
+    fleets = {name: Sources(settings) for name, settings in trials.items()}
+    budgets = defaultdict[str, SourceBudget](lambda: SourceBudget(settings={name: Tally() for name in trials}))
+    due, skipped = deque(rebaselines), Counter[str]()
     for time, verdict in verdicts:
         while due and due[0].at.timestamp() <= time:
             source = due.popleft().source
-            for run in runs.values():
-                run.sources[source].is_rebaseline_due = True
+            for sources in fleets.values():
+                sources[source].is_rebaseline_due = True
         if not is_known_source(verdict.source, verdict.reason):
             continue
-        if (scores := reference_scores(verdict.model_version)) is None:
+        if reference_scores(verdict.model_version) is None:
             skipped[verdict.model_version] += 1
             continue
-        frames[verdict.source] += 1
-        scored[verdict.source] += verdict.score is not None
-        for run in runs.values():
-            run.count(verdict, scores, time)
-    sources = {
-        source: SourceBudget(
-            frames=frames[source],
-            scored=scored[source],
-            settings={name: run.tallies[source] for name, run in runs.items()},
-        )
-        for source in sorted(frames)
-    }
-    return Budget(sources=sources, skipped=skipped)
+        own = budgets[verdict.source]
+        own.frames += 1
+        own.scored += verdict.score is not None
+        for name, tally in own.settings.items():
+            rate = trials[name].of(verdict.source).false_alarm_rate
+            frame = _observation_of(verdict, time, reference(verdict.model_version, rate))
+            tried, alerts = fleets[name].step(frame, finding=_finding_of(verdict))
+            tally.flagged += tried.status == "ood"
+            tally.incidents += sum(alert.state == "firing" for alert in alerts)
+    return Budget(sources=dict(sorted(budgets.items())), skipped=skipped)
 
 
-class _Run:
-    def __init__(self, settings: Settings) -> None:
-        self.sources, self.tallies = Sources(settings), defaultdict[str, Tally](Tally)
-        self._settings = settings
-        self._references: dict[tuple[str, float], Reference] = {}
-
-    def count(self, verdict: Verdict, reference_scores: Sequence[float], published_at: float) -> None:
-        model = verdict.model_version, self._settings.of(verdict.source).false_alarm_rate
-        if model not in self._references:
-            self._references[model] = Reference.from_scores(reference_scores, model[1])
-        frame = Observation(
-            id=verdict.id,
-            source=verdict.source,
-            time=verdict.time.timestamp() if verdict.time else published_at,
-            note="missing" if verdict.status == "unpaired" else "present",
-            model_version=verdict.model_version,
-            reference=self._references[model],
-            rejection=Rejection("rejected", "") if verdict.status == "rejected" else None,
-            scores=None if verdict.score is None else Scores("noisy", verdict.score),  # No reason is counted.
-        )
-        tried, alerts = self.sources.step(frame, finding=_finding_of(verdict))
-        self.tallies[verdict.source].flagged += tried.status == "ood"
-        self.tallies[verdict.source].incidents += sum(alert.state == "firing" for alert in alerts)
+def _observation_of(verdict: Verdict, published_at: float, reference: Reference) -> Observation:
+    return Observation(
+        id=verdict.id,
+        source=verdict.source,
+        time=verdict.time.timestamp() if verdict.time else published_at,
+        note="missing" if verdict.status == "unpaired" else "present",
+        model_version=verdict.model_version,
+        reference=reference,
+        rejection=Rejection("rejected", "") if verdict.status == "rejected" else None,
+        scores=None if verdict.score is None else Scores("noisy", verdict.score),  # No reason is counted.
+    )
 
 
 def _finding_of(verdict: Verdict) -> Finding | None:
