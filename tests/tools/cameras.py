@@ -25,7 +25,7 @@ app = typer.Typer(pretty_exceptions_enable=False)
 
 
 def footage(manifest):
-    return [row for _, row in in_order_of_time(read_manifest(manifest))]
+    return in_order_of_time(read_manifest(manifest))
 
 
 def replayed(manifest, model, cache):

@@ -1,9 +1,11 @@
 """Recorded pairs through the daemon's rules, in the order of their time, with no server."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from operator import attrgetter
 from pathlib import Path
 
 from wood_monitor.commands.score import inspect_rows
@@ -21,8 +23,6 @@ from wood_monitor.sources.full_passes import FullPasses
 from wood_monitor.sources.inspection import Inspector
 from wood_monitor.stream.records import MAX_NAME_CHARACTERS
 from wood_monitor.terminal import in_batches, warn
-
-Timed = tuple[float, Row]
 
 
 def replay_rows(
@@ -47,8 +47,8 @@ def replay_rows(
     return statuses, list(incidents.values())
 
 
-def in_order_of_time(rows: Sequence[Row]) -> list[Timed]:
-    """Sort the rows by time, each with its time. If none has one, each source's rows are a second apart.
+def in_order_of_time(rows: Sequence[Row]) -> list[Row]:
+    """Give every row a time, and sort them by it. If none has one, each source's rows are a second apart.
 
     A row that cannot be read at all follows the one before it.
     """
@@ -59,29 +59,24 @@ def in_order_of_time(rows: Sequence[Row]) -> list[Timed]:
     times = [row.time for row in rows if row.time is not None]
     if not times:
         warn("the manifest has no `time`, so each source's rows are taken to be one second apart")
-        return sorted(_a_second_apart(rows), key=lambda each: each[0])
+        seconds = defaultdict[str, Iterator[int]](itertools.count)
+        return sorted((replace(row, time=next(seconds[row.source])) for row in rows), key=attrgetter("time"))
     timed, time = [], times[0]
     for row in rows:
-        if row.time is None and not isinstance(row.image, UnreadableError):
+        if row.time is not None:
+            time = row.time
+        elif not isinstance(row.image, UnreadableError):
             raise WoodError(f"{row.place} of the manifest has no `time`, though other rows have one")
-        timed.append((time := time if row.time is None else row.time, row))
-    return sorted(timed, key=lambda each: each[0])
+        timed.append(replace(row, time=time))
+    return sorted(timed, key=attrgetter("time"))
 
 
-def _a_second_apart(rows: Sequence[Row]) -> Iterator[Timed]:
-    counts = defaultdict[str, int](int)
-    for row in rows:
-        yield counts[row.source], row
-        counts[row.source] += 1
-
-
-def _messages(timed: Sequence[Timed], scorer: Scorer, settings: Settings) -> Iterator[Verdict | Alert]:
+def _messages(timed: Sequence[Row], scorer: Scorer, settings: Settings) -> Iterator[Verdict | Alert]:
     inspector, sources = Inspector(scorer, settings), Sources(settings)
     sources.use_model(scorer.version, scorer.seeds)
     passes = FullPasses(lambda name: name in sources and sources[name].is_settled)
     for batch in in_batches(timed, scorer.batch_size, "Replaying"):
-        rows = [replace(row, time=time) for time, row in batch]
-        for frame in inspect_rows(rows, inspector, settings, passes, lambda _: True):
+        for frame in inspect_rows(batch, inspector, settings, passes, lambda _: True):
             verdict, alerts = sources.step(frame)
             yield verdict
             yield from alerts

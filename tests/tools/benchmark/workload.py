@@ -105,7 +105,7 @@ def numbered(pairs, count):
 def as_video(manifest, count):
     """The first pairs of some footage and their origins, with every camera at 30 frames a second."""
     sent, timed = Counter(), []
-    for _, row in in_order_of_time(read_manifest(manifest)):
+    for row in in_order_of_time(read_manifest(manifest)):
         timed.append((sent[row.source] / VIDEO_FPS, row))
         sent[row.source] += 1
     timed = sorted(timed, key=itemgetter(0))[:count]
