@@ -23,7 +23,7 @@ from wood_monitor.data.image_store import ImageStore
 from wood_monitor.errors import UnreadableError, WoodError
 from wood_monitor.kafka.history import History, open_history
 from wood_monitor.kafka.label_log import labels_in
-from wood_monitor.kafka.verdict_log import latest_verdicts, recent_verdicts
+from wood_monitor.kafka.verdict_log import recent_verdicts
 from wood_monitor.messages import Alert, LabelValue, Position, Verdict
 
 RECORDS_A_PAGE, MAX_CHOICES = 60, 100
@@ -173,12 +173,9 @@ class RecordPages:
         ids = [wanted.id] if wanted.frame else list({wanted.id, wanted.id.strip()})
 
         def search(history: History, before: float | None) -> list[Verdict]:
-            if wanted.frame:
-                most = SEARCHED_OFFSETS.stop
-                found = latest_verdicts(
-                    history, self._settings, ids, before=before, is_meant=wanted.fits, max_offsets=most
-                )
-                return list(found.values())
+            if wanted.frame:  # The first that is found will do.
+                offsets = range(SEARCHED_OFFSETS.stop)
+                return recent_verdicts(history, self._settings, ids, before, offsets, wanted.fits)[:1]
             return list(filter(wanted.fits, recent_verdicts(history, self._settings, ids, before, SEARCHED_OFFSETS)))
 
         def find(history: History) -> list[Verdict]:

@@ -1,6 +1,5 @@
 """Finding a record's verdict in the verdicts topic."""
 
-import math
 from collections.abc import Callable, Collection, Iterator
 
 from kafka import TopicPartition
@@ -21,38 +20,35 @@ def verdict_spans(history: History, settings: Settings, since: float = 0) -> dic
     return spans
 
 
-def latest_verdicts(
-    history: History,
-    settings: Settings,
-    ids: Collection[str],
-    *,
-    before: float | None = None,
-    is_meant: Callable[[Verdict], bool] = lambda _: True,
-    max_offsets: float = math.inf,
-) -> dict[str, Verdict]:
+def latest_verdicts(history: History, settings: Settings, ids: Collection[str]) -> dict[str, Verdict]:
     """Find the latest verdict for each id, or frame's position such as `wood.frames/1/4711`. Any may be missing.
 
-    It searches backwards in growing steps, so that a recent record is found at once in a long topic. Ids may be used
-    again, and `before` and `is_meant` then tell them apart. No step starts after `max_offsets`.
+    It searches backwards in growing steps, so that a recent record is found at once in a long topic.
     """
     found: dict[str, Verdict] = {}
-    for searched, verdicts in _backwards(history, settings, ids, before):
-        found = {name: each for each in filter(is_meant, verdicts) for name in _names(each) if name in ids} | found
-        if len(found) == len(set(ids)) or searched >= max_offsets:
+    for _, verdicts in _backwards(history, settings, ids, before=None):
+        found = {name: each for each in verdicts for name in _names(each) if name in ids} | found
+        if len(found) == len(set(ids)):
             break
     return found
 
 
 def recent_verdicts(
-    history: History, settings: Settings, ids: Collection[str], before: float | None, offsets: range
+    history: History,
+    settings: Settings,
+    ids: Collection[str],
+    before: float | None,
+    offsets: range,
+    is_meant: Callable[[Verdict], bool] = lambda _: True,
 ) -> list[Verdict]:
     """All the verdicts with one of these ids or positions, the latest first.
 
-    It reads about `offsets.start` of the latest offsets, and if it has found none goes on up to `offsets.stop`.
+    It reads about `offsets.start` of the latest offsets, and if it has found none goes on up to `offsets.stop`. Ids
+    may be used again, and `before` and `is_meant` then tell them apart.
     """
     found: list[Verdict] = []
     for searched, verdicts in _backwards(history, settings, ids, before):
-        found += [each for each in reversed(verdicts) if any(name in ids for name in _names(each))]
+        found += [each for each in reversed(verdicts) if is_meant(each) and any(name in ids for name in _names(each))]
         if searched >= (offsets.start if found else offsets.stop):
             break
     return found
