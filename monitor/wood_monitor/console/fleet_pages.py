@@ -17,6 +17,7 @@ from wood_monitor.alerts.samples import Example
 from wood_monitor.commands.status import Fleet, read_fleet
 from wood_monitor.console.context import Context
 from wood_monitor.console.rendering import Page, PageNumber
+from wood_monitor.kafka.label_log import labels_in
 from wood_monitor.messages import Alert, Decision, Label, Rebaseline
 from wood_monitor.model.registry import Registry
 from wood_monitor.sources.observation import as_datetime
@@ -90,7 +91,7 @@ class FleetPages:
             incidents=self._with_pictures(alerts[:FIRST_INCIDENTS], fleet),
             incident_count=len(alerts),
             flagged=self._context.examples.flagged(name, FIRST_FLAGGED),
-            decisions=decisions,
+            labels=labels_in(decisions),
             entries=sorted(entries, key=lambda entry: entry.at, reverse=True),
             warning=warning or (QUEUED if queued else None),
             can_undo=any(

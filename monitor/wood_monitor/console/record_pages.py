@@ -71,7 +71,7 @@ class RecordPages:
         """Show the explanation of one verdict, or a choice if several fit."""
         verdict, *others = verdicts = self._verdicts(wanted)
         decisions, warning = self._context.decisions(DECISIONS_PATIENCE_S)
-        shared = {"before": wanted.before or time.time(), "decisions": decisions, "warning": warning}
+        shared = {"before": wanted.before or time.time(), "labels": labels_in(decisions), "warning": warning}
         if others:
             return self._context.page(
                 "choice.html", 200, None, verdicts=verdicts[:MAX_CHOICES], count=len(verdicts), **shared
@@ -100,7 +100,7 @@ class RecordPages:
             page=Page.of(records, wanted.number, RECORDS_A_PAGE),
             labelled=sum((each.frame, each.id) in labels for each in records),
             kept=KEPT_FLAGGED if len(flagged) == KEPT_FLAGGED else None,
-            decisions=decisions,
+            labels=labels,
             warning=warning,
         )
 

@@ -19,7 +19,6 @@ from wood_monitor.commands.drawing import with_heat
 from wood_monitor.commands.labels import what_retraining_gets
 from wood_monitor.console import charts
 from wood_monitor.console.guard import HEADERS
-from wood_monitor.kafka.label_log import labels_in
 from wood_monitor.sources.observation import as_datetime
 from wood_monitor.text import printable
 
@@ -90,7 +89,7 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals |= {"link": link, "charts": charts, "with_heat": with_heat, "labels_in": labels_in, "root": "./"}
+_templates.globals |= {"link": link, "charts": charts, "with_heat": with_heat, "root": "./"}
 _templates.filters |= {
     "printable": printable,
     "span": _span,
