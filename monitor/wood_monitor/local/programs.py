@@ -53,10 +53,9 @@ class Programs:
 
 def provide_programs() -> Programs:
     """Find Java, Redis and Kafka's jars, and first install or download any that is missing."""
-    cache = _cache()
-    jars = cache / f"kafka-{hashlib.sha256(KAFKA_POM.read_bytes()).hexdigest()[:12]}"
-    with FileLock(cache / "install.lock"):
-        found = _provide([JAVA, REDIS] if jars.is_dir() else [JAVA, REDIS, MAVEN], cache / "conda")
+    jars = _cache() / f"kafka-{hashlib.sha256(KAFKA_POM.read_bytes()).hexdigest()[:12]}"
+    found = provide([JAVA, REDIS] if jars.is_dir() else [JAVA, REDIS, MAVEN])
+    with FileLock(_cache() / "install.lock"):
         if not jars.is_dir():
             _fetch_jars(found[MAVEN], found[JAVA], jars)
     return Programs(found[JAVA], found[REDIS], jars)
@@ -64,24 +63,21 @@ def provide_programs() -> Programs:
 
 def provide(needs: Sequence[Need]) -> dict[Need, str]:
     """Return each program's path, after installing any that is missing."""
+    conda_prefix = _cache() / "conda"
     with FileLock(_cache() / "install.lock"):
-        return _provide(needs, _cache() / "conda")
-
-
-def _cache() -> Path:
-    return platformdirs.user_cache_path("wood-monitor", ensure_exists=True)
-
-
-def _provide(needs: Sequence[Need], conda_prefix: Path) -> dict[Need, str]:
-    for is_in_conda in (True, False):
-        if missing := [need for need in needs if bool(need.conda) == is_in_conda and not _find(need, conda_prefix)]:
-            _install(missing, conda_prefix)
+        for is_in_conda in (True, False):
+            if missing := [need for need in needs if bool(need.conda) == is_in_conda and not _find(need, conda_prefix)]:
+                _install(missing, conda_prefix)
     found = {need: _find(need, conda_prefix) for need in needs}
     for need, path in found.items():
         if not path:
             wanted = f"Java {MIN_JAVA} or later" if need is JAVA else need.commands[0]
             raise WoodError(f"{wanted} is still missing after installing; put it on PATH")
     return found
+
+
+def _cache() -> Path:
+    return platformdirs.user_cache_path("wood-monitor", ensure_exists=True)
 
 
 def _find(need: Need, conda_prefix: Path) -> str:
