@@ -9,7 +9,6 @@ from typing import Annotated
 
 import typer
 
-from wood_monitor.commands.findings import Finding
 from wood_monitor.errors import WoodError
 from wood_monitor.settings import load_settings
 from wood_monitor.terminal import notices, print_json, print_table, warn
@@ -48,7 +47,7 @@ def doctor(
     """Check Kafka, the latest input, Redis, the model and the device. Exits with 1 if any check fails."""
     from wood_monitor.commands.doctor import examine
 
-    findings: list[Finding] = list(examine(load_settings(config, model=model, kafka=kafka, redis=redis, prefix=prefix)))
+    findings = list(examine(load_settings(config, model=model, kafka=kafka, redis=redis, prefix=prefix)))
     if as_json:
         print_json(findings)
     else:
