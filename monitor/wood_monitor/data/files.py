@@ -1,9 +1,10 @@
 """The files in a folder, and what their names say they are."""
 
 import os
-import re
 from functools import cache
 from pathlib import Path, PurePath
+
+from natsort import natsort_keygen, ns
 
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".ogv", ".mxf", ".dav"}
@@ -37,11 +38,9 @@ def files_below(folder: Path) -> list[Path]:
             name for name in folders if not name.startswith(".") and os.path.realpath(Path(parent, name)) not in seen
         ]
         files += [Path(parent, name) for name in names if not name.startswith(".")]
-    return sorted(files, key=lambda path: [_natural(part) for part in path.relative_to(folder).parts])
-
-
-def _natural(name: str) -> tuple[list[int | str], str]:
-    return [int(part) if odd % 2 else part.lower() for odd, part in enumerate(re.split(r"(\d+)", name))], name
+    natural = natsort_keygen(alg=ns.IGNORECASE)
+    # The name itself breaks a tie, so that the files of `cam1/` and `cam01/` are not interleaved.
+    return sorted(files, key=lambda path: [(natural(name), name) for name in path.relative_to(folder).parts])
 
 
 @cache

@@ -14,6 +14,7 @@ from PIL import Image
 from filming import station_pairs
 from samples import write_backbone
 from videos import brightening, write_video
+from wood_monitor.data.files import files_below
 from wood_monitor.data.manifest import read_manifest
 from wood_monitor.errors import UnreadableError, WoodError
 from wood_monitor.local.demo import scenes
@@ -111,6 +112,21 @@ def test_plain_frames_go_in_natural_order_or_by_the_times_in_their_names(tmp_pat
         (f"gate/b{NOON}000.jpg", "gate", NOON),
         ("gate/20260301/120500.jpg", "gate", NOON + 300),
     ]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["2.jpg", "009.jpg", "10.jpg", "a.jpg", "B.jpg", "c.jpg"],
+        ["f01.jpg", "f1.JPG", "f1.jpg", "f1.png", "f1_2.jpg", "f1_10.jpg", "f2.jpg"],
+        ["dock2.mp4", "dock (2).mp4", "dock (10).mp4", "dock-2.mp4", "dock-10.mp4", "dock.mp4", "dock_1.mp4"],
+        ["t1.5.jpg", "t1.25.jpg", "t1.jpg"],
+        ["cam/9.jpg", "cam01/2.jpg", "cam1/1.jpg", "cam1/3.jpg", "cam1.jpg", "cam2/1.jpg", "cam10/1.jpg"],
+        ["f²", "fa", "oz", "öl", "p", "ßa", "ssb", "z"],
+    ],
+)
+def test_a_folders_files_go_by_their_numbers_in_any_case_and_folder_by_folder(tmp_path, names):
+    assert files_below(frames(tmp_path, *names)) == [tmp_path / name for name in names]
 
 
 def test_files_that_share_their_recordings_time_follow_one_another(tmp_path):
