@@ -68,7 +68,7 @@ class Contest:
         parts = self._base.digest, digest_of(self._outliers), self._recipe, backbone.kept_tokens, backbone.revision
         notes = self._settings.ignore_codes, sorted(self._settings.every("ignore_patterns"))
         scales = sorted(str(each) for each in self._settings.every("pixel_range") - {"model"})
-        identity = scrambled((*parts, probe, notes, *scales)).hex()
+        identity = scrambled((*parts, probe, notes, backbone.scales.legacy, *scales)).hex()
         if folder.exists():
             try:
                 model = load_model(folder, backbone.hardware, backbone)

@@ -80,6 +80,20 @@ def test_a_model_remembers_its_manifest_and_columns_and_says_when_they_have_move
     assert len(list((tmp_path / "registry/reports").glob("*-failed.json"))) == 1
 
 
+def test_the_rule_for_older_models_lasts_through_retraining_and_ends_with_a_new_fit(command, small_backbone, tmp_path):
+    base, more = (write_manifest(tmp_path / str(seed), belt_pairs(40, seed)) for seed in (1, 2))
+    new, old, registry = tmp_path / "new", tmp_path / "old", tmp_path / "registry"
+    command("wood-trainer", "fit", base, "--out", new, "--backbone", small_backbone, "--no-factors")
+    description = shutil.copytree(new, old) / "model.json"
+    changes = {"version": "20250101-000000-00000000", "scales": {"legacy": True}}
+    description.write_text(json.dumps(json.loads(description.read_text()) | changes))
+    for model in (old, new):
+        assert command("wood-trainer", "promote", model, "--registry", registry).status == 0
+        command("wood-trainer", "retrain", "--registry", registry, "--data", more)
+        fitted = [json.loads((registry / f"work/{name}/model.json").read_text()) for name in ("challenger", "original")]
+        assert [each["scales"]["legacy"] for each in fitted] == [model == old] * 2
+
+
 @pytest.mark.long
 def test_a_category_that_every_pair_has_leaves_the_gate_its_wrong_texts(command, small_backbone, tmp_path):
     base, more = (write_manifest(tmp_path / str(seed), belt_pairs(60, seed), category=["belt"] * 60) for seed in (1, 2))
