@@ -1,4 +1,4 @@
-"""Opens cameras and files with FFmpeg, and turns their frames into image files."""
+"""Opens cameras and files with FFmpeg, and decodes their frames."""
 
 import errno
 import time

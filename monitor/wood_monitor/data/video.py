@@ -67,6 +67,11 @@ def as_image_file(frame: av.VideoFrame, max_side: int) -> bytes:
     return file.getvalue()
 
 
+def step_between(previous: float | None, time: float | None, usual_step_s: float) -> float:
+    """The seconds between two frames. A raw stream has no times, and those of joined recordings jump back."""
+    return time - previous if previous is not None and time is not None and time > previous else usual_step_s
+
+
 @contextmanager
 def _opened(path: Path) -> Iterator[InputContainer]:
     try:
@@ -96,9 +101,7 @@ def _sound_frames(container: InputContainer) -> Iterator[tuple[float, av.VideoFr
             frames, damaged_at = [], damaged_at or as_clock(offset_s or 0)
         for frame in frames:
             assert isinstance(frame, av.VideoFrame)
-            # A raw stream has no times, and those of joined recordings jump back.
-            is_timed = previous is not None and frame.time is not None and frame.time > previous
-            step_s = frame.time - previous if is_timed and previous is not None else usual_step_s
+            step_s = step_between(previous, frame.time, usual_step_s)
             offset_s, previous = 0.0 if offset_s is None else offset_s + step_s, frame.time
             if frame.is_corrupt:
                 damaged_at = damaged_at or as_clock(offset_s)
