@@ -46,8 +46,15 @@ class UsualMeasures(BaseModel):
     values: dict[str, list[float]] = {}
     noted_s: float | None = None
 
-    def note(self, measures: dict[str, float]) -> None:
-        """Add a value to each of these measures, and keep only the latest."""
+    def add(self, compared: Comparison, note: NoteFit | None, now_s: float) -> None:
+        """Add the measures of a picture and of its note's fit, unless it is too soon, and keep only the latest."""
+        if self.noted_s is not None and now_s - self.noted_s < LIMITS.usual_interval_s:
+            return
+        self.noted_s = now_s
+        measures = {name: getattr(compared.wear, name) for name in WEAR_FLOORS}
+        measures |= {"in_place": compared.place.in_place, "shifted": compared.place.shifted}
+        if note:
+            measures |= {"cosine": note.cosine} | ({"misaligned": note.misaligned} if note.is_familiar else {})
         for name, value in measures.items():
             self.values[name] = [*self.values.get(name, []), round(value, 3)][-LIMITS.usual_count :]
 
@@ -81,17 +88,6 @@ class Check(NamedTuple):
         elif self.region:
             summary = f"The lens is dirty {_place_of(self.region)} of the picture."
         return Diagnosis(cause=self.cause, summary=summary, direction=self.direction, region=self.region)
-
-
-def picture_measures(compared: Comparison) -> dict[str, float]:
-    """The measures of a picture that `UsualMeasures` follows, by name."""
-    wear = {name: getattr(compared.wear, name) for name in WEAR_FLOORS}
-    return wear | {"in_place": compared.place.in_place, "shifted": compared.place.shifted}
-
-
-def note_measures(note: NoteFit) -> dict[str, float]:
-    """The measures of a note's fit that `UsualMeasures` follows, by name."""
-    return {"cosine": note.cosine} | ({"misaligned": note.misaligned} if note.is_familiar else {})
 
 
 def gross_checks(compared: Comparison, usual: UsualMeasures) -> Iterator[Check]:

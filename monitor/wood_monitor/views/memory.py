@@ -150,7 +150,7 @@ class View(BaseModel):
             is_first_trial = not self.trials
             if not is_repeat:
                 self._try(frame.picture)
-            if self.stage == "undecided" or self.stage == "moving":
+            if not self.is_fixed:
                 return Finding("undecided", is_repeat=is_repeat) if is_first_trial else None
         if self.stage == "learning":
             return self._learn(frame, is_repeat, settings, trouble)
@@ -230,9 +230,7 @@ class View(BaseModel):
         margin = faults.note_margin(note, self.usual, tolerance) if note else None
         if trouble != "open" and not is_repeat and not compared.is_black:
             if not failed and trouble == "none":
-                self._note_usual(
-                    compared, faults.note_measures(note) if note and margin is not None and margin <= 0 else {}
-                )
+                self.usual.add(compared, note if margin is not None and margin <= 0 else None, self.watched_s)
             if not failed and self._is_first_day and compared.light_gap > LIMITS.same_light:
                 self.keys.trust(frame.picture, self.watched_s)
             else:
@@ -263,14 +261,9 @@ class View(BaseModel):
 
     def _take_in(self, frame: ViewInput, compared: Comparison | None) -> None:
         if compared:
-            self._note_usual(compared, faults.note_measures(frame.note) if frame.note else {})
+            self.usual.add(compared, frame.note, self.watched_s)
         if not compared or is_novel(compared):
             self.keys.trust(frame.picture, self.watched_s)
-
-    def _note_usual(self, compared: Comparison, of_note: dict[str, float]) -> None:
-        if self.usual.noted_s is None or self.watched_s - self.usual.noted_s >= LIMITS.usual_interval_s:
-            self.usual.noted_s = self.watched_s
-            self.usual.note(faults.picture_measures(compared) | of_note)
 
     def _is_repeat(self, tiles: list[int]) -> bool:
         """Against the first frame of the run, since a video codec renews a still scene only bit by bit."""
