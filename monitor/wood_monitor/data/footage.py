@@ -20,6 +20,7 @@ USUAL_FPS, FASTEST_FPS = 1.0, 60
 FEWEST_FRAMES, MOST_FRAMES = 120, 2000
 SHARED_NOTES = "notes"
 SPAN_SUFFIXES = (".csv", ".tsv")
+NOTE_SUFFIXES = (".txt", *SPAN_SUFFIXES)
 
 
 @dataclass
@@ -55,7 +56,7 @@ class Footage:
 
     def read_video(self, path: Path) -> list[Row]:
         """Raises ValueError if it gives no frame at all."""
-        notes = [each for each in path.parent.iterdir() if each.suffix.lower() in (".txt", *SPAN_SUFFIXES)]
+        notes = [each for each in path.parent.iterdir() if each.suffix.lower() in NOTE_SUFFIXES]
         rows = self.read_folder(path.parent, [path, *notes])
         if isinstance(rows[0].image, UnreadableError):
             raise ValueError(rows[0].image.detail)
@@ -63,14 +64,13 @@ class Footage:
 
     def read_folder(self, folder: Path, files: Sequence[Path]) -> list[Row]:
         """The rows of the pictures and videos among `files`, source by source. A damaged video adds a bad row."""
-        by_source = defaultdict(list)
+        by_source, others = defaultdict(list), []
         for path in files:
             if is_video(path) or is_picture(path):
                 by_source[self.source or _source_of(path, folder)].append(path)
-        known = (".txt", *SPAN_SUFFIXES)
-        if others := [
-            path for path in files if not (is_video(path) or is_picture(path) or path.suffix.lower() in known)
-        ]:
+            elif path.suffix.lower() not in NOTE_SUFFIXES:
+                others.append(path)
+        if others:
             first = _name_of(others[0], folder)
             self.notify(
                 f"Leaving out {len(others)} of the files, as neither pictures nor videos by name (first: {first})"

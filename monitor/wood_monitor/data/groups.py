@@ -2,20 +2,15 @@
 
 from collections.abc import Sequence
 
+from scipy.cluster.hierarchy import DisjointSet
+
 
 def related_rows(identities: Sequence[str], groups: Sequence[str]) -> list[int]:
     """Number the rows so that those linked by an image or a group, however indirectly, share a number."""
-    parents = list(range(len(identities)))
-
-    def root(index: int) -> int:
-        while parents[index] != index:
-            parents[index] = parents[parents[index]]
-            index = parents[index]
-        return index
-
+    families = DisjointSet(range(len(identities)))
     for links in (identities, groups):
         first: dict[str, int] = {}
         for index, link in enumerate(links):
             if link:
-                parents[root(index)] = root(first.setdefault(link, index))
-    return [root(index) for index in range(len(parents))]
+                families.merge(index, first.setdefault(link, index))
+    return [families[index] for index in range(len(identities))]

@@ -33,22 +33,19 @@ def read_csv(path: Path, text_columns: Collection[str], key: Key) -> Iterator[En
     header = [name.strip().lower() for name in next(reader, [])]
     if twice := [name for name in header if header.count(name) > 1 and name in {*text_columns, *key.names}]:
         raise ValueError(f"it has two columns called '{twice[0]}'")
-    while True:
-        first = skipped + reader.line_num
-        place = f"line {first + 1}"
-        try:
-            cells = next(reader)
-        except StopIteration:
-            return
-        except csv.Error as error:
-            raise ValueError(f"{place}: {error}; check its quotes") from error
-        own = lines[first : skipped + reader.line_num]
-        if len(own) > 1 and sum(_is_a_row(line.split(delimiter), header, key) for line in own) > 1:
-            raise ValueError(f"{place}: a quote opens there and swallows the rows up to line {first + len(own)}")
-        if any(cell.strip() for cell in cells[len(header) :]):
-            yield place, f"it has more cells than the header; quote text that contains '{delimiter}'"
-        elif any(cell.strip() for cell in cells):
-            yield place, dict(zip(header, cells, strict=False))
+    first = skipped + reader.line_num
+    try:
+        for cells in reader:
+            place, own = f"line {first + 1}", lines[first : skipped + reader.line_num]
+            if len(own) > 1 and sum(_is_a_row(line.split(delimiter), header, key) for line in own) > 1:
+                raise ValueError(f"{place}: a quote opens there and swallows the rows up to line {first + len(own)}")
+            if any(cell.strip() for cell in cells[len(header) :]):
+                yield place, f"it has more cells than the header; quote text that contains '{delimiter}'"
+            elif any(cell.strip() for cell in cells):
+                yield place, dict(zip(header, cells, strict=False))
+            first += len(own)
+    except csv.Error as error:
+        raise ValueError(f"line {first + 1}: {error}; check its quotes") from error
 
 
 def read_parquet(path: Path) -> Iterator[Entry]:

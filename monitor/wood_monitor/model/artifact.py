@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import shutil
 import uuid
 from collections.abc import Mapping
@@ -26,7 +25,7 @@ from wood_monitor.model.factors.storage import from_tensors, to_tensors
 from wood_monitor.model.hardware import Hardware
 from wood_monitor.model.heads import Heads, Scoring
 from wood_monitor.model.inputs.brightness import Scales
-from wood_monitor.model.registry import serving_folder
+from wood_monitor.model.registry import serving_folder, write_whole
 from wood_monitor.notes import without_codes
 from wood_monitor.views.memory import Stored
 
@@ -142,10 +141,7 @@ def save_model(
     staging.mkdir(parents=True)
     try:
         for name, content in files.items():
-            with (staging / name).open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
+            write_whole(staging / name, content)
         if backbone.revision is None:
             backbone.copy_to(staging / BACKBONE_FOLDER)
         staging.replace(folder)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -36,11 +37,7 @@ class Calibrators:
 
         Their logsumexp is the score.
         """
-        capped = self._capped(features.double() @ self.weights + self.bias)
-
-        def total(reason: OodReason, specific: bool) -> Tensor:
-            return self._total(capped, reason, specific)
-
+        total = partial(self._total, self._capped(features.double() @ self.weights + self.bias))
         # Where the normal pictures are much alike, a damaged one is as rare as a foreign one. So the two reasons
         # split the rarity, by what the specific calibrators say.
         foreign, damaged, rare = total("new_domain", True), total("noisy", True), total("new_domain", False)
