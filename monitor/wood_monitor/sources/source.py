@@ -15,9 +15,8 @@ from wood_monitor.sources.incidents import Incident, Vote
 from wood_monitor.sources.kinds import KINDS, PICTURE, SCORES, Signals, picture_votes
 from wood_monitor.sources.learned import Learned
 from wood_monitor.sources.observation import Observation, as_datetime
-from wood_monitor.sources.threshold import RollingThreshold
+from wood_monitor.sources.threshold import STEP_SCORES, RollingThreshold
 from wood_monitor.stream.join_state import Loss
-from wood_monitor.views.limits import LIMITS
 from wood_monitor.views.memory import Finding, Trouble, View
 from wood_monitor.views.picture import Map
 
@@ -173,9 +172,8 @@ class Source(BaseModel):
         if not (incident := next((each for each in self.incidents if each.incident_id == name), None)):
             incident = self._start("lost", as_datetime(time))
             incident.incident_id, incident.fired_at = name, incident.started_at
-        elif (
-            loss.cause == "retention" and loss.frames
-        ):  # Frames that had been read before the others went, and were then dropped.
+        elif loss.cause == "retention" and loss.frames:
+            # Frames that had been read before the others went, and were then dropped.
             loss = loss._replace(frames=incident.frames + loss.frames)
         elif incident.frames >= loss.frames:
             return []
@@ -251,7 +249,8 @@ class Source(BaseModel):
 
     def _has_gone_wrong(self) -> bool:
         """Whether its scores have an open incident, and were normal at first. A camera being installed never was."""
-        return any(each.fired_at and self.frames - each.frames > LIMITS.trial_frames for each in self._of(SCORES))
+        was_normal = any(len(each.window) > STEP_SCORES / 2 for each in self.learned.thresholds.values())
+        return was_normal and any(each.fired_at for each in self._of(SCORES))
 
     def _rebaseline(self, now: datetime) -> list[Alert]:
         self.is_rebaseline_due = False

@@ -54,9 +54,18 @@ def test_a_camera_that_paged_in_its_installers_hands_is_learned_all_the_same():
     assert (steps[-1].view, rig.story()) == ("ready", one_incident("noisy"))
 
 
+def test_frames_that_lack_their_notes_do_not_make_an_installers_scores_count_as_normal():
+    rig = CameraRig()
+    rig.play(hand_held(70), score=99.0)
+    rig.score([None] * 25)
+    assert rig.play(film(450), score=99.0)[-1].view == "ready"
+    assert ("resolved", "noisy") in rig.story()
+
+
 def test_a_moving_source_that_stands_still_during_its_incident_is_not_learned_as_a_view():
     rig = CameraRig()
-    rig.play(hand_held(30))
+    for number, picture in enumerate(hand_held(30)):
+        rig.play([picture], score=-number / 100)
     rig.play(hand_held(70), score=99.0)
     assert (rig.play(film(250), score=99.0)[-1].view, rig.story()) == (None, [("firing", "noisy")])
     rig.command("rebaseline")
