@@ -65,10 +65,10 @@ class Owner:
         self._topic = self._consumer.describe()
         self.sources, self.count = Sources(settings), len(self._topic.partitions)
         self._saw_recreation = reader.saw_recreation  # It has then announced that, with a count.
-        self.lag_s: float | None = None  # How far behind the scorers it is.
         self.is_keeping_up = True
         # An observation partition goes with the frame partition of its number, so one group shares out both.
         own = [each for each in range(self.count) if each % len(self._frames_topic.partitions) in reader.partitions]
+        self.lag_s = None if own else 0.0  # How far behind the scorers it is, once it knows.
         self._committed = reader.committed("observations", own)
         self._log, self._is_restored = StateLog(state, own, self.count), False
         self._trackers = {each: OffsetTracker() for each in own}
@@ -268,7 +268,8 @@ class Owner:
                 output.losses.append(Loss("topic_recreated", topic_id, 0, is_of_observations=True))
             elif checkpoint:
                 if checkpoint.offset > ends[partition]:
-                    raise WoodError(f"{consumer.topic} was truncated; stop every replica, and delete that topic")
+                    remedy = f"stop every replica, and create that topic again with {self.count} partitions"
+                    raise WoodError(f"{consumer.topic} was truncated; {remedy}")
                 self._trackers[partition] = OffsetTracker.restore(checkpoint)
                 if checkpoint.offset < starts[partition]:
                     output.losses.append(Loss("retention", f"{topic_id}/{starts}", 0, is_of_observations=True))

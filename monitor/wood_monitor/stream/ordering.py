@@ -142,7 +142,7 @@ class Sequencer(Generic[Item]):
         return released
 
     def longest_wait_s(self, now: float) -> float:
-        """How long any item has been due. One that waits only for a report of its source is allowed `wait_s` more."""
+        """How long any item has been due. One that waits only for its own source is allowed `wait_s` more."""
         horizon, dues = self.horizon, (each.turn.due for own in self._waiting.values() for each in own)
         return max((now - due - self._wait_s * (due <= horizon) for due in dues), default=0)
 

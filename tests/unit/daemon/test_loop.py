@@ -220,6 +220,22 @@ def test_frames_that_are_scored_but_wait_for_another_replica_are_called_behind(k
     assert 30 < kafka.now - sent_at < 34
 
 
+def test_a_replica_that_is_left_with_no_partition_is_no_longer_behind(kafka, start):
+    (first := start()).settle()
+    first.die()
+    kafka.now += 600
+    spare = start()
+    spare.until(spare.progress.behind)
+    others = [start() for _ in range(3)]
+    for each in others:
+        each.step()
+    kafka.members.append(kafka.members.pop(0))
+    kafka.generation += 1
+    spare.settle()
+    spare.progress.note_progress()
+    assert (spare.reader.partitions, spare.progress.behind()) == (set(), None)
+
+
 def test_a_wait_for_an_earlier_frames_report_is_not_called_behind(kafka, start):
     replica = start(join_window_s=38)
     replica.settle(1)
