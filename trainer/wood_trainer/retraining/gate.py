@@ -61,6 +61,7 @@ def compare(
             challenger_percent=round(after, 2),
             margin=round(margin, 2),
             is_worse=loss > margin,
+            has_too_few_pairs=TOLERANCES[measure] < loss <= margin,
         )
 
     for scenario in dict.fromkeys(scenarios):
@@ -70,6 +71,15 @@ def compare(
         if scenario == NORMAL or catches:
             measure: Measure = "false alarms" if scenario == NORMAL else "caught"
             yield compared(scenario, measure, [rival.flags[own]], [challenger.flags[own]])
+
+
+def conclusion(version: str, comparisons: Sequence[Comparison]) -> str:
+    """What can be said of a challenger that has passed."""
+    doubts = [str(each) for each in comparisons if each.has_too_few_pairs]
+    if not doubts:
+        return f"{version} was no worse in any of {len(comparisons)} comparisons"
+    passed = f"{version} was no worse in {len(comparisons) - len(doubts)} of {len(comparisons)} comparisons"
+    return f"{passed}, and there are too few pairs to tell in the rest: {'; '.join(doubts)}"
 
 
 def _placements(scores: Values, normal: Mask, faulty: Mask) -> list[Values]:

@@ -19,7 +19,10 @@ EXIT_STATUSES: dict[Outcome, int] = {"promoted": 0, "shadowed": 0, "failed": 1, 
 
 
 class Comparison(BaseModel):
-    """One measure of the challenger against a rival. It `is_worse` if it loses by more than `margin` points."""
+    """One measure of the challenger against a rival. It `is_worse` if it loses by more than `margin` points.
+
+    It `has_too_few_pairs` if it loses enough to matter, but no more than chance explains.
+    """
 
     test: str
     scenario: str
@@ -30,6 +33,7 @@ class Comparison(BaseModel):
     challenger_percent: float
     margin: float
     is_worse: bool
+    has_too_few_pairs: bool = False
 
     def __str__(self) -> str:
         return (
@@ -58,7 +62,8 @@ class Report(BaseModel):
         table.collapse_padding = True
         for each in self.comparisons:
             figures = (f"{value:.1f}" for value in (each.rival_percent, each.challenger_percent, each.margin))
-            table.add_row(each.test, each.scenario, each.measure, each.rival, *figures, "WORSE" * each.is_worse)
+            mark = "WORSE" if each.is_worse else "too few" * each.has_too_few_pairs
+            table.add_row(each.test, each.scenario, each.measure, each.rival, *figures, mark)
         return table
 
 

@@ -19,6 +19,7 @@ from wood_trainer.data.footage import find_footage, in_stretches
 from wood_trainer.evaluation.cases import NORMAL_LABELS
 from wood_trainer.retraining.base_set import Manifests, read_base_set
 from wood_trainer.retraining.contest import Contest
+from wood_trainer.retraining.gate import conclusion
 from wood_trainer.retraining.labelled import read_labelled
 from wood_trainer.retraining.pools import Base, Pools, digest_of
 from wood_trainer.retraining.report import Report, print_counts
@@ -102,7 +103,7 @@ def retrain(request: Request, report: Report) -> tuple[Outcome, str]:
     forget_unused(contest.cache, since=started)
     if losses := [str(each) for each in report.comparisons if each.is_worse]:
         return "refused", "; ".join(losses)
-    reason = f"{version} was no worse in any of {len(report.comparisons)} comparisons"
+    reason = conclusion(version, report.comparisons)
     why = f"retrain: {reason}"
     registry.promote(contest.challenger_folder, version, why, settings.kept_versions, request.as_shadow, report.current)
     return "shadowed" if request.as_shadow else "promoted", reason

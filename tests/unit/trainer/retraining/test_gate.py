@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from wood_trainer.retraining.gate import Scored, compare
+from wood_trainer.retraining.gate import Scored, compare, conclusion
 
 SCENARIOS = np.repeat(["normal", "misaligned", "noisy"], 300)
 MEANS = np.repeat([0.0, 3, 4], 300)
@@ -52,3 +52,21 @@ def test_the_auroc_is_the_usual_one_also_with_ties():
 def test_one_labelled_fault_that_slips_through_is_chance_and_ten_are_not(count, is_worse):
     rival, challenger = (Scored(np.zeros(count), threshold) for threshold in (-1, 1))
     assert [each.is_worse for each in compare("t", "current", ["ood"] * count, rival, challenger, 0.05)] == [is_worse]
+
+
+@pytest.mark.parametrize(
+    ("missed", "count", "said"),
+    [
+        (0, 10, "v2 was no worse in any of 1 comparisons"),
+        (1, 100, "v2 was no worse in any of 1 comparisons"),
+        (
+            1,
+            10,
+            "v2 was no worse in 0 of 1 comparisons, and there are too few pairs to tell in the rest: "
+            "t pairs, ood: caught 90.0% against the current model's 100.0%",
+        ),
+    ],
+)
+def test_a_loss_that_matters_but_may_be_chance_is_not_called_no_worse(missed, count, said):
+    rival, challenger = Scored(np.arange(count), -0.5), Scored(np.arange(count), missed - 0.5)
+    assert conclusion("v2", list(compare("t", "current", ["ood"] * count, rival, challenger, 0.05))) == said
