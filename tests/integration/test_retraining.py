@@ -130,6 +130,25 @@ def test_a_format_1_copy_of_a_pair_is_learned_until_its_label_is_withdrawn(line,
         assert [(row.text, row.read_image()) for _, row in read_labelled(tmp_path, 9)] == expected
 
 
+def test_a_label_that_is_not_used_is_named(line, tmp_path, capsys):
+    topics = f"{line.prefix}.labels", f"{line.prefix}.labels.pairs"
+    line.admin.create_topics({topic: {"num_partitions": 1} for topic in topics}, wait_for_metadata=True)
+    note = [("text", b"a red gear")]
+    for offset, (name, headers) in enumerate({"older": note, "newer": note, "no\x1bnote": [], "gone": None}.items()):
+        frame, key = FORMAT_1_LABEL["frame"] | {"offset": offset}, f"label:gone.frames/0/{offset}:{name}".encode()
+        label = FORMAT_1_LABEL | {"id": name, "frame": frame, "at": f"2026-01-0{offset + 1}T00:00:00Z"}
+        if headers is not None:
+            line.producer.send(topics[1], b"pixels", key, [("format", b"1"), *headers]).get()
+            label["pair"] = {"topic": topics[1], "partition": 0, "offset": offset}
+        line.producer.send(topics[0], json.dumps(label).encode(), key).get()
+    left_out = collect(load_settings(kafka=line.stack.kafka_address, prefix=line.prefix), tmp_path).left_out
+    assert left_out == {"labelled, but from a source with no notes": 1, "labelled, but removed by retention": 1}
+    assert [row.id for _, row in read_labelled(tmp_path, 1)] == ["newer"]
+    warnings = " ".join(capsys.readouterr().err.split())
+    assert "have no note: no\\x1bnote, gone" in warnings
+    assert warnings.endswith("retrain_max_pairs: older")
+
+
 def test_an_empty_stream_is_too_little_data(line, command, registry, model_folder):
     base = model_folder.parent / "pairs"
     result = command(

@@ -11,7 +11,10 @@ from wood_monitor.data.spool import Spool
 from wood_monitor.errors import WoodError, list_problems
 from wood_monitor.messages import Decision, Label, Position, Withdrawal
 from wood_monitor.model.registry import write_whole
+from wood_monitor.terminal import warn
 from wood_trainer.retraining.selection import scrambled
+
+NAMED_IDS = 20
 
 
 class _Copy(BaseModel):
@@ -46,6 +49,8 @@ def keep_labelled(
             image = base64.b64encode(row.read_image()).decode()
             copy = _Copy(label=label, text=row.text, has_text=row.has_text, image=image)
             write_whole(path, copy.model_dump_json().encode())
+    missing = [label.id for label, path in zip(labels, paths, strict=True) if not path.exists()]
+    _name_left_out(missing, "whose pairs are gone, cannot be read or have no note")
 
 
 def read_labelled(folder: Path, limit: int) -> list[tuple[float, Row]]:
@@ -59,7 +64,14 @@ def read_labelled(folder: Path, limit: int) -> list[tuple[float, Row]]:
         pairs.append((label.at.timestamp(), row))
     pairs.sort(key=lambda pair: (pair[0], pair[1].place))
     latest = {pair for kind in ("ok", "ood") for pair in [each for each in pairs if each[1].label == kind][-limit:]}
+    _name_left_out([pair[1].id for pair in pairs if pair not in latest], "older than the latest retrain_max_pairs")
     return [pair for pair in pairs if pair in latest]
+
+
+def _name_left_out(ids: Sequence[str], which: str) -> None:
+    if ids:
+        rest = f" and {len(ids) - NAMED_IDS:,} more" if len(ids) > NAMED_IDS else ""
+        warn(f"leaving out the labels {which}: {', '.join(ids[:NAMED_IDS])}{rest}")
 
 
 def _path(folder: Path, label: Label | Withdrawal) -> Path:

@@ -61,7 +61,9 @@ def collect(settings: Settings, labelled_folder: Path, without_notes: bool = Fal
         changes = [each for each in decisions if isinstance(each, Rebaseline) and each.at.timestamp() > since]
         chosen = changes_first(fetcher.still_held(usable), changes)[: settings.retrain_max_pairs]
         rows = fetcher.fetch(chosen)
-        keep_labelled(labelled_folder, decisions, fetcher.fetch_labelled)
+        unused = Counter[str]()
+        keep_labelled(labelled_folder, decisions, _Fetcher(history, settings, unused, without_notes).fetch_labelled)
+        left_out.update({f"labelled, but {cause}": count for cause, count in unused.items()})
     if left_out[GONE]:
         warn(f"Kafka's retention has removed the frame or report of {left_out[GONE]:,} pairs; keep them for longer")
     if chosen and not rows and (causes := sorted(fetcher.problems)):
@@ -119,14 +121,17 @@ class _Fetcher:
         """From the copies that were made as they were labelled, or else from the frames and reports."""
         if any(label.pair for label in labels):
             check_not_hidden(self._settings, self._settings.labelled_pairs)
-        rows = {}
+        rows, unseen = {}, {label.frame: label for label in labels}
         for label, kept in read_kept_pairs(self._history, labels):
+            unseen.pop(label.frame, None)
             text = kept.text if self._settings.of(label.source).notes else None
             if text is not None or self._without_notes:
                 image = self._spool.add(kept.image)
                 row = Row(str(label.frame), label.id, image, text or "", label.source, has_text=text is not None)
                 rows[label.frame] = row
-        return rows | self.fetch([label for label in labels if label.frame not in rows])
+            else:
+                self._left_out[NO_NOTES] += 1
+        return rows | self.fetch(list(unseen.values()))
 
     def fetch(self, wanted: Sequence[ScoredVerdict | Label]) -> dict[Position, Row]:
         unseen, rows = {each.frame: each for each in wanted}, {}
