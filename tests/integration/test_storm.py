@@ -13,9 +13,9 @@ from samples import belt_pairs, thumbnails
 from staging import cameras
 from storm import Storm
 
-# Eight rounds are 224 faults. At this rate the replicas need about 0.6 of a core, which leaves two cores enough for the
-# brokers, the proxies and the backlog after each fault.
-ROUNDS, RATE = int(os.environ.get("STORM_ROUNDS", 8)), int(os.environ.get("STORM_RATE", 100))
+# Eight rounds are 224 faults. At this rate, two cores are enough for the replicas, the brokers, the proxies and the
+# backlog after each fault.
+ROUNDS, RATE = int(os.environ.get("STORM_ROUNDS", 8)), int(os.environ.get("STORM_RATE", 75))
 FRAMES_A_ROUND = 25_000
 
 

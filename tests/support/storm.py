@@ -73,8 +73,9 @@ class Storm(Fleet):
             each.cut()
 
     def black_hole(self):
+        # So that one starts with a listed broker that never answers. First, since in the hole none may be ready.
+        self.kill()
         with _setting(self._rng.choice(self._stack.proxies), "is_black_hole", True):
-            self.kill()  # So that one starts with a listed broker that never answers.
             time.sleep(self._rng.uniform(6, 14))
 
     def late_end_txn(self):
@@ -285,8 +286,10 @@ class Storm(Fleet):
 def _setting(part, name, value):
     before = getattr(part, name)
     setattr(part, name, value)
-    yield
-    setattr(part, name, before)
+    try:
+        yield
+    finally:
+        setattr(part, name, before)
 
 
 @contextmanager
