@@ -245,6 +245,7 @@ class _Producer:
             self._kafka.topics[role][partition].append(None)  # The transaction's marker takes an offset.
         self._kafka.published += [each for each in messages if not isinstance(each, InternalRecord)]
         for role, checkpoints in offsets.checkpoints.items() if offsets else ():
+            assert all(len(each.metadata) <= 4096 for each in checkpoints.values()), "too long for a broker"
             self._kafka.checkpoints[role] |= checkpoints
         if self.loses_next_answer:
             self.loses_next_answer = False

@@ -21,6 +21,7 @@ from wood_monitor.settings import Settings
 from wood_monitor.sources.observation import Observation
 from wood_monitor.stream.join_state import Loss
 from wood_monitor.stream.offsets import Checkpoint
+from wood_monitor.stream.ordering import Lead
 
 log = structlog.get_logger(__name__)
 
@@ -51,6 +52,7 @@ class Loop:
         self._settings, self._reader, self._worker, self._producer = settings, reader, worker, producer
         self._stores, self._publisher, self._progress, self._clock = stores, stores.publisher, progress, clock
         self._owner: Owner | None = None
+        self._lead = Lead()
         self._marked_at = self._ticked_at = self._reconnected_at = self._scored_at = self._judged_at = -math.inf
         self._failure, self._joined_at = "", math.inf
         self._judging_lag_s = 0.0  # It outlasts an owner, since the next knows nothing until it has read.
@@ -136,7 +138,7 @@ class Loop:
         room = 2 * worker.batch_size if worker.has_room and owner.is_keeping_up else 0
         # With the worker busy, the wait is for its batch instead.
         timeout_s = IDLE_WAIT_S if owner.is_keeping_up and not worker.is_busy else 0
-        pairs, letters = self._reader.poll(room, timeout_s, owner.read_limit())
+        pairs, letters = self._reader.poll(room, timeout_s, self._lead.read_limit(owner.horizon))
         worker.submit(pairs)
         return letters
 
@@ -165,6 +167,7 @@ class Loop:
         for observation, frame in zip(observations, finished, strict=True):
             observation.time, self._scored_at = frame.stamp, now
             entries.append(Scored(turn=frame.turn, frame=observation))
+            self._lead.dues.append(frame.turn.due)
         records = [record_of(entry, owner.count) for entry in entries]
         is_awaited = (owner.is_waiting and not self._may_put_off_judging(owner)) or not reader.has_all_partitions
         is_due = now - self._marked_at >= (MARK_INTERVAL_S if is_awaited else IDLE_MARK_INTERVAL_S)

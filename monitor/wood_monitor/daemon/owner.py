@@ -21,7 +21,7 @@ from wood_monitor.settings import Settings
 from wood_monitor.sources.fleet import Sources
 from wood_monitor.sources.source import Command, Source
 from wood_monitor.stream.join_state import Loss
-from wood_monitor.stream.offsets import Checkpoint, OffsetTracker
+from wood_monitor.stream.offsets import MAX_METADATA_CHARACTERS, Checkpoint, OffsetTracker
 from wood_monitor.stream.ordering import Sequencer, Turn, Waiting
 from wood_monitor.stream.records import Record
 
@@ -73,7 +73,9 @@ class Owner:
         self._log, self._is_restored = StateLog(state, own, self.count), False
         self._trackers = {each: OffsetTracker() for each in own}
         wait_s = max(settings.order_wait_s, UNHEARD_S)
-        self._sequencers = {each: Sequencer[Scored | Command](wait_s) for each in own}
+        # A replica that owns none still follows the marks in one, or it would run far ahead of the others.
+        followed = own or [each % self.count for each in sorted(reader.partitions)[:1]]
+        self._sequencers = {each: Sequencer[Scored | Command](wait_s) for each in followed}
         self._done: dict[int, list[int]] = {each: [] for each in own}
         self._heard_at = self._ticked_at = self._checkpointed_at = -math.inf
 
@@ -88,9 +90,10 @@ class Owner:
         current = (each for each in self._sequencers.values() if self._heard_at - each.latest_mark_at < UNHEARD_S)
         return {partition for each in current for partition in each.stuck}
 
-    def read_limit(self) -> float:
-        """The time past which this replica should read no frames for now."""
-        return min((each.read_limit for each in self._sequencers.values()), default=math.inf)
+    @property
+    def horizon(self) -> float:
+        """Up to when all replicas have read their frames, as far as it has heard."""
+        return min((each.horizon for each in self._sequencers.values()), default=math.inf)
 
     def longest_wait_s(self, now: float) -> float:
         return max((each.longest_wait_s(now) for each in self._sequencers.values()), default=0)
@@ -107,13 +110,13 @@ class Owner:
         output = Output()
         if self._is_restored:
             self.sources.foreign_templates = self._mirror.templates
-            records = self._consumer.poll(timeout_s, RECORDS_PER_POLL) if self._trackers else []
+            records = self._consumer.poll(timeout_s, RECORDS_PER_POLL) if self._sequencers else []
             self.is_keeping_up = len(records) < RECORDS_PER_POLL
             if records:
                 self._heard_at, self.lag_s = now, now - min(each.time for each in records)
             for record in records:
                 self._receive(record, now, output)
-            for partition in {record.position.partition for record in records}:
+            for partition in {record.position.partition for record in records} & self._trackers.keys():
                 self._step_due(partition, now, output)
             if now - self._ticked_at >= TICK_INTERVAL_S:
                 self._tick(now, output)
@@ -142,15 +145,17 @@ class Owner:
 
     def _receive(self, record: Record, now: float, output: Output) -> None:
         partition, offset = record.position.partition, record.position.offset
-        tracker, sequencer = self._trackers[partition], self._sequencers[partition]
-        is_open = tracker.admit(offset)
+        is_open = partition in self._trackers and self._trackers[partition].admit(offset)
+        if record.key and not is_open:  # Only marks, which have no key, are worth parsing again.
+            return
+        sequencer = self._sequencers[partition]
         try:
             entry = ENTRY.validate_json(record.value or b"")
         except ValidationError:
             entry = None
             log.error("observation_unreadable", position=str(record.position))
         match entry:
-            case Marks():  # Also those that an earlier owner had read, since they tell what is due.
+            case Marks():
                 sequencer.note(entry.marks, entry.frame_partitions, record.time)
             case _ if not is_open:
                 pass
@@ -260,8 +265,9 @@ class Owner:
     def _rewind(self, output: Output) -> None:
         """Go to the first observation that the sources have not been stepped through, and announce any that is gone."""
         consumer, topic_id = self._consumer, self._topic.id
-        consumer.start_from(self._trackers.keys(), 0)
+        consumer.start_from(self._sequencers.keys(), 0)
         starts, ends = consumer.start_offsets(self._trackers.keys()), consumer.end_offsets().offsets
+        consumer.seek({each: ends[each] for each in self._sequencers.keys() - self._trackers.keys()})
         for partition, of_group in self._committed.items():
             checkpoint = of_group if of_group and of_group.metadata else self._log.checkpoints.get(partition)
             if checkpoint and checkpoint.is_of_another_topic(topic_id):
@@ -285,12 +291,14 @@ class Owner:
         )
         if self._is_restored and (output.records or output.frames or now - self._checkpointed_at >= IDLE_CHECKPOINT_S):
             # The offsets are also what lets the broker refuse a former owner.
-            output.checkpoints = {
-                each: self._trackers[each].finish(done, self._topic.id) for each, done in self._done.items()
-            }
             names = output.changed.union(each.verdict.source for each in output.frames)
-            stepped = {partition_of(name, self.count) for name in names} & output.checkpoints.keys()
-            output.records += [record_of_checkpoint(each, output.checkpoints[each]) for each in stepped]
+            stepped = {partition_of(name, self.count) for name in names}
+            for partition, done in self._done.items():
+                checkpoint = self._trackers[partition].finish(done, self._topic.id)
+                fits = len(checkpoint.metadata) <= MAX_METADATA_CHARACTERS
+                output.checkpoints[partition] = checkpoint if fits else checkpoint._replace(metadata="")
+                if partition in stepped or not fits:
+                    output.records.append(record_of_checkpoint(partition, checkpoint))
             self._done, self._checkpointed_at = {each: [] for each in self._done}, now
 
     def _keep(self, unsent: list[Unsent], output: Output) -> None:

@@ -15,7 +15,8 @@ from typing import NamedTuple, Self
 from wood_monitor.errors import WoodError
 
 FORMAT_VERSION = 1
-# Brokers take 4,096 characters. A bitmap of MAX_SPAN offsets fits, and so does a list of MAX_LISTED.
+# What brokers take. A bitmap of MAX_SPAN offsets fits, and so does a list of MAX_LISTED.
+MAX_METADATA_CHARACTERS = 4096
 MAX_SPAN = 20_000
 MAX_LISTED = 250
 

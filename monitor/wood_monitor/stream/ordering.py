@@ -11,14 +11,12 @@ from typing import Generic, NamedTuple, TypeVar
 
 from cachetools import LRUCache
 
-from wood_monitor.stream.offsets import MAX_SPAN
-
 Item = TypeVar("Item")
 
 # A timestamp this far in the future says nothing about the frame's place among the others.
 FAR_FUTURE_S = 86_400
-# With so many frames waiting, scorers that are ahead should pause.
-CROWD = MAX_SPAN // 4
+CROWD = 5000  # A scorer pauses once it is so many frames ahead of the slowest partition.
+MAX_WAITING, LONGEST_WAIT_OFFSETS = 50_000, 1_000_000  # They bound an owner's memory, and its checkpoint's size.
 REMEMBERED_SOURCES = 100_000
 
 
@@ -59,6 +57,19 @@ class Waiting(NamedTuple, Generic[Item]):
     is_overtaken: bool = False  # Whether later items of its source were released before it came.
 
 
+class Lead:
+    """The frames that one scorer has published ahead of the slowest partition. They wait in their owners' memory."""
+
+    def __init__(self) -> None:
+        self.dues: list[float] = []
+
+    def read_limit(self, horizon: float) -> float:
+        """Where the crowd that waits for `horizon` ends. Reading past that time would only add to it."""
+        if len(self.dues) > CROWD:
+            self.dues = sorted(due for due in self.dues if due > horizon)
+        return self.dues[CROWD] if len(self.dues) > CROWD else math.inf
+
+
 class Sequencer(Generic[Item]):
     """Holds items until their turn. It gives up on a partition that has held the others back for `wait_s`."""
 
@@ -88,15 +99,6 @@ class Sequencer(Generic[Item]):
         """The same, without the partitions that are stuck."""
         return min((mark.time for mark in self._moving()), default=math.inf)
 
-    @property
-    def read_limit(self) -> float:
-        """Where the crowd that waits for slower partitions ends. Reading past that time would only add to it."""
-        if len(self) <= CROWD:
-            return math.inf
-        horizon = self.horizon
-        dues = sorted(each.turn.due for own in self._waiting.values() for each in own if each.turn.due > horizon)
-        return dues[CROWD] if len(dues) > CROWD else math.inf
-
     def add(self, offset: int, source: str, turn: Turn, stamp: float | None, item: Item) -> None:
         is_overtaken = turn.due < self._released.get(source, -math.inf)
         self._waiting[source].append(Waiting(offset, source, turn, stamp, item, is_overtaken))
@@ -123,14 +125,15 @@ class Sequencer(Generic[Item]):
             self._advanced_s = self._watched_s
 
     def take(self, next_offset: int) -> list[Waiting[Item]]:
-        """Release what is due, in order. Items also leave once they are too far behind for a checkpoint to name."""
+        """Release what is due, in order. Items also leave once they are too old or too many to keep."""
         released, horizon, marks = [], self.horizon, self._moving()
+        too_old = next_offset - (MAX_WAITING if len(self) > MAX_WAITING else LONGEST_WAIT_OFFSETS)
         for source, waiting in list(self._waiting.items()):
             held_from = min((mark.holding.get(source, math.inf) for mark in marks), default=math.inf)
             due = [
                 each.turn.time
                 for each in waiting
-                if (each.turn.due <= horizon and each.turn.time <= held_from) or each.offset <= next_offset - MAX_SPAN
+                if (each.turn.due <= horizon and each.turn.time <= held_from) or each.offset < too_old
             ]
             if due:
                 last = max(due)

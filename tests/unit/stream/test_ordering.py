@@ -4,8 +4,7 @@ import math
 
 import pytest
 
-from wood_monitor.stream.offsets import MAX_SPAN, OffsetTracker
-from wood_monitor.stream.ordering import CROWD, Mark, Sequencer, Turn
+from wood_monitor.stream.ordering import CROWD, LONGEST_WAIT_OFFSETS, MAX_WAITING, Lead, Mark, Sequencer, Turn
 
 DISORDER_S, WAIT_S = 2, 40
 
@@ -91,15 +90,11 @@ def test_an_outage_makes_no_partition_stuck(sequencer):
     assert sequencer.stuck == set()
 
 
-def test_a_backlog_too_large_for_a_checkpoint_leaves_early_and_in_order(sequencer):
-    tracker, left = OffsetTracker(), []
-    for offset in range(MAX_SPAN + 2000):
-        tracker.admit(offset)
+@pytest.mark.parametrize(("count", "next_offset"), [(MAX_WAITING + 3, MAX_WAITING + 3), (9, LONGEST_WAIT_OFFSETS + 3)])
+def test_frames_that_are_too_many_or_too_old_leave_early_and_in_order(sequencer, count, next_offset):
+    for offset in range(count):
         add(sequencer, offset, offset, offset=offset)
-        if offset % 500 == 499:
-            left += (due := [each.offset for each in sequencer.take(tracker.next_to_read)])
-            assert len(tracker.finish(due).metadata) <= 4096
-    assert left == list(range(2001))
+    assert [each.offset for each in sequencer.take(next_offset)] == [0, 1, 2]
 
 
 def test_a_partition_that_is_only_read_again_and_again_is_stuck(sequencer):
@@ -118,10 +113,10 @@ def test_a_new_partition_is_waited_for_from_when_it_was_added(sequencer):
     assert [each.item for each in sequencer.take(0)] == ["after"]
 
 
-def test_a_crowd_pauses_only_the_partitions_that_are_past_it(sequencer):
-    released(sequencer, Mark(0, 9000), Mark(1, 5))
-    limits = []
-    for second in range(10, 12 + CROWD):
-        add(sequencer, "waits", second)
-        limits.append(sequencer.read_limit)
-    assert limits[-3:] == [float("inf"), *[10 + CROWD + DISORDER_S] * 2]
+def test_a_crowd_pauses_only_the_partitions_that_are_past_it():
+    lead, limits = Lead(), []
+    for due in range(12 + CROWD):
+        lead.dues.append(due)
+        limits.append(lead.read_limit(9))
+    assert limits[-3:] == [math.inf, *[10 + CROWD] * 2]
+    assert lead.read_limit(11) == math.inf

@@ -1,0 +1,73 @@
+"""One replica has a long backlog, and another has a partition that was added since, and so is far ahead."""
+
+from collections import deque
+from types import SimpleNamespace
+
+import pytest
+
+from memory_kafka import MemoryKafka, Replica
+from scores import NOW, Rig, observation
+from wood_monitor.stream.offsets import MAX_SPAN
+
+START, FRAMES = NOW.timestamp(), 400
+IN_ORDER = [str(second) for second in range(2 * FRAMES)]
+
+
+class PacedWorker:
+    batch_size, is_draining, is_saturated = 8, False, False
+
+    def __init__(self, kafka, seconds_a_frame):
+        self._kafka, self._seconds_a_frame, self._pairs, self._free_at = kafka, seconds_a_frame, deque(), 0
+        self.submit, self.discard_all, self.expect_suspects = self._pairs.extend, self._pairs.clear, lambda: None
+
+    is_busy = has_work = property(lambda self: bool(self._pairs))
+    has_room = property(lambda self: not self._pairs)
+
+    def serving(self):
+        scorer = SimpleNamespace(version="paced", seeds={})
+        return SimpleNamespace(current=SimpleNamespace(scorer=scorer, reference=observation().reference))
+
+    def poll(self, _):
+        if not self._pairs or self._kafka.now < self._free_at:
+            return []
+        self._free_at, frame = self._kafka.now + self._seconds_a_frame, self._pairs.popleft().frame
+        return [observation(second=int(frame.id), id=frame.id).model_copy(update={"frame": frame.position})]
+
+
+class Site:
+    def __init__(self):
+        self.kafka, self._settings = MemoryKafka(frame_partitions=1), Rig(notes=False).settings
+        self.kafka.topics["frames"].append([])
+        for second, name in enumerate(IN_ORDER):
+            self.kafka.send("frames", name, b"pixels", second // FRAMES, START + second, {"source": b"cam"})
+        self.kafka.now = START + 2 * FRAMES
+        self.replicas = [Replica(self.kafka, self._settings, PacedWorker(self.kafka, pace)) for pace in (6, 0)]
+
+    def until(self, condition):
+        while not condition():
+            assert self.kafka.now < START + 10 * FRAMES * 2
+            for replica in self.replicas:
+                replica.step(0.13)
+
+    def until_judged(self, count):
+        self.until(lambda: len(self.kafka.verdict_ids()) >= count)
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_frames_that_are_ahead_wait_for_longer_than_a_groups_offsets_can_tell(restarts):
+    site = Site()
+    site.until(lambda: len(site.kafka.topics["observations"][0]) > 1.5 * MAX_SPAN)
+    assert 0 < len(site.kafka.verdict_ids()) < FRAMES
+    site.replicas[0].producer.loses_next_answer = restarts
+    site.until_judged(2 * FRAMES)
+    assert site.kafka.verdict_ids() == IN_ORDER
+
+
+def test_a_replica_that_owns_no_source_pauses_when_it_is_ahead(monkeypatch):
+    monkeypatch.setattr("wood_monitor.stream.ordering.CROWD", 50)
+    site = Site()
+    site.until_judged(FRAMES // 4)
+    assert 50 < site.kafka.committed_offsets()[1] < 100
+    site.replicas[0].worker._seconds_a_frame = 0
+    site.until_judged(2 * FRAMES)
+    assert site.kafka.verdict_ids() == IN_ORDER
