@@ -102,7 +102,7 @@ class Owner:
         """Why it gives no verdicts, if it cannot. Marks never stop coming, so a quiet topic is a blocked one."""
         if not self._is_restored:
             return "Redis must answer once, to hand over its sources" if self._is_new() else "it is reading its sources"
-        is_unheard = self._trackers and now - self._heard_at > UNHEARD_S
+        is_unheard = self._sequencers and now - self._heard_at > UNHEARD_S
         return f"{self._consumer.topic} cannot be read" if is_unheard else None
 
     def poll(self, timeout_s: float, now: float) -> Output:

@@ -107,10 +107,11 @@ class PairReader:
         Return the frames that have stopped waiting, and letters for unreadable reports.
         """
         state, now = self._state, self._clock()
+        state.read_limit = until
         # Backpressure: without room, the backlog grows in Kafka and not in memory.
-        wanted = {each for each in state.frame_partitions_to_read() if room and state.time_of(each) <= until}
+        wanted = state.frame_partitions_to_read() - state.ahead() if room else set()
         unread = self._frame_ends.unread().keys()
-        self._is_ahead = all(state.time_of(each) > until for each in self.partitions & unread)
+        self._is_ahead = state.ahead() >= self.partitions & unread
         # In a backlog only the partition that is furthest behind is read, so that they all move in step.
         behind = sorted(wanted & unread - self._unyielding(), key=state.time_of)
         self._frames.read_only(wanted := wanted.difference(behind[1:]))
@@ -131,6 +132,7 @@ class PairReader:
     def marks(self, is_working: bool) -> list[Mark]:
         """How far it has come. A partition is not stuck while it waits for its turn, or for producers."""
         on_hold = self._state.frame_partitions_to_read() - self._unyielding() if is_working else set()
+        on_hold |= self._state.ahead()
         ends = self._frame_ends
         return self._state.marks(
             self._clock(), () if ends.failure else self.partitions if ends.awaits_producers else on_hold

@@ -68,6 +68,7 @@ class JoinState:
         self.join = Join(committed, report_partitions, settings.join_window_s, settings.join_disorder_s, reports)
         self.topic_id = topic_id
         self.frames_disordered_from = math.inf  # After an outage, while producers are expected to catch up.
+        self.read_limit = math.inf
         self._settings = settings
         self._trackers = {
             partition: OffsetTracker.restore(checkpoint) if checkpoint else OffsetTracker()
@@ -189,13 +190,17 @@ class JoinState:
         over_budget = self.join.waiting_bytes >= self._settings.max_waiting_bytes
         return (self.join.frame_partitions_behind() if over_budget else set(self._trackers)) - self._blocked()
 
+    def ahead(self) -> set[int]:
+        """The frame partitions that are past `read_limit`, and so wait for slower ones."""
+        return {partition for partition in self._trackers if self.time_of(partition) > self.read_limit}
+
     def reports_start(self) -> float | None:
         """The time from which to read reports, once the frames have shown it or can show no more."""
         start = self.join.reports_needed_from()
         return start if math.isfinite(start) or self._blocked() else None
 
     def report_partitions_to_read(self) -> set[int]:
-        return self.join.report_partitions_to_read(self._blocked())
+        return self.join.report_partitions_to_read(self._blocked() | self.ahead())
 
     def finish(self, frames: Collection[Position]) -> tuple[list[OpenFrame], dict[int, Checkpoint]]:
         """Close these frames. Return them, and the checkpoints to commit with their observations."""

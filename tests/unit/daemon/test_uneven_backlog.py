@@ -17,7 +17,7 @@ class PacedWorker:
     batch_size, is_draining, is_saturated = 8, False, False
 
     def __init__(self, kafka, seconds_a_frame):
-        self._kafka, self._seconds_a_frame, self._pairs, self._free_at = kafka, seconds_a_frame, deque(), 0
+        self._kafka, self.seconds_a_frame, self._pairs, self._free_at = kafka, seconds_a_frame, deque(), 0
         self.submit, self.discard_all, self.expect_suspects = self._pairs.extend, self._pairs.clear, lambda: None
 
     is_busy = has_work = property(lambda self: bool(self._pairs))
@@ -30,16 +30,20 @@ class PacedWorker:
     def poll(self, _):
         if not self._pairs or self._kafka.now < self._free_at:
             return []
-        self._free_at, frame = self._kafka.now + self._seconds_a_frame, self._pairs.popleft().frame
+        self._free_at, frame = self._kafka.now + self.seconds_a_frame, self._pairs.popleft().frame
         return [observation(second=int(frame.id), id=frame.id).model_copy(update={"frame": frame.position})]
 
 
 class Site:
-    def __init__(self):
-        self.kafka, self._settings = MemoryKafka(frame_partitions=1), Rig(notes=False).settings
+    """Its frames all have their notes, but for those `without_a_note`."""
+
+    def __init__(self, without_a_note=()):
+        self.kafka, self._settings = MemoryKafka(frame_partitions=1, report_partitions=1), Rig().settings
         self.kafka.topics["frames"].append([])
         for second, name in enumerate(IN_ORDER):
             self.kafka.send("frames", name, b"pixels", second // FRAMES, START + second, {"source": b"cam"})
+            if second not in without_a_note:
+                self.kafka.send("reports", name, b"a note", 0, START + second)
         self.kafka.now = START + 2 * FRAMES
         self.replicas = [Replica(self.kafka, self._settings, PacedWorker(self.kafka, pace)) for pace in (6, 0)]
 
@@ -63,11 +67,33 @@ def test_frames_that_are_ahead_wait_for_longer_than_a_groups_offsets_can_tell(re
     assert site.kafka.verdict_ids() == IN_ORDER
 
 
-def test_a_replica_that_owns_no_source_pauses_when_it_is_ahead(monkeypatch):
+@pytest.fixture
+def paused(monkeypatch):
+    """The replica that is ahead owns no source. Its last frames have no notes."""
     monkeypatch.setattr("wood_monitor.stream.ordering.CROWD", 50)
-    site = Site()
-    site.until_judged(FRAMES // 4)
-    assert 50 < site.kafka.committed_offsets()[1] < 100
-    site.replicas[0].worker._seconds_a_frame = 0
-    site.until_judged(2 * FRAMES)
-    assert site.kafka.verdict_ids() == IN_ORDER
+    site = Site(without_a_note=range(FRAMES + 50, 2 * FRAMES))
+    site.until_judged(FRAMES // 8)
+    return site
+
+
+def test_a_replica_pauses_while_it_is_ahead_and_finishes_what_it_has_read(paused):
+    ahead = paused.replicas[1]
+    assert FRAMES // 8 < paused.kafka.committed_offsets()[1] == ahead.frames.positions()[1] < FRAMES // 2
+    assert ahead.loop.stall_cause() is None
+    paused.replicas[0].worker.seconds_a_frame = 0
+    paused.until_judged(2 * FRAMES)
+    assert paused.kafka.verdict_ids() == IN_ORDER
+
+
+def test_a_paused_partition_is_not_stuck_when_the_slow_one_is(paused):
+    slow = paused.replicas[0]
+    slow.worker.seconds_a_frame = 1000
+    paused.until(lambda: slow.progress.stuck_partitions)
+    assert slow.progress.stuck_partitions == {0}
+
+
+def test_a_paused_replica_that_hears_no_marks_says_so(paused):
+    ahead = paused.replicas[1]
+    ahead.stores.observations.read_only(())
+    paused.until(ahead.loop.stall_cause)
+    assert ahead.loop.stall_cause() == "observations cannot be read"
