@@ -69,27 +69,25 @@ def test_frames_that_are_ahead_wait_for_longer_than_a_groups_offsets_can_tell(re
 
 @pytest.fixture
 def paused(monkeypatch):
-    """The replica that is ahead owns no source. Its last frames have no notes."""
+    """The replica that is ahead owns no source. The last frame that it has read has no note."""
+    monkeypatch.setattr("wood_monitor.daemon.reader.REPORTS_PER_POLL", 12)
     monkeypatch.setattr("wood_monitor.stream.ordering.CROWD", 50)
-    site = Site(without_a_note=range(FRAMES + 50, 2 * FRAMES))
+    site = Site(without_a_note=[FRAMES + 63])
     site.until_judged(FRAMES // 8)
     return site
 
 
 def test_a_replica_pauses_while_it_is_ahead_and_finishes_what_it_has_read(paused):
     ahead = paused.replicas[1]
-    assert FRAMES // 8 < paused.kafka.committed_offsets()[1] == ahead.frames.positions()[1] < FRAMES // 2
+    assert paused.kafka.committed_offsets()[1] == ahead.frames.positions()[1] == 64
     assert ahead.loop.stall_cause() is None
     paused.replicas[0].worker.seconds_a_frame = 0
     paused.until_judged(2 * FRAMES)
     assert paused.kafka.verdict_ids() == IN_ORDER
 
 
-def test_a_paused_partition_is_not_stuck_when_the_slow_one_is(paused):
-    slow = paused.replicas[0]
-    slow.worker.seconds_a_frame = 1000
-    paused.until(lambda: slow.progress.stuck_partitions)
-    assert slow.progress.stuck_partitions == {0}
+def test_a_paused_partition_is_on_hold_and_so_never_stuck(paused):
+    assert [mark.is_on_hold for mark in paused.replicas[1].reader.marks(is_working=False)] == [True]
 
 
 def test_a_paused_replica_that_hears_no_marks_says_so(paused):
