@@ -1,6 +1,7 @@
 """The second stage: the one owner of some sources. It steps each of their frames once, in the order of its time."""
 
 import math
+from collections import deque
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -76,13 +77,14 @@ class Owner:
         # A replica that owns none still follows the marks in one, or it would run far ahead of the others.
         followed = own or [each % self.count for each in sorted(reader.partitions)[:1]]
         self._sequencers = {each: Sequencer[Scored | Command](wait_s) for each in followed}
+        self._due = deque[tuple[int, Waiting[Scored | Command], bool]]()  # With its partition, and `may_have_gaps`.
         self._done: dict[int, list[int]] = {each: [] for each in own}
         self._heard_at = self._ticked_at = self._checkpointed_at = -math.inf
 
     @property
     def is_waiting(self) -> bool:
         """Whether any frame or command waits for its turn."""
-        return any(map(len, self._sequencers.values()))
+        return bool(self._due) or any(map(len, self._sequencers.values()))
 
     @property
     def stuck_partitions(self) -> set[int]:
@@ -110,15 +112,10 @@ class Owner:
         output = Output()
         if self._is_restored:
             self.sources.foreign_templates = self._mirror.templates
-            records = self._consumer.poll(timeout_s, RECORDS_PER_POLL) if self._sequencers else []
-            self.is_keeping_up = len(records) < RECORDS_PER_POLL
-            if records:
-                self._heard_at, self.lag_s = now, now - min(each.time for each in records)
-            for record in records:
-                self._receive(record, now, output)
-            for partition in {record.position.partition for record in records} & self._trackers.keys():
-                self._step_due(partition, now, output)
-            if now - self._ticked_at >= TICK_INTERVAL_S:
+            if not self._due:
+                self._read(timeout_s, now, output)
+            self._step_due(now, output)
+            if not self._due and now - self._ticked_at >= TICK_INTERVAL_S:
                 self._tick(now, output)
         elif self._log.catch_up():
             self._restore(now, output)
@@ -142,6 +139,19 @@ class Owner:
         """Leave its sources, and what waits to be sent for them, to their next owner."""
         self._mirror.disown()
         self._publisher.disown()
+
+    def _read(self, timeout_s: float, now: float, output: Output) -> None:
+        records = self._consumer.poll(timeout_s, RECORDS_PER_POLL) if self._sequencers else []
+        if records:
+            self._heard_at, self.lag_s = now, now - min(each.time for each in records)
+        for record in records:
+            self._receive(record, now, output)
+        for partition in {record.position.partition for record in records} & self._trackers.keys():
+            sequencer = self._sequencers[partition]
+            overdue, read_up_to = sequencer.overdue_sources(), sequencer.time
+            for due in sequencer.take(self._trackers[partition].next_to_read):
+                self._due.append((partition, due, due.source in overdue or due.turn.arrival > read_up_to))
+        self.is_keeping_up = max(len(records), len(self._due)) < RECORDS_PER_POLL
 
     def _receive(self, record: Record, now: float, output: Output) -> None:
         partition, offset = record.position.partition, record.position.offset
@@ -174,15 +184,14 @@ class Owner:
         if is_open:
             self._done[partition].append(offset)
 
-    def _step_due(self, partition: int, now: float, output: Output) -> None:
-        sequencer = self._sequencers[partition]
-        overdue, read_up_to = sequencer.overdue_sources(), sequencer.time
-        for due in sequencer.take(self._trackers[partition].next_to_read):
+    def _step_due(self, now: float, output: Output) -> None:
+        """A few at a time. After an outage thousands are due at once, and other replicas wait for our marks."""
+        for _ in range(min(len(self._due), RECORDS_PER_POLL)):
+            partition, due, may_have_gaps = self._due.popleft()
             self._done[partition].append(due.offset)
             if isinstance(due.item, Command):
                 self._obey(due.item, output)
             else:
-                may_have_gaps = due.source in overdue or due.turn.arrival > read_up_to
                 self._step(due.item, due, may_have_gaps, now, output)
 
     def _step(

@@ -67,6 +67,20 @@ def test_frames_that_are_ahead_wait_for_longer_than_a_groups_offsets_can_tell(re
     assert site.kafka.verdict_ids() == IN_ORDER
 
 
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_crowd_that_is_released_at_once_is_judged_over_several_steps(restarts, monkeypatch):
+    """Or the replica would send no marks meanwhile, and the others would give up on its partitions."""
+    monkeypatch.setattr("wood_monitor.daemon.owner.RECORDS_PER_POLL", 50)
+    site = Site()
+    site.replicas[0].worker.seconds_a_frame = 0.5
+    site.until_judged(FRAMES + 1)
+    assert len(site.kafka.verdict_ids()) <= FRAMES + 50
+    site.replicas[0].producer.loses_next_answer = restarts
+    site.until_judged(2 * FRAMES)
+    assert site.kafka.verdict_ids() == IN_ORDER
+    assert site.kafka.unsent() == []
+
+
 @pytest.fixture
 def paused(monkeypatch):
     """The replica that is ahead owns no source. The last frame that it has read has no note."""
