@@ -68,7 +68,9 @@ def work(name):
 def assigned(frames, other_than=None):
     def poll():
         assert frames.poll(1, 1) == []  # Partitions come paused.
-        return frames.assignment is not other_than and frames.assignment
+        assignment = frames.assignment
+        # A group that has yet to learn of a new topic assigns nothing, and then rebalances.
+        return assignment and assignment is not other_than and assignment.partitions and assignment
 
     return eventually(poll)
 
