@@ -70,7 +70,8 @@ def assigned(frames, other_than=None):
         assert frames.poll(1, 1) == []  # Partitions come paused.
         assignment = frames.assignment
         # A group that has yet to learn of a new topic assigns nothing, and then rebalances.
-        return assignment and assignment is not other_than and assignment.partitions and assignment
+        is_usable = assignment and assignment is not other_than and assignment.partitions
+        return assignment if is_usable else None
 
     return eventually(poll)
 

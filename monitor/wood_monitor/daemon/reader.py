@@ -108,10 +108,10 @@ class PairReader:
         """
         state, now = self._state, self._clock()
         state.read_limit = until
+        ahead, unread = state.ahead(), self._frame_ends.unread().keys()
+        self._is_ahead = ahead >= self.partitions & unread
         # Backpressure: without room, the backlog grows in Kafka and not in memory.
-        wanted = state.frame_partitions_to_read() - state.ahead() if room else set()
-        unread = self._frame_ends.unread().keys()
-        self._is_ahead = state.ahead() >= self.partitions & unread
+        wanted = state.frame_partitions_to_read() - ahead if room else set()
         # In a backlog only the partition that is furthest behind is read, so that they all move in step.
         behind = sorted(wanted & unread - self._unyielding(), key=state.time_of)
         self._frames.read_only(wanted := wanted.difference(behind[1:]))
