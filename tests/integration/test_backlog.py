@@ -51,6 +51,10 @@ def story(text):
     return alert["state"], alert["diagnosis"]["cause"] if alert["diagnosis"] else alert["reason"]
 
 
+def count_fired(replica):
+    return len(replica.events("incident_firing"))
+
+
 def send(line, shots):
     line.add_partitions("frames", PARTITIONS)
     producer = Producer({"bootstrap.servers": line.stack.kafka_address, "enable.idempotence": True})
@@ -68,10 +72,11 @@ def test_a_backlog_gives_replays_incidents_through_a_kill(stack, prefix, camera_
     with closing(Line(stack, prefix, camera_model)) as line:
         send(line, shots)
         replicas = [line.start() for _ in range(count)]
-        line.read("verdicts", len(shots) // 4)  # By then, incidents are open.
-        victim = next((each for each in replicas if each.get("/readyz")[0] == 200), replicas[0])
+        # The logs tell at once, whereas a consumer may not catch up before the backlog has ended.
+        eventually(lambda: sum(map(count_fired, replicas)) >= 3)  # The third fault is a long one.
+        victim = max(replicas, key=count_fired)
         victim.kill()
-        judged_before = len(line.read("verdicts"))
+        fired_before = sum(map(count_fired, replicas))
         replicas[replicas.index(victim)] = line.start()
         with suppress(AssertionError):  # The checker says what is missing.
             line.read("verdicts", len(shots))
@@ -80,7 +85,7 @@ def test_a_backlog_gives_replays_incidents_through_a_kill(stack, prefix, camera_
 
     seen, wrong = checker.check(replayed=replayed)
     partitions = {partition for partition, _, _ in checker.read_frames()}
-    print(f"killed after {judged_before} verdicts\nexits: {exits}\nseen: {seen}\nwrong: {wrong}")
+    print(f"killed after {fired_before} incidents\nexits: {exits}\nseen: {seen}\nwrong: {wrong}")
     assert wrong == dict.fromkeys(wrong, 0)
     assert (seen["frames"], seen["verdicts"], len(partitions)) == (len(shots), len(shots), PARTITIONS)
-    assert (judged_before < len(shots), exits) == (True, [0] * count)
+    assert (fired_before < replayed.total(), exits) == (True, [0] * count)
