@@ -172,7 +172,7 @@ class Loop:
         is_awaited = (owner.is_waiting and not self._may_put_off_judging(owner)) or not reader.has_all_partitions
         is_due = now - self._marked_at >= (MARK_INTERVAL_S if is_awaited else IDLE_MARK_INTERVAL_S)
         if reader.partitions and (records or is_due):
-            marks = reader.marks(is_working=bool(observations) or not owner.is_keeping_up)
+            marks = reader.marks(is_working=bool(observations), is_paused=not owner.is_keeping_up)
             records += records_of_marks(marks, len(reader.frames_topic.partitions), owner.count)
             self._marked_at = now
         return records, checkpoints

@@ -98,7 +98,8 @@ class Owner:
         return min((each.horizon for each in self._sequencers.values()), default=math.inf)
 
     def longest_wait_s(self, now: float) -> float:
-        return max((each.longest_wait_s(now) for each in self._sequencers.values()), default=0)
+        waits = [each.longest_wait_s(now) for each in self._sequencers.values()]
+        return max([*waits, now - self._due[0][1].turn.due if self._due else 0])
 
     def stall_cause(self, now: float) -> str | None:
         """Why it gives no verdicts, if it cannot. Marks never stop coming, so a quiet topic is a blocked one."""

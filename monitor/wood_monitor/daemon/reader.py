@@ -129,14 +129,11 @@ class PairReader:
         """Close these frames, and return them with the checkpoints to commit. If that fails, join again."""
         return self._state.finish(frames)
 
-    def marks(self, is_working: bool) -> list[Mark]:
-        """How far it has come. A partition is not stuck while it waits for its turn, or for producers."""
+    def marks(self, is_working: bool, is_paused: bool = False) -> list[Mark]:
+        """How far it has come. A partition is not stuck while it waits for its turn, for the owner or for producers."""
         on_hold = self._state.frame_partitions_to_read() - self._unyielding() if is_working else set()
-        on_hold |= self._state.ahead()
-        ends = self._frame_ends
-        return self._state.marks(
-            self._clock(), () if ends.failure else self.partitions if ends.awaits_producers else on_hold
-        )
+        on_hold |= self.partitions if is_paused or self._frame_ends.awaits_producers else self._state.ahead()
+        return self._state.marks(self._clock(), () if self._frame_ends.failure else on_hold)
 
     def lag_s(self) -> float:
         """How old the frames of its slowest partition are by the time that they are scored."""

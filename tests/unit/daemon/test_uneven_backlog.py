@@ -68,17 +68,35 @@ def test_frames_that_are_ahead_wait_for_longer_than_a_groups_offsets_can_tell(re
 
 
 @pytest.mark.parametrize("restarts", [False, True])
-def test_a_crowd_that_is_released_at_once_is_judged_over_several_steps(restarts, monkeypatch):
+def test_a_crowd_that_is_released_at_once_is_judged_over_several_steps(restarts, draining):
     """Or the replica would send no marks meanwhile, and the others would give up on its partitions."""
-    monkeypatch.setattr("wood_monitor.daemon.owner.RECORDS_PER_POLL", 50)
-    site = Site()
-    site.replicas[0].worker.seconds_a_frame = 0.5
-    site.until_judged(FRAMES + 1)
+    site = draining
     assert len(site.kafka.verdict_ids()) <= FRAMES + 50
     site.replicas[0].producer.loses_next_answer = restarts
     site.until_judged(2 * FRAMES)
     assert site.kafka.verdict_ids() == IN_ORDER
     assert site.kafka.unsent() == []
+
+
+@pytest.fixture
+def draining(monkeypatch):
+    """The owner has begun to judge a crowd that had long waited."""
+    monkeypatch.setattr("wood_monitor.daemon.owner.RECORDS_PER_POLL", 50)
+    site = Site()
+    site.replicas[0].worker.seconds_a_frame = 0.5
+    site.until_judged(FRAMES + 1)
+    return site
+
+
+def test_a_replica_is_behind_for_as_long_as_late_frames_are_due(draining):
+    owner = draining.replicas[0].loop._owner
+    assert owner.longest_wait_s(draining.kafka.now) == pytest.approx(draining.kafka.now - START - FRAMES, abs=55)
+
+
+def test_a_partition_that_is_not_read_while_a_crowd_is_judged_is_on_hold(draining):
+    reader = draining.replicas[0].reader
+    reader._awaited_since = {0: draining.kafka.now - 10}
+    assert [reader.marks(True, is_paused)[0].is_on_hold for is_paused in (False, True)] == [False, True]
 
 
 @pytest.fixture
