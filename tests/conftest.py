@@ -1,4 +1,5 @@
 import inspect
+import itertools
 import os
 import sys
 from pathlib import Path
@@ -41,6 +42,12 @@ def _fixed_settings():
         patch.setenv("WOOD_PRECISION", "float32")
         patch.setenv("WOOD_DEVICE", "cpu")
         yield
+
+
+@pytest.fixture(autouse=True)
+def _same_footage(monkeypatch):
+    """Or a test's frames would depend on the tests that its process ran before."""
+    monkeypatch.setattr("filming._counter", itertools.count())
 
 
 def made_once(make):

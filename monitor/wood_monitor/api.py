@@ -44,17 +44,17 @@ class Detector:
         )
         start_threads_in_a_host()
         with library_output_kept():
-            self._scorer = FileScorer(settings)
+            self._scorer = FileScorer(settings, is_note_optional=True)
 
-    def score(self, image: Picture, text: str, *, source: str = "") -> Verdict:
+    def score(self, image: Picture, text: str | None = None, *, source: str = "") -> Verdict:
         """Return the verdict for one pair.
 
-        `image` is a file's path or bytes, or a Pillow image. One that cannot be read is `rejected`. `source`
-        names the camera, for a model that has a brightness scale for each.
+        `image` is a file's path or bytes, or a Pillow image. One that cannot be read is `rejected`. With no `text`,
+        only the picture is checked. `source` names the camera, whose view and calibration the model may have.
         """
         return next(self.score_many([(image, text)], source=source))
 
-    def score_many(self, pairs: Iterable[tuple[Picture, str]], *, source: str = "") -> Iterator[Verdict]:
+    def score_many(self, pairs: Iterable[tuple[Picture, str | None]], *, source: str = "") -> Iterator[Verdict]:
         """Yield a verdict for each pair, in order. A verdict's `id` is its pair's index, from 0.
 
         Pairs are scored in batches, reading only a little ahead.
@@ -63,13 +63,13 @@ class Detector:
         return self._scorer.verdicts(iter(lambda: list(islice(rows, self._scorer.batch_size)), []))
 
 
-def _row(place: str, image: Picture, text: str, source: str) -> Row:
+def _row(place: str, image: Picture, text: str | None, source: str) -> Row:
     from PIL import Image
 
-    if not isinstance(text, str):
+    if not isinstance(text, str | None):
         raise TypeError(f"the text of pair {place} should be a str, not {type(text).__name__}")
     content = _as_file(image) if isinstance(image, Image.Image) else image if isinstance(image, bytes) else Path(image)
-    return Row(f"pair {place}", place, content, as_text(text), source)
+    return Row(f"pair {place}", place, content, as_text(text or ""), source, has_text=text is not None)
 
 
 def _as_file(image: "Image.Image") -> bytes | UnreadableError:

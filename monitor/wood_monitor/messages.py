@@ -12,12 +12,14 @@ ALERT_REASONS: tuple[AlertReason, ...] = tuple(reason for part in get_args(Alert
 Status = Literal["ok", "ood", "unpaired", "rejected"]
 Calibration = Literal["reference", "rolling", "last_known"]  # Only stored verdicts have the last.
 LabelValue = Literal["ok", "ood"]
+PairCause = Literal["wrong_note", "unknown_note", "unfamiliar"]
 NoteCause = Literal["lag", "other_source", "stuck"]
 PictureCause = Literal["covered", "too_dark", "too_bright", "moved", "other_view", "defocused", "dirty", "damaged"]
 LossCause = Literal["retention", "topic_recreated"]
 Direction = Literal["left", "right", "up", "down"]
+Check = Literal["picture", "content", "note"]
 ViewState = Literal["undecided", "learning", "ready"]
-ProblemKind = Literal["stalled", "behind", "redis", "alerts", "dead_letters", "webhook"]
+ProblemKind = Literal["stalled", "behind", "redis", "alerts", "dead_letters", "webhook", "notes"]
 PROBLEM_KINDS: tuple[ProblemKind, ...] = get_args(ProblemKind)
 DEFAULT_SOURCE = "default"
 
@@ -31,12 +33,25 @@ class Region(BaseModel):
     bottom: float
 
 
-class NoteFit(NamedTuple):
-    """How well a note fits its picture, by the trained model and by the pretrained one."""
+class Diagnosis(BaseModel):
+    """What is wrong with a picture or its notes. A `lag` is in records, and negative for notes that run ahead."""
 
-    misaligned: float  # A log-likelihood ratio.
-    cosine: float
-    is_familiar: bool  # Whether the model was trained on such a picture and such a note, so that its ratio holds.
+    cause: PairCause | NoteCause | PictureCause | LossCause
+    summary: str
+    lag: int | None = None
+    other_source: str | None = None
+    direction: Direction | None = None
+    region: Region | None = None
+    fitting_note: str | None = None
+
+
+class Sample(NamedTuple):
+    """What a source can learn from one pair."""
+
+    vector: bytes  # The picture's, from the encoder.
+    note: str  # As the model read it.
+    cosine: float  # Of the two, by the pretrained encoders.
+    factors: tuple[float, ...]  # The model's, in the order of OOD_REASONS.
 
 
 class Scores(NamedTuple):
@@ -51,10 +66,11 @@ class Scores(NamedTuple):
     region: Region | None = None
     text_truncated: bool = False
     unchanged: bool = False
-    # The rest are no fields of a verdict.
+    # The next three are no fields of a verdict. The observations topic has all by their places, so add only at the end.
     embedding: bytes = b""
     heat: bytes = b""  # In float32, each group of faults' log-odds that each patch is damaged.
-    note_fit: NoteFit | None = None
+    sample: Sample | None = None  # None for a picture alone.
+    diagnosis: Diagnosis | None = None
 
 
 class Position(BaseModel):
@@ -77,17 +93,6 @@ class Shadow(BaseModel):
     status: LabelValue
     score: float
     threshold: float
-
-
-class Diagnosis(BaseModel):
-    """What is wrong with a picture or its notes. A `lag` is in records, and negative for notes that run ahead."""
-
-    cause: NoteCause | PictureCause | LossCause
-    summary: str
-    lag: int | None = None
-    other_source: str | None = None
-    direction: Direction | None = None
-    region: Region | None = None
 
 
 class Verdict(BaseModel):
@@ -118,6 +123,8 @@ class Verdict(BaseModel):
     diagnosis: Diagnosis | None = None
     unchanged: bool = False
     image_digest: str | None = None
+    checked: list[Check] = []
+    learned: float | None = None
 
 
 class Alert(BaseModel):

@@ -6,7 +6,7 @@ import pytest
 
 from browser import chromium
 from harness import Line, Site
-from samples import belt_pairs, scores_of
+from samples import belt_pairs, verdicts_of
 from staging import cameras
 from wood_monitor.local.servers import local_stack
 from wood_monitor.redis_client import connect
@@ -81,4 +81,6 @@ def fleet(monitor):
 def calm_pairs(scorer):
     """Twelve, of which none scores high by chance, so that they become normal examples."""
     pairs = belt_pairs(24, seed=5)
-    return [pair for _, pair in sorted(zip((each.score for each in scores_of(scorer, pairs)), pairs, strict=True))][:12]
+    return [pair for _, pair in sorted(zip((each.score for each in verdicts_of(scorer, pairs)), pairs, strict=True))][
+        :12
+    ]

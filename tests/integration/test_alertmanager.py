@@ -279,7 +279,7 @@ def test_the_examples_messages_for_slack_and_teams_hold_the_summary(start, publi
     start()
     publish(FAULT, "cam")
     eventually(lambda: {request.path for request in receiver.requests} == {"/slack", "/teams"})
-    assert all("firing: cam: noisy, 59 of 59 frames flagged" in str(request.body) for request in receiver.requests)
+    assert all("firing: cam: noisy, 10 of 10 frames flagged" in str(request.body) for request in receiver.requests)
 
 
 @pytest.mark.parametrize(("name", "receiver_name"), [("WoodIncident", "line"), ("WoodMonitorProblem", "operators")])

@@ -69,7 +69,8 @@ def check_they_stay_broken(site, firing, fleet):
 def check_the_repair_pages_nobody(site, firing, fleet, receiver):
     site.judge(20, **NORMAL)
     assert site.incidents("resolved", 4) == firing
-    eventually(lambda: [each["state"] for each in fleet()["sources"].values()] == ["ok"] * 4)
+    # Those that are strange to the model are still learning their notes.
+    eventually(lambda: [each["state"] in ("ok", "learning") for each in fleet()["sources"].values()] == [True] * 4)
     eventually(lambda: len(pages(receiver)) >= 6)
     assert pages(receiver) == sorted((firing[name][0], state) for name in "cef" for state in ("firing", "resolved"))
     assert len(site.line.read("alerts")) == 8

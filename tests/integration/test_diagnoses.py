@@ -115,8 +115,8 @@ def test_two_replicas_together_find_a_lag_and_a_swap(line):
 def test_the_daemon_finds_the_cause_of_an_alert_that_fired_on_too_few_pairs(line):
     daemon, pairs = line.start(alert_limit=3), belt_pairs(60, seed=21)
     late = [(image, text) for (image, _), (_, text) in zip(pairs[1:], pairs, strict=False)]
-    line.pairs("first", late[:11])
-    assert line.read("alerts", 1)[0]["diagnosis"] is None
-    line.pairs("then", late[11:])
+    line.pairs("first", late[:7])
+    assert line.read("alerts", 1)[0]["diagnosis"]["cause"] == "wrong_note"
+    line.pairs("then", late[7:])
     assert eventually(lambda: daemon.events("incident_diagnosed"))[0]["summary"] == BEHIND
     assert (BEHIND in daemon.get("/")[1], len(line.read("alerts"))) == (True, 1)

@@ -24,7 +24,7 @@ from wood_monitor.messages import Position
 from wood_monitor.settings import load_settings
 from wood_monitor.sources.observation import as_datetime
 from wood_monitor.sources.source import Command
-from wood_monitor.sources.threshold import Threshold
+from wood_monitor.sources.threshold import References, Threshold
 from wood_monitor.sources.trends import BINS, Trends
 
 HOUR = 500_000 * 3600
@@ -95,7 +95,10 @@ def test_budget_and_status_give_the_same_share(client, settings, rig, capsys):
     verdicts = [verdict(score) for score in (9.0, -5.0, -5.0, -5.0, None)]
     count(rig, verdicts, HOUR)
     print_fleet(read_fleet(client, settings, HOUR))
-    print_budget(replay([(HOUR, each) for each in verdicts], [], {"now": settings}, lambda _: EXACT_QUANTILES), ["now"])
+    print_budget(
+        replay([(HOUR, each) for each in verdicts], [], {"now": settings}, lambda _: References(EXACT_QUANTILES, {})),
+        ["now"],
+    )
     assert capsys.readouterr().out.count("25.0%") == 2
 
 

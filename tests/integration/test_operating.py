@@ -43,7 +43,7 @@ def findings_of(result):
 
 def test_the_budget_agrees_with_the_daemon_and_shows_other_settings(line, monitor, monkeypatch):
     monkeypatch.setattr(budget, "OFFSETS_AT_ONCE", 20)
-    tries = "--try", "alert_limit=100", "--try", "false_alarm_rate=0.5, alert_limit=8"
+    tries = "--try", "alert_limit=1000", "--try", "false_alarm_rate=0.5, alert_limit=8"
     sources = json.loads(monitor("budget", "--model", line.model, *tries, "--json").out)["sources"]
     flagged = sum(verdict["status"] == "ood" and verdict["source"] == "calm" for verdict in line.read("verdicts"))
     calm, odd = (list(sources[name]["settings"].values()) for name in ("calm", ODD_SOURCE))

@@ -134,7 +134,7 @@ def test_a_stall_reaches_the_probe_the_log_the_metric_status_and_the_webhook(lin
     daemon = line.start(webhook_url=receiver.url, replica_id="first", **IMPATIENT)
     eventually(lambda: daemon.get("/healthz")[0] == 503, 40)
     assert 'wood_problem{kind="stalled"} 1.0' in daemon.get("/metrics")[1]
-    assert sorted(event["kind"] for event in daemon.events("problem_started")) in (["stalled"], ["behind", "stalled"])
+    assert {event["kind"] for event in daemon.events("problem_started")} - {"behind"} == {"stalled"}
     status = command("wood-monitor", "status", "--redis", line.stack.redis_url, "--prefix", line.prefix)
     assert "No frame is being judged" in status.out
     assert "No frame is being judged" in daemon.get("/")[1]

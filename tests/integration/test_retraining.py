@@ -2,12 +2,11 @@
 
 import json
 
-import numpy as np
 import pytest
 from kafka.admin import ConfigResource
 
 from harness import eventually
-from samples import belt_pairs, scores_of, yard_pairs
+from samples import belt_pairs, verdicts_of, yard_pairs
 from wood_monitor.kafka import verdict_log
 from wood_monitor.kafka.history import open_history
 from wood_monitor.kafka.label_log import read_decisions
@@ -94,7 +93,7 @@ def test_labels_and_calm_traffic_are_collected_and_only_the_labelled_outlive_ret
     line.pairs("planned", yard_pairs(40, seed=6), "b")
     line.verdicts(133)
     (last,) = line.pairs("last", foreign[:1], "b")
-    assert line.verdicts(134)[last]["threshold"] > verdicts["foreign-0"]["threshold"] + 2
+    assert (verdicts["foreign-0"]["learned"], line.verdicts(134)[last]["learned"] > 0) == (None, True)
     states = [(alert["incident_id"], alert["state"]) for alert in line.read("alerts", 2)]
     assert states == [(firing["incident_id"], "firing"), (firing["incident_id"], "resolved")]
     assert monitor("tail", "--only", "labels", "--no-follow").out.endswith("b: rebaseline  moved to the yard\n")
@@ -190,7 +189,6 @@ def test_two_replicas_shadow_promote_and_roll_back_with_true_versions_and_one_in
     scorers = {each.version: each for each in (scorer, other)}
     for key, verdict in line.verdicts(len(sent)).items():
         for found in filter(None, (verdict, verdict["shadow"])):
-            own = scorers[found["model_version"]]
-            assert found["score"] == pytest.approx(scores_of(own, [sent[key]])[0].score, abs=0.01)
-            assert found["threshold"] == pytest.approx(np.quantile(own.reference_scores, 0.95))
+            (own,) = verdicts_of(scorers[found["model_version"]], [sent[key]])
+            assert (found["score"], found["threshold"]) == pytest.approx((own.score, own.threshold), abs=0.01)
     assert [alert["state"] for alert in line.read("alerts")] == ["firing"]

@@ -110,7 +110,9 @@ def test_deleted_internal_topics_are_made_again_from_redis_whose_damaged_source_
 
     line.start().wait_until_ready()
     verdicts = site.judge(15, a="normal", b="normal", c="normal")
-    assert {(each["status"], each["view"]) for own in verdicts.values() for each in own} == {("ok", "ready")}
+    assert {(each["view"], each["reason"] == "noisy") for own in verdicts.values() for each in own} == {
+        ("ready", False)
+    }
     assert site.incidents("resolved", 2) == site.incidents("firing", 2) == firing
-    eventually(lambda: [each["state"] for each in fleet()["sources"].values()] == ["ok"] * 3)
+    eventually(lambda: [each["reasons"] for each in fleet()["sources"].values()] == [[]] * 3)
     assert (bool(fleet()["sources"]["b"]["silence"]), len(line.read("alerts"))) == (True, 4)

@@ -10,6 +10,7 @@ from filming import station_pairs
 from harness import eventually
 from release_state import MODEL, ReleaseState
 from samples import yard_pairs
+from wood_monitor.messages import Diagnosis
 
 STATIONS = {"a": 0, "b": 1, "new": 2, "muted": 3, "rebaselined": 4}
 # The example only gets older, and its sources must not be given up as gone for good.
@@ -54,7 +55,8 @@ class Upgrade:
 
 
 def essence(alert):
-    return {name: alert[name] for name in ("incident_id", "source", "reason", "diagnosis", "started_at", "fired_at")}
+    diagnosis = alert["diagnosis"] and Diagnosis.model_validate(alert["diagnosis"])  # Fields have been added since.
+    return [diagnosis, *(alert[name] for name in ("incident_id", "source", "reason", "started_at", "fired_at"))]
 
 
 def normal_views(count, seed, sources):
@@ -98,8 +100,8 @@ def check_the_rebaseline_can_be_undone(upgrade):
 
 def check_views_are_ready(upgrade):
     firsts = upgrade.judge(**normal_views(1, 21, STATIONS))
-    assert {source: (first["view"], first["status"]) for source, (first,) in firsts.items()} == dict.fromkeys(
-        STATIONS, ("ready", "ok")
+    assert {source: (first["view"], first["diagnosis"]) for source, (first,) in firsts.items()} == dict.fromkeys(
+        STATIONS, ("ready", None)
     )
 
 

@@ -47,7 +47,7 @@ def test_failures_are_retried_in_order_and_only_a_refused_alert_is_given_up(clie
     ((firing,), (resolved,)) = (body["alerts"] for body in bodies[-2:])
     assert (firing["labels"], firing["fingerprint"]) == (resolved["labels"], resolved["fingerprint"])
     assert (firing["annotations"]["summary"], resolved["endsAt"]) == (
-        "cam: noisy, 59 of 59 frames flagged",
+        "cam: noisy, 10 of 10 frames flagged",
         end.resolved_at.isoformat(),
     )
     assert (set(tokens), bodies[0]["version"]) == ({"Bearer token"}, "4")

@@ -60,17 +60,17 @@ def with_a_clock(frame, count):
     return list(map(np.asarray, pictures))
 
 
-def seen(pixels, heat=None, note=None):
+def seen(pixels, heat=None, cosine=None):
     """The fields of an observation that come from its pixels."""
     picture = {"picture": Picture.of(pixels, heat), "tiles": tile_digests(pixels), "side": len(pixels)}
-    return {"pixel_digest": str(hash(pixels.tobytes())), "view_input": ViewInput(**picture, note=note)}
+    return {"pixel_digest": str(hash(pixels.tobytes())), "view_input": ViewInput(**picture, cosine=cosine)}
 
 
 class CameraRig(Rig):
-    def play(self, frames, source="cam", step_s=1, score=0.0, heat=None, note=None):
+    def play(self, frames, source="cam", step_s=1, score=0.0, heat=None, cosine=None):
         """Return the verdicts."""
         ignored = {} if self.settings.notes else {"note": "ignored"}
-        return [self.send(score, source, step_s, **seen(pixels, heat, note), **ignored) for pixels in frames]
+        return [self.send(score, source, step_s, **seen(pixels, heat, cosine), **ignored) for pixels in frames]
 
     def learn(self, source="cam", station=0, **details):
         assert self.play(film(50, station), source, **details)[-1].view == "ready"

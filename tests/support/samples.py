@@ -10,6 +10,8 @@ from PIL import Image
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from wood_monitor.local.demo import scenes
+from wood_monitor.settings import load_settings
+from wood_monitor.sources.inspection import DecodedPair, Inspector
 
 LAYERS = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2}
 
@@ -74,3 +76,9 @@ def saved_as(image, format, **options):
 
 def scores_of(scorer, pairs):
     return scorer.score([scorer.decode(image) for image, _ in pairs], [text for _, text in pairs])
+
+
+def verdicts_of(scorer, pairs, source="default"):
+    """With the model's calibration, which `scores_of` leaves out."""
+    decoded = [DecodedPair(scorer.decode(image), source, 0, "present", text, {"id": ""}) for image, text in pairs]
+    return Inspector(scorer, load_settings()).first_verdicts(decoded)

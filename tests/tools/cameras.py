@@ -12,7 +12,7 @@ import typer
 from PIL import Image, ImageDraw
 
 from wood_monitor.commands.replay import in_order_of_time
-from wood_monitor.commands.score import inspect_rows
+from wood_monitor.commands.score import decode_rows
 from wood_monitor.data.manifest import read_manifest
 from wood_monitor.model.scorer import load_scorer
 from wood_monitor.settings import load_settings
@@ -74,7 +74,8 @@ def cost(manifest: Path, model: Path):
     fleets = {"with views": Sources(settings), "without": Sources(load_settings(fixed_view=False))}
     for start in range(0, len(rows), scorer.batch_size):
         began = time.perf_counter()
-        frames = inspect_rows(rows[start : start + scorer.batch_size], inspector, settings, None, lambda _: True)
+        pairs = decode_rows(rows[start : start + scorer.batch_size], scorer, settings, lambda _: True, False)
+        frames = inspector.inspect(pairs, None, lambda _: True)
         seconds["scoring"] += time.perf_counter() - began
         for name, sources in fleets.items():
             began = time.perf_counter()

@@ -28,10 +28,12 @@ from samples import saved_as, write_manifest
 from wood_monitor.data.manifest import read_manifest
 from wood_monitor.local.servers import local_stack
 from wood_monitor.model.artifact import load_model
+from wood_monitor.model.cache import CachedEncoder
 from wood_monitor.model.hardware import choose_hardware
 from wood_monitor.model.registry import Registry
+from wood_monitor.settings import load_settings
 from wood_trainer.evaluation.cases import NORMAL, Case, generated_cases
-from wood_trainer.evaluation.features import encode_and_score
+from wood_trainer.evaluation.judge import Judge, margins
 
 BASE_IMAGES, CLEAN_IMAGES, WITHHELD_CATEGORIES, LABELS, ROUNDS, SMEARED_PAIRS = 500, 250, 3, 50, 5, 70
 OLD_FAULTS = ["misaligned", "new_domain", "noisy"]
@@ -111,15 +113,15 @@ class Life:
         print(f"  retrain: exit {status} after {time.monotonic() - started:.0f} s, {told}", flush=True)
         self.measure(title)
 
+    def verdicts(self, model, cases):
+        with closing(CachedEncoder(model.backbone, self.folder / "cache.db")) as encoder:
+            return Judge(model, encoder, load_settings()).verdicts(cases, "test pairs")
+
     def measure(self, title):
         model = load_model(self.registry.root, choose_hardware(), self.backbone)
         self.backbone = model.backbone
-        _, scored = encode_and_score(model, self.cases, self.folder / "cache.db", "test pairs")
-        scores = np.array([each.score for each in scored])
-        kinds, flags = (
-            np.array([case.scenario for case in self.cases]),
-            scores > np.quantile(model.reference_scores, 0.95),
-        )
+        scores = margins(self.verdicts(model, self.cases))
+        kinds, flags = np.array([case.scenario for case in self.cases]), scores > 0
         tested = np.isin(kinds, [NORMAL, *OLD_FAULTS])
         shares = ", ".join(f"{kind} {flags[kinds == kind].mean():.1%}" for kind in dict.fromkeys(kinds))
         auroc = 100 * roc_auc_score(kinds[tested] != NORMAL, scores[tested])
@@ -161,7 +163,7 @@ def swap_under_load(life):
     cases, misnamed = [Case(row) for row in life.traffic], 0
     for version in {verdicts[key]["model_version"] for key in ids}:
         model = load_model(life.registry.folder_of(version), choose_hardware(), life.backbone)
-        _, scores = encode_and_score(model, cases, life.folder / "cache.db", "load")
+        scores = life.verdicts(model, cases)
         own = [
             (verdicts[key], each)
             for key, each in zip(ids, scores, strict=True)

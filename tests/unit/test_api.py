@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import wood_monitor
-from samples import belt_pairs, saved_as, scores_of
+from samples import belt_pairs, saved_as
 from wood_monitor import Detector, WoodError
 
 ((IMAGE, TEXT),) = belt_pairs(1, seed=3)
@@ -50,13 +50,13 @@ assert on_cpu_threads(lambda _: [torch.tensor([torch.get_num_threads()])], 1)([[
     subprocess.run([sys.executable, "-c", program, model_folder, tmp_path / "frame.jpg"], check=True)
 
 
-def test_the_manuals_example_runs(model_folder, scorer, tmp_path, monkeypatch):
+def test_the_manuals_example_runs(model_folder, tmp_path, monkeypatch):
     (tmp_path / "model").symlink_to(model_folder)
     (tmp_path / "frame.jpg").write_bytes(IMAGE)
     monkeypatch.chdir(tmp_path)
     manual, names = (Path(__file__).parents[2] / "docs/your-data.md").read_text(), {}
     exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], names)
-    assert names["verdict"].score == pytest.approx(scores_of(scorer, [(IMAGE, "a red gear")])[0].score)
+    assert names["verdict"].score == Detector(model_folder).score(IMAGE, "a red gear").score
 
 
 @pytest.mark.parametrize("kind", ["RGB", "P", "RGBA", "I;16", "turned"])
@@ -94,7 +94,7 @@ def test_an_unreadable_image_is_rejected_in_its_place_and_an_endless_stream_is_r
 
 def test_mistakes_are_named(detector, model_folder):
     with pytest.raises(TypeError, match="text of pair 0"):
-        detector.score(IMAGE, None)
+        detector.score(IMAGE, 17)
     with pytest.raises(WoodError, match="no model folder"):
         Detector("absent")
     with pytest.raises(WoodError, match="at least 1,000 pairs"):

@@ -19,12 +19,13 @@ from wood_monitor.settings import Settings
 from wood_monitor.terminal import notices, warn
 from wood_trainer.data.checks import check_pairing, check_pairs, readable_rows, without_a_sole_category
 from wood_trainer.data.examples import Examples, encode_examples, with_damaged_copies
-from wood_trainer.data.footage import find_footage, in_stretches
+from wood_trainer.data.footage import find_footage, in_stretches, with_neighbours_grouped
 from wood_trainer.data.notes import as_read, note_habits
 from wood_trainer.data.scales import find_scales
 from wood_trainer.heads.crossfit import Calibration
 from wood_trainer.recipe import Recipe
 from wood_trainer.seeds import seed_views
+from wood_trainer.stations import fit_stations
 
 # The factors find damage in a quarter of the encoder. Only the paper's classifier needs whole passes.
 DAMAGED_COPIES_WITH_FACTORS = 160
@@ -61,7 +62,7 @@ class Job:
             notices.print(f"Fixed cameras found: {len(footage)}. Their footage is held out in stretches of time.")
         cameras = note_habits(rows, self.settings, bool(footage))
         rows = as_read(in_stretches(rows, footage), self.settings, cameras.drops_codes)
-        check_pairs(rows)
+        check_pairs(rows := with_neighbours_grouped(rows))
         outlier_rows = as_read(
             readable_rows(self.outlier_rows, backbone, "outliers"), self.settings, cameras.drops_codes
         )
@@ -98,7 +99,7 @@ class Job:
         details: Mapping[str, object],
         examples: Examples | None = None,
     ) -> Description:
-        """Learn each fixed camera's view, and write the model folder. `examples` must cover all the job's rows."""
+        """Learn each source's view and calibration, and write the model. `examples` must cover all the job's rows."""
         if has_notes := any(row.has_text for row in self.rows):
             check_pairing(calibration.auroc.get("misaligned"))
         unsaved = Model(describe(backbone, calibration.scoring, self.cameras, {}, {}), backbone, heads, factors, [])
@@ -116,7 +117,9 @@ class Job:
             "held_out_auroc": calibration.auroc,
             "latest_frames_flagged": seeds.flagged,
         }
-        cameras = replace(self.cameras, seeds=seeds.views)
+        held_out = calibration.factors
+        stations = fit_stations(self.rows, examples, held_out) if examples and held_out is not None else {}
+        cameras = replace(self.cameras, seeds=seeds.views, stations=stations)
         return save_model(
             self.out, backbone, heads, factors, calibration.scoring, calibration.reference_scores, training, cameras
         )

@@ -45,12 +45,12 @@ def seed_views(rows: Sequence[Row], examples: Examples | None, model: Model, set
             row = rows[index]
             pixels = model.backbone.decode_for_view(row.read_image(), source)
             view_input = ViewInput.of(model.backbone.decode_row(row) if pixels is None else pixels, scores)
-            view_input.note = view_input.note if row.has_text else None
+            view_input.cosine = view_input.cosine if row.has_text else None
             time = number if row.time is None else row.time
             if number >= (1 - TRIED_SHARE) * len(indexes):
                 trial = trial or View.unpack(view.pack())
                 finding = trial.check_frame(view_input, time, settings.of(source), "none")
-                flags.append(bool(finding and (finding.faults or finding.has_wrong_note)))
+                flags.append(bool(finding and (finding.faults or (finding.note_margin or 0) > 0)))
             view.learn_from(view_input, time)
         view.latest_time = None  # The stream's clock need not be the manifest's.
         seeds.views[source], seeds.flagged[source] = view.pack(), round(sum(flags) / max(len(flags), 1), 4)
@@ -78,4 +78,4 @@ def _scores(model: Model, examples: Examples | None, indexes: Sequence[int]) -> 
     scorer = Scorer(model)
     for part in torch.tensor(indexes).split(SCORED_AT_ONCE):
         own = examples[part]
-        yield from scorer.score_encoded(own.image_features[own.links.image_ids], own.texts, own.terms)
+        yield from scorer.score_encoded(own.image_features[own.links.image_ids], own.texts, own.terms, [""] * len(own))

@@ -11,10 +11,10 @@ from typing import get_args
 import redis
 import structlog
 
-from wood_monitor.alerts.diagnosis import RecentEmbeddings, diagnose
+from wood_monitor.alerts.diagnosis import RecentEmbeddings, diagnose, traced_cause
 from wood_monitor.alerts.outbox import Outbox
 from wood_monitor.alerts.samples import Examples
-from wood_monitor.messages import Alert, Diagnosis, NoteCause
+from wood_monitor.messages import Alert, Diagnosis, NoteCause, PairCause
 from wood_monitor.settings import Settings
 from wood_monitor.sources.trends import Trends
 
@@ -61,12 +61,12 @@ class Diagnoser:
         """Return the alerts, with the cause of each `misaligned` one: newly sought, or for an end, as last known."""
         embeddings = cache(self._all_embeddings)
         published = self._outbox.published_firing([alert.incident_id for alert in alerts])
-        known = {alert.incident_id: alert.diagnosis for alert in published if alert}
+        known = {alert.incident_id: traced_cause(alert) for alert in published if alert}
         for alert in alerts:
             if _is_about_notes(alert) and self._for_unknown.has_time():
                 cause = self._cause(alert, alert.model_version, embeddings, self._for_unknown)
                 known[alert.incident_id] = cause or known.get(alert.incident_id)
-        return [each.model_copy(update={"diagnosis": each.diagnosis or known.get(each.incident_id)}) for each in alerts]
+        return [each.model_copy(update={"diagnosis": known.get(each.incident_id) or each.diagnosis}) for each in alerts]
 
     def retry(self, incidents: Sequence[Alert], recovering: Collection[str], now: datetime) -> None:
         """Look again: at growing intervals for a cause that is unknown, and regularly once one has been named.
@@ -77,7 +77,7 @@ class Diagnoser:
         ours, embeddings = list(filter(_is_about_notes, incidents)), cache(self._all_embeddings)
         self._seen_at = {alert.incident_id: self._seen_at.get(alert.incident_id, now) for alert in ours}
         self._tried_at = {alert.incident_id: self._tried_at.get(alert.incident_id, 0) for alert in ours}
-        self._named = {each.incident_id for each in ours if each.diagnosis or each.incident_id in self._named}
+        self._named = {each.incident_id for each in ours if traced_cause(each) or each.incident_id in self._named}
         version = next(iter(self._examples.models()), "") if ours else ""
         for alert in sorted(ours, key=lambda alert: self._tried_at[alert.incident_id]):
             age_s, tried_at = (
@@ -91,7 +91,7 @@ class Diagnoser:
             budget = self._for_retests if alert.incident_id in self._named else self._for_unknown
             if is_due and budget.has_time():
                 self._tried_at[alert.incident_id] = age_s
-                if (cause := self._cause(alert, version, embeddings, budget)) != alert.diagnosis:
+                if (cause := self._cause(alert, version, embeddings, budget)) != traced_cause(alert):
                     self._outbox.set_diagnosis(alert.incident_id, cause)
                     log.info("incident_diagnosed", incident_id=alert.incident_id, summary=cause and cause.summary)
 
@@ -109,4 +109,4 @@ class Diagnoser:
 
 def _is_about_notes(alert: Alert) -> bool:
     is_open = alert.state == "firing" and alert.reason == "misaligned"
-    return is_open and (not alert.diagnosis or alert.diagnosis.cause in get_args(NoteCause))
+    return is_open and (not alert.diagnosis or alert.diagnosis.cause in get_args(PairCause) + get_args(NoteCause))

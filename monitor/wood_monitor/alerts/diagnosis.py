@@ -4,16 +4,18 @@ With random mismatches, any other pairing is as bad as the one that came, so no 
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wood_monitor.messages import Diagnosis
+from wood_monitor.messages import Alert, Diagnosis, NoteCause
 from wood_monitor.packed_embeddings import Vectors, unpack
 
 MAX_LAG = 5
 MIN_RECORDS = 12
+# An incident may fire on fewer. A new pairing of so few must win by more standard errors.
+FEWEST_RECORDS = 8
 # A cause must win back this share of the fit that was lost, and be this many standard errors from winning none.
 MIN_RECOVERY = 0.5
 MIN_STANDARD_ERRORS = 4
@@ -63,6 +65,11 @@ def diagnose(
     return Diagnosis(cause="other_source", other_source=fitting[0], summary=f"{source}'s notes fit {fitting[0]}")
 
 
+def traced_cause(alert: Alert) -> Diagnosis | None:
+    """The alert's diagnosis, if it is one of those here. They say more than that of single frames."""
+    return alert.diagnosis if alert.diagnosis and alert.diagnosis.cause in get_args(NoteCause) else None
+
+
 def _with_rival(lag: Diagnosis, source: str, other: str, is_swap: bool) -> Diagnosis:
     """Along a belt, the next camera's notes are one's own, a little later."""
     if is_swap:
@@ -110,13 +117,14 @@ def _in_step(own: RecentEmbeddings, other: RecentEmbeddings) -> Iterator[tuple[P
 
 def _recovery(own: RecentEmbeddings, notes: Places, images: Vectors, usual_fit: float) -> float:
     """The share of their lost fit that `notes` get back from `images`, or 0 if chance could explain it."""
-    if len(notes) < MIN_RECORDS:
+    if len(notes) < FEWEST_RECORDS:
         return 0
     texts = own.texts[notes]
     # Notes that are always wrong fit worse than chance, and so any other pairing would seem to mend them.
     present = max(_fits(own.images[notes], texts), texts @ own.images[notes].mean(0), key=lambda fits: fits.mean())
     gains, lost = _fits(images, texts) - present, usual_fit - present.mean()
-    if lost <= 0 or gains.mean() <= MIN_STANDARD_ERRORS * gains.std(ddof=1) / np.sqrt(len(gains)):
+    needed = MIN_STANDARD_ERRORS * max(MIN_RECORDS / len(notes), 1)
+    if lost <= 0 or gains.mean() <= needed * gains.std(ddof=1) / np.sqrt(len(gains)):
         return 0
     return float(gains.mean() / lost)
 

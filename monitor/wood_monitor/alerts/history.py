@@ -9,6 +9,7 @@ import redis
 import structlog
 from redis.client import Pipeline
 
+from wood_monitor.alerts.diagnosis import traced_cause
 from wood_monitor.alerts.outbox import Outbox
 from wood_monitor.alerts.samples import Examples, JudgedFrame
 from wood_monitor.messages import Alert
@@ -47,8 +48,8 @@ def open_incidents(client: redis.Redis, settings: Settings, sources: Iterable[So
     alerts = [incident.alert(source.name) for source in sources for incident in source.open_incidents]
     published = Outbox(client, settings).published_firing([alert.incident_id for alert in alerts])
     for alert, first in zip(alerts, published, strict=True):
-        if first and not alert.diagnosis:  # Notes are diagnosed as they are published.
-            alert.diagnosis = first.diagnosis
+        if first:  # Notes are diagnosed as they are published.
+            alert.diagnosis = traced_cause(first) or alert.diagnosis
     return sorted(alerts, key=lambda alert: alert.fired_at, reverse=True)
 
 

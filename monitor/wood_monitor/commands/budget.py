@@ -15,9 +15,11 @@ from wood_monitor.model.registry import folder_of_version
 from wood_monitor.settings import Settings, changed
 from wood_monitor.sources.fleet import Sources
 from wood_monitor.sources.observation import Observation, Rejection
-from wood_monitor.sources.threshold import Reference
+from wood_monitor.sources.threshold import Reference, References
 from wood_monitor.stream.records import is_known_source
 from wood_monitor.terminal import progress, warn
+from wood_monitor.views.faults import CAUSES
+from wood_monitor.views.limits import LIMITS
 from wood_monitor.views.memory import Finding
 
 TRIABLE = ("alert_limit", "alert_slack", "false_alarm_rate", "view_alert_frames", "view_alert_s")
@@ -70,17 +72,17 @@ def replay_period(settings: Settings, start: float, end: float, trials: Mapping[
     folder = settings.model_folder()
 
     @cache
-    def reference_scores(version: str) -> list[float] | None:
-        from wood_monitor.model.artifact import read_reference_scores
+    def references(version: str) -> References | None:
+        from wood_monitor.model.artifact import read_calibration
 
-        return read_reference_scores(folder_of_version(folder, version), version)
+        return References(*found) if (found := read_calibration(folder_of_version(folder, version), version)) else None
 
     with open_history(settings) as history:
         planned = [
             each for each in read_decisions(history, settings) if isinstance(each, Rebaseline) and not each.undone_at
         ]
         rebaselines = [each for each in planned if each.at.timestamp() >= start]
-        found = replay(verdicts_between(history, settings, start, end), rebaselines, trials, reference_scores)
+        found = replay(verdicts_between(history, settings, start, end), rebaselines, trials, references)
     if earlier := sorted({each.source for each in planned if each not in rebaselines} & found.sources.keys()):
         warn(f"{', '.join(earlier)}: rebaselined before the period, which the replay cannot see; it may count too many")
     for version, count in found.skipped.items():
@@ -110,17 +112,12 @@ def replay(
     verdicts: Iterable[tuple[float, Verdict]],
     rebaselines: Sequence[Rebaseline],
     trials: Mapping[str, Settings],
-    reference_scores: Callable[[str], Sequence[float] | None],
+    references: Callable[[str], References | None],
 ) -> Budget:
     """Put verdicts through the sources' rules under each trial's settings, and count incidents and flagged frames.
 
     `rebaselines` are the period's, the oldest first. Every source starts with no history.
     """
-
-    @cache
-    def reference(version: str, false_alarm_rate: float) -> Reference:
-        return Reference.from_scores(reference_scores(version) or (), false_alarm_rate)
-
     fleets = {name: Sources(settings) for name, settings in trials.items()}
     budgets = defaultdict[str, SourceBudget](lambda: SourceBudget(settings={name: Tally() for name in trials}))
     due, skipped = deque(rebaselines), Counter[str]()
@@ -131,15 +128,18 @@ def replay(
                 sources[source].is_rebaseline_due = True
         if not is_known_source(verdict.source, verdict.reason):
             continue
-        if reference_scores(verdict.model_version) is None:
+        if (of_model := references(verdict.model_version)) is None:
             skipped[verdict.model_version] += 1
             continue
         own = budgets[verdict.source]
         own.frames += 1
         own.scored += verdict.score is not None
+        published_rate = next(iter(trials.values())).of(verdict.source).false_alarm_rate
         for name, tally in own.settings.items():
             rate = trials[name].of(verdict.source).false_alarm_rate
-            frame = _observation_of(verdict, time, reference(verdict.model_version, rate))
+            frame = _observation_of(verdict, time, of_model.of(verdict.source, rate))
+            if verdict.view in ("learning", "ready") and "content" in verdict.checked:
+                frame.scores = _station_scores(verdict, of_model.of(verdict.source, published_rate))
             tried, alerts = fleets[name].step(frame, finding=_finding_of(verdict))
             tally.flagged += tried.status == "ood"
             tally.incidents += sum(alert.state == "firing" for alert in alerts)
@@ -159,11 +159,16 @@ def _observation_of(verdict: Verdict, published_at: float, reference: Reference)
     )
 
 
+def _station_scores(verdict: Verdict, reference: Reference) -> Scores:
+    """On a fixed view, a verdict has only how far the pair's score was from its threshold."""
+    return Scores("misaligned", (verdict.score or 0) + reference.threshold, verdict.p_ood, unchanged=True)
+
+
 def _finding_of(verdict: Verdict) -> Finding | None:
-    """What a fixed view made of the frame. No setting that can be tried would have changed it."""
+    """What a fixed view made of the frame. No setting that can be tried would have changed its faults."""
     if verdict.view is None or verdict.view == "undecided":
         return None
-    faults = (verdict.diagnosis,) if verdict.diagnosis else ()
-    is_note_checked = verdict.view == "ready" and verdict.score is not None and not faults
-    has_wrong_note = verdict.status == "ood" if is_note_checked else None
-    return Finding(verdict.view, {"noisy": verdict.score or 0}, faults, has_wrong_note)
+    faults = (verdict.diagnosis,) if verdict.diagnosis and verdict.diagnosis.cause in CAUSES else ()
+    is_note_checked = verdict.view == "ready" and not faults
+    margin = -LIMITS.margin_scale if "content" in verdict.checked else verdict.score or 0
+    return Finding(verdict.view, {"noisy": margin}, faults, verdict.score if is_note_checked else None)

@@ -71,6 +71,8 @@ class Explanation:
             return f"No report came for this frame within the join window. {fault}".strip()
         if self.verdict.status == "rejected":
             return f"It was not scored: {self.verdict.detail}."
+        if self.verdict.learned is not None and not fault:
+            return "The source's notes and things were still being learned, so they were not checked."
         if self.verdict.view == "learning" and not fault:
             return "The camera's view was still being learned, so only a covered lens or a failed light would show."
         return fault or MEANINGS[self.verdict.reason]

@@ -8,7 +8,7 @@ from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
 
-from wood_monitor.commands.score import inspect_rows
+from wood_monitor.commands.score import decode_rows
 from wood_monitor.data.manifest import Row
 from wood_monitor.errors import UnreadableError, WoodError
 from wood_monitor.messages import Alert, Verdict
@@ -72,11 +72,11 @@ def in_order_of_time(rows: Sequence[Row]) -> list[Row]:
 
 
 def _messages(timed: Sequence[Row], scorer: Scorer, settings: Settings) -> Iterator[Verdict | Alert]:
-    inspector, sources = Inspector(scorer, settings), Sources(settings)
-    sources.use_model(scorer.version, scorer.seeds)
-    passes = FullPasses(lambda name: name in sources and sources[name].is_settled)
+    inspector, sources = Inspector(scorer, settings), Sources(settings, scorer.version, scorer.seeds)
+    passes = FullPasses(sources.is_settled)
     for batch in in_batches(timed, scorer.batch_size, "Replaying"):
-        for frame in inspect_rows(batch, inspector, settings, passes, lambda _: True):
+        pairs = decode_rows(batch, scorer, settings, lambda _: True, is_optional=False)
+        for frame in inspector.inspect(pairs, passes, lambda _: True):
             verdict, alerts = sources.step(frame)
             yield verdict
             yield from alerts

@@ -25,7 +25,7 @@ State = Literal["incident", "learning", "unknown", "ok", "idle"]
 class SourceStatus(BaseModel):
     """One source's state, rates and threshold, as `status` and the console show them.
 
-    The rates are of the last RECENT_MINUTES. `learned` goes from 0 to 1 while its view or its baseline is being
+    The rates are of the last RECENT_MINUTES. `learned` goes from 0 to 1 while its view, notes or baseline are being
     learned. `notes` say in sentences what else there is to know.
     """
 
@@ -140,11 +140,12 @@ def _add_learning(status: SourceStatus, source: Source) -> None:
         status.learned = view.progress
         checked = "only a covered, dark or dazzled lens would show"
         checked = checked if view.frames >= LIMITS.rough_frames else "no fault in its picture would show"
-        status.notes.append(
-            f"It is learning its view ({view.progress:.0%}). For now {checked}. Its notes are not checked."
-        )
+        status.notes.append(f"It is learning its view ({view.progress:.0%}). For now {checked}.")
         if view.trials and view.was_fixed:
             status.notes.append("Its view changed while it was learning, so it began again with the new one.")
+    elif (learned := source.notes_learned) is not None:
+        status.learned = learned
+        status.notes.append(f"It is learning its notes and things ({learned:.0%}). For now they are not checked.")
     elif source.is_learning:
         status.learned = baseline
         status.notes.append(f"It is learning its baseline ({baseline:.0%}). For now no score raises an incident.")

@@ -16,7 +16,7 @@ from wood_monitor.alerts.outbox import Outbox
 from wood_monitor.alerts.replicas import Replicas
 from wood_monitor.alerts.webhook import Webhook
 from wood_monitor.daemon.crash_guard import CrashGuard
-from wood_monitor.daemon.health import Health, Progress
+from wood_monitor.daemon.health import Check, Health, Progress
 from wood_monitor.daemon.helpers import FirstProcess, Helpers, start_reporting
 from wood_monitor.daemon.mirror import Mirror
 from wood_monitor.daemon.publisher import Publisher
@@ -104,7 +104,7 @@ def run_daemon(settings: Settings, first: FirstProcess | None = None) -> None:
             signal.signal(stop_signal, lambda *_: progress.request_stop())
         _log_start(models.serving.current)
         models.start_watching()
-        _start_announcing(parts, settings, client, thread, progress, publisher)
+        _start_announcing(parts, settings, client, thread, progress, publisher, lambda: models.serving.current.problem)
         if first:
             start_reporting(first, progress, lambda: loop.is_overloaded)
         else:
@@ -129,6 +129,7 @@ def _start_announcing(
     thread: RedisThread,
     progress: Progress,
     publisher: Publisher,
+    model_problem: Check,
 ) -> None:
     """Start the threads that watch the replica's health, and that tell the webhook and Alertmanager."""
     health = Health(settings, progress, Replicas(client, settings), thread)
@@ -149,6 +150,7 @@ def _start_announcing(
             "alerts": lambda: publisher.failures.get("alerts"),
             "dead_letters": lambda: publisher.failures.get("dead letters"),
             "webhook": lambda: next((each.failure for each in receivers if each.failure), None),
+            "notes": model_problem,
         }
     )
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, get_args
 
 import structlog
 
@@ -249,15 +249,13 @@ class Worker:
 
     def _add_shadows(self, shadow: Inspector, batch: Sequence[_Queued], results: Sequence[Observation]) -> None:
         try:
-            found = shadow.inspect(self._decoded_pairs(self._decoded_for(shadow.scorer, batch)))
+            found = shadow.first_verdicts(self._decoded_pairs(self._decoded_for(shadow.scorer, batch)))
         except Exception as error:  # A candidate must not stop the stream.
             log.error("shadow_failed", version=shadow.scorer.version, error=str(error))
             return
         for result, own in zip(results, found, strict=True):
-            if own.scores:
-                score, limit = own.scores.score, shadow.reference.threshold
-                status: LabelValue = "ood" if score > limit else "ok"
-                result.shadow = Shadow(model_version=own.model_version, status=status, score=score, threshold=limit)
+            if own.status in get_args(LabelValue):
+                result.shadow = Shadow.model_validate(own, from_attributes=True)
 
     def _decoded_pairs(self, batch: Sequence[_Queued]) -> list[DecodedPair]:
         pairs = []

@@ -27,14 +27,16 @@ from wood_monitor.model.heads import Heads, Scoring
 from wood_monitor.model.inputs.brightness import Scales
 from wood_monitor.model.registry import serving_folder, write_whole
 from wood_monitor.notes import without_codes
+from wood_monitor.stations.station import Station
 from wood_monitor.views.memory import Stored
 
-FORMAT_VERSION: Final = 5
+FORMAT_VERSION: Final = 6
 DESCRIPTION_FILE = "model.json"
 HEADS_FILE = "heads.safetensors"
 REFERENCE_FILE = "reference.safetensors"
 FACTORS_FILE = "factors.safetensors"
 VIEWS_FILE = "views.safetensors"
+STATIONS_FILE = "stations.safetensors"
 BACKBONE_FOLDER = "backbone"
 # bfloat16 stays well above this, and a change in pooling, padding or scaling falls well below.
 MIN_PROBE_COSINE = 0.995
@@ -43,7 +45,7 @@ MIN_PROBE_COSINE = 0.995
 class Description(BaseModel):
     """The content of model.json: the model's version, backbone, options, checksums and record of training."""
 
-    format_version: Literal[1, 2, 3, 4, 5]
+    format_version: Literal[1, 2, 3, 4, 5, 6]
     version: str
     created_at: datetime
     backbone: str
@@ -52,7 +54,6 @@ class Description(BaseModel):
     temperature: float = Field(gt=0)
     without: Literal["classifier", "contrastive"] | None = None
     drops_codes: bool = False
-    notes_repeat: bool = False
     scales: Scales = Scales(legacy=True)
     sha256: dict[str, str]
     training: dict[str, Any]
@@ -64,11 +65,11 @@ class Description(BaseModel):
 
 @dataclass(frozen=True)
 class Cameras:
-    """What `fit` found out about the fixed cameras and the notes. `seeds` are their views, by source."""
+    """What `fit` found out about the notes, and by source, the fixed cameras' views and the calibrations."""
 
     seeds: Mapping[str, Stored] = field(default_factory=dict)
     drops_codes: bool = False
-    notes_repeat: bool = False
+    stations: Mapping[str, Station] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,7 @@ class Model:
     factors: Factors | None
     reference_scores: list[float]
     seeds: Mapping[str, Stored] = field(default_factory=dict)
+    stations: Mapping[str, Station] = field(default_factory=dict)
 
     @property
     def patch_classifiers(self) -> PatchClassifiers | None:
@@ -105,7 +107,6 @@ def describe(
         temperature=scoring.temperature,
         without=scoring.without,
         drops_codes=cameras.drops_codes,
-        notes_repeat=cameras.notes_repeat,
         scales=backbone.scales,
         sha256=digests,
         training=training,
@@ -131,8 +132,9 @@ def save_model(
     }
     if factors:
         files[FACTORS_FILE] = safetensors.torch.save(to_tensors(factors))
-    if cameras.seeds:
-        files[VIEWS_FILE] = safetensors.torch.save(_as_tensors(cameras.seeds))
+    stations = {source: {"json": station.model_dump_json().encode()} for source, station in cameras.stations.items()}
+    for name, by_source in {VIEWS_FILE: cameras.seeds, STATIONS_FILE: stations}.items():
+        files |= {name: safetensors.torch.save(_as_tensors(by_source))} if by_source else {}
     digests = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
     description = describe(backbone, scoring, cameras, training, digests)
     files[DESCRIPTION_FILE] = description.model_dump_json(indent=2).encode() + b"\n"
@@ -178,14 +180,15 @@ def load_model(folder: Path, hardware: Hardware, loaded: Backbone | None = None)
         heads = Heads(reference["probe_image"].shape[1])
     heads.load_state_dict(weights, assign=True)
     heads.eval().requires_grad_(False)
-    return Model(description, backbone, heads, factors, reference["scores"].tolist(), _read_seeds(folder, description))
+    seeds, stations = _read_by_source(folder, VIEWS_FILE, description), _read_stations(folder, description)
+    return Model(description, backbone, heads, factors, reference["scores"].tolist(), seeds, stations)
 
 
-def read_reference_scores(folder: Path, version: str) -> list[float] | None:
-    """Read a model's reference scores without loading its backbone. None unless `folder` holds that version."""
+def read_calibration(folder: Path, version: str) -> tuple[list[float], dict[str, Station]] | None:
+    """Read a model's reference scores and stations, but not its backbone. None unless `folder` holds that version."""
     if not folder.is_dir() or (description := _read_description(folder)).version != version:
         return None
-    return _read_tensors(folder, REFERENCE_FILE, description)["scores"].tolist()
+    return _read_tensors(folder, REFERENCE_FILE, description)["scores"].tolist(), _read_stations(folder, description)
 
 
 def _read_description(folder: Path) -> Description:
@@ -223,13 +226,17 @@ def _as_tensors(seeds: Mapping[str, Stored]) -> dict[str, Tensor]:
     }
 
 
-def _read_seeds(folder: Path, description: Description) -> dict[str, dict[str, bytes]]:
-    seeds: dict[str, dict[str, bytes]] = {}
-    if VIEWS_FILE in description.sha256:
-        for path, content in _read_tensors(folder, VIEWS_FILE, description).items():
-            source, _, name = path.rpartition("/")
-            seeds.setdefault(source, {})[name] = content.numpy().tobytes()
-    return seeds
+def _read_by_source(folder: Path, file: str, description: Description) -> dict[str, dict[str, bytes]]:
+    found: dict[str, dict[str, bytes]] = {}
+    for path, content in (_read_tensors(folder, file, description) if file in description.sha256 else {}).items():
+        source, _, name = path.rpartition("/")
+        found.setdefault(source, {})[name] = content.numpy().tobytes()
+    return found
+
+
+def _read_stations(folder: Path, description: Description) -> dict[str, Station]:
+    stored = _read_by_source(folder, STATIONS_FILE, description)
+    return {source: Station.model_validate_json(parts["json"]) for source, parts in stored.items()}
 
 
 def _read_tensors(folder: Path, name: str, description: Description) -> dict[str, Tensor]:

@@ -11,17 +11,19 @@ from torch import Tensor
 
 from wood_monitor import packed_embeddings
 from wood_monitor.errors import WoodError
-from wood_monitor.messages import DEFAULT_SOURCE, OOD_REASONS, NoteFit, Region, Scores
+from wood_monitor.messages import DEFAULT_SOURCE, OOD_REASONS, Region, Sample, Scores
 from wood_monitor.model.artifact import Model, load_model
 from wood_monitor.model.cache import CachedEncoder
 from wood_monitor.model.encoders.graphs import SIZES
 from wood_monitor.model.factors.damage import ImageFeatures, damaged_boxes, image_features_of, textures_of, worst_heat
 from wood_monitor.model.hardware import choose_hardware
 from wood_monitor.model.inputs.images import Pixels
+from wood_monitor.model.inputs.texts import normalise_text
 from wood_monitor.model.scoring_head import Columns, ScoringHead
 from wood_monitor.model.text_cache import TextCache
 from wood_monitor.settings import Settings
 from wood_monitor.settings.pictures import RangeSetting
+from wood_monitor.stations.things import VECTOR_TYPE
 
 log = structlog.get_logger(__name__)
 
@@ -35,16 +37,15 @@ class Scorer:
     def __init__(self, model: Model, batch_size: int | None = None, cache: CachedEncoder | None = None) -> None:
         self._model = model
         self._head = ScoringHead(model, model.backbone.hardware.device)
-        self._texts = TextCache(model.backbone)
+        self._texts = TextCache(model.backbone, encoder=cache)
         self._largest_batch: int | None = None
         self.version = model.description.version
         self.backbone = model.backbone
         self.hardware = model.backbone.hardware
         self.batch_size = batch_size or model.backbone.batch_size
         self.reference_scores = model.reference_scores
-        self.seeds = model.seeds
+        self.seeds, self.stations = model.seeds, model.stations
         self.can_judge_notes = model.factors is None or model.description.training.get("has_notes", True)
-        self.reading_of = model.description.reading_of
         self._cache = cache
         patch_classifiers = model.patch_classifiers.to(self.hardware.device) if model.patch_classifiers else None
         self._encode_images = model.backbone.image_runner(
@@ -80,6 +81,14 @@ class Scorer:
         """
         return self.backbone.decode(image, source, pixel_range)
 
+    def reading_of(self, note: str) -> str:
+        """The note as this model reads it."""
+        return normalise_text(self._model.description.reading_of(note))
+
+    def text_vectors(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        """(N, D) unit vectors."""
+        return np.stack([text.vector for text in self._texts.encode(texts)])
+
     def score(self, images: Sequence[Pixels], texts: Sequence[str]) -> list[Scores]:
         """Score each image with its text. A batch that the GPU has no memory for is scored in parts."""
         return self._in_parts(len(images), lambda part: self._score_at_once(images[part], texts[part]))
@@ -104,27 +113,25 @@ class Scorer:
 
         return self._in_parts(len(images), at_once)
 
-    def score_encoded(self, features: ImageFeatures, texts: Tensor, terms: Tensor) -> list[Scores]:
-        """Score pairs that this model's backbone has already encoded."""
+    def score_encoded(
+        self, features: ImageFeatures, texts: Tensor, terms: Tensor, notes: Sequence[str]
+    ) -> list[Scores]:
+        """Score pairs that this model's backbone has already encoded, whose texts were these `notes`."""
         columns = Columns(*(column.cpu() for column in self._head(features, texts, terms)))
         reasons = [OOD_REASONS[index] for index in columns.evidence.argmax(1).tolist()]
         scores, evidence, chances = columns.scores.tolist(), columns.evidence.tolist(), columns.chances.tolist()
-        cosines, are_familiar, boxes = columns.cosines.tolist(), columns.is_familiar.tolist(), columns.boxes.tolist()
-        swap_ratios = columns.swap_ratios.tolist()
+        cosines, boxes = columns.cosines.tolist(), columns.boxes.tolist()
+        vectors = features.vectors.cpu().float().numpy().astype(VECTOR_TYPE)
         embeddings = packed_embeddings.pack(columns.images.numpy(), columns.texts.numpy())
         heat = _packed(features.heat) if self._model.factors else []
 
         def scores_in(row: int) -> Scores:
-            plain = Scores(reasons[row], scores[row], *chances[row])
-            if self._model.factors is None:
-                return plain._replace(embedding=embeddings[row], note_fit=NoteFit(0, cosines[row], False))
-            return plain._replace(
-                factors=dict(zip(OOD_REASONS, evidence[row], strict=True)),
-                region=_region(boxes[row]) if plain.reason == "noisy" else None,
-                embedding=embeddings[row],
-                heat=heat[row],
-                note_fit=NoteFit(swap_ratios[row], cosines[row], are_familiar[row]),
+            factors = dict(zip(OOD_REASONS, evidence[row], strict=True)) if self._model.factors else None
+            sample = Sample(
+                vectors[row].tobytes(), notes[row], cosines[row], tuple(evidence[row]) if factors else (0, 0, 0)
             )
+            plain = Scores(reasons[row], scores[row], *chances[row])._replace(embedding=embeddings[row], sample=sample)
+            return plain._replace(factors=factors, region=_region(boxes[row]), heat=heat[row]) if factors else plain
 
         return list(map(scores_in, range(len(scores))))
 
@@ -157,9 +164,10 @@ class Scorer:
 
     def _score_at_once(self, images: Sequence[Pixels], texts: Sequence[str]) -> list[Scores]:
         encoding = self._start_encoding(images)
-        encoded = self._texts.encode(list(map(self.reading_of, texts)))
+        encoded = self._texts.encode(list(map(self._model.description.reading_of, texts)))
         vectors, terms = np.stack([text.vector for text in encoded]), np.stack([text.terms for text in encoded])
-        found = self.score_encoded(encoding(), torch.from_numpy(vectors), torch.from_numpy(terms))
+        notes = list(map(self.reading_of, texts))
+        found = self.score_encoded(encoding(), torch.from_numpy(vectors), torch.from_numpy(terms), notes)
         return [
             scores._replace(text_truncated=True) if text.truncated else scores
             for scores, text in zip(found, encoded, strict=True)

@@ -13,7 +13,7 @@ from wood_monitor.model.heads import Scoring, ood_log_odds
 
 
 class Columns(NamedTuple):
-    """What a model makes of N pairs. For one with no factors, the last three are empty."""
+    """What a model makes of N pairs. For one with no factors, the boxes are empty."""
 
     scores: Tensor  # (N,)
     evidence: Tensor  # (N, 3) for each of OOD_REASONS: the factors' ratios, or else the reason head's logits
@@ -21,8 +21,6 @@ class Columns(NamedTuple):
     cosines: Tensor  # (N,) by the pretrained encoders
     images: Tensor  # (N, K) in the spaces that were fitted to bring a pair together
     texts: Tensor  # (N, K)
-    swap_ratios: Tensor  # (N,) the part of `misaligned` that is for a wholly wrong text
-    is_familiar: Tensor  # (N,)
     boxes: Tensor  # (N, 4) around the likeliest damage
 
 
@@ -30,7 +28,7 @@ class ScoringHead:
     """A model's heads and factors on one device. No shape in it depends on a value, so it never waits for that."""
 
     def __init__(self, model: Model, device: torch.device) -> None:
-        self._device, self._notes_repeat = device, model.description.notes_repeat
+        self._device = device
         self._scoring = Scoring(model.description.temperature, model.description.without)
         self._heads, self._factors = model.heads, model.factors
         if device.type != "cpu":
@@ -49,16 +47,11 @@ class ScoringHead:
             (features.vectors * texts).sum(1),
         )
         if (factors := self._factors) is None:
-            empty = cosines[:0]
             return Columns(
-                log_odds, outputs.reason_logits, chances, cosines, outputs.images, outputs.texts, empty, empty, empty
+                log_odds, outputs.reason_logits, chances, cosines, outputs.images, outputs.texts, cosines[:0]
             )
-        measured = factors.features(EncodedPairs(features, texts, terms, outputs))
-        ratios, swaps = factors.calibrators.ratios(measured), factors.calibrators.swap_ratio(measured)
+        ratios = factors.calibrators.ratios(factors.features(EncodedPairs(features, texts, terms, outputs)))
         views = [(outputs.images, outputs.texts), *factors.alignment.learned_views(features.vectors, texts, terms)]
         image_views, text_views = (torch.cat(side, 1) for side in zip(*views, strict=True))
-        is_familiar = factors.alignment.knows(features.vectors, texts, self._notes_repeat)
         boxes = damaged_boxes(features.heat)
-        return Columns(
-            ratios.logsumexp(1), ratios, chances, cosines, image_views, text_views, swaps, is_familiar, boxes
-        )
+        return Columns(ratios.logsumexp(1), ratios, chances, cosines, image_views, text_views, boxes)

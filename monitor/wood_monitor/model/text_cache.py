@@ -9,6 +9,7 @@ from cachetools import LRUCache
 from numpy.typing import NDArray
 
 from wood_monitor.model.backbone import Backbone
+from wood_monitor.model.cache import CachedEncoder
 from wood_monitor.model.inputs.texts import normalise_text
 
 SIZE = 4096
@@ -25,8 +26,8 @@ class EncodedText(NamedTuple):
 class TextCache:
     """A thread-safe LRU cache in front of the backbone's text encoder."""
 
-    def __init__(self, backbone: Backbone, size: int = SIZE) -> None:
-        self._backbone = backbone
+    def __init__(self, backbone: Backbone, size: int = SIZE, encoder: CachedEncoder | None = None) -> None:
+        self._backbone, self._encoder = backbone, encoder
         self._known = LRUCache[str, EncodedText](size)
         # Held while encoding, so that two batches with the same new text do not both encode it.
         self._lock = threading.Lock()
@@ -39,7 +40,7 @@ class TextCache:
             found = {text: self._known[text] for text in texts if text in self._known}
             if unseen := [text for text in dict.fromkeys(texts) if text not in found]:
                 split = self._backbone.chunker.split_all(unseen)
-                vectors = self._backbone.encode_chunks(split).numpy()
-                for text, chunks, vector in zip(unseen, split, vectors, strict=True):
+                vectors = self._encoder.texts(unseen) if self._encoder else self._backbone.encode_chunks(split)
+                for text, chunks, vector in zip(unseen, split, vectors.numpy(), strict=True):
                     found[text] = self._known[text] = EncodedText(vector.copy(), chunks.terms, chunks.truncated)
         return [found[text] for text in texts]

@@ -225,7 +225,7 @@ class InputSettings(Group, title="Input"):
 
 
 class NoteSettings(Group, title="Notes"):
-    """[cameras.md](cameras.md#notes) explains these."""
+    """[stations.md](stations.md#how-a-note-is-read) explains these."""
 
     notes: bool = True
     """False for sources that have no notes. Their frames wait for no report, and only their pictures are checked."""
@@ -248,7 +248,7 @@ class CameraSettings(Group, title="Fixed cameras"):
     """How long the fault must also have lasted, and how long it must be gone to resolve. Dirt, other damage and wrong
     notes take three times as long to fire."""
     view_tolerance: float = Field(default=1, ge=0.5, le=10)
-    """Multiplies the limits for blur, dirt, other damage and notes. Above 1, fewer frames are flagged."""
+    """Multiplies the limits for blur, dirt, other damage and a scene's note. Above 1, fewer frames are flagged."""
     view_ignore: Annotated[tuple[PictureCause, ...], NoDecode] = ()
     """Causes that are no fault, such as `too_dark` in a room whose lights go off: a list, or one text with commas."""
     frozen_after_s: float = Field(default=10, ge=0)
@@ -271,7 +271,7 @@ class AlertSettings(Group, title="Threshold and alerts"):
     alert_slack: float = Field(default=0.15, gt=0.05, lt=1)
     """The share of high scores, or of unscored frames, that a source may have without heading for an alert."""
     alert_limit: float = Field(default=50, gt=0)
-    """How many beyond that share fire an alert."""
+    """How many beyond that share fire an alert. In a run of high scores, a plain one counts as several."""
     frozen_after_frames: int = Field(default=50, ge=0)
     """How many repeats of one picture fire an alert. 0 turns that off."""
     silent_after_s: float = Field(default=600, ge=0)

@@ -16,13 +16,16 @@ MAX_EXAMPLES = 5
 RECENT_FRAMES, RECOVERING_SHARE, RECOVERING_EXCESS = 8, 0.2, 0.85
 # A sum this near to its limit or to zero is there.
 ROUNDING = 1e-9
+# A frame weighs over 1 only from so many frames into a run that is this dense, so that no slow trickle adds up.
+RUN_FRAMES, RUN_SHARE = 2, 0.6
 RECENT_FAULTS, GROWING_FRAMES = 5, 5
 
 
 class Rule(NamedTuple):
-    """A cumulative sum: each suspect frame adds 1, and every frame takes `slack` away. A `limit` of 0 turns it off.
+    """A cumulative sum: each suspect frame adds its weight, and every frame takes `slack` away.
 
-    It fires at `limit` once the suspect frames span `fire_s`, and resolves at 0 once none came for `resolve_s`.
+    It fires at `limit` once the suspect frames span `fire_s`, and resolves at 0 once none came for `resolve_s`. A
+    `limit` of 0 turns it off.
     """
 
     slack: float
@@ -47,6 +50,8 @@ class Vote(NamedTuple):
     is_suspect: bool
     rule: Rule
     is_flagged: bool | None = None
+    weight: float = 1
+    diagnosis: Diagnosis | None = None
 
 
 class Incident(BaseModel):
@@ -84,7 +89,8 @@ class Incident(BaseModel):
     def add(self, vote: Vote, frame: Observation, at: datetime) -> bool:
         """Count one frame's vote, and return whether the incident fired with it."""
         rule, is_suspect = vote.rule, bool(vote.is_suspect)
-        excess = self.excess + is_suspect - rule.slack
+        is_run = self.frames >= RUN_FRAMES and self.suspect_share >= RUN_SHARE
+        excess = self.excess + is_suspect * (vote.weight if is_run else min(vote.weight, 1)) - rule.slack
         self.excess = rule.limit if excess > rule.limit - ROUNDING else excess if excess > ROUNDING else 0.0
         self.frames += 1
         self.suspect_share += (is_suspect - self.suspect_share) / RECENT_FRAMES
@@ -98,11 +104,15 @@ class Incident(BaseModel):
         self.reasons[vote.reason] = self.reasons.get(vote.reason, 0) + 1
         if self.fired_at:
             return False
+        if vote.diagnosis:
+            self._diagnose(vote.diagnosis)
         self.example_ids = [*self.example_ids, frame.id][-MAX_EXAMPLES:]  # The latest, since the first may be chance.
         if frame.frame:
             self.example_frames = [*self.example_frames, frame.frame][-MAX_EXAMPLES:]
         if self.excess >= rule.limit > 0 and _seconds(self.started_at, at, self.frames) >= rule.fire_s:
             self.fired_at = at
+            if self.reason == "noisy" and self.diagnosis and self.diagnosis.cause not in CAUSES:
+                self.diagnosis = None  # Of a few frames that were flagged for another reason.
         return self.fired_at is not None
 
     def is_over(self, vote: Vote, at: datetime) -> bool:
@@ -134,16 +144,20 @@ class Incident(BaseModel):
         return fault.cause == "damaged" or group == self.group or self.groups.get(group, 0) > 1
 
     def meet(self, fault: Diagnosis | None) -> None:
-        """Note a frame's fault. Until it fires, its diagnosis is the commonest of the latest, which are clearest."""
+        """Note the fault of a frame's picture."""
         if fault and self.growing_frames:
             group = CAUSES[fault.cause].group
             self.groups[group] = self.groups.get(group, 0) + 1
         if self.fired_at:
             self.recent, self.growing_frames = [], max(self.growing_frames - 1, 0) if fault else 0
         elif fault:
-            self.recent = [*self.recent, fault][-RECENT_FAULTS:]
-            counts = Counter((each.cause, each.direction) for each in self.recent)
-            self.diagnosis = max(reversed(self.recent), key=lambda each: counts[each.cause, each.direction])
+            self._diagnose(fault)
+
+    def _diagnose(self, fault: Diagnosis) -> None:
+        """Until it fires, its diagnosis is the commonest of the latest, which are clearest."""
+        self.recent = [*self.recent, fault][-RECENT_FAULTS:]
+        counts = Counter((each.cause, each.direction) for each in self.recent)
+        self.diagnosis = max(reversed(self.recent), key=lambda each: counts[each.cause, each.direction])
 
 
 def _seconds(start: datetime, end: datetime, frames: int) -> float:

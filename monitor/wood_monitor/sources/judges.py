@@ -1,12 +1,27 @@
-"""The two ways to judge a frame, by its source's view and by its source's threshold, and their one result."""
+"""The two ways to judge a frame, with its source's view or by its threshold alone, and their one result."""
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from wood_monitor.messages import Scores, Verdict
+import numpy as np
+
+from wood_monitor.messages import Check, Diagnosis, OodReason, Scores, Verdict
 from wood_monitor.sources.observation import Observation
 from wood_monitor.sources.threshold import RollingThreshold, Threshold
+from wood_monitor.views.limits import LIMITS
 from wood_monitor.views.memory import Finding
+
+# What the scores may say of a pair. A scene's content is the weather, and its one note need only be about it.
+Scope = Literal["pair", "scene", "learning"]
+UNRELATED_NOTE = Diagnosis(cause="wrong_note", summary="The note is not about the picture.")
+
+
+class Suspicion(NamedTuple):
+    """How far a pair is above the level at which it counts towards an incident, and what would be wrong with it."""
+
+    excess: float
+    reason: OodReason
+    diagnosis: Diagnosis | None
 
 
 class Judgement(NamedTuple):
@@ -14,31 +29,64 @@ class Judgement(NamedTuple):
 
     verdict: Verdict
     is_flagged: bool = False  # Unlike the verdict's status, also for a frame that lacks its note.
-    is_high: bool | None = None  # By the threshold: whether its score is high for its source.
+    suspicion: Suspicion | None = None
     finding: Finding | None = None  # By the view.
     is_repeat: bool | None = None  # By the view, or by its trial: whether all but a running clock stands still.
+    score: float | None = None  # For the threshold to follow.
 
 
-def by_view(frame: Observation, finding: Finding) -> Judgement:
-    """The score is the largest margin. The factors are lowered alike, so that it is also their logsumexp."""
+def by_view(frame: Observation, finding: Finding, threshold: RollingThreshold, scope: Scope) -> Judgement:
+    """The view judges the lens and the light, and the scores the rest, unless a fault of the picture explains them.
+
+    The score is the largest margin. The factors are lowered alike, so that it is also their logsumexp.
+    """
     assert finding.margins
-    reason, score = max(finding.margins.items(), key=lambda margin: margin[1])
-    surplus = math.log(sum(math.exp(margin - score) for margin in finding.margins.values()))
-    factors = {name: margin - surplus for name, margin in finding.margins.items()}
-    fault = next(iter(finding.faults), None)
-    scores = (frame.scores or Scores(reason, score))._replace(
-        reason=reason, score=score, factors=factors, region=fault.region if fault else None
-    )
+    margins, fault, suspicion = dict(finding.margins), next(iter(finding.faults), None), None
+    checked: list[Check] = ["picture"]
+    is_pair = scope == "pair" and frame.has_judged_note
+    if is_pair and frame.scores and not (fault or finding.ignored):
+        score, suspicion = _without_damage(frame.scores, threshold)
+        margins[suspicion.reason] = max(margins.get(suspicion.reason, -math.inf), score - threshold.current.value)
+        checked += ["content", "note"]
+    # The cosine is too coarse to show that a pair has been repaired.
+    elif finding.note_margin is not None and (finding.note_margin > 0 or not is_pair):
+        margins["misaligned"] = finding.note_margin
+        suspicion = Suspicion(math.copysign(math.inf, finding.note_margin or -1), "misaligned", UNRELATED_NOTE)
+        checked.append("note")
+    reason, score = max(margins.items(), key=lambda margin: margin[1])
+    surplus = math.log(sum(math.exp(margin - score) for margin in margins.values()))
+    factors = {name: margin - surplus for name, margin in margins.items()}
+    scores = (frame.scores or Scores(reason, score))._replace(reason=reason, score=score, factors=factors)
     verdict = frame.verdict(scores, Threshold(0, "rolling"))
-    verdict.view, verdict.diagnosis = finding.state, fault
-    return Judgement(verdict, bool(fault or finding.has_wrong_note), finding=finding, is_repeat=finding.is_repeat)
+    verdict.view, verdict.checked = finding.state, checked
+    verdict.diagnosis = fault or (suspicion.diagnosis if suspicion and score > 0 else None)
+    verdict.region = fault.region if fault and verdict.status == "ood" else None
+    followed = frame.scores.score if frame.scores and "content" in checked and not frame.scores.unchanged else None
+    suspicion = None if finding.is_repeat else suspicion  # A frozen feed is one fault, whatever its notes.
+    return Judgement(verdict, score > 0, suspicion, finding, finding.is_repeat, followed)
 
 
 def by_threshold(
-    frame: Observation, threshold: RollingThreshold, trial: Finding | None, may_be_fixed: bool
+    frame: Observation, threshold: RollingThreshold, trial: Finding | None, may_be_fixed: bool, scope: Scope
 ) -> Judgement:
     """No score is high while the source `may_be_fixed`, since it may only be new to the model."""
-    verdict = frame.verdict(frame.scores, threshold.current)
+    scores, suspicion = frame.scores, None
+    if scores and scope == "learning":
+        verdict = frame.verdict(scores._replace(score=-LIMITS.margin_scale, factors=None), Threshold(0, "rolling"))
+        verdict.checked = []
+    else:
+        verdict = frame.verdict(scores, threshold.current)
+        if scores and verdict.score is not None:
+            excess = -math.inf if may_be_fixed else threshold.excess(scores.score)
+            suspicion = Suspicion(excess, scores.reason, scores.diagnosis)
     verdict.view = trial.state if trial else None
-    is_high = None if verdict.score is None else threshold.is_high(verdict.score) and not may_be_fixed
-    return Judgement(verdict, verdict.status == "ood", is_high, is_repeat=trial.is_repeat if trial else None)
+    followed = verdict.score if suspicion else None
+    return Judgement(verdict, verdict.status == "ood", suspicion, None, trial.is_repeat if trial else None, followed)
+
+
+def _without_damage(scores: Scores, threshold: RollingThreshold) -> tuple[float, Suspicion]:
+    factors = scores.factors or {scores.reason: scores.score}
+    misaligned, new_domain = factors.get("misaligned", -math.inf), factors.get("new_domain", -math.inf)
+    score = float(np.logaddexp(misaligned, new_domain))
+    reason: OodReason = "new_domain" if new_domain > misaligned else "misaligned"
+    return score, Suspicion(threshold.excess(score), reason, scores.diagnosis)

@@ -15,6 +15,10 @@ REPEAT_SLACK = 7 / 8
 VIEW_SLACK = 0.4
 # A passer-by or a late note can look like dirt or a wrong note for a while, and neither is as urgent.
 SLOW_TO_FIRE = 3
+# A score is plainly high if it is this far above the level, in the factors' units.
+PLAIN_EXCESS = 3
+# The weights of a score that is barely high, and of one that is plainly so. A view's rule is short to begin with.
+SHARE_WEIGHTS, VIEW_WEIGHTS = (1, 6.5), (VIEW_SLACK, 1)
 HIDING_ORDER: tuple[FaultGroup, ...] = get_args(FaultGroup)
 
 
@@ -29,19 +33,20 @@ class Signals(NamedTuple):
 
 
 def _on_scores(signals: Signals) -> Vote | None:
-    """A high score is suspect. A fixed view has incidents of its own about the picture, and leaves only the note."""
+    """A high score is suspect, and weighs more if it is plainly so. A fixed view has its own incidents of the lens."""
     frame, judgement, settings = signals.frame, signals.judgement, signals.settings
-    if finding := judgement.finding:
+    finding, suspicion = judgement.finding, judgement.suspicion
+    rule = _view_rule(settings, SLOW_TO_FIRE) if finding else _share_rule(settings)
+    if not suspicion:
         # Where notes will never be checked, an incident that is left over from before the view must still end.
-        has_fit = frame.view_input and frame.view_input.note
-        is_left_over = frame.note == "ignored" or (finding.state == "learning" and not has_fit)
-        if finding.has_wrong_note is None and not is_left_over:
-            return None
-        rule = _view_rule(settings, SLOW_TO_FIRE)
-        return Vote("misaligned", bool(finding.has_wrong_note), rule, judgement.is_flagged)
-    if judgement.is_high is None or not frame.scores:
-        return None
-    return Vote(frame.scores.reason, judgement.is_high, _share_rule(settings), judgement.is_flagged)
+        is_left_over = (
+            finding and not frame.has_judged_note and (frame.note == "ignored" or finding.state == "learning")
+        )
+        return Vote("misaligned", False, rule) if is_left_over else None
+    plainness = min(max(suspicion.excess / PLAIN_EXCESS, 0), 1)
+    lightest, heaviest = VIEW_WEIGHTS if finding else SHARE_WEIGHTS
+    weight = lightest + plainness * (heaviest - lightest)
+    return Vote(suspicion.reason, suspicion.excess > 0, rule, judgement.is_flagged, weight, suspicion.diagnosis)
 
 
 def _on_repeats(signals: Signals) -> Vote | None:

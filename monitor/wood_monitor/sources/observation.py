@@ -1,4 +1,4 @@
-"""One frame after scoring: all that its source's judges need, in about 8 KB."""
+"""One frame after scoring: all that its source's judges need, in about 10 KB."""
 
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
@@ -6,13 +6,15 @@ from typing import Literal, NamedTuple
 from crc32c import crc32c
 from pydantic import BaseModel
 
-from wood_monitor.messages import Position, Scores, Shadow, Verdict
+from wood_monitor.messages import Check, Position, Scores, Shadow, Verdict
 from wood_monitor.sources.threshold import Reference, Threshold
 from wood_monitor.stream.records import NoteState, is_known_source
 from wood_monitor.views.picture import Bytes
 from wood_monitor.views.view_input import ViewInput
 
 LAST_TIME = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
+# What a source is to the model: fitted on with several notes or with one, or not among the sources that it names.
+Role = Literal["station", "scene", "newcomer"]
 
 
 class Rejection(NamedTuple):
@@ -35,7 +37,8 @@ class Observation(BaseModel, ser_json_bytes="base64", val_json_bytes="base64", s
     image_digest: str | None = None  # Of a file that was fetched, and may be overwritten later.
 
     model_version: str
-    reference: Reference  # That model's calibration, since the source's owner may be serving another model.
+    reference: Reference  # That model's calibration of the source, whose owner may be serving another model.
+    role: Role | None = None  # None if the model has no station of that name, and names no other source.
     rejection: Rejection | None = None
     scores: Scores | None = None
     shadow: Shadow | None = None
@@ -45,6 +48,11 @@ class Observation(BaseModel, ser_json_bytes="base64", val_json_bytes="base64", s
     @property
     def has_known_source(self) -> bool:
         return is_known_source(self.source, self.rejection.cause if self.rejection else None)
+
+    @property
+    def has_judged_note(self) -> bool:
+        """Whether its scores are of the picture with its note."""
+        return bool(self.scores and self.scores.p_ood is not None)
 
     def measure(self, pixels: Bytes) -> None:
         """Keep what the votes need of a readable frame's pixels, which are (side, side, 3) RGB and go no further."""
@@ -58,9 +66,11 @@ class Observation(BaseModel, ser_json_bytes="base64", val_json_bytes="base64", s
             outcome = {"status": "rejected", "reason": self.rejection.cause, "detail": self.rejection.detail}
         elif scores and self.note != "missing":
             outcome = scores._asdict() | {"threshold": threshold.value, "calibration": threshold.calibration}
-            outcome |= {"status": "ood", "shadow": self.shadow}
+            checked: list[Check] = ["picture", "content", "note"] if self.has_judged_note else ["picture"]
+            region = scores.region if scores.reason == "noisy" or not scores.factors else None
+            outcome |= {"status": "ood", "shadow": self.shadow, "checked": checked, "region": region}
             if scores.score <= threshold.value:
-                outcome |= {"status": "ok", "reason": None, "region": None}
+                outcome |= {"status": "ok", "reason": None, "region": None, "diagnosis": None}
         known = {name: getattr(self, name) for name in ("id", "source", "model_version", "frame", "report")}
         time = None if self.time is None else as_datetime(self.time)
         return Verdict.model_validate(known | outcome | {"time": time, "image_digest": self.image_digest})

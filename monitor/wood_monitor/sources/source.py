@@ -12,8 +12,10 @@ from wood_monitor.settings import Settings
 from wood_monitor.sources import judges
 from wood_monitor.sources.clock import Clock
 from wood_monitor.sources.incidents import Incident, Vote
+from wood_monitor.sources.judges import Judgement
 from wood_monitor.sources.kinds import KINDS, PICTURE, SCORES, Signals, picture_votes
 from wood_monitor.sources.learned import Learned
+from wood_monitor.sources.newcomer import Newcomer
 from wood_monitor.sources.observation import Observation, as_datetime
 from wood_monitor.sources.threshold import STEP_SCORES, RollingThreshold
 from wood_monitor.stream.join_state import Loss
@@ -103,12 +105,7 @@ class Source(BaseModel):
         if self.is_rebaseline_due and not is_late and (frame.scores or frame.view_input):
             alerts += self._rebaseline(now)
 
-        threshold = self.learned.threshold_for(frame, settings.false_alarm_rate)
-        finding = finding or self._look(frame, settings, is_late)
-        if finding and finding.margins:
-            judgement = judges.by_view(frame, finding)
-        else:
-            judgement = judges.by_threshold(frame, threshold, finding, self.learned.view.may_be_fixed)
+        judgement = self._judge(frame, settings, finding or self._look(frame, settings, is_late), is_late)
         if settings.fixed_view is False and self.learned.view.side:  # Someone has turned its view off.
             alerts += self._end(now, PICTURE)
             self.learned.view, self.seeded_by = View(), ""
@@ -122,9 +119,9 @@ class Source(BaseModel):
                 (incident,) = self._of(kind) or [self._start(kind, now, frame.frame)]
                 alerts += self._count(incident, cast, frame, now, templates)
 
-        if judgement.is_high is not None and frame.scores:
+        if judgement.score is not None:
             is_suspicious = any(each.excess >= SUSPICIOUS_EXCESS or each.fired_at for each in self._of(SCORES))
-            threshold.learn(frame.scores.score, is_suspicious)
+            self.threshold.learn(judgement.score, is_suspicious)
         return Outcome(judgement.verdict, alerts)
 
     def tick(self, time: float, settings: Settings, is_sending: bool = False) -> list[Alert]:
@@ -205,7 +202,13 @@ class Source(BaseModel):
     def is_learning(self) -> bool:
         view = self.learned.view
         is_under_way = view.stage == "learning" if view.is_fixed else self.threshold.is_taking_baseline
-        return self.is_rebaseline_due or is_under_way
+        return self.is_rebaseline_due or is_under_way or self.notes_learned is not None
+
+    @property
+    def notes_learned(self) -> float | None:
+        """From 0 to 1, while it is learning its notes and things by itself."""
+        newcomer = self.learned.newcomers.get(self.model_version) or Newcomer()
+        return newcomer.learned if newcomer.is_learning and not self.learned.is_scene else None
 
     @property
     def is_suspicious(self) -> bool:
@@ -233,6 +236,30 @@ class Source(BaseModel):
             source.before.restore({name.removeprefix(BEFORE_PART): parts[name] for name in kept})
         return source
 
+    def _judge(self, frame: Observation, settings: Settings, finding: Finding | None, is_late: bool) -> Judgement:
+        """By the model's calibration of the source, or by its own if it is strange to the model."""
+        learned, rate = self.learned, settings.false_alarm_rate
+        newcomer = learned.newcomer_for(frame)
+        is_repeat = frame.pixel_digest is not None and frame.pixel_digest == self.pixel_digest
+        if not (is_late or is_repeat or self._of(PICTURE)) and (not finding or finding.is_sound):
+            was_learning = newcomer.is_learning
+            learned.take_in(frame, self.clock.now, may_start=not self._has_gone_wrong())
+            if newcomer.is_learning and not was_learning:
+                self._forget_rising_scores()
+        if newcomer.learned == 1 and frame.scores:
+            frame = newcomer.calibrated(frame, rate)
+        threshold, scope = learned.threshold_for(frame, rate), learned.scope_of(frame)
+        if finding and finding.margins:
+            judgement = judges.by_view(frame, finding, threshold, scope)
+        else:
+            judgement = judges.by_threshold(frame, threshold, finding, learned.view.may_be_fixed, scope)
+        judgement.verdict.learned = newcomer.learned if scope == "learning" else None
+        return judgement
+
+    def _forget_rising_scores(self) -> None:
+        """Its high scores only showed that it was new to the model."""
+        self.incidents = [each for each in self.incidents if each.kind != SCORES or each.fired_at]
+
     def _look(self, frame: Observation, settings: Settings, is_late: bool) -> Finding | None:
         """What the view makes of the frame. A late one is checked against a copy, so that nothing is learned."""
         if settings.fixed_view is False or not frame.view_input:
@@ -243,19 +270,19 @@ class Source(BaseModel):
         was_fixed, pictures = view.is_fixed, self._of(PICTURE)
         trouble: Trouble = "open" if any(each.fired_at for each in pictures) else "rising" if pictures else "none"
         finding = view.check_frame(frame.view_input, self.clock.now, settings, trouble)
-        if view.is_fixed and not was_fixed:  # Its high scores only showed that it was new to the model.
-            self.incidents = [each for each in self.incidents if each.kind != SCORES or each.fired_at]
+        if view.is_fixed and not was_fixed:
+            self._forget_rising_scores()
         return finding
 
     def _has_gone_wrong(self) -> bool:
         """Whether its scores have an open incident, and were normal at first. A camera being installed never was."""
         was_normal = any(len(each.window) > STEP_SCORES / 2 for each in self.learned.thresholds.values())
+        was_normal |= any(each.learned == 1 for each in self.learned.newcomers.values())
         return was_normal and any(each.fired_at for each in self._of(SCORES))
 
     def _rebaseline(self, now: datetime) -> list[Alert]:
         self.is_rebaseline_due = False
-        self.learned.thresholds[self.model_version] = RollingThreshold(baseline_share=0)
-        self.learned.view.relearn()
+        self.learned.start_afresh(self.model_version)
         return self._end(now, SCORES, PICTURE)
 
     def _count(
@@ -263,7 +290,7 @@ class Source(BaseModel):
     ) -> list[Alert]:
         if not incident.add(vote, frame, now):
             return self._resolve(incident, now) if incident.is_over(vote, now) else []
-        if incident.diagnosis and frame.view_input:
+        if incident.kind == PICTURE and incident.diagnosis and frame.view_input:
             others = {source: template for source, template in views().items() if source != self.name}
             incident.diagnosis = self.learned.view.refined(incident.diagnosis, frame.view_input.picture, others)
         return [self._fire(incident)]

@@ -5,7 +5,8 @@ scores would learn a fault as normal. This follows the median instead, which nei
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from pydantic import BaseModel, Field
 
 from wood_monitor.errors import WoodError
 from wood_monitor.messages import Calibration
+from wood_monitor.stations.station import Station, station_of
 
 WINDOW_SIZE = 2000
 MIN_WINDOW_SIZE = 500
@@ -24,6 +26,7 @@ SAME_SCORE = 0.001
 MIN_BASELINE_SIZE = 500
 # The threshold moves after this many scores, however they were batched.
 STEP_SCORES = 25
+REMEMBERED_SOURCES = 16_384
 SCORE_TYPE = np.dtype("<f4")
 
 Floats = np.ndarray[Any, np.dtype[np.float32]]
@@ -65,6 +68,30 @@ class Reference(NamedTuple):
         # Cut like the window, so that the two medians agree on unchanged traffic.
         accepted_median = float(np.median(values[values <= high_cut]))
         return cls(threshold, high_cut, accepted_median, OFFSET_BOUND * (high_cut - median))
+
+    @classmethod
+    def of_station(cls, station: Station, false_alarm_rate: float) -> Self:
+        """Where it has too few scores for the rate, their tail is taken to go on falling as a likelihood ratio does."""
+        rate = false_alarm_rate if len(station.scores) >= scores_needed(false_alarm_rate) else 1 - HIGH_QUANTILE
+        reference = cls.from_scores(station.scores, round(rate, 9))
+        return reference._replace(threshold=reference.threshold + math.log(rate / false_alarm_rate))
+
+    @property
+    def lowest_threshold(self) -> float:
+        """No offset makes a lower score flagged or high."""
+        return min(self.threshold, self.high_cut) - self.max_offset
+
+
+class References:
+    """A model's reference for each source: the source's own if `fit` calibrated it, or else that of all pairs."""
+
+    def __init__(self, scores: Sequence[float], stations: Mapping[str, Station]) -> None:
+        self._stations, self.pooled = stations, cache(partial(Reference.from_scores, scores))
+        self.of = lru_cache(REMEMBERED_SOURCES)(self._of)
+
+    def _of(self, source: str, false_alarm_rate: float) -> Reference:
+        station = station_of(source, self._stations)
+        return Reference.of_station(station, false_alarm_rate) if station else self.pooled(false_alarm_rate)
 
 
 def baseline_size(false_alarm_rate: float) -> int:
@@ -112,9 +139,9 @@ class RollingThreshold(BaseModel, arbitrary_types_allowed=True):
         """Whether the offset has risen as far as it may."""
         return self.offset >= self.reference.max_offset > 0
 
-    def is_high(self, score: float) -> bool:
-        """Whether it is above the reference's HIGH_QUANTILE, moved by the offset. None is during a baseline."""
-        return not self.is_taking_baseline and score > self.reference.high_cut + self.offset
+    def excess(self, score: float) -> float:
+        """It is high if it is above the reference's HIGH_QUANTILE, moved by the offset. None is during a baseline."""
+        return -math.inf if self.is_taking_baseline else score - self.reference.high_cut - self.offset
 
     def learn(self, score: float, is_suspicious: bool) -> None:
         """Add a score to an incomplete baseline, or else to those that move the offset every STEP_SCORES."""
@@ -130,7 +157,7 @@ class RollingThreshold(BaseModel, arbitrary_types_allowed=True):
         """Move the offset by the scores that are not high. Under suspicion it may only rise back to zero."""
         if is_suspicious and self.offset >= 0:
             return
-        self.window = _extended(self.window, [score for score in scores if not self.is_high(score)])[-WINDOW_SIZE:]
+        self.window = _extended(self.window, [score for score in scores if self.excess(score) <= 0])[-WINDOW_SIZE:]
         if len(self.window) >= MIN_WINDOW_SIZE:
             moved, bound = float(np.median(self.window)) - self.reference.accepted_median, self.reference.max_offset
             self.offset = min(max(moved, -bound), 0.0 if is_suspicious else bound)

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
-from wood_monitor.messages import Diagnosis, Direction, NoteFit, OodReason, PictureCause, Region
+from wood_monitor.messages import Diagnosis, Direction, OodReason, PictureCause, Region
 from wood_monitor.views.comparison import Comparison, Hidden, Wear, is_featureless
 from wood_monitor.views.limits import LIMITS
 from wood_monitor.views.picture import Picture
@@ -46,15 +46,14 @@ class UsualMeasures(BaseModel):
     values: dict[str, list[float]] = {}
     noted_s: float | None = None
 
-    def add(self, compared: Comparison, note: NoteFit | None, now_s: float) -> None:
-        """Add the measures of a picture and of its note's fit, unless it is too soon, and keep only the latest."""
+    def add(self, compared: Comparison, cosine: float | None, now_s: float) -> None:
+        """Add the measures of a picture and of its note's cosine, unless it is too soon, and keep only the latest."""
         if self.noted_s is not None and now_s - self.noted_s < LIMITS.usual_interval_s:
             return
         self.noted_s = now_s
         measures = {name: getattr(compared.wear, name) for name in WEAR_FLOORS}
         measures |= {"in_place": compared.place.in_place, "shifted": compared.place.shifted}
-        if note:
-            measures |= {"cosine": note.cosine} | ({"misaligned": note.misaligned} if note.is_familiar else {})
+        measures |= {} if cosine is None else {"cosine": cosine}
         for name, value in measures.items():
             self.values[name] = [*self.values.get(name, []), round(value, 3)][-LIMITS.usual_count :]
 
@@ -148,17 +147,11 @@ def blur_in_another_view(compared: Comparison, usual: UsualMeasures, tolerance: 
     return Check("defocused", compared.softness / (usual.wear_limit("blur") * tolerance * LIMITS.leniency))
 
 
-def note_margin(note: NoteFit, usual: UsualMeasures, tolerance: float) -> float:
-    """How badly a note fits its picture, by the source's usual fit. It is above 0 for a wrong note.
-
-    The trained model takes any new wording for a wrong one. So such a note need only be about the picture at all.
-    """
-    if note.is_familiar:
-        limit = max(0, usual.quantile("misaligned", LIMITS.misaligned_quantile, -np.inf) + LIMITS.misaligned_margin)
-        return note.misaligned - limit - LIMITS.misaligned_margin * (tolerance - 1)
+def note_margin(cosine: float, usual: UsualMeasures, tolerance: float) -> float:
+    """It is above 0 for a note that is not about its picture at all, by the pretrained encoders' cosine."""
     usual_cosine = usual.quantile("cosine", LIMITS.cosine_quantile, np.inf)
     limit = min(LIMITS.unrelated_cosine, usual_cosine - LIMITS.cosine_margin)
-    shortfall = limit - LIMITS.cosine_margin * (tolerance - 1) - note.cosine
+    shortfall = limit - LIMITS.cosine_margin * (tolerance - 1) - cosine
     return max(LIMITS.cosine_scale * shortfall, -LIMITS.margin_scale)
 
 

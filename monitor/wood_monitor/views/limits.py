@@ -88,16 +88,14 @@ class Limits:
     usual_high_quantile: float = 0.9  # Wear and the shifted cosine are judged from this quantile of their usual values.
 
     # Notes
-    misaligned_quantile: float = 0.75  # A familiar note is judged from this quantile of the usual `misaligned`.
-    misaligned_margin: float = 1.5  # It is wrong if that score is this much higher.
-    cosine_quantile: float = 0.1  # A new wording is judged from this quantile of the notes' cosines with pictures.
+    cosine_quantile: float = 0.1  # A note is judged from this quantile of the notes' cosines with pictures.
     cosine_margin: float = 0.04  # It is wrong if its cosine is this much lower.
     unrelated_cosine: float = 0.03  # A higher cosine than this is never wrong.
 
     # Margins, which are scaled to read like the model's own factors
     margin_scale: float = 10  # A check's margin is this much for each multiple of its limit.
     max_ratio: float = 3  # It stops growing at this many multiples.
-    cosine_scale: float = 100  # A new wording's margin is this much for each unit of cosine.
+    cosine_scale: float = 100  # A note's margin is this much for each unit of cosine.
 
 
 LIMITS = Limits()

@@ -32,10 +32,15 @@ class Finding:
     state: ViewState
     margins: dict[OodReason, float] | None = None
     faults: tuple[Diagnosis, ...] = ()
-    has_wrong_note: bool | None = None  # None if its note was not checked.
+    note_margin: float | None = None  # By its cosine alone. None if its note was not checked.
     is_repeat: bool | None = None
     ignored: PictureCause | None = None  # A cause that is no fault here, but hides the lesser ones.
     unchecked: tuple[FaultGroup, ...] = ()  # Faults that the serving model does not let it see.
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether nothing that it found speaks against learning from the frame."""
+        return not (self.faults or self.ignored or self.is_repeat or (self.note_margin or 0) > 0)
 
 
 class View(BaseModel):
@@ -226,11 +231,11 @@ class View(BaseModel):
 
         wear = list(faults.wear_checks(compared, self.usual, tolerance, self._is_first_day))
         failed = [check for check in wear if check.ratio > 1 and check.cause not in settings.view_ignore][:1]
-        note = None if is_repeat or any(check.cause == "covered" for check in failed) else frame.note
-        margin = faults.note_margin(note, self.usual, tolerance) if note else None
+        cosine = None if is_repeat or any(check.cause == "covered" for check in failed) else frame.cosine
+        margin = None if cosine is None else faults.note_margin(cosine, self.usual, tolerance)
         if trouble != "open" and not is_repeat and not compared.is_black:
             if not failed and trouble == "none":
-                self.usual.add(compared, note if margin is not None and margin <= 0 else None, self.watched_s)
+                self.usual.add(compared, cosine if margin is not None and margin <= 0 else None, self.watched_s)
             if not failed and self._is_first_day and compared.light_gap > LIMITS.same_light:
                 self.keys.trust(frame.picture, self.watched_s)
             else:
@@ -261,7 +266,7 @@ class View(BaseModel):
 
     def _take_in(self, frame: ViewInput, compared: Comparison | None) -> None:
         if compared:
-            self.usual.add(compared, frame.note, self.watched_s)
+            self.usual.add(compared, frame.cosine, self.watched_s)
         if not compared or is_novel(compared):
             self.keys.trust(frame.picture, self.watched_s)
 
@@ -301,8 +306,6 @@ def _finding(
         if check.cause not in settings.view_ignore:
             reason = faults.CAUSES[check.cause].reason
             margins[reason] = max(margins[reason], check.margin)
-    if note_margin is not None:
-        margins["misaligned"] = note_margin
     diagnoses = tuple(check.diagnosis() for check in failed if check.cause not in settings.view_ignore)
     ignored = next((check.cause for check in failed if check.cause in settings.view_ignore), None)
-    return Finding(state, margins, diagnoses, None if note_margin is None else note_margin > 0, is_repeat, ignored)
+    return Finding(state, margins, diagnoses, note_margin, is_repeat, ignored)

@@ -55,6 +55,9 @@ class Picture:
         maps = heat.view(np.int8).reshape(HEAT_GROUPS, PATCHES, PATCHES) if len(heat) else None
         return cls(thumbnail.reshape(THUMBNAIL, THUMBNAIL), detail.reshape(CELLS, CELLS), maps)
 
+    def __deepcopy__(self, _: object) -> Self:
+        return self  # It never changes, and what has been computed from it is worth keeping.
+
     def pack(self) -> bytes:
         parts = (self.thumbnail, self.packed_detail, self.packed_heat)
         return b"".join(part.tobytes() for part in parts if part is not None)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from benchmark.workload import COMPARED_PAIRS, Run, peak_bytes
-from samples import scores_of
+from samples import scores_of, verdicts_of
 from wood_monitor.daemon.model_watcher import ServingModels
 from wood_monitor.daemon.worker import Worker
 from wood_monitor.data.image_store import ImageStore
@@ -34,7 +34,7 @@ def worker_alone(workload):
         seconds = time.perf_counter() - started
     assert len(scores) == len(pairs)
     sample = range(0, len(pairs), len(pairs) // 4 + 1)
-    moved = max(abs(scores_of(scorer, [workload.pairs[index]])[0].score - scores[index]) for index in sample)
+    moved = max(abs(verdicts_of(scorer, [workload.pairs[index]])[0].score - scores[index]) for index in sample)
     notes = _stages(scorer, workload.batches()[0]) | {"largest difference of a timed score from its own alone": moved}
 
     backbone, (images, texts) = scorer.backbone, zip(*workload.pairs[:COMPARED_PAIRS], strict=True)
@@ -58,7 +58,7 @@ def _stages(scorer, batch):
     chunks = timed("the tokenizer", lambda: backbone.chunker.split_all([text for _, text in batch]))
     texts = timed("the text encoder", lambda: backbone.encode_chunks(chunks))
     terms = torch.from_numpy(np.stack([text.terms for text in chunks]))
-    timed("the heads and factors", lambda: scorer.score_encoded(features, texts, terms))
+    timed("the heads and factors", lambda: scorer.score_encoded(features, texts, terms, [""] * len(texts)))
     return milliseconds
 
 

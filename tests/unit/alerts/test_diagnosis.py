@@ -64,7 +64,7 @@ def test_a_wrong_pair_that_passed_does_not_hide_a_lag():
     assert diagnose("a", own, packed_embeddings.pack(images[:1], -images[:1]), dict).lag == 1
 
 
-@pytest.mark.parametrize("count", [0, 1, 11])
+@pytest.mark.parametrize("count", [0, 1, 8])
 def test_too_few_records_give_no_diagnosis(count):
     images, texts = pairs(0)
     assert diagnosis(recent(images[:count], np.roll(texts, 1, 0)[:count]), b=recent(*pairs(1))) is None

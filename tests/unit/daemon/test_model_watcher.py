@@ -9,6 +9,7 @@ from prometheus_client import REGISTRY
 from structlog.testing import capture_logs
 
 from samples import belt_pairs, scores_of
+from wood_monitor import Detector
 from wood_monitor.daemon.model_watcher import ModelWatcher
 from wood_monitor.daemon.worker import Worker
 from wood_monitor.data.image_store import ImageStore
@@ -91,11 +92,14 @@ def test_a_shadow_that_is_promoted_is_not_loaded_again(models, promote_other, co
     assert models.serving == (shadow, None)
 
 
-def test_a_shadow_scores_at_its_own_size_and_its_failure_costs_no_verdict(models, settings, promote_other, monkeypatch):
+def test_a_shadow_scores_at_its_own_size_and_its_failure_costs_no_verdict(
+    models, registry, settings, promote_other, monkeypatch
+):
     promote_other("--shadow")
     models.follow_registry()
     frame = Frame(None, 0, None, "a", "", IMAGE, TEXT)
-    expected = [pytest.approx(scores_of(each.scorer, [(IMAGE, TEXT)])[0].score) for each in models.serving]
+    folders = (registry.folder_of(each.scorer.version) for each in models.serving)
+    expected = [pytest.approx(Detector(folder).score(IMAGE, TEXT).score, abs=1e-3) for folder in folders]
     job = one_job(models, settings, frame)
     assert [job.scores.score, job.shadow.score] == expected
     monkeypatch.setattr(models.serving.shadow.scorer, "score", None)

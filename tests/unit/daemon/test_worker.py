@@ -5,8 +5,8 @@ import psutil
 import pytest
 from PIL import Image
 
-from samples import belt_pairs, saved_as, scores_of, write_backbone, write_manifest
-from wood_monitor.commands.score import inspect_rows
+from samples import belt_pairs, saved_as, verdicts_of, write_backbone, write_manifest
+from wood_monitor.commands.score import decode_rows
 from wood_monitor.daemon.model_watcher import ServingModels
 from wood_monitor.daemon.worker import Worker
 from wood_monitor.data.image_store import ImageStore
@@ -72,7 +72,7 @@ def test_both_running_batches_are_discarded_and_the_next_one_is_not(worker, scor
         worker.start_batches()
     bad, good = jobs
     assert (bad.rejection.cause, bad.scores) == ("not_an_image", None)
-    assert good.scores.score == pytest.approx(scores_of(scorer, PAIRS[:1])[0].score, abs=0.01)
+    assert good.scores.score == pytest.approx(verdicts_of(scorer, PAIRS[:1])[0].score, abs=0.01)
 
 
 def test_a_frame_by_uri_gets_its_turn_in_an_endless_backlog_of_others(worker, tmp_path):
@@ -102,7 +102,7 @@ def decoders():
 def test_large_batches_are_decoded_in_processes_whose_death_loses_nothing(scorer, monkeypatch):
     huge = saved_as(Image.new("L", (3200, 3200), 90), "PNG")
     pairs = [*PAIRS * 16, (b"no picture", "broken"), (huge, "huge")]
-    expected = [each.score for each in scores_of(scorer, [*PAIRS * 16, pairs[-1]])]
+    expected = [each.score for each in verdicts_of(scorer, [*PAIRS * 16, pairs[-1]])]
     decode, decoded_here = scorer.decode, []
     monkeypatch.setattr(scorer, "decode", lambda image, *rest: decoded_here.append(image) or decode(image, *rest))
     monkeypatch.setattr(scorer, "batch_size", len(pairs))
@@ -134,6 +134,7 @@ def test_a_view_gets_the_same_picture_from_a_model_of_larger_input(tmp_path):
     scorer = load_scorer(settings)
     with closing(new_worker(scorer, settings)) as worker:
         worker.submit(framed(PAIRS[:1]))
-        frames = [*worker.poll(None), *inspect_rows(rows[:1], worker.serving().current, settings, None, lambda _: True)]
+        pairs = decode_rows(rows[:1], scorer, settings, lambda _: True, is_optional=False)
+        frames = [*worker.poll(None), *worker.serving().current.inspect(pairs, None, lambda _: True)]
     for frame, image in zip(frames, (PAIRS[0][0], rows[0].read_image()), strict=True):
         assert frame.view_input.picture.pack() == Picture.of(decode(image, 224, scorer.backbone.resample)).pack()

@@ -283,5 +283,8 @@ def test_a_model_that_saw_no_notes_judges_the_picture_alone(model_folder):
     model.description.training["has_notes"] = False
     pixels, settings = (scorer := Scorer(model)).decode(image), load_settings()
     pairs = [DecodedPair(pixels, "cam", 0, *note, {"id": "a"}) for note in (("present", text), ("optional", None))]
-    noted, alone = Inspector(scorer, settings).inspect(pairs)
+    inspector = Inspector(scorer, settings)
+    assert (inspector.first_verdicts(pairs[1:])[0].checked, inspector.problem) == (["picture"], None)
+    assert (inspector.first_verdicts(pairs[:1])[0].checked, "saw no notes" in inspector.problem) == (["picture"], True)
+    noted, alone = inspector.inspect(pairs)
     assert (noted.scores.score, noted.scores.p_cl) == (pytest.approx(alone.scores.score, abs=0.01), None)

@@ -84,7 +84,7 @@ def test_an_unchanged_frame_has_its_own_heat_and_the_earlier_fit_of_its_note(sco
     frames = still_frames(2)
     first, second = FullPasses(lambda _: True).score(scorer, frames)
     (own,) = scorer.score([frames[1].pixels], [frames[1].text])
-    assert (second.unchanged, second.note_fit, second.heat != first.heat) == (True, first.note_fit, True)
+    assert (second.unchanged, second.sample, second.heat != first.heat) == (True, first.sample, True)
     np.testing.assert_allclose(*(np.frombuffer(each.heat, np.float32) for each in (second, own)), atol=0.02)
 
 

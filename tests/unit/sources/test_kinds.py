@@ -44,6 +44,15 @@ def test_an_incident_fires_once_at_the_limit_and_resolves_once_at_zero():
     assert (alerts[12].fired_at.second, alerts[12].resolved_at.second) == (3, 12)
 
 
+@pytest.mark.parametrize(("score", "frames"), [(9, 10), (3.2, 16), (1.7, 53)])
+def test_the_plainer_a_run_of_faults_the_sooner_it_fires(score, frames):
+    assert changes([{"score": score}] * 60) == {frames - 1: ("noisy", "firing")}
+
+
+def test_plain_faults_that_stay_under_the_slack_never_add_up():
+    assert changes([{"score": 99}, *[{}] * 7] * 200) == {}
+
+
 @pytest.mark.parametrize("frames", [2, 8, 11, 13, 50])
 def test_rounding_moves_neither_the_frame_that_fires_nor_the_one_that_resolves(frames):
     rule = Rule.in_a_row(frames, slack=frames / (frames + 1))

@@ -38,7 +38,7 @@ def test_a_clip_model_fitted_on_normal_pairs_alone_works_after_its_backbone_is_g
     verdicts = read_lines(tmp_path / "v.jsonl")
     description = json.loads((tmp_path / "model/model.json").read_text())
     assert scored.status == 0
-    assert (description["format_version"], description["training"]["pairs"]) == (5, 24)
+    assert (description["format_version"], description["training"]["pairs"]) == (6, 24)
     assert [verdict["id"] for verdict in verdicts] == [f"p{number}" for number in range(25)]
     assert {verdict["model_version"] for verdict in verdicts} == {description["version"]}
     assert sum(verdict["status"] == "ok" for verdict in verdicts) >= 21

@@ -10,14 +10,12 @@ from PIL import Image
 
 from filming import SIDE, CameraRig, blurred, covered, film, grainy, lit, seen, with_a_clock
 from samples import yard_pairs
-from wood_monitor.messages import NoteFit
 from wood_monitor.views.keys import KeyFrames
 from wood_monitor.views.limits import LIMITS
 from wood_monitor.views.memory import View
 
 CLEAN_HEAT = np.full((3, 14, 14), -6, np.float32)
-RIGHT_NOTE, WRONG_NOTE = NoteFit(-4, 0.12, True), NoteFit(4, 0.1, True)
-REWORDED_NOTE, UNRELATED_NOTE = NoteFit(9, 0.1, False), NoteFit(9, -0.03, False)
+RIGHT_NOTE, REWORDED_NOTE, UNRELATED_NOTE = 0.12, 0.1, -0.03  # Cosines with the picture.
 
 
 def one_incident(cause):
@@ -188,12 +186,12 @@ def test_a_fault_that_grows_into_another_as_it_fires_is_one_incident():
 
 
 def test_an_open_incident_hides_no_other_kind():
-    rig = CameraRig().learn(note=RIGHT_NOTE)
-    rig.play(blurred(film(20), 1.5), note=RIGHT_NOTE)
-    rig.play(blurred(film(20), 1.5), note=WRONG_NOTE)
+    rig = CameraRig().learn(cosine=RIGHT_NOTE)
+    rig.play(blurred(film(20), 1.5), cosine=RIGHT_NOTE)
+    rig.play(blurred(film(20), 1.5), cosine=UNRELATED_NOTE)
     rig.play(lit(film(20), 0.02))
-    assert rig.story() == [("firing", "defocused"), ("firing", "misaligned"), ("firing", "too_dark")]
-    rig.play(film(15), note=RIGHT_NOTE)
+    assert rig.story() == [("firing", "defocused"), ("firing", "wrong_note"), ("firing", "too_dark")]
+    rig.play(film(15), cosine=RIGHT_NOTE)
     assert [alert.state for alert in rig.alerts[3:]] == ["resolved"] * 3
 
 
@@ -262,11 +260,11 @@ def test_frames_with_no_note_are_checked_too(notes):
     assert rig.story() == [("firing", "covered"), *[("firing", "unpaired")] * notes]
 
 
-@pytest.mark.parametrize(("note", "fires"), [(WRONG_NOTE, True), (UNRELATED_NOTE, True), (REWORDED_NOTE, False)])
-def test_a_new_wording_is_no_fault_and_a_contradiction_is(note, fires):
-    rig = CameraRig().learn(note=RIGHT_NOTE)
-    rig.play(film(20), note=note)
-    assert rig.story() == [("firing", "misaligned")] * fires
+@pytest.mark.parametrize(("note", "fires"), [(UNRELATED_NOTE, True), (REWORDED_NOTE, False)])
+def test_a_scenes_note_need_only_be_about_its_picture(note, fires):
+    rig = CameraRig().learn(cosine=RIGHT_NOTE)
+    rig.play(film(20), cosine=note)
+    assert rig.story() == [("firing", "wrong_note")] * fires
 
 
 def test_a_rebaseline_learns_the_new_view_and_then_checks_it():

@@ -1,7 +1,7 @@
 """Finds fixed cameras' footage among the pairs, and cuts it into stretches of time that a split keeps whole."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain, groupby
@@ -68,6 +68,25 @@ def in_stretches(rows: Sequence[Row], footage: Footage, gap_share: float = GAP_S
         (row, family) for index, (row, family) in enumerate(zip(rows, families, strict=True)) if index not in filmed
     ]
     return [replace(row, group=groups.get(family, row.group), camera=0) for row, family in others] + kept
+
+
+def with_neighbours_grouped(rows: Sequence[Row]) -> list[Row]:
+    """Give a `group` for its stretch of time to each row that has a time, and nothing that ties it to others.
+
+    Each of a source's usual notes has stretches of its own, or a thing that came in one batch would be held out whole.
+    """
+    images = {index: row.image_identity() for index, row in enumerate(rows) if row.time is not None}
+    copies = Counter(images.values())
+    timed = sorted((rows[n].time or 0, n) for n, image in images.items() if copies[image] == 1 and not rows[n].group)
+    counts, series, grouped = Counter((row.source, row.text) for row in rows), defaultdict(list), list(rows)
+    for _, index in timed:
+        source, text = rows[index].source, rows[index].text
+        series[source, text if counts[source, text] >= MIN_STRETCHES else None].append(index)
+    for indexes in series.values():
+        for part in np.array_split(indexes, min(len(indexes), MIN_TOTAL_STRETCHES)):
+            for index in part:
+                grouped[index] = replace(rows[index], group=f"stretch from row {part[0]}")
+    return grouped
 
 
 def share_next_to(frames: Sequence[Row], others: Sequence[Row]) -> float:

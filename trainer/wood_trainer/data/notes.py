@@ -21,7 +21,7 @@ def without_ignored(row: Row, settings: Settings) -> Row:
 
 
 def note_habits(rows: Sequence[Row], settings: Settings, has_footage: bool) -> Cameras:
-    """Find whether the notes repeat, and decide whether the model drops codes, such as lot numbers, from them.
+    """Decide whether the model drops codes, such as lot numbers, from the notes.
 
     By default it does so only for repeating notes or fixed cameras' footage. In free text, such as a radiologist's, a
     number may well be about the picture.
@@ -29,7 +29,7 @@ def note_habits(rows: Sequence[Row], settings: Settings, has_footage: bool) -> C
     notes = {normalise_text(without_codes(without_ignored(row, settings).text)) for row in rows}
     repeat = len(notes) <= REPEATING_SHARE * len({row.image for row in rows})
     drops_codes = (has_footage or repeat) if settings.ignore_codes == "auto" else settings.ignore_codes
-    return Cameras(drops_codes=drops_codes, notes_repeat=repeat)
+    return Cameras(drops_codes=drops_codes)
 
 
 def as_read(rows: Sequence[Row], settings: Settings, drops_codes: bool) -> list[Row]:

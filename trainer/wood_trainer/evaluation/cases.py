@@ -59,15 +59,20 @@ def labelled_cases(rows: Sequence[Row]) -> list[Case]:
 
 def generated_cases(rows: Sequence[Row]) -> list[Case]:
     """Each pair as it is, with another's text, and damaged. Randomness comes from torch's global generator."""
-    others, found = Links.of(rows).wrong_texts(torch.arange(len(rows)))
-    if not found.any():
+    if not (misaligned := with_wrong_texts(rows)) and any(row.has_text for row in rows):
         warn("the texts, categories or groups vary too little to generate misaligned pairs")
-    swapped = [replace(row, text=rows[other].text) for row, other in zip(rows, others.tolist(), strict=True)]
     return [
         *(Case(row) for row in rows),
-        *(Case(row, "misaligned") for row, is_wrong in zip(swapped, found.tolist(), strict=True) if is_wrong),
+        *misaligned,
         *(Case(row, scenario, int(torch.randint(2**32, ()))) for scenario in GENERATED_DAMAGE for row in rows),
     ]
+
+
+def with_wrong_texts(rows: Sequence[Row]) -> list[Case]:
+    """Each pair with the text of another that does not fit it, where there is one."""
+    others, found = Links.of(rows).wrong_texts(torch.arange(len(rows)))
+    drawn = zip(rows, others.tolist(), found.tolist(), strict=True)
+    return [Case(row, "misaligned").reading(rows[other].text) for row, other, is_wrong in drawn if is_wrong]
 
 
 def wrong_word_cases(rows: Sequence[Row]) -> list[Case]:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
+from wood_monitor.data.footage import USUAL_FPS
 from wood_monitor.errors import WoodError
 from wood_monitor.settings import load_settings
 from wood_monitor.terminal import notices
@@ -13,6 +14,8 @@ from wood_monitor.terminal.options import (
     CacheOption,
     ColumnOption,
     ConfigOption,
+    FootageFpsOption,
+    FootageSourceOption,
     JsonOption,
     ManifestArgument,
     ModelOption,
@@ -39,16 +42,18 @@ def evaluate(
     seed: SeedOption = 0,
     cache: CacheOption = None,
     column: ColumnOption = None,
+    fps: FootageFpsOption = USUAL_FPS,
+    source: FootageSourceOption = None,
     config: ConfigOption = None,
 ) -> None:
-    """Measure a model, beside baselines, on pairs that it was not trained on."""
+    """Measure what the daemon would make of pairs or footage that the model was not trained on."""
     if outliers and not train:
         raise WoodError("--outliers are for training the baselines, and need --train; to test on them, use --foreign")
     if prompt_baselines and not train:
         raise WoodError("--prompt-baselines learn from the model's training pairs, and need --train")
     settings = load_settings(config, model=model)
     settings.model_folder()
-    rows = read_rows(manifest, column)
+    rows = read_rows(manifest, column, needs_text=False, fps=fps, source=source)
     foreign_rows, training_rows, outlier_rows = (
         read_rows(path, column, borrowed=True) if path else [] for path in (foreign, train, outliers)
     )
@@ -67,15 +72,7 @@ def evaluate(
     )
     loaded = load_model(settings.model_folder(), choose_hardware(settings.device, settings.precision))
     request = run.Request(
-        rows,
-        foreign_rows,
-        training_rows,
-        outlier_rows,
-        generate,
-        settings.false_alarm_rate,
-        seed,
-        cache,
-        prompt_baselines,
+        rows, foreign_rows, training_rows, outlier_rows, generate, settings, seed, cache, prompt_baselines
     )
     evaluation = run.evaluate(request, loaded)
     if as_json:

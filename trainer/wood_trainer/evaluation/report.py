@@ -16,6 +16,7 @@ from wood_monitor.model.backbone import Backbone
 from wood_trainer.evaluation.cases import NORMAL
 from wood_trainer.evaluation.metrics import Mask, Values
 from wood_trainer.evaluation.run import Evaluation
+from wood_trainer.evaluation.site import HEADINGS
 from wood_trainer.evaluation.summary import MODEL, normal_peers, scenario_masks
 
 WORST_CASES = 6
@@ -53,7 +54,7 @@ def render_report(evaluation: Evaluation, backbone: Backbone) -> str:
         loader=jinja2.PackageLoader("wood_trainer", "evaluation"), autoescape=True, undefined=jinja2.StrictUndefined
     )
     return templates.get_template("report.html").render(
-        summary=summary, model=MODEL, plots=plots, worst={name: worst(name) for name in masks}
+        summary=summary, model=MODEL, headings=HEADINGS, plots=plots, worst={name: worst(name) for name in masks}
     )
 
 

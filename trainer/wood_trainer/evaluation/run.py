@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import torch
 
 from wood_monitor.data.manifest import Row
@@ -14,7 +13,7 @@ from wood_monitor.errors import WoodError
 from wood_monitor.model.artifact import Model
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.cache import CachedEncoder
-from wood_monitor.sources.threshold import Reference
+from wood_monitor.settings import Settings
 from wood_monitor.terminal import notices, warn
 from wood_trainer.data.checks import readable_rows, without_a_sole_category
 from wood_trainer.data.footage import find_footage, in_stretches, share_next_to
@@ -29,9 +28,11 @@ from wood_trainer.evaluation.cases import (
     labelled_cases,
     wrong_word_cases,
 )
-from wood_trainer.evaluation.features import encode_and_score, encode_cases
+from wood_trainer.evaluation.features import encode_cases
+from wood_trainer.evaluation.judge import Judge, margins
 from wood_trainer.evaluation.metrics import Values
 from wood_trainer.evaluation.rivals import pretrained_backbone, score_baselines, score_prompt_baselines
+from wood_trainer.evaluation.site import conclusion, try_site
 from wood_trainer.evaluation.summary import MODEL, Summary, measure
 
 # Of later footage, only the first frames follow on from the training frames.
@@ -47,7 +48,7 @@ class Request:
     training_rows: Sequence[Row]
     outlier_rows: Sequence[Row]
     generate: bool
-    false_alarm_rate: float
+    settings: Settings
     seed: int
     cache: Path | None
     prompt_baselines: bool = False
@@ -64,21 +65,26 @@ class Evaluation(NamedTuple):
 def evaluate(request: Request, model: Model) -> Evaluation:
     """Score labelled or generated cases with the model and the baselines, and measure each method."""
     torch.manual_seed(request.seed)
-    threshold = Reference.from_scores(model.reference_scores, request.false_alarm_rate).threshold
     generate = request.generate or not any(row.label for row in request.rows)
     omitted = model.description.training.get("recipe", {}).get("omitted_categories", ())
-    cases, used_rows = _choose_cases(request, model.backbone, generate, omitted)
+    recorded, cases, used_rows = _choose_cases(request, model.backbone, generate, omitted)
     training_rows = [row for row in request.training_rows if row.category not in omitted]
     training_rows = readable_rows(training_rows, model.backbone, "training pairs")
     if request.training_rows:
         _check_training_rows(training_rows, cases)
     pretrained = pretrained_backbone(model)
 
-    features, verdicts = encode_and_score(model, cases, request.cache, "pairs")
-    own = np.array([scores.score for scores in verdicts])
-    if not np.isfinite(own).all():
-        raise WoodError(f"the model's output is not a finite number for {np.sum(~np.isfinite(own))} of the pairs")
-    scores = {MODEL: own}
+    with closing(CachedEncoder(model.backbone, request.cache)) as encoder:
+        judge = Judge(model, encoder, request.settings)
+        read = [case.reading(model.description.reading_of(case.row.text)) for case in cases]
+        features = encode_cases(read, model.backbone, judge.scorer, "pairs")
+        verdicts, threshold = judge.verdicts(cases, "pairs"), judge.inspector.reference.threshold
+        if unscored := [verdict for verdict in verdicts if verdict.score is None]:
+            cause = unscored[0].detail or "a model with no factors cannot score a picture that has no note"
+            raise WoodError(f"{len(unscored)} of the pairs have no score: {cause}")
+        foreign = [case for case in cases if case.scenario in ("new_domain", WITHHELD)]
+        sources = try_site(recorded, judge, foreign if generate else None)
+    scores = {MODEL: threshold + margins(verdicts)}  # Each source has a threshold of its own.
     if pretrained:
         with closing(CachedEncoder(pretrained, request.cache)) as encoder:
             if pretrained is not model.backbone:
@@ -93,6 +99,8 @@ def evaluate(request: Request, model: Model) -> Evaluation:
     summary = Summary(
         model_version=model.description.version,
         threshold=threshold,
+        conclusion=conclusion(sources, generate),
+        sources=sources,
         generated=generate,
         skipped_rows=len(request.rows) + len(request.foreign_rows) - used_rows,
         scenarios=scenarios,
@@ -103,15 +111,14 @@ def evaluate(request: Request, model: Model) -> Evaluation:
 
 def _choose_cases(
     request: Request, backbone: Backbone, generate: bool, omitted: Collection[str]
-) -> tuple[list[Case], int]:
-    """Also return how many rows they came from."""
+) -> tuple[list[Case], list[Case], int]:
+    """The cases as they were recorded, all those to test on, and how many rows they came from."""
     rows = readable_rows(request.rows, backbone, "pairs")
     if not rows:
         raise WoodError("none of the pairs can be read")
     foreign = [Case(row, "new_domain") for row in readable_rows(request.foreign_rows, backbone, "foreign pairs")]
-    if footage := find_footage(rows):
-        notices.print("The daemon checks fixed cameras against their own views; `wood-monitor replay` measures that")
-        rows = in_stretches(rows, footage, gap_share=0)
+    order = {(row.place, row.id): number for number, row in enumerate(rows)}
+    rows = sorted(in_stretches(rows, find_footage(rows), gap_share=0), key=lambda row: order[row.place, row.id])
     if generate:
         withheld = [Case(row, WITHHELD) for row in rows if row.category in omitted]
         if not (normal := without_a_sole_category([row for row in rows if row.category not in omitted])):
@@ -119,13 +126,14 @@ def _choose_cases(
         notices.print(
             f"Taking {'' if withheld else 'all '}{len(normal):,} pairs as normal, and generating faults from them"
         )
-        return generated_cases(normal) + wrong_word_cases(normal) + withheld + foreign, len(rows) + len(foreign)
-    cases = [
+        cases = generated_cases(normal) + wrong_word_cases(normal) + withheld + foreign
+        return list(map(Case, normal)), cases, len(rows) + len(foreign)
+    recorded = [
         Case(case.row, WITHHELD) if case.scenario == NORMAL and case.row.category in omitted else case
         for case in labelled_cases(rows)
-    ] + foreign
-    check_both_classes(cases)
-    return cases, len(cases)
+    ]
+    check_both_classes(cases := recorded + foreign)
+    return recorded, cases, len(cases)
 
 
 def _check_training_rows(rows: Sequence[Row], cases: Sequence[Case]) -> None:

@@ -17,6 +17,7 @@ from wood_trainer.data.checks import FEW_FAMILIES
 from wood_trainer.data.links import Links, number
 from wood_trainer.evaluation.cases import NORMAL, Case
 from wood_trainer.evaluation.metrics import Mask, Separation, Values, resample, separation
+from wood_trainer.evaluation.site import HEADINGS, SourceResult
 
 MODEL = "this model"
 
@@ -35,13 +36,20 @@ class Summary(BaseModel):
     schema_version: Literal[1] = 1
     model_version: str
     threshold: float
+    conclusion: str
+    sources: dict[str, SourceResult]
     generated: bool
     skipped_rows: int
     scenarios: dict[str, Scenario]
     methods: dict[str, dict[str, Separation]]
 
-    def tables(self) -> Iterator[Table]:
-        """Yield the model's figures, the reasons that it gave, and every method's AUROC and FPR95."""
+    def tables(self) -> Iterator[Table | Text]:
+        """Yield the conclusion, each source's figures, the model's, its reasons, and every method's."""
+        yield Text(f"{printable(self.conclusion)}\n")
+        table = _table("What the daemon would have done", *HEADINGS)
+        for name, result in self.sources.items():
+            table.add_row(Text(printable(name)), *result.cells())
+        yield table
         title = f"Model {self.model_version}, in percent, with 95% intervals"
         table = _table(title, "Scenario", "Pairs", "Flagged", "AUROC", "FPR95")
         for name, scenario in self.scenarios.items():
@@ -81,7 +89,7 @@ def normal_peers(cases: Sequence[Case], faulty: Mask) -> Mask:
 def measure(
     cases: Sequence[Case],
     scores: Mapping[str, Values],
-    reasons: Sequence[OodReason],
+    reasons: Sequence[str | None],
     threshold: float,
     seed: int,
     unpooled: Sequence[str] = (),

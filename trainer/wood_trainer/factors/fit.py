@@ -72,21 +72,21 @@ def fit_factors(data: FactorData, scoring: Scoring) -> tuple[Factors, Calibratio
     of_damage = [each for name in ("patch_classifiers", "distortions") for (each,) in fits[name].blocks]
     allowance = calibrators.foreign_damage(of_damage, foreign)
     fusion = calibrators.assemble(*(block for fit in fits.values() for block in fit.blocks), foreign_damage=allowance)
-    reference_scores = fusion.ratios(torch.cat([fit.held_out for fit in fits.values()], 1)).logsumexp(1)
+    ratios = fusion.ratios(torch.cat([fit.held_out for fit in fits.values()], 1))
     figures = {
         scenario: auroc(calibrators.joint_ratio(own, normal), calibrators.joint_ratio(own, faulty))
         for fit in fits.values()
         for scenario, (own, normal, faulty) in fit.tests.items()
         if len(faulty)
     }
-    return Factors(**parts, calibrators=fusion), Calibration(scoring, reference_scores, figures)
+    return Factors(**parts, calibrators=fusion), Calibration(scoring, ratios.logsumexp(1), figures, ratios)
 
 
 def _fit_alignment(data: FactorData) -> FactorFit:
     paired, (twins, swapped), near, worded = cross_fit_pairing(data.examples, data.folds, data.generated.mistakes)
     whole = calibrators.learned(twins[:, :-DETAIL_FEATURES], swapped[:, :-DETAIL_FEATURES], "misaligned")
     own = [
-        whole.ignoring(DETAIL_FEATURES),  # It comes first, for `swap_ratio`.
+        whole.ignoring(DETAIL_FEATURES),
         calibrators.learned(near[0], near[1], "misaligned").with_odds(SUBTLE_TEXT_ODDS),
         calibrators.learned(worded[0], worded[1], "misaligned").with_odds(SUBTLE_TEXT_ODDS),
     ]

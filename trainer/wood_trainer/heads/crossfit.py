@@ -28,6 +28,7 @@ class Calibration(NamedTuple):
     scoring: Scoring
     reference_scores: Tensor
     auroc: dict[str, float]
+    factors: Tensor | None = None  # (N, 3) of every training pair, each held out.
 
 
 class Fold(NamedTuple):

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,16 +13,16 @@ from pydantic import TypeAdapter
 from wood_monitor.data.manifest import Row
 from wood_monitor.errors import WoodError
 from wood_monitor.model.artifact import Model, load_model
+from wood_monitor.model.cache import CachedEncoder
 from wood_monitor.settings import Settings
-from wood_monitor.sources.threshold import Reference
 from wood_monitor.terminal import notices, warn
-from wood_trainer.data.notes import without_ignored
 from wood_trainer.evaluation.cases import Case, generated_cases
-from wood_trainer.evaluation.features import encode_and_score
+from wood_trainer.evaluation.judge import Judge, margins
+from wood_trainer.evaluation.metrics import Values
 from wood_trainer.fit import fit_model
 from wood_trainer.job import Job
 from wood_trainer.recipe import Recipe
-from wood_trainer.retraining.gate import Scored, compare
+from wood_trainer.retraining.gate import compare
 from wood_trainer.retraining.pools import Base, Pools, digest_of
 from wood_trainer.retraining.report import Comparison, Rival
 from wood_trainer.retraining.selection import scrambled
@@ -90,13 +91,12 @@ class Contest:
     def _test(
         self, name: str, cases: Sequence[Case], challenger: Model, rivals: Mapping[Rival, Model], catches: bool = True
     ) -> Iterator[Comparison]:
-        cases = [replace(case, row=without_ignored(case.row, self._settings)) for case in cases]
-        ours, scenarios = self._scored(challenger, cases, name), [case.scenario for case in cases]
-        if not np.isfinite(ours.scores).all():
+        ours, scenarios = self._margins(challenger, cases, name), [case.scenario for case in cases]
+        if not np.isfinite(ours).all():
             raise WoodError(f"the challenger's score is not a finite number for some of the {name} pairs")
         for rival, model in rivals.items():
-            yield from compare(name, rival, scenarios, self._scored(model, cases, name), ours, self._rate, catches)
+            yield from compare(name, rival, scenarios, self._margins(model, cases, name), ours, self._rate, catches)
 
-    def _scored(self, model: Model, cases: Sequence[Case], name: str) -> Scored:
-        scores = np.array([each.score for each in encode_and_score(model, cases, self.cache, f"{name} pairs")[1]])
-        return Scored(scores, Reference.from_scores(model.reference_scores, self._rate).threshold)
+    def _margins(self, model: Model, cases: Sequence[Case], name: str) -> Values:
+        with closing(CachedEncoder(model.backbone, self.cache)) as encoder:
+            return margins(Judge(model, encoder, self._settings).verdicts(cases, f"{name} pairs"))

@@ -1,7 +1,6 @@
 """Compares a challenger with a rival on the same cases."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,30 +14,19 @@ TOLERANCES: dict[Measure, float] = {"false alarms": 2, "AUROC": 0.5, "caught": 5
 STANDARD_ERRORS = 2.5
 
 
-class Scored(NamedTuple):
-    """One model's scores for a test's cases, and its threshold."""
-
-    scores: Values
-    threshold: float
-
-    @property
-    def flags(self) -> Values:
-        """1.0 for each case above the threshold, and 0.0 for the rest."""
-        return (self.scores > self.threshold).astype(float)
-
-
 def compare(
     test: str,
     rival_name: Rival,
     scenarios: Sequence[str],
-    rival: Scored,
-    challenger: Scored,
+    rival: Values,
+    challenger: Values,
     false_alarm_rate: float,
     catches: bool = True,
 ) -> Iterator[Comparison]:
     """Compare two models on false alarms, and on each fault's AUROC and share caught.
 
-    Without `catches`, the share caught is left out, so thresholds are compared by false alarms alone.
+    Each has a margin above its threshold for each case. Without `catches`, the share caught is left out, so
+    thresholds are compared by false alarms alone.
     """
     kinds = np.array(scenarios)
     normal = kinds == NORMAL
@@ -67,10 +55,10 @@ def compare(
     for scenario in dict.fromkeys(scenarios):
         own = kinds == scenario
         if scenario != NORMAL and normal.any():
-            yield compared(scenario, "AUROC", *(_placements(each.scores, normal, own) for each in (rival, challenger)))
+            yield compared(scenario, "AUROC", *(_placements(each, normal, own) for each in (rival, challenger)))
         if scenario == NORMAL or catches:
             measure: Measure = "false alarms" if scenario == NORMAL else "caught"
-            yield compared(scenario, measure, [rival.flags[own]], [challenger.flags[own]])
+            yield compared(scenario, measure, *([(each[own] > 0).astype(float)] for each in (rival, challenger)))
 
 
 def conclusion(version: str, comparisons: Sequence[Comparison]) -> str:

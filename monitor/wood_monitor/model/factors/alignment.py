@@ -13,8 +13,6 @@ from wood_monitor.model.factors.details import Details
 # For the pretrained, centred and correlated views: about the reciprocal of each one's spread of cosines.
 SHARPNESS = (100, 20, 10)
 MIN_CATEGORY_AGREEMENT = 1e-3
-# Cosines. The second allows for rounding alone.
-LIKE_IMAGE, SAME_TEXT = 0.85, 0.998
 
 
 @dataclass(frozen=True)
@@ -108,11 +106,6 @@ class Alignment:
         features += _closeness(*pair, self._term_image_bank, by_terms.text_bank, SHARPNESS[-1])
         features.append(self._agreement(pictured, by_terms.category_chances(weighed)))
         return torch.column_stack([*features, self.details.features(image_vectors, text_vectors, terms)])
-
-    def knows(self, image_vectors: Tensor, text_vectors: Tensor, notes_repeat: bool) -> Tensor:
-        """(N,) whether the training pairs had a picture like each, and its very note if they had only a few."""
-        known = (image_vectors @ self.image.bank.T).amax(1) > LIKE_IMAGE
-        return known & ((text_vectors @ self.text.bank.T).amax(1) > SAME_TEXT) if notes_repeat else known
 
     def learned_views(self, image_vectors: Tensor, text_vectors: Tensor, terms: Tensor) -> list[tuple[Tensor, Tensor]]:
         """The images' and the texts' unit vectors, in each space that was fitted to bring a pair together."""

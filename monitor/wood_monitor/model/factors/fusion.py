@@ -53,10 +53,6 @@ class Calibrators:
         }
         return torch.stack([ratios[reason] for reason in OOD_REASONS], 1)
 
-    def swap_ratio(self, features: Tensor) -> Tensor:
-        """(N,) the first calibrator's ratio, which is for a text that belongs to another picture altogether."""
-        return self._capped(features.double() @ self.weights + self.bias)[:, 0]
-
     def damage_ratio(self, features: Tensor) -> Tensor:
         """(N,) the ratio for `noisy` from the features of damage alone, which are the last ones."""
         linear = features.double() @ self.weights[-features.shape[1] :] + self.bias

@@ -58,7 +58,7 @@ def test_a_lean_model_is_served_with_the_counts_that_it_stores(command, tmp_path
     assert "--lean needs --preset fast" in command("wood-trainer", *fit, "--preset", "light").err
     assert command("wood-trainer", *fit, "--no-factors").status == 0
     stored = json.loads((out / "model.json").read_text())
-    assert (stored["format_version"], len(stored["kept_tokens"]["image"])) == (5, 1)
+    assert (stored["format_version"], len(stored["kept_tokens"]["image"])) == (6, 1)
     (out / "model.json").write_text(json.dumps(stored | {"kept_tokens": {"image": [2], "text": [9, 5, 3]}}))
     assert load_model(out, CPU).backbone.kept_tokens == KeptTokens(image=(2,), text=(9, 5, 3))
 

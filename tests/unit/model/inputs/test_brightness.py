@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 
 from cards import COLOUR, GREY, as_png, as_tiff, between, errors
-from samples import belt_pairs
+from samples import belt_pairs, verdicts_of
 from wood_monitor import Detector, WoodError
-from wood_monitor.commands.score import inspect_rows
+from wood_monitor.commands.score import FileScorer
 from wood_monitor.daemon.model_watcher import ServingModels
 from wood_monitor.daemon.worker import Worker
 from wood_monitor.data.image_store import ImageStore
@@ -22,7 +22,7 @@ from wood_monitor.model.cache import CachedEncoder
 from wood_monitor.model.hardware import choose_hardware
 from wood_monitor.model.inputs.brightness import Scale, Scales
 from wood_monitor.model.scorer import Scorer
-from wood_monitor.settings import load_settings
+from wood_monitor.settings import changed, load_settings
 from wood_monitor.sources.inspection import Inspector
 from wood_monitor.stream.join import Pair
 from wood_monitor.stream.records import Frame
@@ -166,16 +166,16 @@ def test_a_model_shows_a_cooler_frame_as_darker(thermal_model):
 def test_streams_files_and_python_heed_a_sources_range(thermal_model):
     scorer, frame = Scorer(load_model(thermal_model, CPU), 2), as_png(between(0, 510))
     settings = load_settings(batch_wait_s=0, sources={"set": {"pixel_range": [0, 510]}})
-    twins = [scorer.decode(as_png(each)) for each in (GREY, 0 * GREY)]
-    expected = pytest.approx([each.score for each in scorer.score(twins, ["gear"] * 2)], abs=1e-4)
+    twins = [(as_png(each), "gear") for each in (GREY, 0 * GREY)]
+    expected = pytest.approx([each.score for each in verdicts_of(scorer, twins, "other")], abs=1e-4)
     rows = [Row("", "", frame, "gear", source) for source in ("set", "other")]
     inspector = Inspector(scorer, settings)
-    assert [each.scores.score for each in inspect_rows(rows, inspector, settings)] == expected
+    assert [each.score for each in FileScorer(changed(settings, {"model": thermal_model})).verdicts([rows])] == expected
     with closing(Worker(lambda: ServingModels(inspector), ImageStore(settings), settings)) as worker:
         worker.submit(Pair(Frame(None, 0, None, "id", row.source, frame, "gear")) for row in rows)
         assert [each.scores.score for each in worker.poll(None)] == expected
     detectors = Detector(thermal_model, pixel_range=(0, 510)), Detector(thermal_model)
-    assert [detector.score(frame, "gear").score for detector in detectors] == expected
+    assert [detector.score(frame, "gear", source="other").score for detector in detectors] == expected
 
 
 def test_one_cache_and_one_backbone_serve_two_scales(small_backbone, tmp_path):

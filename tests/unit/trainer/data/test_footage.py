@@ -111,7 +111,7 @@ def test_replay_goes_by_the_records_time_whatever_their_order_and_the_batch_size
         firing, resolved = (message for message in messages if message["type"] == "alert")
         assert (firing["diagnosis"]["other_source"], firing["fired_at"]) == ("b", "2026-01-01T00:00:11Z")
         assert resolved["resolved_at"] == "2026-01-01T00:00:25Z"
-        assert Counter(each.get("reason") for each in messages if each["type"] == "verdict")["new_domain"] == 10
+        assert Counter(each["diagnosis"]["cause"] for each in messages if each.get("status") == "ood")["moved"] == 10
         assert "It shows the view of b." in result.out
 
 

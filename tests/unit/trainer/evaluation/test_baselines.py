@@ -8,7 +8,6 @@ from torch.nn.functional import cross_entropy, normalize
 
 from samples import belt_pairs, write_backbone
 from wood_monitor.model.backbone import Backbone
-from wood_monitor.model.factors.damage import ImageFeatures
 from wood_monitor.model.hardware import choose_hardware
 from wood_trainer.evaluation import baselines, prompts
 from wood_trainer.evaluation.features import Features, least_tile_sharpness
@@ -21,7 +20,7 @@ def near(centre_ids):
 
 
 def features(images, texts, sharpness):
-    return Features(ImageFeatures(images, images[:, :0], images[:, :0]), texts, sharpness)
+    return Features(images, texts, sharpness)
 
 
 def pairs(image_ids, text_ids=None, sharpness=5.0):

@@ -1,14 +1,15 @@
 """`evaluate`, as a user runs it."""
 
 import json
+import re
 from html.parser import HTMLParser
 
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from filming import station_pairs
 from samples import belt_pairs, write_manifest, yard_pairs
 from wood_monitor.messages import OOD_REASONS
-from wood_trainer.evaluation import features
 
 MARKUP = '<script>alert("x")</script> [/bold] $\\frac$'
 BASELINES = ["pretrained cosine", "kNN", "Mahalanobis", "cosine + kNN + sharpness", "MCM", "CLIP-Energy", "CLIP-BCE"]
@@ -93,7 +94,7 @@ def test_a_wrong_word_is_compared_with_the_pairs_that_it_was_put_into(evaluate, 
 def test_neither_one_group_nor_smaller_batches_change_the_figures(evaluate, tmp_path, monkeypatch):
     pairs, labels = belt_pairs(30, seed=12), ["ok", "odd"] * 15
     usual = json.loads(evaluate(write_manifest(tmp_path, pairs, label=labels), "--json").out)
-    monkeypatch.setattr(features, "SCORING_BATCH", 7)
+    monkeypatch.setenv("WOOD_BATCH_SIZE", "7")
     result = evaluate(write_manifest(tmp_path, pairs, label=labels, group=["monday"] * 30), "--json")
     assert json.loads(result.out) == usual
     assert "too few groups to resample (1)" in result.err
@@ -135,3 +136,12 @@ def test_a_category_that_fit_omitted_is_tested_as_a_new_domain(command, small_ba
         assert [summary["scenarios"][name]["pairs"] for name in ("normal", "withheld_category")] == [30, 10]
         for method in ("this model", "kNN"):
             assert summary["methods"][method]["withheld_category"]["auroc"]["value"] > 90
+
+
+def test_footage_with_no_notes_gets_faults_staged_on_its_view(command, camera_model, tmp_path):
+    manifest = write_manifest(tmp_path, station_pairs(24, 0, seed=5), source="a" * 24, time=range(24))
+    manifest.write_text(re.sub(r'"text": ".*?", ', "", manifest.read_text()))
+    result = command("wood-trainer", "evaluate", manifest, "--model", camera_model, "--report", tmp_path / "r.html")
+    conclusion = "The monitor alerted on 3 of 3 staged faults, after 7 frames in the median. It raised 0 false alerts"
+    assert " ".join(result.out.split()).startswith(conclusion)
+    assert conclusion in Page(tmp_path / "r.html").text

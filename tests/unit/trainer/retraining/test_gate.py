@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from wood_trainer.retraining.gate import Scored, compare, conclusion
+from wood_trainer.retraining.gate import compare, conclusion
 
 SCENARIOS = np.repeat(["normal", "misaligned", "noisy"], 300)
 MEANS = np.repeat([0.0, 3, 4], 300)
@@ -16,7 +16,9 @@ def two_fits(seed):
 
 
 def losses(rival, challenger, threshold=THRESHOLD, rival_threshold=THRESHOLD):
-    found = compare("t", "current", SCENARIOS, Scored(rival, rival_threshold), Scored(challenger, threshold), 0.05)
+    found = compare(
+        "t", "current", SCENARIOS, np.subtract(rival, rival_threshold), np.subtract(challenger, threshold), 0.05
+    )
     return {(each.scenario, each.measure) for each in found if each.is_worse}
 
 
@@ -41,16 +43,16 @@ def test_a_rival_that_flags_too_few_does_not_bar_the_rate_that_was_asked_for():
 
 
 def test_the_auroc_is_the_usual_one_also_with_ties():
-    scores = Scored(two_fits(0)[0].round()[:600], THRESHOLD)
+    scores = np.subtract(two_fits(0)[0].round()[:600], THRESHOLD)
     (auroc,) = (
         each for each in compare("t", "current", SCENARIOS[:600], scores, scores, 0.05) if each.measure == "AUROC"
     )
-    assert auroc.challenger_percent == pytest.approx(100 * roc_auc_score(MEANS[:600] > 0, scores.scores), abs=0.01)
+    assert auroc.challenger_percent == pytest.approx(100 * roc_auc_score(MEANS[:600] > 0, scores), abs=0.01)
 
 
 @pytest.mark.parametrize(("count", "is_worse"), [(1, False), (10, True)])
 def test_one_labelled_fault_that_slips_through_is_chance_and_ten_are_not(count, is_worse):
-    rival, challenger = (Scored(np.zeros(count), threshold) for threshold in (-1, 1))
+    rival, challenger = (np.subtract(np.zeros(count), threshold) for threshold in (-1, 1))
     assert [each.is_worse for each in compare("t", "current", ["ood"] * count, rival, challenger, 0.05)] == [is_worse]
 
 
@@ -68,5 +70,5 @@ def test_one_labelled_fault_that_slips_through_is_chance_and_ten_are_not(count, 
     ],
 )
 def test_a_loss_that_matters_but_may_be_chance_is_not_called_no_worse(missed, count, said):
-    rival, challenger = Scored(np.arange(count), -0.5), Scored(np.arange(count), missed - 0.5)
+    rival, challenger = np.subtract(np.arange(count), -0.5), np.subtract(np.arange(count), missed - 0.5)
     assert conclusion("v2", list(compare("t", "current", ["ood"] * count, rival, challenger, 0.05))) == said

@@ -1,0 +1,1 @@
+"""What each source usually sends: its notes, its things, and the level of its scores."""
