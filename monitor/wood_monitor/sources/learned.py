@@ -27,6 +27,7 @@ class Learned(BaseModel):
     notes: NoteVariety = NoteVariety()
     thresholds: dict[str, RollingThreshold] = {}  # By the model's version, the latest last.
     newcomers: dict[str, Newcomer] = {}  # Likewise.
+    has_taught_itself: bool = False  # Under any model since its last rebaseline.
 
     @property
     def is_scene(self) -> bool:
@@ -39,7 +40,7 @@ class Learned(BaseModel):
         self.newcomers = _with_latest(self.newcomers, frame.model_version, newcomer)
         return newcomer
 
-    def take_in(self, frame: Observation, time: float, may_start: bool) -> None:
+    def take_in(self, frame: Observation, time: float, is_repeat: bool, may_start: bool) -> None:
         """Count a sound pair towards the trial, and learn from it if the source has proved strange to the model."""
         if not frame.scores or not (sample := frame.scores.sample):
             return
@@ -49,10 +50,10 @@ class Learned(BaseModel):
         may_learn = frame.role == "newcomer" or newcomer.is_rebaselined or (self.view.is_fixed and frame.role is None)
         if newcomer.learned is None and newcomer.is_strange and may_learn and may_start:
             newcomer.learned = 0
-        if newcomer.is_learning and not frame.scores.unchanged:
+        if newcomer.is_learning and not (is_repeat or frame.scores.unchanged):
             newcomer.learn(sample, time, is_another_note, self.is_scene)
             if not newcomer.is_learning:
-                self.thresholds[frame.model_version] = RollingThreshold()
+                self.thresholds[frame.model_version], self.has_taught_itself = RollingThreshold(), True
 
     def scope_of(self, frame: Observation) -> Scope:
         """The model tells a scene from a station if it knows the source, and otherwise the notes so far do."""
@@ -66,6 +67,7 @@ class Learned(BaseModel):
         """After a planned change."""
         self.thresholds[model_version] = RollingThreshold(baseline_share=0)
         self.newcomers[model_version], self.notes = Newcomer(is_rebaselined=True), NoteVariety()
+        self.has_taught_itself = False
         self.view.relearn()
 
     def threshold_for(self, frame: Observation, false_alarm_rate: float) -> RollingThreshold:

@@ -240,10 +240,10 @@ class Source(BaseModel):
         """By the model's calibration of the source, or by its own if it is strange to the model."""
         learned, rate = self.learned, settings.false_alarm_rate
         newcomer = learned.newcomer_for(frame)
-        is_repeat = frame.pixel_digest is not None and frame.pixel_digest == self.pixel_digest
-        if not (is_late or is_repeat or self._of(PICTURE)) and (not finding or finding.is_sound):
+        if not (is_late or self._of(PICTURE)) and (not finding or finding.is_sound):
+            is_repeat = (finding and finding.is_repeat) or (frame.pixel_digest or "") == self.pixel_digest
             was_learning = newcomer.is_learning
-            learned.take_in(frame, self.clock.now, may_start=not self._has_gone_wrong())
+            learned.take_in(frame, self.clock.now, bool(is_repeat), may_start=not self._has_gone_wrong())
             if newcomer.is_learning and not was_learning:
                 self._forget_rising_scores()
         if newcomer.learned == 1 and frame.scores:
@@ -277,8 +277,7 @@ class Source(BaseModel):
     def _has_gone_wrong(self) -> bool:
         """Whether its scores have an open incident, and were normal at first. A camera being installed never was."""
         was_normal = any(len(each.window) > STEP_SCORES / 2 for each in self.learned.thresholds.values())
-        was_normal |= any(each.learned == 1 for each in self.learned.newcomers.values())
-        return was_normal and any(each.fired_at for each in self._of(SCORES))
+        return (was_normal or self.learned.has_taught_itself) and any(each.fired_at for each in self._of(SCORES))
 
     def _rebaseline(self, now: datetime) -> list[Alert]:
         self.is_rebaseline_due = False

@@ -100,8 +100,9 @@ class Station(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
 
     def calibrated(self, scores: Scores, lowest_threshold: float) -> Scores:
         """The model's scores on this source's scale. One that may be flagged gets its diagnosis."""
-        if not (sample := scores.sample):
-            return scores
+        if not (sample := scores.sample):  # A picture alone.
+            rarity = float(self._tails.damage.rarity(np.array(scores.score))) if self.is_self_taught else None
+            return scores if rarity is None else scores._replace(score=rarity - ODD_PICTURE_ALLOWANCE)
         sample = sample._replace(note=self.vocabulary.mended(sample.note))
         if self._has_own_scale:
             (own,) = self._factors([sample], self.things.measure([sample]), [self.vocabulary.is_unknown(sample.note)])

@@ -47,6 +47,7 @@ class Limits:
 
     # Measuring a picture
     nearest_keys: int = 6  # A picture is measured against this many of the keys most like it.
+    dim_light: float = 0.4  # So far below the brightest key, in log brightness, the light explains a strange picture.
     same_light: float = 0.25  # Pictures within this difference of log brightness are lit alike.
     black_level: float = 12  # A featureless picture with a lower mean grey level is black.
     noise_contrast: float = 0.3  # A contrast of this many grey levels is only noise.

@@ -36,11 +36,12 @@ class Finding:
     is_repeat: bool | None = None
     ignored: PictureCause | None = None  # A cause that is no fault here, but hides the lesser ones.
     unchecked: tuple[FaultGroup, ...] = ()  # Faults that the serving model does not let it see.
+    is_dim: bool = False  # As at night.
 
     @property
     def is_sound(self) -> bool:
         """Whether nothing that it found speaks against learning from the frame."""
-        return not (self.faults or self.ignored or self.is_repeat or (self.note_margin or 0) > 0)
+        return not (self.faults or self.ignored or (self.note_margin or 0) > 0)
 
 
 class View(BaseModel):
@@ -243,7 +244,8 @@ class View(BaseModel):
                 self.keys.offer(frame.picture, compared, self.watched_s, is_like_anchors)
         self.keys.pass_a_frame(is_calm=trouble == "none" and not failed)
         passed = [check for check in (*faults.gross_checks(compared, self.usual), *wear) if check.ratio <= 1]
-        return _finding("ready", [*passed, *failed], failed, margin, is_repeat, settings)
+        finding = _finding("ready", [*passed, *failed], failed, margin, is_repeat, settings)
+        return replace(finding, is_dim=-compared.brighter > LIMITS.dim_light)
 
     def _gross_fault(self, compared: Comparison) -> Check | None:
         fault = next((check for check in faults.gross_checks(compared, self.usual) if check.ratio > 1), None)

@@ -2,8 +2,9 @@
 
 import pytest
 
-from filming import blurred
+from filming import blurred, lit
 from parts import KINDS, StationRig, sample, scores_of_pair
+from wood_monitor.messages import Scores
 from wood_monitor.sources.source import Source
 
 ALL = ["picture", "content", "note"]
@@ -70,8 +71,9 @@ def test_a_source_that_may_be_the_models_own_never_learns_a_fault_that_it_starts
 def test_a_new_model_that_does_not_know_it_learns_no_open_fault(has_view):
     rig = taught(has_view=has_view)
     rig.show(["spring"] * 30)
-    rig.sources.use_model("next", {})
-    assert flagged_share(rig.show(["spring"] * 300)) == 1
+    for version in "bcde":
+        rig.sources.use_model(version, {})
+        assert flagged_share(rig.show(["spring"] * 30)) == 1
     assert rig.story() == [("firing", "unfamiliar")]
 
 
@@ -132,3 +134,26 @@ def test_a_frozen_feed_teaches_nothing():
     rig.show(KINDS * 2)
     verdicts = [rig.send(scores=scores, role="newcomer", pixel_digest="the same") for _ in range(220)]
     assert verdicts[-1].learned == verdicts[0].learned == 0.04
+
+
+@pytest.mark.parametrize(("factor", "story"), [("new_domain", []), ("misaligned", [("firing", "misaligned")])])
+def test_dim_light_excuses_a_strange_picture_and_no_wrong_note(factor, story):
+    rig = known_with_a_view("station")
+    for brightness in (0.9, 0.8, 0.7, 0.6):
+        rig.show(KINDS, new_domain=-5, lens=lambda frames, brightness=brightness: lit(frames, brightness))
+    rig.show(KINDS * 8, **{"new_domain": -5.0, factor: 6.0}, lens=lambda frames: lit(frames, 0.55))
+    assert rig.story() == story
+
+
+def test_five_notes_for_each_picture_page_nobody_during_the_trial():
+    rig = StationRig()
+    for number in range(60):
+        scores = scores_of_pair(sample(rig.rng, KINDS[number // 5 % 3]), new_domain=9)
+        verdict = rig.send(scores=scores, role="newcomer", pixel_digest=str(number // 5))
+    assert (verdict.learned, rig.alerts) == (0.11, [])
+
+
+@pytest.mark.parametrize(("damage", "status"), [(-6, "ok"), (-1, "ood")])
+def test_a_picture_alone_is_judged_on_the_scale_that_its_source_taught_itself(damage, status):
+    verdict = taught().send(scores=Scores("noisy", damage), role="newcomer", note="optional")
+    assert (verdict.status, verdict.checked) == (status, ["picture"])
