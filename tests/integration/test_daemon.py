@@ -29,7 +29,7 @@ def test_sent_pairs_get_the_verdicts_that_score_gives(line, command, tmp_path):
         verdict = streamed[expected["id"]]
         assert verdict["factors"] == pytest.approx(expected.pop("factors"), abs=0.01)
         assert verdict["region"] == expected.pop("region")
-        assert verdict["diagnosis"] == expected.pop("diagnosis")
+        assert (verdict["diagnosis"], verdict["checked"]) == (expected.pop("diagnosis"), expected.pop("checked"))
         del expected["frame"], expected["report"], expected["time"], expected["view"]
         assert {name: verdict[name] for name in expected} == pytest.approx(expected, abs=0.01)
         assert verdict["frame"]["topic"] == f"{line.prefix}.frames"
