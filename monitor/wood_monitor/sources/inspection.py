@@ -93,7 +93,7 @@ class Inspector:
     def _role(self, source: str) -> Role | None:
         if station := self.scorer.stations.get(source):
             return "scene" if len(station.vocabulary.notes) == 1 else "station"
-        return "newcomer" if self.scorer.stations.keys() - {DEFAULT_SOURCE} else None
+        return "newcomer" if any(name != DEFAULT_SOURCE for name in self.scorer.stations) else None
 
     def _observed(self, pair: DecodedPair, scores: Scores | None, may_be_fixed: bool) -> Observation:
         settings, pixels = self._settings.of(pair.source), pair.decoded

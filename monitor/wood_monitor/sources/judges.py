@@ -44,8 +44,9 @@ def by_view(frame: Observation, finding: Finding, threshold: RollingThreshold, s
     margins, fault, suspicion = dict(finding.margins), next(iter(finding.faults), None), None
     checked: list[Check] = ["picture"]
     is_pair = scope == "pair" and frame.has_judged_note
-    if is_pair and frame.scores and not _is_explained(frame.scores, finding, threshold):
-        score, suspicion = _without_damage(frame.scores, threshold)
+    content = _without_damage(frame.scores, threshold) if is_pair and frame.scores else None
+    if content and not _is_explained(content[1], finding):
+        score, suspicion = content
         margins[suspicion.reason] = max(margins.get(suspicion.reason, -math.inf), score - threshold.current.value)
         checked += ["content", "note"]
     # The cosine is too coarse to show that a pair has been repaired.
@@ -84,10 +85,9 @@ def by_threshold(
     return Judgement(verdict, verdict.status == "ood", suspicion, None, trial.is_repeat if trial else None, followed)
 
 
-def _is_explained(scores: Scores, finding: Finding, threshold: RollingThreshold) -> bool:
+def _is_explained(suspicion: Suspicion, finding: Finding) -> bool:
     """A fault of the picture spoils all its scores. Dim light excuses only a picture that looks new."""
-    suspicion = _without_damage(scores, threshold)[1]
-    is_note_unknown = scores.diagnosis and scores.diagnosis.cause == "unknown_note"
+    is_note_unknown = suspicion.diagnosis and suspicion.diagnosis.cause == "unknown_note"
     looks_new = suspicion.excess > 0 and suspicion.reason == "new_domain" and not is_note_unknown
     return bool(finding.faults or finding.ignored or (finding.is_dim and looks_new))
 
