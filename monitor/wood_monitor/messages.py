@@ -14,7 +14,9 @@ Calibration = Literal["reference", "rolling", "last_known"]  # Only stored verdi
 LabelValue = Literal["ok", "ood"]
 PairCause = Literal["wrong_note", "unknown_note", "unfamiliar"]
 NoteCause = Literal["lag", "other_source", "stuck"]
-PictureCause = Literal["covered", "too_dark", "too_bright", "moved", "other_view", "defocused", "dirty", "damaged"]
+PictureCause = Literal[
+    "covered", "too_dark", "too_bright", "moved", "other_view", "resized", "defocused", "dirty", "damaged"
+]
 LossCause = Literal["retention", "topic_recreated"]
 Direction = Literal["left", "right", "up", "down"]
 Check = Literal["picture", "content", "note"]
@@ -22,6 +24,7 @@ ViewState = Literal["undecided", "learning", "ready"]
 ProblemKind = Literal["stalled", "behind", "redis", "alerts", "dead_letters", "webhook", "notes"]
 PROBLEM_KINDS: tuple[ProblemKind, ...] = get_args(ProblemKind)
 DEFAULT_SOURCE = "default"
+NO_MODEL = "none"  # In place of a version.
 
 
 class Region(BaseModel):
@@ -66,9 +69,8 @@ class Scores(NamedTuple):
     region: Region | None = None
     text_truncated: bool = False
     unchanged: bool = False
-    # The next three are no fields of a verdict. The observations topic has all by their places, so add only at the end.
+    # The next two are no fields of a verdict. The observations topic has all by their places, so add only at the end.
     embedding: bytes = b""
-    heat: bytes = b""  # In float32, each group of faults' log-odds that each patch is damaged.
     sample: Sample | None = None  # None for a picture alone.
     diagnosis: Diagnosis | None = None
 
@@ -147,6 +149,7 @@ class Alert(BaseModel):
     model_version: str
     silenced: bool = False
     diagnosis: Diagnosis | None = None
+    accepted: bool = False
 
     def evidence(self) -> str:
         """What its counts mean, in words. It is empty for a source that is silent."""

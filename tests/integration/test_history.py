@@ -116,7 +116,7 @@ def test_format_1_decisions_and_pictures_are_read(client, settings, prefix):
     assert (examples.models(), examples.latest(["cam"]), pictures.before.time) == (["new", "old"], [pictures.before], 4)
     assert [(each.what, each.why) for each in Journal(client, settings).of("cam")] == [("Retired", "sold")]
     source = recall(client, settings, lambda _: True, is_first=True).sources["cam"]
-    source.obey(Command(action="undo", source="cam", at=NOW))
+    source.obey(Command(action="undo", source="cam", at=NOW), settings)
     assert source.threshold.offset == 1.5
 
 

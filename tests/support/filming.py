@@ -9,7 +9,6 @@ from PIL import Image, ImageDraw, ImageFilter
 
 from scores import Rig
 from wood_monitor.local.demo import scenes
-from wood_monitor.views.picture import Picture, tile_digests
 from wood_monitor.views.view_input import ViewInput
 
 SIDE, TAKES = 224, 24
@@ -60,17 +59,36 @@ def with_a_clock(frame, count):
     return list(map(np.asarray, pictures))
 
 
-def seen(pixels, heat=None, cosine=None):
+def smeared(frames, left=0.6, top=0.1, side=0.35):
+    """By a round patch of grime that still lets some light through."""
+    ImageDraw.Draw(spot := Image.new("L", (SIDE, SIDE))).ellipse(
+        [SIDE * each for each in (left, top, left + side, top + side)], 255
+    )
+    share = np.asarray(spot.filter(ImageFilter.GaussianBlur(6)))[..., None] / 255
+    grime = (0.55 * each + 0.45 * np.array([70, 60, 50]) for each in blurred(frames, 4))
+    return [np.rint(frame + share * (over - frame)).astype(np.uint8) for frame, over in zip(frames, grime, strict=True)]
+
+
+def with_a_lorry(frames):
+    """Its plain side, with a painted band, fills 45% of the picture."""
+    lorry = np.full((SIDE * 3 // 4, SIDE * 3 // 5, 3), 205, np.uint8)
+    lorry[-44:] = np.random.default_rng(0).integers(0, 255, (22, 67, 1)).repeat(2, 0).repeat(2, 1)
+    frames = [frame.copy() for frame in frames]
+    for frame in frames:
+        frame[SIDE // 8 : SIDE // 8 + len(lorry), : lorry.shape[1]] = lorry
+    return list(map(grainy, frames))
+
+
+def seen(pixels, cosine=None, size=None):
     """The fields of an observation that come from its pixels."""
-    picture = {"picture": Picture.of(pixels, heat), "tiles": tile_digests(pixels), "side": len(pixels)}
-    return {"pixel_digest": str(hash(pixels.tobytes())), "view_input": ViewInput(**picture, cosine=cosine)}
+    return {"pixel_digest": str(hash(pixels.tobytes())), "view_input": ViewInput.of(pixels, size, cosine)}
 
 
 class CameraRig(Rig):
-    def play(self, frames, source="cam", step_s=1, score=0.0, heat=None, cosine=None):
+    def play(self, frames, source="cam", step_s=1, score=0.0, cosine=None, size=None):
         """Return the verdicts."""
         ignored = {} if self.settings.notes else {"note": "ignored"}
-        return [self.send(score, source, step_s, **seen(pixels, heat, cosine), **ignored) for pixels in frames]
+        return [self.send(score, source, step_s, **seen(pixels, cosine, size), **ignored) for pixels in frames]
 
     def learn(self, source="cam", station=0, **details):
         assert self.play(film(50, station), source, **details)[-1].view == "ready"

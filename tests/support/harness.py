@@ -35,7 +35,13 @@ class Daemon:
         servers = {"kafka": line.stack.kafka_address, "redis": line.stack.redis_url}
         settings = servers | settings
         variables = {f"WOOD_{key.upper()}": str(value) for key, value in settings.items()}
-        flags = ["--model", line.model, "--prefix", line.prefix, "--http-port", str(self.port)]
+        flags = [
+            *(["--model", line.model] if line.model else []),
+            "--prefix",
+            line.prefix,
+            "--http-port",
+            str(self.port),
+        ]
         program = f"{prelude}\nimport wood_monitor.cli\nwood_monitor.cli.main()"
         environment = os.environ | variables | {"OMP_NUM_THREADS": str(threads)}
         self._children = line.stack.children

@@ -78,7 +78,11 @@ def scores_of(scorer, pairs):
     return scorer.score([scorer.decode(image) for image, _ in pairs], [text for _, text in pairs])
 
 
+def decoded_by(scorer, image):
+    return scorer.backbone.decoder.frame(image, "default", "model")
+
+
 def verdicts_of(scorer, pairs, source="default"):
     """With the model's calibration, which `scores_of` leaves out."""
-    decoded = [DecodedPair(scorer.decode(image), source, 0, "present", text, {"id": ""}) for image, text in pairs]
+    decoded = [DecodedPair(decoded_by(scorer, image), source, 0, "present", text, {"id": ""}) for image, text in pairs]
     return Inspector(scorer, load_settings()).first_verdicts(decoded)

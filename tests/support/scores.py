@@ -59,7 +59,9 @@ class Rig:
 
     def command(self, action, source="cam", **fields):
         at = datetime.fromtimestamp(NOW.timestamp() + self.seconds[source], UTC)
-        self.alerts += self.sources[source].obey(Command(action=action, source=source, at=at, **fields))
+        self.alerts += self.sources[source].obey(
+            Command(action=action, source=source, at=at, **fields), self.settings.of(source)
+        )
 
     def story(self):
         return [(alert.state, alert.diagnosis.cause if alert.diagnosis else alert.reason) for alert in self.alerts]

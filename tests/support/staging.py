@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 from PIL import Image
 
-from filming import blurred, covered, lit, station_pairs
+from filming import blurred, covered, lit, station_pairs, with_a_lorry
 
 SIDE, TAKES, QUALITY = 224, 24, 60
 FAULTS = ("covered", "turned", "defocused", "dark", "frozen")
@@ -21,7 +21,7 @@ class Camera:
         self._latest = self._pool["normal"][-1]
 
     def shoot(self, look):
-        """A JPEG and its note. `look` is "normal", "cut off" or one of FAULTS. Only "frozen" repeats a picture."""
+        """A JPEG and its note. `look` is "normal", "lorry", "cut off" or one of FAULTS. Only "frozen" repeats."""
         if look != "frozen":
             self._latest = self._pool[look][next(self._takes)]
         return self._latest
@@ -36,6 +36,7 @@ def cameras(count):
 def _pool(station):
     (frames, notes), (turned, turned_notes) = _takes(station, pan=0), _takes(station, pan=0.2)
     looks = {"normal": frames, "covered": covered(frames), "defocused": blurred(frames), "dark": lit(frames, 0.1)}
+    looks["lorry"] = with_a_lorry(frames)
     pool = {look: list(zip(map(_jpeg, pictures), notes, strict=True)) for look, pictures in looks.items()}
     pool["turned"] = list(zip(map(_jpeg, turned), turned_notes, strict=True))
     return pool | {"cut off": [(image[:500], note) for image, note in pool["normal"]]}

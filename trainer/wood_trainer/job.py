@@ -8,7 +8,7 @@ from typing import Self
 
 from wood_monitor.data.manifest import Row
 from wood_monitor.errors import WoodError
-from wood_monitor.model.artifact import Cameras, Description, Model, describe, save_model
+from wood_monitor.model.artifact import Cameras, Description, save_model
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.cache import CachedEncoder
 from wood_monitor.model.factors.damage import PatchClassifiers
@@ -102,8 +102,7 @@ class Job:
         """Learn each source's view and calibration, and write the model. `examples` must cover all the job's rows."""
         if has_notes := any(row.has_text for row in self.rows):
             check_pairing(calibration.auroc.get("misaligned"))
-        unsaved = Model(describe(backbone, calibration.scoring, self.cameras, {}, {}), backbone, heads, factors, [])
-        seeds = seed_views(self.rows, examples, unsaved, self.settings)
+        seeds = seed_views(self.rows, examples, backbone.scales, self.settings)
         training = {
             "preset": self.preset,
             "seed": self.seed,

@@ -1,24 +1,22 @@
 """Each fixed camera's first memory of its view, learned from its footage."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-import torch
-
 from wood_monitor.data.manifest import Row
-from wood_monitor.messages import DEFAULT_SOURCE, Scores
-from wood_monitor.model.artifact import Model
-from wood_monitor.model.scorer import Scorer
+from wood_monitor.messages import DEFAULT_SOURCE
+from wood_monitor.model.inputs.brightness import Scales
+from wood_monitor.model.inputs.decoding import Decoder
 from wood_monitor.settings import Settings
 from wood_monitor.terminal import progress
+from wood_monitor.views.keys import ANY_SIZE
 from wood_monitor.views.memory import Stored, View
 from wood_monitor.views.view_input import ViewInput
 from wood_trainer.data.examples import Examples
 
 # The latest frames are checked before they are learned, as the daemon will check later ones.
 TRIED_SHARE = 1 / 3
-SCORED_AT_ONCE = 256
 
 
 class Seeds(NamedTuple):
@@ -31,28 +29,27 @@ class Seeds(NamedTuple):
     flagged: dict[str, float]
 
 
-def seed_views(rows: Sequence[Row], examples: Examples | None, model: Model, settings: Settings) -> Seeds:
+def seed_views(rows: Sequence[Row], examples: Examples | None, scales: Scales, settings: Settings) -> Seeds:
     """Learn each fixed camera's view from its frames, and measure how many of the latest would be flagged.
 
-    Each camera's `rows` must be in the order of time. Without their `examples`, it learns from the pixels alone.
+    Each camera's `rows` must be in the order of time. Their `examples` tell how well their notes usually fit.
     """
-    seeds = Seeds({}, {})
-    cameras = _named_cameras(rows, settings)
+    seeds, cameras = Seeds({}, {}), _named_cameras(rows, settings)
+    cosines = (examples.images * examples.texts).sum(1).tolist() if examples and cameras else None
     for source, indexes in progress(cameras.items(), len(cameras), "Learning each view") if cameras else ():
         view, trial, flags = View(), None, []
-        frames = zip(indexes, _scores(model, examples, indexes), strict=True)
-        for number, (index, scores) in enumerate(frames):
+        for number, index in enumerate(indexes):
             row = rows[index]
-            pixels = model.backbone.decode_for_view(row.read_image(), source)
-            view_input = ViewInput.of(model.backbone.decode_row(row) if pixels is None else pixels, scores)
-            view_input.cosine = view_input.cosine if row.has_text else None
+            pixels, _, size = Decoder(scales=scales).frame(row.read_image(), source, "model")
+            frame = ViewInput.of(pixels, size, cosines[index] if cosines and row.has_text else None)
             time = number if row.time is None else row.time
             if number >= (1 - TRIED_SHARE) * len(indexes):
-                trial = trial or View.unpack(view.pack())
-                finding = trial.check_frame(view_input, time, settings.of(source), "none")
+                trial = trial or view.model_copy(deep=True)
+                finding = trial.check_frame(frame, time, settings.of(source), "none")
                 flags.append(bool(finding and (finding.faults or (finding.note_margin or 0) > 0)))
-            view.learn_from(view_input, time)
-        view.latest_time = None  # The stream's clock need not be the manifest's.
+            view.learn_from(frame, time)
+        # The stream need not have the manifest's clock, nor its size of frames.
+        view.latest_time, view.keys.size = None, ANY_SIZE if view.keys.size == ANY_SIZE else None
         seeds.views[source], seeds.flagged[source] = view.pack(), round(sum(flags) / max(len(flags), 1), 4)
     return seeds
 
@@ -69,13 +66,3 @@ def _named_cameras(rows: Sequence[Row], settings: Settings) -> dict[str, list[in
         for (source, _), indexes in cameras.items()
         if views[source] == 1 and settings.of(source).fixed_view is not False
     }
-
-
-def _scores(model: Model, examples: Examples | None, indexes: Sequence[int]) -> Iterator[Scores | None]:
-    if examples is None:
-        yield from [None] * len(indexes)
-        return
-    scorer = Scorer(model)
-    for part in torch.tensor(indexes).split(SCORED_AT_ONCE):
-        own = examples[part]
-        yield from scorer.score_encoded(own.image_features[own.links.image_ids], own.texts, own.terms, [""] * len(own))

@@ -53,6 +53,12 @@ def open_incidents(client: redis.Redis, settings: Settings, sources: Iterable[So
     return sorted(alerts, key=lambda alert: alert.fired_at, reverse=True)
 
 
+def find_incident(client: redis.Redis, settings: Settings, incident_id: str) -> Alert | None:
+    """An open incident, or one that has lately resolved."""
+    known = open_incidents(client, settings) + Outbox(client, settings).published_resolved()
+    return next((alert for alert in known if alert.incident_id == incident_id), None)
+
+
 def recovering_incidents(sources: Iterable[Source]) -> set[str]:
     """The ids of the open incidents whose fault seems to have ended."""
     return {each.incident_id for source in sources for each in source.open_incidents if each.is_recovering}

@@ -91,7 +91,7 @@ class Examples:
         """
         source, version = frames[0].verdict.source, frames[0].verdict.model_version
         writes.set(self._keys.latest_frame(source), _stored(frames[-1]), ex=self._state_lifetime)
-        if not (pairs := [each for each in frames if each.embedding and each.verdict.score is not None]):
+        if not (pairs := [each for each in frames if each.verdict.score is not None]):
             return
         if flagged := [pair for pair in pairs if pair.verdict.status == "ood"][-KEPT_FLAGGED:]:
             self._push(writes, self._keys.flagged_examples(source), list(map(_stored, flagged)), KEPT_FLAGGED)

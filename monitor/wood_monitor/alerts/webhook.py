@@ -102,7 +102,7 @@ def notification(alert: Alert, prefix: str) -> dict[str, Any]:
         "reason": alert.reason,
         "example_ids": ", ".join(alert.example_ids),
         "model_version": alert.model_version,
-    }
+    } | ({"accepted": "true"} if alert.accepted else {})
     return _body(labels, annotations, alert.fired_at, alert.resolved_at)
 
 

@@ -56,10 +56,14 @@ def run(
     http_port: Annotated[int | None, typer.Option(help="Serve the console, probes and metrics here.")] = None,
     config: ConfigOption = None,
 ) -> None:
-    """Pair frames with reports, and publish verdicts and alerts, until SIGTERM or SIGINT."""
+    """Pair frames with reports, and publish verdicts and alerts, until SIGTERM or SIGINT.
+
+    With no model it checks the pictures alone.
+    """
     from wood_monitor.daemon.startup import run_daemon
 
-    run_daemon(load_settings(config, model=model, kafka=kafka, redis=redis, prefix=prefix, http_port=http_port))
+    settings = load_settings(config, model=model, kafka=kafka, redis=redis, prefix=prefix, http_port=http_port)
+    run_daemon(_for_its_model(settings))
 
 
 @app.command()
@@ -97,8 +101,8 @@ def replay(
     config: ConfigOption = None,
 ) -> None:
     """Write the verdicts and alerts that the daemon would give recorded pairs, in their own time. Needs no server."""
-    settings = load_settings(config, model=model)
-    settings.model_folder()
+    if not (settings := _for_its_model(load_settings(config, model=model))).model:
+        notices.print("There is no --model, so only the pictures are checked.")
     rows = read_rows(manifest, column, needs_text=False, fps=fps, source=source)
     settings = _for_footage(settings, rows)
     if not any(row.has_text for row in rows) and settings.every("notes") == {True}:
@@ -197,6 +201,13 @@ def demo(
 
     _exit_on_signals(1)
     run_demo(read_rows(data, column, fps=fps) if data else None, backbone, stay)
+
+
+def _for_its_model(settings: Settings) -> Settings:
+    """With no model, nothing could judge a note, so frames wait for none unless `notes` says so."""
+    if settings.model:
+        settings.model_folder()
+    return settings if settings.model or "notes" in settings.model_fields_set else changed(settings, {"notes": False})
 
 
 def _for_footage(settings: Settings, rows: Sequence[Row]) -> Settings:

@@ -115,7 +115,7 @@ def label(
     prefix: PrefixOption = None,
     config: ConfigOption = None,
 ) -> None:
-    """Record that pairs were normal or faulty, for retraining."""
+    """Record that pairs were normal or faulty, for retraining. A camera's view accepts a normal one at once."""
     from wood_monitor.commands.labels import label_records, what_retraining_gets, withdraw_records
 
     settings = load_settings(config, kafka=kafka, redis=redis, prefix=prefix)
@@ -128,6 +128,22 @@ def label(
     return notices.print(f"Labelled {len(labels)} as {truth.value}")
 
 
+def accept(
+    incident_id: Annotated[str, typer.Argument(metavar="INCIDENT_ID", parser=as_text)],
+    undo: Annotated[bool, typer.Option("--undo", help="Make that scene a fault again.")] = False,
+    why: WhyOption = "",
+    kafka: KafkaOption = None,
+    redis: RedisOption = None,
+    prefix: PrefixOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Say that what a camera showed in an incident is normal too, beside its usual view."""
+    from wood_monitor.commands.decisions import accept_incident
+
+    settings = load_settings(config, kafka=kafka, redis=redis, prefix=prefix)
+    notices.print(printable(accept_incident(settings, incident_id, why, undo)))
+
+
 def rebaseline(
     source: SourceArgument,
     undo: Annotated[bool, typer.Option("--undo", help="Take back its last one, within a day.")] = False,
@@ -137,7 +153,7 @@ def rebaseline(
     prefix: PrefixOption = None,
     config: ConfigOption = None,
 ) -> None:
-    """Accept what a source sends from now on as normal, after a planned change."""
+    """Learn a source anew from what it sends next, after a planned change."""
     from wood_monitor.commands.decisions import rebaseline_source, undo_rebaseline
 
     settings = load_settings(config, kafka=kafka, redis=redis, prefix=prefix)
@@ -214,4 +230,4 @@ def budget(
     return print_budget(found, list(trials))
 
 
-ALL = (status, explain, doctor, label, rebaseline, silence, retire, budget)
+ALL = (status, explain, doctor, label, accept, rebaseline, silence, retire, budget)

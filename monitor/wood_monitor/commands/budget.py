@@ -10,7 +10,7 @@ from wood_monitor.errors import WoodError
 from wood_monitor.kafka.history import History, open_history, own_verdict
 from wood_monitor.kafka.label_log import read_decisions
 from wood_monitor.kafka.verdict_log import verdict_spans
-from wood_monitor.messages import Rebaseline, Scores, Verdict
+from wood_monitor.messages import NO_MODEL, Rebaseline, Scores, Verdict
 from wood_monitor.model.registry import folder_of_version
 from wood_monitor.settings import Settings, changed
 from wood_monitor.sources.fleet import Sources
@@ -19,8 +19,8 @@ from wood_monitor.sources.threshold import Reference, References
 from wood_monitor.stream.records import is_known_source
 from wood_monitor.terminal import progress, warn
 from wood_monitor.views.faults import CAUSES
+from wood_monitor.views.finding import Finding
 from wood_monitor.views.limits import LIMITS
-from wood_monitor.views.memory import Finding
 
 TRIABLE = ("alert_limit", "alert_slack", "false_alarm_rate", "view_alert_frames", "view_alert_s")
 CURRENT = "current"
@@ -69,10 +69,13 @@ def trials_of(settings: Settings, changes: Sequence[str]) -> dict[str, Settings]
 
 def replay_period(settings: Settings, start: float, end: float, trials: Mapping[str, Settings]) -> Budget:
     """Replay Kafka's verdicts from `start` to `end` under each trial, and warn of what the replay cannot see."""
-    folder = settings.model_folder()
+    folder = settings.model and settings.model_folder()
 
     @cache
     def references(version: str) -> References | None:
+        if version == NO_MODEL or not folder:
+            return References(None, {}) if version == NO_MODEL else None
+
         from wood_monitor.model.artifact import read_calibration
 
         return References(*found) if (found := read_calibration(folder_of_version(folder, version), version)) else None
@@ -86,7 +89,7 @@ def replay_period(settings: Settings, start: float, end: float, trials: Mapping[
     if earlier := sorted({each.source for each in planned if each not in rebaselines} & found.sources.keys()):
         warn(f"{', '.join(earlier)}: rebaselined before the period, which the replay cannot see; it may count too many")
     for version, count in found.skipped.items():
-        warn(f"skipped {count:,} verdicts of the model {version}, which is not in {folder}")
+        warn(f"skipped {count:,} verdicts of the model {version}, which is not in {folder or '--model'}")
     return found
 
 
@@ -166,7 +169,7 @@ def _station_scores(verdict: Verdict, reference: Reference) -> Scores:
 
 def _finding_of(verdict: Verdict) -> Finding | None:
     """What a fixed view made of the frame. No setting that can be tried would have changed its faults."""
-    if verdict.view is None or verdict.view == "undecided":
+    if verdict.view in (None, "undecided") and verdict.model_version != NO_MODEL:
         return None
     faults = (verdict.diagnosis,) if verdict.diagnosis and verdict.diagnosis.cause in CAUSES else ()
     is_note_checked = verdict.view == "ready" and not faults

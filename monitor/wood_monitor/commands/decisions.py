@@ -1,4 +1,4 @@
-"""An operator's decisions about a source: that a change was planned, that its alerts can wait, or that it is gone."""
+"""An operator's decisions about a source: that a change is normal, that its alerts can wait, or that it is gone."""
 
 import time
 from collections.abc import Iterator
@@ -8,16 +8,18 @@ from datetime import UTC, datetime, timedelta
 import redis
 
 from wood_monitor import redis_client
-from wood_monitor.alerts.history import read_sources
+from wood_monitor.alerts.history import find_incident, read_sources
 from wood_monitor.alerts.journal import Journal
 from wood_monitor.alerts.samples import Examples
 from wood_monitor.errors import WoodError
 from wood_monitor.kafka.label_log import write_decisions
-from wood_monitor.kafka.observation_log import send_command
-from wood_monitor.messages import Rebaseline
+from wood_monitor.kafka.observation_log import send_commands
+from wood_monitor.messages import Alert, Rebaseline
 from wood_monitor.settings import Settings
-from wood_monitor.sources.source import Command, Silence, Source
+from wood_monitor.sources.source import Action, Command, Silence, Source
 from wood_monitor.sources.threshold import baseline_size
+from wood_monitor.sources.trends import Trends
+from wood_monitor.views.faults import CAUSES
 from wood_monitor.views.limits import LIMITS
 from wood_monitor.views.memory import Stage
 
@@ -46,6 +48,26 @@ def undo_rebaseline(settings: Settings, name: str, why: str) -> str:
         Examples(client, settings).forget_normal(name, rebaselines[0].at.timestamp())
         Journal(client, settings).add(name, "Undid the rebaseline", why)
     return f"{name} is judged as it was before its last rebaseline.{delay}"
+
+
+def accept_incident(settings: Settings, incident_id: str, why: str, undo: bool = False) -> str:
+    """Make the scene of an incident normal, or with `undo` take that back."""
+    with redis_client.connected(settings) as client:
+        sources = read_sources(client, settings, Trends(client, settings).last_verdicts())
+        scenes = {scene.incident: (name, scene) for name in sources for scene in sources[name].learned.view.scenes.kept}
+        if not incident_id or incident_id not in scenes:
+            raise WoodError(_why_it_has_no_scene(find_incident(client, settings, incident_id), incident_id))
+        name, scene = scenes[incident_id]
+        if undo and not scene.reasons:
+            raise WoodError("that incident has not been accepted")
+        action: Action = "undo_accept" if undo else "accept"
+        delay = _carry_out(
+            client, settings, Command(action=action, source=name, at=datetime.now(UTC), subject=incident_id)
+        )
+        Journal(client, settings).add(
+            name, f"{'Took back' if undo else 'Accepted'} the scene of incident {incident_id}", why
+        )
+    return f"That scene is {'a fault again' if undo else 'normal too'} for {name}.{delay}"
 
 
 def after_a_rebaseline(settings: Settings, view: Stage | None) -> str:
@@ -85,9 +107,18 @@ def retire_source(settings: Settings, name: str, why: str) -> str:
     return f"Retired {name}. Incidents resolved: {len(source.open_incidents)}.{delay}"
 
 
+def _why_it_has_no_scene(alert: Alert | None, incident_id: str) -> str:
+    if not alert:
+        return f"the monitor knows no incident {incident_id}; `wood-monitor status` lists the open ones"
+    if alert.diagnosis and alert.diagnosis.cause in CAUSES:
+        return f"{alert.source} does not remember the scene of that incident; label one of its records `ok`"
+    remedy = "label its records and retrain, or rebaseline or silence its source"
+    return f"that incident is not about a camera's picture, so it has no scene to accept; {remedy}"
+
+
 def _carry_out(client: redis.Redis, settings: Settings, command: Command) -> str:
     """Send a command to its source's owner, and wait for it to show. Return a sentence if it does not."""
-    send_command(settings, command)
+    send_commands(settings, [command])
     deadline = time.monotonic() + settings.join_disorder_s + PATIENCE_S
     while time.monotonic() < deadline:
         source = read_sources(client, settings, [command.source]).get(command.source)

@@ -54,7 +54,7 @@ def _check_redis(settings: Settings) -> Iterator[Finding]:
 
 def _check_model(settings: Settings) -> Iterator[Finding]:
     if settings.model is None:
-        yield warning("model", "none was checked", "pass --model")
+        yield warning("model", "none is set, so only pictures would be checked", "pass --model to check one")
         return
     settings.model_folder()
 

@@ -43,10 +43,10 @@ MEANINGS: dict[str | None, str] = {
 
 @dataclass(frozen=True)
 class Neighbour:
-    """A normal pair of the same source, and how similar its picture is to the explained one."""
+    """A normal pair of the same source, and how similar its picture is. A frame with no note gets the latest ones."""
 
     example: Example
-    similarity: float
+    similarity: float | None
     text: str | None
     picture: Image.Image
 
@@ -73,6 +73,8 @@ class Explanation:
             return f"It was not scored: {self.verdict.detail}."
         if self.verdict.learned is not None and not fault:
             return "The source's notes and things were still being learned, so they were not checked."
+        if self.verdict.view == "undecided" and not self.verdict.checked:
+            return "The source was new, so nothing was checked yet."
         if self.verdict.view == "learning" and not fault:
             return "The camera's view was still being learned, so only a covered lens or a failed light would show."
         return fault or MEANINGS[self.verdict.reason]
@@ -92,10 +94,10 @@ class Explainer:
         self._history, self._examples, self._settings = history, examples, settings
         self._pairs = PairFinder(history, store, settings)
 
-    def explain(self, verdict: Verdict, scorer: "Scorer", decisions: Sequence[Decision]) -> Explanation:
+    def explain(self, verdict: Verdict, scorer: "Scorer | None", decisions: Sequence[Decision]) -> Explanation:
         """Fetch the verdict's pair, find its damage with `scorer`, and add the nearest normal examples."""
         found, pixel_range = Explanation(verdict), self._settings.of(verdict.source).pixel_range
-        scale, labels = scorer.backbone.scales.of(verdict.source, pixel_range), labels_in(decisions)
+        scale, labels = scales_of(scorer).of(verdict.source, pixel_range), labels_in(decisions)
         found.label = labels.get((verdict.frame, verdict.id)) if verdict.frame else None
         try:
             image = self._fetch(found)
@@ -105,14 +107,22 @@ class Explainer:
             return found
         if found.text is None and verdict.score is not None and verdict.report:
             found.gaps.append("Kafka no longer holds the report.")
-        if scorer.version != verdict.model_version:
-            found.gaps.append(f"The heat map and examples are those of the model {scorer.version}.")
-        pixels = scorer.decode(image, verdict.source, pixel_range)
-        found.heat = scorer.find_damage(pixels)
         try:
             unfit = {verdict.frame, *(label.frame for label in labels.values() if label.label == "ood")}
-            normal = self._normal(verdict.source, scorer, unfit)
-            found.neighbours = self._nearest(normal, scorer.score([pixels], [""])[0].embedding, scale)
+            if scorer:
+                if scorer.version != verdict.model_version:
+                    found.gaps.append(f"The heat map and examples are those of the model {scorer.version}.")
+                found.heat = scorer.find_damage(pixels := scorer.decode(image, verdict.source, pixel_range))
+            if scorer and verdict.p_ood is not None:
+                nearest = _nearest(
+                    self._normal(verdict.source, scorer, unfit), scorer.score([pixels], [""])[0].embedding
+                )
+            else:
+                normal = (
+                    each for each in self._examples.normal_under_any_model(verdict.source) if each.frame not in unfit
+                )
+                nearest = [(each, None) for each in islice(normal, NEIGHBOURS)]
+            found.neighbours = self._with_pictures(nearest, scale)
             if not found.neighbours:
                 found.gaps.append("No normal example of this source is known.")
         except redis.RedisError as error:
@@ -149,11 +159,7 @@ class Explainer:
                 normal.append((example, scorer.score([pixels], [""])[0].embedding))
         return normal
 
-    def _nearest(self, normal: Sequence[tuple[Example, bytes]], own: bytes, scale: Scale) -> list[Neighbour]:
-        similarities = (
-            packed_embeddings.unpack(stored for _, stored in normal)[0] @ packed_embeddings.unpack([own])[0][0]
-        )
-        nearest = [(normal[place][0], float(similarities[place])) for place in np.argsort(-similarities)[:NEIGHBOURS]]
+    def _with_pictures(self, nearest: Sequence[tuple[Example, float | None]], scale: Scale) -> list[Neighbour]:
         pairs = self._pairs.find([example for example, _ in nearest])
         neighbours = []
         for (example, similarity), (frame, text) in zip(nearest, pairs, strict=True):
@@ -163,17 +169,29 @@ class Explainer:
         return neighbours
 
 
+def scales_of(scorer: "Scorer | None") -> Scales:
+    """By which its deep frames are shown."""
+    return scorer.backbone.scales if scorer else Scales()
+
+
+def _nearest(normal: Sequence[tuple[Example, bytes]], own: bytes) -> list[tuple[Example, float | None]]:
+    similarities = packed_embeddings.unpack(stored for _, stored in normal)[0] @ packed_embeddings.unpack([own])[0][0]
+    return [(normal[place][0], float(similarities[place])) for place in np.argsort(-similarities)[:NEIGHBOURS]]
+
+
 def explain_record(settings: Settings, record_id: str) -> Explanation:
     """Explain the latest verdict for an id, with the model that gave it if the registry still has that."""
-    models, store = settings.model_folder(), ImageStore(settings)
+    models, store = settings.model and settings.model_folder(), ImageStore(settings)
     with open_history(settings) as history, redis_client.connected(settings) as client:
         if not (verdict := latest_verdicts(history, settings, [record_id]).get(record_id)):
             raise WoodError(f"{settings.topics['verdicts']} holds no verdict for {record_id}")
 
-        from wood_monitor.model.scorer import load_scorer
+        scorer = None
+        if models:
+            from wood_monitor.model.scorer import load_scorer
 
-        own = folder_of_version(models, verdict.model_version)
-        scorer = load_scorer(changed(settings, {"model": own if own.is_dir() else models}))
+            own = folder_of_version(models, verdict.model_version)
+            scorer = load_scorer(changed(settings, {"model": own if own.is_dir() else models}))
         decisions, gaps = [], []
         try:
             decisions = read_decisions(history, settings)

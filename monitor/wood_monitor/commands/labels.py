@@ -1,7 +1,7 @@
 """An operator's word on what records really were."""
 
-from collections.abc import Collection, Sequence
-from contextlib import closing
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 
 from wood_monitor.commands.pairs import Judged, PairFinder
@@ -10,9 +10,13 @@ from wood_monitor.errors import UnreadableError, WoodError
 from wood_monitor.kafka.history import History, open_history
 from wood_monitor.kafka.label_log import key_of, labels_in, read_decisions, write_decisions
 from wood_monitor.kafka.labelled_pairs import KeptPair, PairKeeper
+from wood_monitor.kafka.observation_log import send_commands
 from wood_monitor.kafka.verdict_log import latest_verdicts
 from wood_monitor.messages import Decision, Label, LabelValue, Rebaseline, Verdict, Withdrawal
+from wood_monitor.model.inputs.decoding import Decoder
 from wood_monitor.settings import Settings
+from wood_monitor.sources.source import Command
+from wood_monitor.views.view_input import ViewInput
 
 PAIRS_AT_ONCE = 16
 
@@ -63,6 +67,7 @@ def publish_labels(
         for start in range(0, len(uncopied), PAIRS_AT_ONCE):
             _copy_pairs(uncopied[start : start + PAIRS_AT_ONCE], settings, history, keeper)
     write_decisions(settings, labels)
+    _tell_views(settings, (_for_its_view(label, settings, history) for label in labels))
     return labels
 
 
@@ -71,6 +76,7 @@ def withdraw(settings: Settings, labels: Sequence[Label], why: str) -> list[With
     now, kept = datetime.now(UTC), {"id", "source", "frame", "pair"}
     withdrawals = [Withdrawal(**label.model_dump(include=kept), at=now, why=why) for label in labels]
     write_decisions(settings, withdrawals)
+    _tell_views(settings, map(_taken_back, withdrawals))
     return withdrawals
 
 
@@ -81,6 +87,30 @@ def what_retraining_gets(label: Label) -> str:
     if label.pair_problem:
         return f"Its pair could not be kept ({label.pair_problem}), so a retrain may not be able to use it."
     return "A retrain can use it only if one ran while Kafka held its pair."
+
+
+def _tell_views(settings: Settings, commands: Iterable[Command]) -> None:
+    try:
+        send_commands(settings, list(commands))
+    except WoodError as error:
+        raise WoodError(f"that is recorded for retraining, but has not reached the source's view: {error}") from error
+
+
+def _for_its_view(label: Label, settings: Settings, history: History) -> Command:
+    """A normal picture is accepted. Any other label takes back what an earlier one on that frame did."""
+    command, finder = _taken_back(label), PairFinder(history, ImageStore(settings), settings)
+    if label.label == "ok":
+        with suppress(UnreadableError):
+            ((frame, _),) = finder.find([label])
+            scaling = label.source, settings.of(label.source).pixel_range
+            pixels, _, size = Decoder().frame(finder.image(frame, label), *scaling)
+            assert frame
+            command.action, command.frame, command.frame_time = "accept", ViewInput.of(pixels, size), frame.time
+    return command
+
+
+def _taken_back(label: Label | Withdrawal) -> Command:
+    return Command(action="undo_accept", source=label.source, at=label.at, subject=str(label.frame))
 
 
 def _copy_pairs(labels: Sequence[Label], settings: Settings, history: History, keeper: PairKeeper) -> None:

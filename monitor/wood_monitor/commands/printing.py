@@ -64,7 +64,8 @@ def print_explanation(found: Explanation) -> None:
     if found.shares:
         rows.append(("Factors", ", ".join(f"{name} {share:.0%}" for name, share in found.shares.items())))
     for number, each in enumerate(found.neighbours, 1):
-        rows.append((f"Normal {number}", f"{each.example.id} (similarity {each.similarity:.2f}): {each.text or ''}"))
+        similarity = "" if each.similarity is None else f" (similarity {each.similarity:.2f})"
+        rows.append((f"Normal {number}", f"{each.example.id}{similarity}: {each.text or ''}"))
     print_table(["Record", verdict.id], rows)
     for gap in found.gaps:
         warn(gap)

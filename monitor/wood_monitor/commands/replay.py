@@ -3,24 +3,17 @@
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
 
-from wood_monitor.commands.score import decode_rows
 from wood_monitor.data.manifest import Row
 from wood_monitor.errors import UnreadableError, WoodError
-from wood_monitor.messages import Alert, Verdict
-from wood_monitor.model.artifact import load_model
-from wood_monitor.model.cache import CachedEncoder
-from wood_monitor.model.encoders.cpu_threads import numpy_on_one_thread
-from wood_monitor.model.hardware import choose_hardware
-from wood_monitor.model.scorer import Scorer
+from wood_monitor.messages import Alert
+from wood_monitor.model.inputs.decoding import on_decoder_threads
 from wood_monitor.settings import Settings
-from wood_monitor.sources.fleet import Sources
-from wood_monitor.sources.full_passes import FullPasses
-from wood_monitor.sources.inspection import Inspector
+from wood_monitor.sources.inspection import Inspector, numpy_on_one_thread
 from wood_monitor.stream.records import MAX_NAME_CHARACTERS
 from wood_monitor.terminal import in_batches, warn
 
@@ -30,20 +23,27 @@ def replay_rows(
 ) -> tuple[Counter[str], list[Alert]]:
     """Write each verdict, and the alerts that its frame raised. Return the statuses, and the incidents."""
     timed = in_order_of_time(rows)
-    model = load_model(settings.model_folder(), choose_hardware(settings.device, settings.precision))
-    statuses, incidents = Counter[str](), {}
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with (
-        numpy_on_one_thread(),
-        closing(CachedEncoder(model.backbone, cache)) as encoder,
-        out.open("w", encoding="utf-8") as file,
-    ):
-        for message in _messages(timed, Scorer(model, settings.batch_size, encoder if cache else None), settings):
-            file.write(message.model_dump_json() + "\n")
-            if isinstance(message, Alert):
-                incidents[message.incident_id] = message
-            else:
-                statuses[message.status] += 1
+    statuses, incidents = Counter[str](), dict[str, Alert]()
+    with numpy_on_one_thread(), ExitStack() as parts:
+        scorer = None
+        if settings.model:  # Only a model needs torch, which is slow to import.
+            from wood_monitor.model.artifact import load_model
+            from wood_monitor.model.cache import CachedEncoder
+            from wood_monitor.model.hardware import choose_hardware
+            from wood_monitor.model.scorer import Scorer
+
+            model = load_model(settings.model_folder(), choose_hardware(settings.device, settings.precision))
+            encoder = parts.enter_context(closing(CachedEncoder(model.backbone, cache))) if cache else None
+            scorer = Scorer(model, settings.batch_size, encoder)
+        inspector = Inspector(scorer, settings)
+        batches = in_batches(timed, inspector.batch_size, "Replaying")
+        pairs = (pair for batch in batches for pair in on_decoder_threads(inspector.pair_of, batch))
+        out.parent.mkdir(parents=True, exist_ok=True)
+        file = parts.enter_context(out.open("w", encoding="utf-8"))
+        for verdict, alerts in inspector.play(pairs, inspector.sources()):
+            file.writelines(message.model_dump_json() + "\n" for message in (verdict, *alerts))
+            statuses[verdict.status] += 1
+            incidents |= {alert.incident_id: alert for alert in alerts}
     return statuses, list(incidents.values())
 
 
@@ -69,14 +69,3 @@ def in_order_of_time(rows: Sequence[Row]) -> list[Row]:
             raise WoodError(f"{row.place} of the manifest has no `time`, though other rows have one")
         timed.append(replace(row, time=time))
     return sorted(timed, key=attrgetter("time"))
-
-
-def _messages(timed: Sequence[Row], scorer: Scorer, settings: Settings) -> Iterator[Verdict | Alert]:
-    inspector, sources = Inspector(scorer, settings), Sources(settings, scorer.version, scorer.seeds)
-    passes = FullPasses(sources.is_settled)
-    for batch in in_batches(timed, scorer.batch_size, "Replaying"):
-        pairs = decode_rows(batch, scorer, settings, lambda _: True, is_optional=False)
-        for frame in inspector.inspect(pairs, passes, lambda _: True):
-            verdict, alerts = sources.step(frame)
-            yield verdict
-            yield from alerts

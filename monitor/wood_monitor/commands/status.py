@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from wood_monitor.alerts.history import open_incidents, read_sources, recovering_incidents, troubled_sources
 from wood_monitor.alerts.replicas import Replicas
 from wood_monitor.alerts.samples import Examples
-from wood_monitor.messages import Alert, AlertReason, Problem
+from wood_monitor.messages import NO_MODEL, Alert, AlertReason, Problem
 from wood_monitor.settings import Settings
 from wood_monitor.sources.source import Silence, Source
 from wood_monitor.sources.trends import FLAGGED, FRAMES, SCORED, Trend, Trends
@@ -136,6 +136,9 @@ def _add_learning(status: SourceStatus, source: Source) -> None:
     view, baseline = source.learned.view, source.threshold.baseline_share
     if status.rebaseline_pending:
         status.notes.append("A rebaseline is pending. It starts with the next frame.")
+    elif view.stage == "undecided" and view.side and not view.trials and source.model_version == NO_MODEL:
+        status.learned = 0
+        status.notes.append("It has not shown a steady view yet. For now little is checked.")
     elif view.stage == "learning":
         status.learned = view.progress
         checked = "only a covered, dark or dazzled lens would show"

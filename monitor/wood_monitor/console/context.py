@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import redis
 from fastapi import Response
@@ -16,8 +17,10 @@ from wood_monitor.console.kafka_lane import KafkaLane
 from wood_monitor.errors import WoodError
 from wood_monitor.kafka.label_log import DecisionLog
 from wood_monitor.messages import Decision
-from wood_monitor.model.scorer import Scorer
 from wood_monitor.settings import Settings
+
+if TYPE_CHECKING:
+    from wood_monitor.model.scorer import Scorer
 
 DOUBLE_CLICK_S = 3
 
@@ -25,7 +28,7 @@ DOUBLE_CLICK_S = 3
 class Context:
     """`scorer` returns the serving model's scorer."""
 
-    def __init__(self, settings: Settings, client: redis.Redis, scorer: Callable[[], Scorer]) -> None:
+    def __init__(self, settings: Settings, client: redis.Redis, scorer: Callable[[], "Scorer | None"]) -> None:
         self.settings, self.client, self.scorer = settings, client, scorer
         self.examples = Examples(client, settings)
         self._lane, self._log = KafkaLane(settings), DecisionLog(settings)

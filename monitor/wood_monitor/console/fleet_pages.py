@@ -22,6 +22,7 @@ from wood_monitor.messages import Alert, Decision, Label, Rebaseline
 from wood_monitor.model.registry import Registry
 from wood_monitor.sources.observation import as_datetime
 from wood_monitor.sources.trends import KEPT_HOURS, Trends
+from wood_monitor.views.scenes import Scene
 
 SOURCES_A_PAGE, INCIDENTS_A_PAGE = 48, 24
 FIRST_INCIDENTS, FIRST_FLAGGED, LISTED = 4, 12, 30
@@ -37,6 +38,7 @@ class Incident(NamedTuple):
     before: Example | None
     after: Example | None
     is_recovering: bool
+    scene: Scene | None  # While its source remembers that.
 
 
 class FleetPages:
@@ -88,6 +90,7 @@ class FleetPages:
             name=name,
             source=next(iter(fleet.sources), None),
             latest=self._context.examples.latest([name])[0],
+            mask=self._settings.of(name).at(as_datetime(now)).mask,
             incidents=self._with_pictures(alerts[:FIRST_INCIDENTS], fleet),
             incident_count=len(alerts),
             flagged=self._context.examples.flagged(name, FIRST_FLAGGED),
@@ -104,7 +107,9 @@ class FleetPages:
 
     def models(self) -> Response:
         """Show the model that this replica serves, and its registry's changes and retrainings."""
-        registry, scorer = Registry(self._settings.model_folder()), self._context.scorer()
+        if not (scorer := self._context.scorer()):
+            return self._context.page("models.html", scorer=None)
+        registry = Registry(self._settings.model_folder())
         pointer = registry.read() if registry.exists() else None
         return self._context.page("models.html", scorer=scorer, pointer=pointer, runs=registry.retrainings(LISTED))
 
@@ -114,8 +119,16 @@ class FleetPages:
     def _with_pictures(self, alerts: Sequence[Alert], fleet: Fleet) -> list[Incident]:
         kept = IncidentPictures(self._client, self._settings).of(alerts)
         latest = self._context.examples.latest([alert.source for alert in alerts])
+        sources = read_sources(self._client, self._settings, {alert.source for alert in alerts})
+        scenes = {scene.incident: scene for each in sources.values() for scene in each.learned.view.scenes.kept}
         return [
-            Incident(alert, before, during if alert.resolved_at else now, alert.incident_id in fleet.recovering)
+            Incident(
+                alert,
+                before,
+                during if alert.resolved_at else now,
+                alert.incident_id in fleet.recovering,
+                scenes.get(alert.incident_id),
+            )
             for alert, (before, during), now in zip(alerts, kept, latest, strict=True)
         ]
 

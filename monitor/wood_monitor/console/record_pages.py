@@ -9,10 +9,9 @@ from typing import Annotated, Literal
 from fastapi import Depends, Form, HTTPException, Query, Response
 from pydantic import Json
 
-from wood_monitor.alerts.history import open_incidents
-from wood_monitor.alerts.outbox import Outbox
+from wood_monitor.alerts.history import find_incident
 from wood_monitor.alerts.samples import KEPT_FLAGGED, Example
-from wood_monitor.commands.explain import Explainer
+from wood_monitor.commands.explain import Explainer, scales_of
 from wood_monitor.commands.labels import new_label, publish_labels, withdraw
 from wood_monitor.commands.pairs import Judged
 from wood_monitor.console import rendering
@@ -110,7 +109,7 @@ class RecordPages:
         """Serve a thumbnail of the frame at that position. With a `digest`, only if its file is still the same."""
         frame = Position(topic=self._settings.topics["frames"], partition=partition, offset=offset)
         example = Example(id=record_id, at=0, reason=None, frame=frame, report=None, image_digest=digest)
-        scales = self._context.scorer().backbone.scales
+        scales = scales_of(self._context.scorer())
         try:
             image = self._pictures.run(
                 lambda history: self._explainer(history).thumbnail(example, scales), PICTURE_PATIENCE_S
@@ -162,10 +161,8 @@ class RecordPages:
         return Explainer(history, self._store, self._context.examples, self._settings)
 
     def _incident(self, incident_id: str) -> Alert:
-        client = self._context.client
-        for alert in open_incidents(client, self._settings) + Outbox(client, self._settings).published_resolved():
-            if alert.incident_id == incident_id:
-                return alert
+        if alert := find_incident(self._context.client, self._settings, incident_id):
+            return alert
         raise HTTPException(HTTPStatus.NOT_FOUND, f"the monitor knows no incident {incident_id}")
 
     def _verdicts(self, wanted: Wanted) -> list[Verdict]:

@@ -1,6 +1,7 @@
 """The console's addresses. Any replica shows all its pages, since they come from Redis and Kafka."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import redis
 from fastapi import APIRouter
@@ -10,12 +11,14 @@ from wood_monitor.console.decision_pages import DecisionPages
 from wood_monitor.console.fleet_pages import FleetPages
 from wood_monitor.console.record_pages import RecordPages
 from wood_monitor.data.image_store import ImageStore
-from wood_monitor.model.scorer import Scorer
 from wood_monitor.settings import Settings
+
+if TYPE_CHECKING:
+    from wood_monitor.model.scorer import Scorer
 
 
 def console_routes(
-    settings: Settings, client: redis.Redis, store: ImageStore, scorer: Callable[[], Scorer]
+    settings: Settings, client: redis.Redis, store: ImageStore, scorer: Callable[[], "Scorer | None"]
 ) -> APIRouter:
     """Each handler is served under its own name. `scorer` returns the serving model's scorer."""
     context, router = Context(settings, client, scorer), APIRouter()
@@ -34,6 +37,8 @@ def console_routes(
     for action in (
         records.label,
         records.labels,
+        decisions.accept,
+        decisions.unaccept,
         decisions.rebaseline,
         decisions.undo,
         decisions.silence,

@@ -143,7 +143,7 @@ class Loop:
         return letters
 
     def _judge(self, owner: Owner) -> Output:
-        model, self._judged_at = self._worker.serving().current.scorer, self._clock()
+        model, self._judged_at = self._worker.serving().current, self._clock()
         owner.sources.use_model(model.version, model.seeds)
         return owner.poll(IDLE_WAIT_S * self._worker.is_draining, self._judged_at)
 

@@ -46,7 +46,7 @@ class Snapshot(NamedTuple):
     @classmethod
     def of(cls, source: Source, parts: Mapping[str, bytes], template: Map | None) -> Self | None:
         """None for one that is retired."""
-        needs_pictures = source.learned.view.needs_pictures or source.is_rebaseline_due
+        needs_pictures = source.learned.view.needs_pictures or source.is_rebaseline_due or source.has_picture_trouble
         hint: Hint = "settled" if source.is_settled else "" if needs_pictures else "moving"
         return None if source.is_retired else cls(parts, template, hint, bool(source.open_incidents))
 

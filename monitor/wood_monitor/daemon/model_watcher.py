@@ -4,7 +4,7 @@ import threading
 import time
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, get_args
+from typing import get_args
 
 import structlog
 
@@ -16,19 +16,12 @@ from wood_monitor.model.parity import disagreement
 from wood_monitor.model.registry import Outcome, Registry
 from wood_monitor.model.scorer import Scorer
 from wood_monitor.settings import Settings
-from wood_monitor.sources.inspection import Inspector
+from wood_monitor.sources.inspection import Inspector, ServingModels
 
 log = structlog.get_logger(__name__)
 
 POLL_S = 0.5
 RETRY_S = 60
-
-
-class ServingModels(NamedTuple):
-    """The model that decides the verdicts, and any shadow that scores the same pairs for comparison."""
-
-    current: Inspector
-    shadow: Inspector | None = None
 
 
 class ModelWatcher:
@@ -91,22 +84,22 @@ class ModelWatcher:
 
     def _provide(self, version: str | None) -> Inspector | None:
         for served in filter(None, self.serving):
-            if served.scorer.version == version:
+            if served.version == version:
                 return served
         if version is None or time.monotonic() < self._retry_at.get(version, 0):
             return None
         try:
-            served = self._load(self._registry.folder_of(version), self.serving.current)
-            if served.scorer.version != version:
-                raise WoodError(f"its folder holds version {served.scorer.version}")
+            served = self._load(self._registry.folder_of(version), self.serving.current.scorer)
+            if served.version != version:
+                raise WoodError(f"its folder holds version {served.version}")
         except Exception as error:  # Whatever is wrong with it, the old one must keep serving.
             self._note_failure(version, error)
             return None
         return served
 
-    def _load(self, folder: Path, beside: Inspector | None = None) -> Inspector:
-        model = load_model(folder, self._hardware, beside.scorer.backbone if beside else None)
-        scorer = Scorer(model, beside.scorer.batch_size if beside else self._settings.batch_size)
+    def _load(self, folder: Path, beside: Scorer | None = None) -> Inspector:
+        model = load_model(folder, self._hardware, beside.backbone if beside else None)
+        scorer = Scorer(model, beside.batch_size if beside else self._settings.batch_size)
         inspector = Inspector(scorer, self._settings)
         scorer.warm()
         if self._hardware.device.type == "cuda" and not beside:
@@ -142,4 +135,4 @@ def _show_in_metrics(serving: ServingModels) -> None:
 
 
 def _versions(serving: ServingModels) -> dict[str, str]:
-    return {role: served.scorer.version for role, served in serving._asdict().items() if served}
+    return {role: served.version for role, served in serving._asdict().items() if served}

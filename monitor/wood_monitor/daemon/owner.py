@@ -9,6 +9,7 @@ from typing import NamedTuple
 import structlog
 from pydantic import ValidationError
 
+from wood_monitor import packed_embeddings
 from wood_monitor.alerts.samples import JudgedFrame
 from wood_monitor.daemon.mirror import Mirror, Snapshot
 from wood_monitor.daemon.publisher import Publisher
@@ -206,12 +207,16 @@ class Owner:
             out.alerts += source.tick(arrival, self._settings.of(frame.source), may_have_gaps)
         verdict, alerts = self.sources.step(frame, arrival=arrival, is_overtaken=due.is_overtaken)
         is_calm = frame.has_known_source and not self.sources[frame.source].is_suspicious
-        out.frames.append(JudgedFrame(verdict, frame.scores.embedding if frame.scores else b"", is_calm, now))
+        embedding = (frame.scores and frame.scores.embedding) or packed_embeddings.NONE
+        out.frames.append(JudgedFrame(verdict, embedding, is_calm, now))
         if frame.has_known_source:
             self._note(frame.source, alerts, out)
 
     def _obey(self, command: Command, output: Output) -> None:
-        self._note(command.source, self.sources[command.source].obey(command), output)
+        if command.subject and command.source not in self.sources:  # A label must not bring a source back.
+            return
+        settings = self._settings.of(command.source)
+        self._note(command.source, self.sources[command.source].obey(command, settings), output)
 
     def _tick(self, now: float, output: Output) -> None:
         self._ticked_at = now

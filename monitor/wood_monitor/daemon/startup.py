@@ -5,7 +5,7 @@ import gc
 import signal
 import sys
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import redis
 import structlog
@@ -18,10 +18,13 @@ from wood_monitor.alerts.webhook import Webhook
 from wood_monitor.daemon.crash_guard import CrashGuard
 from wood_monitor.daemon.health import Check, Health, Progress
 from wood_monitor.daemon.helpers import FirstProcess, Helpers, start_reporting
+from wood_monitor.daemon.loop import Loop
 from wood_monitor.daemon.mirror import Mirror
+from wood_monitor.daemon.owner import Stores
 from wood_monitor.daemon.publisher import Publisher
 from wood_monitor.daemon.reader import PairReader
 from wood_monitor.daemon.redis_thread import RedisThread
+from wood_monitor.daemon.worker import Worker
 from wood_monitor.data.image_store import ImageStore
 from wood_monitor.errors import WoodError
 from wood_monitor.kafka import clients
@@ -30,9 +33,7 @@ from wood_monitor.kafka.producer import TransactionalProducer
 from wood_monitor.logs import configure_logs
 from wood_monitor.model.registry import serving_folder
 from wood_monitor.settings import Settings, unknown_variables
-
-if TYPE_CHECKING:
-    from wood_monitor.sources.inspection import Inspector
+from wood_monitor.sources.inspection import Inspector, ServingModels, numpy_on_one_thread
 
 log = structlog.get_logger(__name__)
 
@@ -43,24 +44,29 @@ GC_THRESHOLDS = (10_000, 2, 2)
 Part = TypeVar("Part")
 
 
+class NoModel:
+    """In place of a ModelWatcher. It needs no torch."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.serving = ServingModels(Inspector(None, settings))
+        self.start_watching = self.close = lambda: None
+
+
 def run_daemon(settings: Settings, first: FirstProcess | None = None) -> None:
     """Connect to Kafka and Redis, load the model, and run the loop until SIGTERM or SIGINT. A helper has a `first`."""
     for stop_signal in STOP_SIGNALS:
         signal.signal(stop_signal, lambda *_: sys.exit(0))  # There is nothing to finish yet.
     # The cheap checks come before torch's slow import, so that a mistake is reported at once.
-    serving_folder(settings.model_folder())
+    if settings.model:
+        serving_folder(settings.model_folder())
     store = ImageStore(settings)
     clients.ensure_daemon_topics(settings)
     client = _connect_to_redis(settings)
 
-    from wood_monitor.daemon.capacity import has_room_for
-    from wood_monitor.daemon.loop import Loop
-    from wood_monitor.daemon.model_watcher import ModelWatcher
-    from wood_monitor.daemon.owner import Stores
-    from wood_monitor.daemon.worker import Worker
-    from wood_monitor.model.encoders.cpu_threads import numpy_on_one_thread
+    if settings.model:
+        from wood_monitor.daemon.model_watcher import ModelWatcher
 
-    models = ModelWatcher(settings)
+    models = ModelWatcher(settings) if settings.model else NoModel(settings)
     gc.collect()
     gc.freeze()  # Or each full collection would stop every thread to walk all of torch and transformers.
     atexit.register(gc.unfreeze)  # Triton's bindings print a warning for whatever is never collected.
@@ -73,7 +79,11 @@ def run_daemon(settings: Settings, first: FirstProcess | None = None) -> None:
             return part
 
         def has_room(processes: int) -> bool:
-            return has_room_for(processes, models.serving.current.scorer.hardware.device)
+            if not (scorer := models.serving.current.scorer):
+                return False
+            from wood_monitor.daemon.capacity import has_room_for
+
+            return has_room_for(processes, scorer.hardware.device)
 
         helpers = owned(Helpers(_run_helper, settings, lambda: loop.is_overloaded, has_room))
         owned(models)
@@ -166,12 +176,11 @@ def _connect_to_redis(settings: Settings) -> redis.Redis:
 
 
 # No name in `run_daemon` may hold the first model, or its memory would outlast a swap.
-def _log_start(model: "Inspector") -> None:
-    scorer, reference = model.scorer, model.reference
+def _log_start(model: Inspector) -> None:
     log.info(
         "started",
-        model_version=scorer.version,
-        hardware=str(scorer.hardware),
-        batch_size=scorer.batch_size,
-        threshold=reference.threshold,
+        model_version=model.version,
+        hardware=str(model.scorer.hardware) if model.scorer else "cpu, with no model: only pictures are checked",
+        batch_size=model.batch_size,
+        threshold=model.reference.threshold,
     )

@@ -9,28 +9,23 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, TypeVar, get_args
 
+import joblib
 import structlog
 
 from wood_monitor import metrics
 from wood_monitor.daemon.crash_guard import CrashGuard
-from wood_monitor.daemon.model_watcher import ServingModels
 from wood_monitor.data.image_store import READERS, ImageStore, digest_of
 from wood_monitor.errors import UnreadableError
 from wood_monitor.messages import LabelValue, Shadow
-from wood_monitor.model.backbone import Backbone
-from wood_monitor.model.encoders.cpu_threads import cpu_thread_count
 from wood_monitor.model.inputs.decoder_pool import DecoderPool
-from wood_monitor.model.inputs.decoding import Decoded, on_decoder_threads
-from wood_monitor.model.inputs.images import Pixels
-from wood_monitor.model.scorer import BATCHES_AT_ONCE, Scorer
+from wood_monitor.model.inputs.decoding import VIEW_SHAPE, Decoded, DecodedFrame, Decoder, on_decoder_threads
 from wood_monitor.settings import Settings
 from wood_monitor.sources.full_passes import FullPasses
-from wood_monitor.sources.inspection import DecodedPair, Inspector
+from wood_monitor.sources.inspection import BATCHES_AT_ONCE, DecodedPair, Inspector, ServingModels
 from wood_monitor.sources.observation import Observation, Rejection
 from wood_monitor.stream.batcher import Batcher
 from wood_monitor.stream.join import Pair
 from wood_monitor.stream.records import note_state
-from wood_monitor.views.picture import SIDE
 
 log = structlog.get_logger(__name__)
 
@@ -47,9 +42,8 @@ class _Queued(NamedTuple):
 
     pair: Pair
     decoded: Decoded | None = None
-    decoding: object = None  # The size, resampling and scales of the backbone that decoded it.
+    decoder: Decoder | None = None
     image_digest: str | None = None  # Of the file that was fetched, which may be overwritten later.
-    view_pixels: Pixels | None = None
 
 
 class Worker:
@@ -65,7 +59,7 @@ class Worker:
     ) -> None:
         """A source's `hint` says whether it is `settled` or `moving`. It only saves work, so it may be out of date."""
         self._settings, self._hint = settings, hint
-        self.batch_size = serving().current.scorer.batch_size
+        self.batch_size = serving().current.batch_size
         self.serving = serving
         self._store, self._guard, self._passes = store, guard, FullPasses(lambda source: hint(source) == "settled")
         self._unfetched: deque[Pair] = deque()
@@ -75,7 +69,7 @@ class Worker:
         self._max_bytes = settings.max_waiting_bytes
         self._batched_bytes = self._batched_by_uri = 0
         self._threads = ThreadPoolExecutor(BATCHES_AT_ONCE, "worker")
-        self._decoders = DecoderPool(cpu_thread_count())
+        self._decoders = DecoderPool(joblib.cpu_count())
         self._running: deque[Future[list[Observation]]] = deque()
         self._unwanted = 0
         self._batch_s = math.inf
@@ -186,58 +180,62 @@ class Worker:
         return self._guard.run(batch, names, work, _set_aside)
 
     def _fetch(self, batch: Sequence[_Queued]) -> list[_Queued]:
-        scorer = self.serving().current.scorer
-        return [self._decoded(scorer, each.pair) for each in batch]
+        inspector = self.serving().current
+        return [self._decoded(inspector, each.pair) for each in batch]
 
-    def _decoded(self, scorer: Scorer, pair: Pair) -> _Queued:
-        frame, digest, view_pixels = pair.frame, None, None
+    def _wants_view(self, inspector: Inspector, source: str) -> bool:
+        return inspector.wants_view(source, self._hint(source) != "moving")
+
+    def _decoded(self, inspector: Inspector, pair: Pair) -> _Queued:
+        frame, digest = pair.frame, None
         try:
             if frame.problem:
                 raise frame.problem.bare()
             image = self._store.image_of(frame)
             digest = digest_of(image) if frame.image_uri else None
-            scaling = frame.source, self._settings.of(frame.source).pixel_range
-            decoded: Decoded = scorer.decode(image, *scaling)
-            view_pixels = scorer.backbone.decode_for_view(image, *scaling)
+            pixel_range, for_view = (
+                self._settings.of(frame.source).pixel_range,
+                self._wants_view(inspector, frame.source),
+            )
+            decoded: Decoded = inspector.decoder.frame(image, frame.source, pixel_range, for_view)
         except UnreadableError as problem:
             decoded = problem.bare()
-        return _Queued(pair, decoded, scorer.backbone.decoding, digest, view_pixels)
+        return _Queued(pair, decoded, inspector.decoder, digest)
 
-    def _decoded_for(self, scorer: Scorer, batch: Sequence[_Queued]) -> list[_Queued]:
-        decoding = scorer.backbone.decoding
-        batch = self._decoded_in_processes(scorer.backbone, batch)
-        fresh = iter(
-            on_decoder_threads(
-                partial(self._decoded, scorer), [each.pair for each in batch if each.decoding != decoding]
-            )
-        )
-        return [each if each.decoding == decoding else next(fresh) for each in batch]
+    def _decoded_for(self, inspector: Inspector, batch: Sequence[_Queued]) -> list[_Queued]:
+        batch, decoder = self._decoded_in_processes(inspector, batch), inspector.decoder
+        waiting = [each.pair for each in batch if each.decoder != decoder]
+        fresh = iter(on_decoder_threads(partial(self._decoded, inspector), waiting))
+        return [each if each.decoder == decoder else next(fresh) for each in batch]
 
-    def _decoded_in_processes(self, backbone: Backbone, batch: Sequence[_Queued]) -> Sequence[_Queued]:
-        decoding = backbone.decoding
+    def _decoded_in_processes(self, inspector: Inspector, batch: Sequence[_Queued]) -> Sequence[_Queued]:
+        decoder, serves_view = inspector.decoder, inspector.decoder.shape == VIEW_SHAPE
         files = {
-            index: (frame.image, backbone.scales.of(frame.source, self._settings.of(frame.source).pixel_range))
+            index: (frame.image, decoder.scales.of(frame.source, self._settings.of(frame.source).pixel_range))
             for index, queued in enumerate(batch)
             for frame in [queued.pair.frame]
-            if queued.decoding != decoding and not frame.problem and not frame.image_uri
+            if queued.decoder != decoder and not frame.problem and not frame.image_uri
+            if serves_view or not self._wants_view(inspector, frame.source)
         }
-        if len(files) < LEAST_FRAMES_FOR_PROCESSES or backbone.side > SIDE:
+        if len(files) < LEAST_FRAMES_FOR_PROCESSES:
             return batch
         decoded = list(batch)
-        found = self._decoders.decode(backbone.side, backbone.resample, list(files.values()))
-        for index, pixels in zip(files, found, strict=True):
-            if pixels is not None:
-                decoded[index] = _Queued(batch[index].pair, pixels, decoding)
+        for index, found in zip(files, self._decoders.decode(*decoder.shape, list(files.values())), strict=True):
+            if found:
+                pixels, size = found
+                decoded[index] = _Queued(
+                    batch[index].pair, DecodedFrame(pixels, pixels if serves_view else None, size), decoder
+                )
         return decoded
 
     def _score(self, serving: ServingModels, batch: Sequence[_Queued]) -> list[Observation]:
         """An unpaired frame is decoded too, so that an unreadable one is `rejected` either way."""
         started = time.monotonic()
         with metrics.DECODING_SECONDS.time():
-            batch = self._decoded_for(serving.current.scorer, batch)
+            batch = self._decoded_for(serving.current, batch)
         with metrics.SCORING_SECONDS.time():
             pairs = self._decoded_pairs(batch)
-            results = serving.current.inspect(pairs, self._passes, lambda source: self._hint(source) != "moving")
+            results = serving.current.inspect(pairs, self._passes, partial(self._wants_view, serving.current))
             for queued, result in zip(batch, results, strict=True):
                 # An unreadable report rejects its frame, though only the report gets a dead letter.
                 if not result.rejection and (report := queued.pair.report) and report.problem:
@@ -249,9 +247,9 @@ class Worker:
 
     def _add_shadows(self, shadow: Inspector, batch: Sequence[_Queued], results: Sequence[Observation]) -> None:
         try:
-            found = shadow.first_verdicts(self._decoded_pairs(self._decoded_for(shadow.scorer, batch)))
+            found = shadow.first_verdicts(self._decoded_pairs(self._decoded_for(shadow, batch)))
         except Exception as error:  # A candidate must not stop the stream.
-            log.error("shadow_failed", version=shadow.scorer.version, error=str(error))
+            log.error("shadow_failed", version=shadow.version, error=str(error))
             return
         for result, own in zip(results, found, strict=True):
             if own.status in get_args(LabelValue):
@@ -259,12 +257,12 @@ class Worker:
 
     def _decoded_pairs(self, batch: Sequence[_Queued]) -> list[DecodedPair]:
         pairs = []
-        for pair, decoded, _, digest, view_pixels in batch:
+        for pair, decoded, _, digest in batch:
             assert decoded is not None
             frame, report = pair.frame, pair.report and pair.report.position
             known = {"id": frame.id, "frame": frame.position, "report": report, "image_digest": digest}
             note = note_state(frame.note_need, pair.text)
-            pairs.append(DecodedPair(decoded, frame.source, frame.time, note, pair.text, known, view_pixels))
+            pairs.append(DecodedPair(decoded, frame.source, frame.time, note, pair.text, known))
         return pairs
 
 

@@ -84,7 +84,7 @@ def describe(message: Published) -> str:
         state = message.state.upper()
         line = f"ALERT {state:<8} {message.source}: {message.reason}, {evidence}, incident {message.incident_id}"
         line += f"; {message.diagnosis.summary}" if message.diagnosis else ""
-        line += " (silenced)" * message.silenced
+        line += " (silenced)" * message.silenced + " (accepted)" * message.accepted
     elif isinstance(message, DeadLetter):
         line = f"dead letter {message.position}: {message.cause} ({message.detail})"
     elif isinstance(message, Decision):

@@ -72,8 +72,8 @@ def records_of_marks(marks: Sequence[Mark], frame_partitions: int, partitions: i
         yield InternalRecord("observations", partition, None, value)
 
 
-def send_command(settings: Settings, command: Command) -> None:
-    """Put a command in line with its source's frames, and wait until the broker has it."""
+def send_commands(settings: Settings, commands: Sequence[Command]) -> None:
+    """Put commands in line with their sources' frames, and wait until the broker has them."""
     topic = settings.topics["observations"]
     with clients.explained(settings):
         with closing(History(settings)) as history:
@@ -81,8 +81,9 @@ def send_command(settings: Settings, command: Command) -> None:
         if not partitions:
             advice = "check --kafka, --prefix and your right to write to it, or start `wood-monitor run` first"
             raise WoodError(f"there is no topic {topic}; {advice}")
-        record, producer = record_of(command, partitions), clients.new_producer(settings)
+        records, producer = [record_of(each, partitions) for each in commands], clients.new_producer(settings)
         try:
-            producer.send(topic, record.value, record.key, partition=record.partition).get()
+            for send in [producer.send(topic, each.value, each.key, partition=each.partition) for each in records]:
+                send.get()
         finally:
             clients.close_producer(producer)

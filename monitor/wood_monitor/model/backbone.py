@@ -20,11 +20,11 @@ from wood_monitor.model.encoders.merging import KeptTokens
 from wood_monitor.model.encoders.text import TextEncoder
 from wood_monitor.model.hardware import Hardware
 from wood_monitor.model.inputs.brightness import Scales
+from wood_monitor.model.inputs.decoding import Decoder
 from wood_monitor.model.inputs.images import Pixels, decode
 from wood_monitor.model.inputs.texts import Chunker, Chunks
 from wood_monitor.model.pretrained import Pretrained, load_pretrained
 from wood_monitor.settings.pictures import RangeSetting
-from wood_monitor.views.picture import SIDE
 
 # The most pixels' or tokens' values that one core takes at once: eight of the default backbone's images.
 PIECE_VALUES = 1_250_000
@@ -80,9 +80,8 @@ class Backbone:
         return str(self.hardware)
 
     @property
-    def decoding(self) -> object:
-        """Equal for backbones that decode alike."""
-        return self.side, self.resample, self.scales
+    def decoder(self) -> Decoder:
+        return Decoder((self.side, self.resample), self.scales)
 
     def with_scales(self, scales: Scales) -> Self:
         """The same encoders, for a model that brings deep frames to 8 bits by these scales."""
@@ -99,10 +98,6 @@ class Backbone:
     def decode(self, data: bytes, source: str = DEFAULT_SOURCE, pixel_range: RangeSetting = "model") -> Pixels:
         """Decode a source's image file to pixels of this backbone's size. Raises UnreadableError."""
         return decode(data, self.side, self.resample, self.scales.of(source, pixel_range))
-
-    def decode_for_view(self, data: bytes, source: str, pixel_range: RangeSetting = "model") -> Pixels | None:
-        """For a backbone of larger pictures: the pixels that a view gets. Shrinking its own would soften them."""
-        return decode(data, SIDE, self.resample, self.scales.of(source, pixel_range)) if self.side > SIDE else None
 
     def decode_row(self, row: Row) -> Pixels:
         """Read and decode a row's image, on the model's own scale for its source."""

@@ -27,9 +27,6 @@ from wood_monitor.stations.things import VECTOR_TYPE
 
 log = structlog.get_logger(__name__)
 
-# While one batch is decoded, tokenised or weighed, the other keeps the encoders busy.
-BATCHES_AT_ONCE = 2
-
 
 class Scorer:
     """Runs a loaded model on batches of decoded pairs. Several threads may use it at once, unless it has a `cache`."""
@@ -46,7 +43,7 @@ class Scorer:
         self.reference_scores = model.reference_scores
         self.seeds, self.stations = model.seeds, model.stations
         self.can_judge_notes = model.factors is None or model.description.training.get("has_notes", True)
-        self._cache = cache
+        self.finds_damage, self._cache = model.factors is not None, cache
         patch_classifiers = model.patch_classifiers.to(self.hardware.device) if model.patch_classifiers else None
         self._encode_images = model.backbone.image_runner(
             lambda encoded: list(vars(image_features_of(encoded, patch_classifiers)).values())
@@ -105,11 +102,8 @@ class Scorer:
             else:
                 textures, heat = self._find_damage(images[part])()
             ratios = factors.damage_ratio(textures, heat)
-            found = zip(ratios.tolist(), damaged_boxes(heat).tolist(), _packed(heat), strict=True)
-            return [
-                Scores("noisy", score, region=_region(box), embedding=packed_embeddings.NONE, heat=own)
-                for score, box, own in found
-            ]
+            found = zip(ratios.tolist(), damaged_boxes(heat).tolist(), strict=True)
+            return [Scores("noisy", score, region=_region(box)) for score, box in found]
 
         return self._in_parts(len(images), at_once)
 
@@ -123,7 +117,6 @@ class Scorer:
         cosines, boxes = columns.cosines.tolist(), columns.boxes.tolist()
         vectors = features.vectors.cpu().float().numpy().astype(VECTOR_TYPE)
         embeddings = packed_embeddings.pack(columns.images.numpy(), columns.texts.numpy())
-        heat = _packed(features.heat) if self._model.factors else []
 
         def scores_in(row: int) -> Scores:
             factors = dict(zip(OOD_REASONS, evidence[row], strict=True)) if self._model.factors else None
@@ -131,7 +124,7 @@ class Scorer:
                 vectors[row].tobytes(), notes[row], cosines[row], tuple(evidence[row]) if factors else (0, 0, 0)
             )
             plain = Scores(reasons[row], scores[row], *chances[row])._replace(embedding=embeddings[row], sample=sample)
-            return plain._replace(factors=factors, region=_region(boxes[row]), heat=heat[row]) if factors else plain
+            return plain._replace(factors=factors, region=_region(boxes[row])) if factors else plain
 
         return list(map(scores_in, range(len(scores))))
 
@@ -176,11 +169,6 @@ class Scorer:
 
 def _region(box: Sequence[float]) -> Region:
     return Region(left=box[0], top=box[1], right=box[2], bottom=box[3])
-
-
-def _packed(heat: Tensor) -> list[bytes]:
-    """From (N, G, J, P): the classifiers' mean."""
-    return [groups.tobytes() for groups in heat.mean(2).detach().float().numpy()]
 
 
 def load_scorer(settings: Settings) -> Scorer:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from datetime import datetime
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Self
@@ -14,20 +15,28 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDic
 
 from wood_monitor.errors import WoodError, list_problems, safe_name
 from wood_monitor.settings import capture, groups, pictures
+from wood_monitor.settings.cameras import Period
 
 ENVIRONMENT_PREFIX = "WOOD_"
 DEFAULT_BACKBONE = "google/siglip2-base-patch16-224"
 OUTPUT_ROLES = ("verdicts", "alerts", "dead-letters")
-SOURCE_SETTINGS = (
-    "notes",
-    "ignore_patterns",
-    *groups.CameraSettings.model_fields,
-    *pictures.PictureSettings.model_fields,
-    "false_alarm_rate",
+SCHEDULED_SETTINGS = (
+    *(name for name in groups.CameraSettings.model_fields if name not in ("fixed_view", "skip_unchanged")),
     "alert_slack",
     "alert_limit",
     "frozen_after_frames",
     "silent_after_s",
+)
+SOURCE_SETTINGS = (
+    "notes",
+    "ignore_patterns",
+    "fixed_view",
+    "skip_unchanged",
+    *SCHEDULED_SETTINGS,
+    *pictures.PictureSettings.model_fields,
+    "false_alarm_rate",
+    "schedule",
+    "time_zone",
 )
 
 
@@ -115,15 +124,24 @@ class Settings(
     @field_validator("sources")
     @classmethod
     def _check_each_source(cls, sources: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
-        checked = {}
-        for pattern, values in sources.items():
-            if unknown := [name for name in values if name not in SOURCE_SETTINGS]:
-                raise ValueError(f"{pattern}: {unknown[0]}: should be one of {', '.join(SOURCE_SETTINGS)}")
-            try:
-                checked[pattern] = cls(**values, sources={}, _env_prefix="\0").model_dump(include=set(values))
-            except ValidationError as error:
-                raise ValueError(f"{pattern}: {list_problems(error)}") from None
-        return checked
+        return {pattern: cls._checked(values, SOURCE_SETTINGS, pattern) for pattern, values in sources.items()}
+
+    @field_validator("schedule")
+    @classmethod
+    def _check_each_period(cls, periods: tuple[Period, ...]) -> tuple[Period, ...]:
+        return tuple(
+            each.model_copy(update=cls._checked(each.model_extra or {}, SCHEDULED_SETTINGS, each.hours))
+            for each in periods
+        )
+
+    @classmethod
+    def _checked(cls, values: dict[str, Any], allowed: tuple[str, ...], place: str) -> dict[str, Any]:
+        if unknown := [name for name in values if name not in allowed]:
+            raise ValueError(f"{place}: {unknown[0]}: should be one of {', '.join(allowed)}")
+        try:
+            return {name: value for name, value in cls(**values, sources={}, _env_prefix="\0") if name in values}
+        except ValidationError as error:
+            raise ValueError(f"{place}: {list_problems(error)}") from None
 
     @model_validator(mode="after")
     def _credentials_are_used(self) -> Self:
@@ -238,6 +256,12 @@ class Settings(
             values = {name: value for pattern in patterns for name, value in self.sources[pattern].items()}
             self._variants[patterns] = self.model_copy(update=values)
         return self._variants[patterns]
+
+    def at(self, time: datetime) -> "Settings":
+        """A source's settings at that moment, by its `schedule`. Of two periods that set one thing, the later wins."""
+        now = (each for each in self.schedule if each.includes(time.astimezone(self.time_zone)))
+        values = {name: value for each in now for name, value in (each.model_extra or {}).items()}
+        return self.model_copy(update=values) if values else self
 
     def every(self, name: str) -> set[Any]:
         """The values that a setting has for any source."""

@@ -3,11 +3,13 @@
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, SecretStr
 from pydantic_settings import NoDecode
 
 from wood_monitor.messages import PictureCause
+from wood_monitor.settings.cameras import CheckedMask, Period
 
 LOCAL_KAFKA_PORT = 19092
 LOCAL_REDIS_PORT = 16379
@@ -63,7 +65,8 @@ class Group(BaseModel, frozen=True, use_attribute_docstrings=True):
 
 class ModelSettings(Group, title="Model"):
     model: Path | None = None
-    """A model folder or a [registry](retraining.md#the-registry). Flag: `--model`."""
+    """A model folder or a [registry](retraining.md#the-registry). With none, only pictures are checked.
+    Flag: `--model`."""
     device: Device = "auto"
     """`cpu`, `cuda` or `cuda:N`. `auto` takes CUDA where there is one. `fit` uses it too."""
     processes: Annotated[Annotated[int, Field(ge=1, le=64)] | Literal["auto"], BeforeValidator(_auto_in_any_case)] = (
@@ -251,8 +254,12 @@ class CameraSettings(Group, title="Fixed cameras"):
     """Multiplies the limits for blur, dirt, other damage and a scene's note. Above 1, fewer frames are flagged."""
     view_ignore: Annotated[tuple[PictureCause, ...], NoDecode] = ()
     """Causes that are no fault, such as `too_dark` in a room whose lights go off: a list, or one text with commas."""
+    mask: CheckedMask = ()
+    """[Parts of the picture](cameras.md#masks-and-schedules) that the view leaves out, as boxes of `[left, top, right,
+    bottom]` from 0 to 1."""
     frozen_after_s: float = Field(default=10, ge=0)
-    """How long such a source's picture must stand still, as well as for `frozen_after_frames`."""
+    """How long such a source's picture must stand still, as well as for `frozen_after_frames`. A codec that repeats a
+    still scene gets 15 times as long."""
     skip_unchanged: bool = True
     """Whether a frame that repeats a recent picture and note [skips most of the model](cameras.md#unchanged-frames)."""
 
@@ -260,6 +267,10 @@ class CameraSettings(Group, title="Fixed cameras"):
 class SourceSettings(Group, title="Single sources"):
     sources: dict[str, dict[str, Any]] = {}
     """A source's name, or a glob, leads to [the settings that differ for it](cameras.md#settings-for-one-source)."""
+    schedule: tuple[Period, ...] = ()
+    """The [hours and days](cameras.md#masks-and-schedules) in which other settings hold."""
+    time_zone: ZoneInfo = ZoneInfo("UTC")
+    """The zone of a schedule's hours, such as `Europe/Berlin`."""
 
 
 class AlertSettings(Group, title="Threshold and alerts"):

@@ -1,12 +1,9 @@
-"""Spares a fixed camera's frame the full pass through the model, if it repeats the last one that had it.
-
-The view checks need only the encoder's early layers. The rest tells whether the note fits the picture.
-"""
+"""Spares a fixed camera's frame the pass through the model, if it repeats the last one that had it."""
 
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from cachetools import LRUCache
@@ -14,9 +11,11 @@ from PIL import Image
 
 from wood_monitor.messages import Scores
 from wood_monitor.model.inputs.images import Pixels
-from wood_monitor.model.scorer import Scorer
 from wood_monitor.views.limits import LIMITS
 from wood_monitor.views.picture import CELLS
+
+if TYPE_CHECKING:
+    from wood_monitor.model.scorer import Scorer
 
 # A picture is unchanged if at most this share of its cells has moved by more than this many levels, in any colour.
 CHANGED_SHARE, CHANGED_LEVELS = 0.02, 12
@@ -38,7 +37,7 @@ class NotedFrame(NamedTuple):
 class FullPass:
     """One frame's way through the whole model. Another batch may ask for its `scores` while it is still under way."""
 
-    def __init__(self, scorer: Scorer, frame: NotedFrame) -> None:
+    def __init__(self, scorer: "Scorer", frame: NotedFrame) -> None:
         self.scores = Future[Scores]()
         self.frames_served = 1
         self._reading, self._time = (scorer.version, scorer.reading_of(frame.text)), frame.time
@@ -60,16 +59,16 @@ class FullPasses:
     """
 
     def __init__(self, is_settled: Callable[[str], bool] = lambda _: False) -> None:
-        self._is_settled = is_settled
+        self.is_settled = is_settled
         self._latest = LRUCache[str, FullPass](REMEMBERED_SOURCES)
         self._lock = threading.Lock()
 
-    def score(self, scorer: Scorer, frames: Sequence[NotedFrame]) -> list[Scores]:
-        """Score each frame. An `unchanged` one has its own heat, and takes the rest from an earlier frame."""
+    def score(self, scorer: "Scorer", frames: Sequence[NotedFrame]) -> list[Scores]:
+        """Score each frame. An `unchanged` one takes the scores of an earlier frame."""
         own = {
             index: FullPass(scorer, frame)
             for index, frame in enumerate(frames)
-            if frame.may_skip and self._is_settled(frame.source)
+            if frame.may_skip and self.is_settled(frame.source)
         }
         with self._lock:  # For the whole batch, so that two batches never wait for each other.
             chosen = {index: self._choose(frames[index].source, fresh) for index, fresh in own.items()}
@@ -84,9 +83,8 @@ class FullPasses:
         scores = dict(zip(full, found, strict=True))
         for index in own.keys() & scores.keys():
             own[index].scores.set_result(scores[index])
-        damages = scorer.score_pictures([frames[index].pixels for index in unchanged])
-        for index, damage in zip(unchanged, damages, strict=True):
-            scores[index] = chosen[index].scores.result()._replace(unchanged=True, heat=damage.heat if damage else b"")
+        for index in unchanged:
+            scores[index] = chosen[index].scores.result()._replace(unchanged=True)
         return [scores[index] for index in range(len(frames))]
 
     def _choose(self, source: str, fresh: FullPass) -> FullPass:

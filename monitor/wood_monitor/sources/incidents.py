@@ -63,6 +63,7 @@ class Incident(BaseModel):
     fired_at: datetime | None = None
     model_version: str = ""
     silenced: bool = False
+    accepted: bool = False
     diagnosis: Diagnosis | None = None
     excess: float = 0.0
     frames: int = 0

@@ -8,8 +8,8 @@ import numpy as np
 from wood_monitor.messages import Check, Diagnosis, OodReason, Scores, Verdict
 from wood_monitor.sources.observation import Observation
 from wood_monitor.sources.threshold import RollingThreshold, Threshold
+from wood_monitor.views.finding import Finding
 from wood_monitor.views.limits import LIMITS
-from wood_monitor.views.memory import Finding
 
 # What the scores may say of a pair. A scene's content is the weather, and its one note need only be about it.
 Scope = Literal["pair", "scene", "learning"]
@@ -31,7 +31,7 @@ class Judgement(NamedTuple):
     is_flagged: bool = False  # Unlike the verdict's status, also for a frame that lacks its note.
     suspicion: Suspicion | None = None
     finding: Finding | None = None  # By the view.
-    is_repeat: bool | None = None  # By the view, or by its trial: whether all but a running clock stands still.
+    look: Finding | None = None  # By the view, or by its trial.
     score: float | None = None  # For the threshold to follow.
 
 
@@ -64,16 +64,20 @@ def by_view(frame: Observation, finding: Finding, threshold: RollingThreshold, s
     verdict.region = fault.region if fault and verdict.status == "ood" else None
     followed = frame.scores.score if frame.scores and "content" in checked and not frame.scores.unchanged else None
     suspicion = None if finding.is_repeat else suspicion  # A frozen feed is one fault, whatever its notes.
-    return Judgement(verdict, score > 0, suspicion, finding, finding.is_repeat, followed)
+    return Judgement(verdict, score > 0, suspicion, finding, finding, followed)
 
 
 def by_threshold(
     frame: Observation, threshold: RollingThreshold, trial: Finding | None, may_be_fixed: bool, scope: Scope
 ) -> Judgement:
-    """No score is high while the source `may_be_fixed`, since it may only be new to the model."""
+    """Nothing is flagged during the `trial` of what may be a camera that is only new to the model."""
     scores, suspicion = frame.scores, None
-    if scores and scope == "learning":
-        verdict = frame.verdict(scores._replace(score=-LIMITS.margin_scale, factors=None), Threshold(0, "rolling"))
+    is_new_camera = trial and (
+        frame.role == "newcomer" or (may_be_fixed and not frame.role) or not frame.has_judged_note
+    )
+    if is_new_camera or (scores and scope == "learning"):
+        unchecked = (scores or Scores("noisy", 0))._replace(score=-LIMITS.margin_scale, factors=None)
+        verdict = frame.verdict(unchecked, Threshold(0, "rolling"))
         verdict.checked = []
     else:
         verdict = frame.verdict(scores, threshold.current)
@@ -82,14 +86,14 @@ def by_threshold(
             suspicion = Suspicion(excess, scores.reason, scores.diagnosis)
     verdict.view = trial.state if trial else None
     followed = verdict.score if suspicion else None
-    return Judgement(verdict, verdict.status == "ood", suspicion, None, trial.is_repeat if trial else None, followed)
+    return Judgement(verdict, verdict.status == "ood", suspicion, None, trial, followed)
 
 
 def _is_explained(suspicion: Suspicion, finding: Finding) -> bool:
-    """A fault of the picture spoils all its scores. Dim light excuses only a picture that looks new."""
+    """A fault of the picture spoils all its scores. Dim light or an accepted scene excuses only looking new."""
     is_note_unknown = suspicion.diagnosis and suspicion.diagnosis.cause == "unknown_note"
     looks_new = suspicion.excess > 0 and suspicion.reason == "new_domain" and not is_note_unknown
-    return bool(finding.faults or finding.ignored or (finding.is_dim and looks_new))
+    return bool(finding.faults or finding.ignored or (finding.is_excused and looks_new))
 
 
 def _without_damage(scores: Scores, threshold: RollingThreshold) -> tuple[float, Suspicion]:

@@ -9,6 +9,7 @@ from wood_monitor.sources.incidents import Incident, Rule, Vote
 from wood_monitor.sources.judges import Judgement
 from wood_monitor.sources.observation import Observation
 from wood_monitor.views.faults import CAUSES, FaultGroup
+from wood_monitor.views.limits import LIMITS
 
 # One picture may well come with five notes. It takes over seven repeats in eight to look frozen.
 REPEAT_SLACK = 7 / 8
@@ -51,14 +52,14 @@ def _on_scores(signals: Signals) -> Vote | None:
 
 def _on_repeats(signals: Signals) -> Vote | None:
     """A repeated picture is suspect. A view also finds one that repeats all but a running clock."""
-    judgement, settings = signals.judgement, signals.settings
-    if signals.is_late or not signals.frame.pixel_digest:
+    look, frame, settings = signals.judgement.look, signals.frame, signals.settings
+    if signals.is_late or not frame.pixel_digest:
         return None
     rule = Rule.in_a_row(settings.frozen_after_frames, REPEAT_SLACK)
-    if judgement.finding or (judgement.is_repeat and not signals.is_exact_repeat):
-        # Some codecs send a still scene's whole picture only now and then.
-        rule = rule._replace(fire_s=settings.frozen_after_s, must_be_unbroken=True)
-        return None if judgement.is_repeat is None else Vote("frozen", judgement.is_repeat, rule)
+    if look and (look.margins or not frame.has_judged_note or (look.is_repeat and not signals.is_exact_repeat)):
+        patience = LIMITS.thrifty_patience if look.is_thrifty else 1
+        rule = rule._replace(fire_s=patience * settings.frozen_after_s, must_be_unbroken=True)
+        return None if look.is_repeat is None else Vote("frozen", look.is_repeat, rule)
     return Vote("frozen", signals.is_exact_repeat, rule)
 
 
@@ -103,7 +104,7 @@ def picture_votes(
         is_hidden = gravest and HIDING_ORDER.index(CAUSES[gravest].group) <= HIDING_ORDER.index(incident.group)
         is_ignored = ("moved" if incident.group == "view" else incident.diagnosis.cause) in settings.view_ignore
         own = next(filter(incident.explains, faults), None)
-        if own or is_ignored or not (is_hidden or incident.group in finding.unchecked):
+        if own or is_ignored or not is_hidden:
             yield incident, vote(own)
     if unexplained:
         (rising := rising or start()).meet(unexplained)

@@ -6,13 +6,13 @@ from typing import TypeVar
 import numpy as np
 from pydantic import BaseModel
 
+from wood_monitor.messages import NO_MODEL
 from wood_monitor.sources.judges import Scope
 from wood_monitor.sources.newcomer import Newcomer
 from wood_monitor.sources.note_variety import NoteVariety
 from wood_monitor.sources.observation import Observation
 from wood_monitor.sources.threshold import SCORE_TYPE, RollingThreshold
-from wood_monitor.views.memory import KEY_FIELD, View
-from wood_monitor.views.picture import Picture
+from wood_monitor.views.memory import View
 
 # Replicas change models at different moments, and a promotion may be rolled back.
 KEPT_MODELS = 3
@@ -65,7 +65,7 @@ class Learned(BaseModel):
 
     def start_afresh(self, model_version: str) -> None:
         """After a planned change."""
-        self.thresholds[model_version] = RollingThreshold(baseline_share=0)
+        self.thresholds[model_version] = RollingThreshold(baseline_share=None if model_version == NO_MODEL else 0)
         self.newcomers[model_version], self.notes = Newcomer(is_rebaselined=True), NoteVariety()
         self.has_taught_itself = False
         self.view.relearn()
@@ -81,7 +81,7 @@ class Learned(BaseModel):
 
     def arrays(self) -> dict[str, bytes]:
         """The key frames, the scores and the samples, by name."""
-        arrays = {KEY_FIELD + name: picture.pack() for name, picture in self.view.keys.pictures.items()}
+        arrays = self.view.arrays()
         for version, threshold in self.thresholds.items():
             for name in ("window", "baseline"):
                 if len(scores := getattr(threshold, name)):
@@ -92,7 +92,7 @@ class Learned(BaseModel):
 
     def restore(self, arrays: Mapping[str, bytes]) -> None:
         """Take back what `arrays` gave. Raises KeyError or ValueError if a key frame is missing or damaged."""
-        self.view.keys.pictures = {name: Picture.unpack(arrays[KEY_FIELD + name]) for name in self.view.keys.names()}
+        self.view.restore(arrays)
         for version, threshold in self.thresholds.items():
             for name in ("window", "baseline"):
                 setattr(threshold, name, np.frombuffer(arrays.get(f"{name}:{version}", b""), SCORE_TYPE))

@@ -19,8 +19,10 @@ from wood_monitor.sources.newcomer import Newcomer
 from wood_monitor.sources.observation import Observation, as_datetime
 from wood_monitor.sources.threshold import STEP_SCORES, RollingThreshold
 from wood_monitor.stream.join_state import Loss
-from wood_monitor.views.memory import Finding, Trouble, View
+from wood_monitor.views.finding import Finding
+from wood_monitor.views.memory import Trouble, View
 from wood_monitor.views.picture import Map
+from wood_monitor.views.view_input import ViewInput
 
 # An excess of high scores that normal traffic seldom reaches. From here on the threshold stops following.
 SUSPICIOUS_EXCESS = 4
@@ -31,6 +33,7 @@ LOSS_OPEN_FOR = timedelta(minutes=15)
 ONE_FRAME_KEPT_DAYS = 2
 STATE_PART, BEFORE_PART = "state", "before/"
 
+Action = Literal["rebaseline", "undo", "retire", "silence", "accept", "undo_accept"]
 Templates = Callable[[], Mapping[str, Map]]
 
 
@@ -45,14 +48,20 @@ class Silence(BaseModel):
 
 
 class Command(BaseModel):
-    """An operator's decision about a source. To `silence` it with no `until` ends its silence."""
+    """An operator's decision about a source. To `silence` it with no `until` ends its silence.
+
+    What is accepted is its `subject`: an incident's id, or the position of a `frame` that was taken at `frame_time`.
+    """
 
     type: Literal["command"] = "command"
-    action: Literal["rebaseline", "undo", "retire", "silence"]
+    action: Action
     source: str
     at: AwareDatetime
     why: str = ""
     until: AwareDatetime | None = None
+    subject: str = ""
+    frame: ViewInput | None = None
+    frame_time: float = 0
 
 
 class Outcome(NamedTuple):
@@ -102,13 +111,14 @@ class Source(BaseModel):
         self.frames, self.model_version, self.is_retired = self.frames + 1, frame.model_version, False
         alerts = self._end(as_datetime(arrival), "silent") if arrival > self.arrived else []
         self.arrived, now = max(self.arrived, arrival), as_datetime(self.clock.now)
+        settings = settings.at(now)
         if self.is_rebaseline_due and not is_late and (frame.scores or frame.view_input):
             alerts += self._rebaseline(now)
 
-        judgement = self._judge(frame, settings, finding or self._look(frame, settings, is_late), is_late)
-        if settings.fixed_view is False and self.learned.view.side:  # Someone has turned its view off.
+        if settings.fixed_view is False and self.learned.view.is_fixed:  # Someone has turned its view off.
             alerts += self._end(now, PICTURE)
             self.learned.view, self.seeded_by = View(), ""
+        judgement = self._judge(frame, settings, finding or self._look(frame, settings, is_late), is_late)
 
         signals = Signals(frame, judgement, settings, is_late, frame.pixel_digest == self.pixel_digest)
         self.pixel_digest = self.pixel_digest if is_late else frame.pixel_digest or self.pixel_digest
@@ -131,16 +141,19 @@ class Source(BaseModel):
             alerts += self._set_silence(None)
         if self.undo_until and now > self.undo_until:
             self.rebaselines, self.before, self.undo_until = [], None, None
-        is_watched = settings.silent_after_s and self.frames > 1 and not is_sending
-        if is_watched and time >= self.arrived + settings.silent_after_s and not self._of("silent"):
+        after_s = settings.at(now).silent_after_s
+        # A source whose shift has only just begun has not been silent for long.
+        is_watched = after_s and settings.at(as_datetime(time - after_s)).silent_after_s and self.frames > 1
+        if is_watched and not is_sending and time >= self.arrived + after_s and not self._of("silent"):
             incident = self._start("silent", as_datetime(self.arrived))
-            incident.fired_at = as_datetime(self.arrived + settings.silent_after_s)
+            due = as_datetime(self.arrived + after_s)
+            incident.fired_at = due if settings.at(due).silent_after_s == after_s else now
             alerts.append(self._fire(incident))
         for loss in self._of("lost"):
             alerts += self._resolve(loss, now) if now - loss.started_at >= LOSS_OPEN_FOR else []
         return alerts
 
-    def obey(self, command: Command) -> list[Alert]:
+    def obey(self, command: Command, settings: Settings) -> list[Alert]:
         """Carry out a command. A rebaseline takes effect with the next frame."""
         self.commanded_at = command.at
         match command.action:
@@ -154,6 +167,10 @@ class Source(BaseModel):
             case "undo":
                 self.learned = self.before or self.learned
                 self.rebaselines, self.before, self.is_rebaseline_due = [], None, False
+            case "accept":
+                return self._accept(command, settings.at(as_datetime(self.clock.now)))
+            case "undo_accept":
+                self.learned.view.scenes.undo(command.subject)
             case "retire":
                 alerts = self._end(command.at, *(each.kind for each in self.incidents))
                 # `was_fixed`, or a new camera of that name would be given the old one's view by the model.
@@ -216,6 +233,10 @@ class Source(BaseModel):
         return bool(self._of(SCORES, PICTURE))
 
     @property
+    def has_picture_trouble(self) -> bool:
+        return bool(self._of(PICTURE))
+
+    @property
     def is_settled(self) -> bool:
         """Whether its view decides its verdicts, and there is no evidence against its notes."""
         return self.learned.view.stage == "ready" and not self._of(SCORES)
@@ -262,14 +283,15 @@ class Source(BaseModel):
 
     def _look(self, frame: Observation, settings: Settings, is_late: bool) -> Finding | None:
         """What the view makes of the frame. A late one is checked against a copy, so that nothing is learned."""
-        if settings.fixed_view is False or not frame.view_input:
+        if not frame.view_input:
             return None
         if settings.fixed_view == "auto" and not self.learned.view.is_fixed and self._has_gone_wrong():
             return None  # A stopped belt or a smear would pass a trial, and its incident would end with no repair.
         view = self.learned.view.model_copy(deep=True) if is_late else self.learned.view
         was_fixed, pictures = view.is_fixed, self._of(PICTURE)
         trouble: Trouble = "open" if any(each.fired_at for each in pictures) else "rising" if pictures else "none"
-        finding = view.check_frame(frame.view_input, self.clock.now, settings, trouble)
+        is_scored = bool(frame.scores or frame.rejection or frame.note == "missing")
+        finding = view.check_frame(frame.view_input, self.clock.now, settings, trouble, is_scored)
         if view.is_fixed and not was_fixed:
             self._forget_rising_scores()
         return finding
@@ -284,14 +306,36 @@ class Source(BaseModel):
         self.learned.start_afresh(self.model_version)
         return self._end(now, SCORES, PICTURE)
 
+    def _accept(self, command: Command, settings: Settings) -> list[Alert]:
+        """Every incident whose scene has become normal ends with it."""
+        view, alerts = self.learned.view, []
+        if command.frame:
+            view.accept_frame(command.subject, command.frame, command.frame_time, settings)
+        elif scene := view.scenes.of_incident(command.subject):
+            view.scenes.accept(scene, command.subject, view.dim_level)
+        for incident in self._of(PICTURE):
+            if (scene := view.scenes.of_incident(incident.incident_id)) and (
+                scene.reasons or view.passes(scene, settings)
+            ):
+                incident.accepted = True
+                view.scenes.end(incident.incident_id, bool(incident.fired_at), None)
+                alerts += self._resolve(incident, as_datetime(self.clock.now))
+        return alerts
+
     def _count(
         self, incident: Incident, vote: Vote, frame: Observation, now: datetime, views: Templates
     ) -> list[Alert]:
+        view = self.learned.view
+        if incident.kind == PICTURE and vote.is_suspect and frame.view_input:
+            view.scenes.remember(incident.incident_id, frame.view_input, self.clock.now, view.watched_s)
         if not incident.add(vote, frame, now):
-            return self._resolve(incident, now) if incident.is_over(vote, now) else []
+            if not incident.is_over(vote, now):
+                return []
+            view.scenes.end(incident.incident_id, bool(incident.fired_at), view.dim_level)
+            return self._resolve(incident, now)
         if incident.kind == PICTURE and incident.diagnosis and frame.view_input:
             others = {source: template for source, template in views().items() if source != self.name}
-            incident.diagnosis = self.learned.view.refined(incident.diagnosis, frame.view_input.picture, others)
+            incident.diagnosis = view.refined(incident.diagnosis, frame.view_input.picture, others)
         return [self._fire(incident)]
 
     def _of(self, *kinds: str) -> list[Incident]:

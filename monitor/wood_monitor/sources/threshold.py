@@ -6,7 +6,7 @@ scores would learn a fault as normal. This follows the median instead, which nei
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -82,11 +82,16 @@ class Reference(NamedTuple):
         return min(self.threshold, self.high_cut) - self.max_offset
 
 
+NO_REFERENCE = Reference(0, 0, 0, 0)
+
+
 class References:
     """A model's reference for each source: the source's own if `fit` calibrated it, or else that of all pairs."""
 
-    def __init__(self, scores: Sequence[float], stations: Mapping[str, Station]) -> None:
-        self._stations, self.pooled = stations, cache(partial(Reference.from_scores, scores))
+    def __init__(self, scores: Sequence[float] | None, stations: Mapping[str, Station]) -> None:
+        """With no model there are no `scores`."""
+        self._stations = stations
+        self.pooled = cache(lambda rate: NO_REFERENCE if scores is None else Reference.from_scores(scores, rate))
         self.of = lru_cache(REMEMBERED_SOURCES)(self._of)
 
     def _of(self, source: str, false_alarm_rate: float) -> Reference:
@@ -111,7 +116,7 @@ class RollingThreshold(BaseModel, arbitrary_types_allowed=True):
     baseline_share: float | None = None  # How much of the baseline has come, or None if there was no rebaseline.
     window: Floats = Field(default=np.empty(0, SCORE_TYPE), exclude=True)
     baseline: Floats = Field(default=np.empty(0, SCORE_TYPE), exclude=True)
-    reference: Reference = Field(default=Reference(0, 0, 0, 0), exclude=True)
+    reference: Reference = Field(default=NO_REFERENCE, exclude=True)
     calibrated_on: tuple[int, float] | None = Field(default=None, exclude=True)
 
     def calibrate(self, of_model: Reference, false_alarm_rate: float) -> None:

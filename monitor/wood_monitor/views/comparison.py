@@ -4,25 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.ndimage import label, uniform_filter
 
-from wood_monitor.messages import Region
 from wood_monitor.views.limits import LIMITS
 from wood_monitor.views.picture import CELLS, Map, Picture, pooled, unit
-from wood_monitor.views.registration import Registration, register_with_each, similarities, template_of
-
-BLUR_GROUP = 0
-
-
-class Wear(NamedTuple):
-    """What can creep in slowly. Each is about 0 for a picture like the keys."""
-
-    blur: float  # The fall in the logarithm of fine detail, relative to coarse detail.
-    dirt: float  # The rise in the log-odds of blur, in the worst spot.
-    damage: float  # The rise in the log-odds of any damage, over the whole picture.
-    smeared: float  # The share of the picture in which the log-odds of blur have risen by much.
-    spot: Region | None
+from wood_monitor.views.registration import Registration, register, similarities, template_of
+from wood_monitor.views.wear import Wear, wear_of
 
 
 class Hidden(NamedTuple):
@@ -32,15 +18,23 @@ class Hidden(NamedTuple):
     landmarks: float  # As a share of the view's lasting outlines. Clouds are none of those.
 
 
-class Comparison(NamedTuple):
-    """Every measure of one picture against its source's key frames. `anchored_*` use the anchors alone."""
+class Difference(NamedTuple):
+    """From a few key frames, once the picture has been lined up with them."""
 
-    similarity: float  # Of its structure with the likeliest key's.
-    light_gap: float  # To the key that is lit most alike.
     place: Registration
-    anchored_place: Registration
     hidden: Hidden
-    anchored_hidden: Hidden
+    wear: Wear
+
+
+class Comparison(NamedTuple):
+    """Every measure of one picture against a scene's key frames."""
+
+    picture: Picture
+    similarity: float  # Of its structure with the likeliest key's.
+    likeness: float  # The same for its middling part, which no caption or frame can hold up.
+    light_gap: float  # To the key that is lit most alike.
+    near: Difference  # From the keys that are most like it.
+    anchored: Difference | None  # From the anchors that are lit alike.
     blankness: float  # How much more of it is flat than in the keys, wherever that is.
     softness: float  # Like `blur`, but wherever the detail is.
     crisp: float  # The share of the likeliest key's detailed cells that have kept most of their contrast.
@@ -48,28 +42,28 @@ class Comparison(NamedTuple):
     darker: float  # The logarithm of how much, against the darkest key.
     brighter: float  # The same, against the brightest.
     glare: float  # How much more of it is white than in any key.
-    is_black: bool
-    is_featureless: bool
-    wear: Wear
-    anchored_wear: Wear | None  # None unless an anchor is lit alike.
+    is_dim: bool  # Whether the likeliest key is much dimmer than the brightest.
+    is_blind: bool  # Whether even the likeliest key shows too little to check anything by.
 
 
-def compare(picture: Picture, keys: Sequence[Picture], is_anchor: Sequence[bool]) -> Comparison:
-    """Measure how the picture differs from the key frames, at least one of which must be an anchor."""
+def compare(picture: Picture, keys: Sequence[Picture], is_anchor: Sequence[bool], reach: int, creep: int) -> Comparison:
+    """The camera may have shaken by `reach` pixels, and crept `creep` further from its anchors."""
     cosines, gaps = similarities(picture, keys), light_gaps(picture, keys)
     order = np.argsort(gaps - cosines, kind="stable").tolist()
-    near = [keys[index] for index in order[: LIMITS.nearest_keys]]
-    anchors = [key for key, anchored in zip(keys, is_anchor, strict=True) if anchored]
-    lit_alike = [keys[index] for index in order if is_anchor[index] and gaps[index] < LIMITS.same_light]
-    near_anchors = lit_alike[: LIMITS.nearest_keys]
-    place, anchored_place = register_with_each(picture, [template_of(keys), template_of(anchors)])
+    near = [keys[index] for index in order[: LIMITS.nearest_keys] if gaps[index] < gaps[order[0]] + LIMITS.other_light]
+    anchors = [keys[index] for index in order if is_anchor[index] and gaps[index] < LIMITS.anchor_light]
+    difference = _difference(picture, near, reach)
+    dim_level = min(max(key.level for key in keys) - LIMITS.dim_light, LIMITS.dim_level)
+    bright_anchors = [keys[index] for index in order if is_anchor[index] and keys[index].level > dim_level]
+    is_dim = near[0].level < dim_level
+    is_apart = anchors and anchors != near and not is_dim
     return Comparison(
-        similarity=float(cosines.max()),
+        picture=picture,
+        similarity=max(float(cosines.max()), difference.place.in_place),
+        likeness=_likeness(picture, bright_anchors, reach + creep) if bright_anchors and not is_dim else 1,
         light_gap=float(gaps.min()),
-        place=place,
-        anchored_place=anchored_place,
-        hidden=_hidden(picture, near),
-        anchored_hidden=_hidden(picture, near_anchors) if near_anchors else Hidden(0, 0),
+        near=difference,
+        anchored=_difference(picture, anchors[: LIMITS.nearest_keys], reach + creep) if is_apart else None,
         blankness=picture.flat_share - max(key.flat_share for key in near),
         softness=min(key.sharpness for key in near) - picture.sharpness,
         crisp=_crisp_share(picture, near[0]),
@@ -77,10 +71,8 @@ def compare(picture: Picture, keys: Sequence[Picture], is_anchor: Sequence[bool]
         darker=min(key.level for key in keys) - picture.level,
         brighter=picture.level - max(key.level for key in keys),
         glare=picture.white_share - max(key.white_share for key in keys),
-        is_black=bool(picture.thumbnail.mean() < LIMITS.black_level) and is_featureless(picture),
-        is_featureless=is_featureless(picture),
-        wear=_wear(picture, near),
-        anchored_wear=_wear(picture, near_anchors) if near_anchors else None,
+        is_dim=is_dim,
+        is_blind=near[0].flat_share > (LIMITS.blind_share if is_dim else LIMITS.featureless_share),
     )
 
 
@@ -89,17 +81,18 @@ def light_gaps(picture: Picture, others: Sequence[Picture]) -> Map:
 
     It is the median over the places, so that a passer-by does not count as other light.
     """
-    differences = np.abs(np.stack([other.light for other in others]) - picture.light).reshape(len(others), -1)
+    differences = np.abs(np.stack([other.light for other in others]) - picture.light)
     gaps: Map = np.sort(differences)[:, differences.shape[1] // 2]
     return gaps
 
 
-def is_featureless(picture: Picture) -> bool:
-    """Whether almost all of the picture is flat."""
-    return picture.flat_share > LIMITS.featureless_share
+def _difference(picture: Picture, keys: Sequence[Picture], reach: int) -> Difference:
+    place = register(picture, template := template_of(keys), reach)
+    lined_up = picture.shifted(*place.shake)
+    return Difference(place, _hidden(lined_up, keys, template), wear_of(lined_up, keys))
 
 
-def _hidden(picture: Picture, near: Sequence[Picture]) -> Hidden:
+def _hidden(picture: Picture, near: Sequence[Picture], template: Map) -> Hidden:
     usual = np.min([key.contrast for key in near], 0)
     lost = (usual > LIMITS.textured_contrast) & (picture.contrast < LIMITS.lost_share * usual)
     shades = np.stack([picture.shade - key.shade for key in near])
@@ -107,32 +100,26 @@ def _hidden(picture: Picture, near: Sequence[Picture]) -> Hidden:
     if (shown := (picture.contrast > LIMITS.flat_contrast) & (usual > LIMITS.flat_contrast)).any():
         shades -= np.median(shades[:, shown], 1)[:, None, None]
     hidden = lost | (picture.contrast < LIMITS.flat_contrast) & (np.abs(shades).min(0) > LIMITS.same_light)
-    landmarks = pooled(np.square(template_of(near)), CELLS)
-    return Hidden(float(hidden.mean()), float(landmarks[hidden].sum() / max(landmarks.sum(), 1e-9)))
+    landmarks = pooled(np.square(template), CELLS)
+    return Hidden(float(hidden[picture.shown].mean()), float(landmarks[hidden].sum() / max(landmarks.sum(), 1e-9)))
+
+
+def _likeness(picture: Picture, anchors: Sequence[Picture], reach: int) -> float:
+    def parts(each: Picture) -> Map:
+        return each.structure[4:-4, 4:-4].reshape(4, 12, 4, 12).swapaxes(1, 2).reshape(16, -1)
+
+    own, keys = (
+        parts(picture.shifted(*register(picture, template_of(anchors), reach).shake)),
+        np.stack(list(map(parts, anchors))),
+    )
+    lengths = np.linalg.norm(own, axis=1)
+    key_lengths = np.linalg.norm(keys, axis=2)
+    cosines = ((keys * own).sum(2) / (lengths * key_lengths + 1e-6)).max(0)
+    is_lasting = np.linalg.norm(keys.sum(0), axis=1) > LIMITS.lasting_share * key_lengths.sum(0)
+    counted = is_lasting & (lengths > lengths.max() / 2)
+    return float(np.median(cosines[counted])) if counted.sum() >= LIMITS.least_parts else 1
 
 
 def _crisp_share(picture: Picture, key: Picture) -> float:
     detailed = key.contrast > LIMITS.textured_contrast
     return float(np.sum(detailed & (picture.contrast > LIMITS.kept_share * key.contrast)) / max(detailed.sum(), 1))
-
-
-def _wear(picture: Picture, near: Sequence[Picture]) -> Wear:
-    weights = np.minimum([key.contrast for key in near], picture.contrast).clip(1e-3, LIMITS.strong_contrast) ** 2
-    falls = np.stack([key.fineness for key in near]) - picture.fineness
-    blur = float(np.median(np.average(falls, (1, 2), weights)))
-    heat, usual = picture.heat, [key.heat for key in near if key.heat is not None]
-    if heat is None or not usual:
-        return Wear(blur, 0, 0, 0, None)
-    rise = heat.clip(min=LIMITS.clean_log_odds) - np.max(usual, 0).clip(min=LIMITS.clean_log_odds)
-    spots = uniform_filter(rise[BLUR_GROUP], 3)
-    dirt, damage = float(spots[1:-1, 1:-1].max()), float(rise.mean((1, 2)).max())
-    return Wear(blur, dirt, damage, float(np.mean(rise[BLUR_GROUP] > LIMITS.smeared_rise)), _around_peak(spots))
-
-
-def _around_peak(values: Map) -> Region | None:
-    if values.max() <= 0:
-        return None
-    parts: NDArray[np.int32] = label(values > values.max() / 2)[0]
-    rows, columns = np.nonzero(parts == parts.flat[values.argmax()])
-    edges = (np.array([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]) / len(values)).round(3).tolist()
-    return Region(**dict(zip(("left", "top", "right", "bottom"), edges, strict=True)))

@@ -1,20 +1,23 @@
 """One source's memory of its view: whether it has one, what it has learned, and what it makes of a frame."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 from pydantic import BaseModel
 
-from wood_monitor.messages import Diagnosis, OodReason, PictureCause, ViewState
+from wood_monitor.messages import Diagnosis, ViewState
 from wood_monitor.settings import Settings
 from wood_monitor.views import faults
-from wood_monitor.views.comparison import Comparison, is_featureless
-from wood_monitor.views.faults import Check, FaultGroup, UsualMeasures
-from wood_monitor.views.keys import KeyFrames, is_novel
+from wood_monitor.views.comparison import Comparison
+from wood_monitor.views.finding import Finding
+from wood_monitor.views.keys import ANY_SIZE, KeyFrames, is_novel
 from wood_monitor.views.limits import LIMITS
+from wood_monitor.views.looks import closest, look_at, up_to_a_fault
 from wood_monitor.views.picture import SIDE, Map, Picture
 from wood_monitor.views.registration import register, whose_view
+from wood_monitor.views.scenes import DAY_S, Scene, Scenes
+from wood_monitor.views.stillness import Stillness
+from wood_monitor.views.usual import UsualMeasures
 from wood_monitor.views.view_input import ViewInput
 
 Stage = ViewState | Literal["moving"]
@@ -22,36 +25,16 @@ Trouble = Literal["none", "rising", "open"]
 Stored = Mapping[str, bytes]
 
 STATE_FIELD, KEY_FIELD = "state", "key:"
-DAY_S = 86_400
-
-
-@dataclass(frozen=True)
-class Finding:
-    """What a view made of one frame. Margins are above 0 for a fault, and an undecided view has none."""
-
-    state: ViewState
-    margins: dict[OodReason, float] | None = None
-    faults: tuple[Diagnosis, ...] = ()
-    note_margin: float | None = None  # By its cosine alone. None if its note was not checked.
-    is_repeat: bool | None = None
-    ignored: PictureCause | None = None  # A cause that is no fault here, but hides the lesser ones.
-    unchecked: tuple[FaultGroup, ...] = ()  # Faults that the serving model does not let it see.
-    is_dim: bool = False  # As at night.
-
-    @property
-    def is_sound(self) -> bool:
-        """Whether nothing that it found speaks against learning from the frame."""
-        return not (self.faults or self.ignored or (self.note_margin or 0) > 0)
 
 
 class View(BaseModel):
-    """What one source usually shows: its key frames and its usual measures.
+    """What one source usually shows: its key frames, its other scenes and its usual measures.
 
     A trial takes it from `undecided` to `moving` if it has no fixed view, or else through `learning` to `ready`.
     """
 
     stage: Stage = "undecided"
-    side: int = 0  # Of the decoded frames. Those of another size have other detail.
+    side: int = 0  # That its first keys were decoded to, once it has had a frame.
     trials: int = 0
     was_fixed: bool = False  # Before a rebaseline, after which the model's seed is out of date.
     frames: int = 0  # In this stage, as are the next three.
@@ -59,23 +42,33 @@ class View(BaseModel):
     strays: int = 0
     began_s: float = 0.0
     watched_s: float = 0.0
+    confirmed_s: float | None = None  # When it last passed a frame in a good light.
     latest_time: float | None = None
     step_s: float = 0.0
-    still_tiles: list[int] = []
+    stillness: Stillness = Stillness()
     keys: KeyFrames = KeyFrames()
+    scenes: Scenes = Scenes()
     usual: UsualMeasures = UsualMeasures()
+    lens: UsualMeasures = UsualMeasures()  # While it has no fixed view.
 
     @classmethod
     def unpack(cls, stored: Stored) -> Self:
         """Rebuild a view from the fields of `pack`. Raises ValueError or KeyError for any others."""
-        view = cls.model_validate_json(stored[STATE_FIELD])
-        view.keys.pictures = {name: Picture.unpack(stored[KEY_FIELD + name]) for name in view.keys.names()}
+        (view := cls.model_validate_json(stored[STATE_FIELD])).restore(stored)
         return view
 
     def pack(self) -> dict[str, bytes]:
-        """Serialise it as named fields: its state as JSON, and each key frame's picture."""
-        pictures = {KEY_FIELD + name: picture.pack() for name, picture in self.keys.pictures.items()}
-        return {STATE_FIELD: self.model_dump_json().encode(), **pictures}
+        """Serialise it as named fields: its state as JSON, and its `arrays`."""
+        return {STATE_FIELD: self.model_dump_json().encode(), **self.arrays()}
+
+    def arrays(self) -> dict[str, bytes]:
+        """Each key frame's picture, by name."""
+        scenes = self.keys, *self.scenes.kept
+        return {KEY_FIELD + name: picture.pack() for scene in scenes for name, picture in scene.pictures.items()}
+
+    def restore(self, arrays: Stored) -> None:
+        for scene in (self.keys, *self.scenes.kept):
+            scene.pictures = {name: Picture.unpack(arrays[KEY_FIELD + name]) for name in scene.names()}
 
     @property
     def is_fixed(self) -> bool:
@@ -85,6 +78,15 @@ class View(BaseModel):
     def progress(self) -> float:
         """How far its learning has come, from 0 to 1."""
         return min(self.frames / LIMITS.learning_frames, (self.watched_s - self.began_s) / LIMITS.learning_s, 1)
+
+    @property
+    def is_first_day(self) -> bool:
+        return self.watched_s - self.began_s < DAY_S
+
+    @property
+    def dim_level(self) -> float:
+        """Below this, a picture is much dimmer than the view at its brightest."""
+        return max((each.level for each in self.keys.pictures.values()), default=0) - LIMITS.dim_light
 
     @property
     def needs_pictures(self) -> bool:
@@ -99,79 +101,85 @@ class View(BaseModel):
     def relearn(self) -> None:
         """Forget the view, and keep only that there is one."""
         self.trials, self.watched_s, self.was_fixed = 0, 0.0, self.was_fixed or self.is_fixed
+        self.scenes, self.lens = Scenes(), UsualMeasures()
         self._start("learning" if self.is_fixed else "undecided")
 
-    def seeded(self, seed: "View", frame: ViewInput | None) -> "View":
-        """This view, with what a model has learned of it.
-
-        A seed of another view altogether takes its place if the `frame` shows that one, but never after a rebaseline.
-        """
+    def seeded(self, seed: "View", settings: Settings) -> "View":
+        """A model's view takes the place of none. Beside one, its pictures that would be faulty are a normal scene."""
+        if self.was_fixed:
+            return self
         if not (self.is_fixed and self.keys.trusted):
-            return self if self.was_fixed else seed
-        pictures, template = list(seed.keys.pictures.values()), self.keys.template()
-        if not any(register(each, template).is_same_view for each in pictures):
-            if self.was_fixed:
-                return self
-            if frame and register(frame.picture, seed.keys.template()).is_same_view:
-                return seed
-        if not self._has_detail_of(seed.side):
-            return seed.model_copy(update={"was_fixed": self.was_fixed})
-        for picture in pictures:
-            fault = self._gross_fault(compared := self.keys.compare(picture))
-            # A shifted key would make the camera look turned in both positions.
-            is_elsewhere = fault and fault.cause == "moved" and (fault.direction or self.was_fixed)
-            if is_novel(compared) and not is_elsewhere:
-                self.keys.trust(picture, self.watched_s)
+            return seed.model_copy(update={"scenes": self.scenes})
+        self.scenes.undo("model")
+        scene = Scene(size=ANY_SIZE, seen=self.latest_time or 0)
+        for picture in seed.keys.pictures.values():
+            if look_at(self, self.keys, ViewInput(picture=picture, tiles=[]), None, settings).is_gross:
+                scene.trust(picture, self.watched_s)
+        if scene.trusted:
+            self.scenes.accept(scene, "model")
         return self
 
     def refined(self, fault: Diagnosis, picture: Picture, others: Mapping[str, Map]) -> Diagnosis:
         """The fault, unless the picture is the view of one of the other sources, whose templates these are."""
         own = self.keys.template() if self.keys.trusted else None
-        if fault.cause not in ("moved", "covered") or (other := whose_view(picture, others, own)) is None:
+        if fault.cause not in ("moved", "covered", "resized") or (other := whose_view(picture, others, own)) is None:
             return fault
         summary = faults.CAUSES["other_view"].summary.format(other)
         return Diagnosis(cause="other_view", summary=summary, other_source=other)
 
-    def check_frame(self, frame: ViewInput, time: float, settings: Settings, trouble: Trouble) -> Finding | None:
-        """Check a frame, and learn from it. Return None if the source has no fixed view.
+    def check_frame(
+        self, frame: ViewInput, time: float, settings: Settings, trouble: Trouble, is_scored: bool = True
+    ) -> Finding | None:
+        """Check a frame, and learn from it. Return None if it shows no fixed view, and `is_scored` by a model.
 
         `trouble` says whether an incident about the source's picture is rising or open.
         """
         self._pass_time(time)
-        if self.is_fixed and self.keys.trusted and not self._has_detail_of(frame.side):
-            fault = self._gross_fault(self.keys.compare(frame.picture))
-            if fault or trouble != "none":  # Only a picture that looks right may be learned anew.
-                found = [fault] if fault else []
-                finding = _finding("ready" if self.stage == "ready" else "learning", found, found, None, None, settings)
-                return replace(finding, unchecked=("focus", "dirt"))
-            self._start("learning")
-        self.side = frame.side
         if settings.fixed_view is True and not self.is_fixed:
             self._start("learning")
-        if self.stage == "moving":
+        is_repeat, is_first_trial = self.stillness.is_repeat(frame.tiles), not self.trials
+        if settings.fixed_view is False:
+            self.stage = "moving"
+        elif self.stage == "moving":
             self._await_trial()
+        elif self.stage == "undecided" and not is_repeat and trouble == "none":
+            self._try(frame, settings)
+        if self.stage == "ready":
+            finding = self._check(frame, time, is_repeat, settings, trouble)
+        elif self.stage == "learning":
+            finding = self._learn(frame, time, settings, trouble)
+        elif not is_scored or trouble != "none":
+            finding = self._check_lens(frame.picture.under(settings.mask), is_repeat, settings, trouble)
+        elif self.stage == "undecided" and is_first_trial:
+            finding = Finding("undecided")
+        else:
             return None
-        is_repeat = self._is_repeat(frame.tiles)
-        if self.stage == "undecided":
-            is_first_trial = not self.trials
-            if not is_repeat:
-                self._try(frame.picture)
-            if not self.is_fixed:
-                return Finding("undecided", is_repeat=is_repeat) if is_first_trial else None
-        if self.stage == "learning":
-            return self._learn(frame, is_repeat, settings, trouble)
-        finding = self._check(frame, is_repeat, settings, trouble)
-        return replace(finding, unchecked=("dirt",)) if frame.picture.packed_heat is None else finding
+        # A blocked picture may stand still too, and is one fault.
+        causes = [*(each.cause for each in finding.faults), *filter(None, [finding.ignored])]
+        is_blocked = any(faults.CAUSES[cause].group == "blocked" for cause in causes)
+        finding.is_repeat, finding.is_thrifty = None if is_blocked else is_repeat, self.stillness.is_thrifty
+        return finding
 
     def learn_from(self, frame: ViewInput, time: float) -> None:
-        """Learn from a frame that the user has called normal."""
+        """Learn from a frame of footage that is normal."""
         self._pass_time(time)
-        self.stage, self.side = "ready", frame.side
-        self._take_in(frame, self.keys.compare(frame.picture) if self.keys.trusted else None)
+        self.stage = "ready"
+        compared = self.keys.compare(frame.picture, LIMITS.longest_reach, self.watched_s) if self.keys.trusted else None
+        self._take_in(frame, compared)
 
-    def _has_detail_of(self, side: int) -> bool:
-        """A frame that was decoded to under SIDE pixels has less fine detail than the key frames of a larger one."""
-        return min(side, SIDE) == min(self.side, SIDE)
+    def accept_frame(self, reason: str, frame: ViewInput, time: float, settings: Settings) -> None:
+        """Make a frame's scene normal, unless the view itself passes it."""
+        look = closest(self, frame, time, settings) if self.keys.trusted and self.is_fixed else None
+        if not look or look.has_failed:
+            (scene := Scene(began=time)).add(frame, time, self.watched_s)
+            self.scenes.accept(scene, reason, self.dim_level)
+        elif isinstance(look.scene, Scene):
+            self.scenes.accept(look.scene, reason, self.dim_level)
+
+    def passes(self, scene: Scene, settings: Settings) -> bool:
+        """Whether the latest picture of an incident's scene would be normal now."""
+        latest = ViewInput(picture=scene.pictures[scene.trusted[-1].id], tiles=[], size=scene.size)
+        return self.is_fixed and bool(self.keys.trusted) and not closest(self, latest, scene.seen, settings).has_failed
 
     def _await_trial(self) -> None:
         self.frames += 1
@@ -179,110 +187,101 @@ class View(BaseModel):
         if self.trials < LIMITS.max_trials and waited >= 2**self.trials:
             self._start("undecided")
 
-    def _try(self, picture: Picture) -> None:
-        if is_featureless(picture):
+    def _try(self, frame: ViewInput, settings: Settings) -> None:
+        if (picture := frame.picture.under(settings.mask)).is_featureless:
             return
         if self.keys.trusted:
             self.frames += 1
-            self.matches += register(picture, self.keys.template()).is_same_view
+            self.matches += register(picture, self.keys.template(settings.mask), LIMITS.longest_reach).is_same_view
         if len(self.keys.trusted) < LIMITS.trial_keys:
-            self.keys.trust(picture, self.watched_s)
+            self.keys.trust(frame.picture, self.watched_s)
         if self.matches >= max(LIMITS.trial_matches, LIMITS.fixed_share * self.frames):
             self._start("learning")
         elif self.frames >= (LIMITS.trial_frames if self.matches else LIMITS.trial_misses):
             self._give_up()
 
-    def _learn(self, frame: ViewInput, is_repeat: bool, settings: Settings, trouble: Trouble) -> Finding:
-        compared = self.keys.compare(frame.picture) if self.keys.trusted else None
-        fault = self._gross_fault(compared) if compared else faults.blank_check(frame.picture)
+    def _check_lens(self, picture: Picture, is_repeat: bool, settings: Settings, trouble: Trouble) -> Finding:
+        state: ViewState | None = "undecided" if self.stage == "undecided" and not self.trials else None
+        accepted = [each.under(settings.mask) for scene in self.scenes.normal for each in scene.pictures.values()]
+        if self.lens.count("level") >= LIMITS.rough_frames:
+            checks = up_to_a_fault(faults.lens_checks(picture, self.lens, accepted, settings.view_tolerance))
+        else:  # A camera may be put up at night, but no night lasts a day.
+            checks = [faults.blank_check(picture)] if self.watched_s > DAY_S and not accepted else []
+        finding = Finding.of(state, checks, settings) if checks else Finding(state)
+        if finding.is_sound and trouble == "none" and not (is_repeat or picture.is_featureless):
+            self.lens.add_lens(picture, self.watched_s)
+        return finding
+
+    def _learn(self, frame: ViewInput, time: float, settings: Settings, trouble: Trouble) -> Finding:
+        look = closest(self, frame, time, settings) if self.keys.trusted else None
+        checks = look.checks if look else [faults.blank_check(frame.picture.under(settings.mask))]
+        fault = next((check for check in checks if check.ratio > 1), None)
         is_plain = fault and fault.cause != "moved" and self.frames >= LIMITS.rough_frames
-        if fault and (is_plain or not compared or trouble == "open"):
-            return _finding("learning", [fault], [fault], None, None, settings)
+        if fault and (is_plain or not look or trouble == "open"):
+            return Finding.of("learning", [fault], settings)
         self.strays = self.strays + 1 if fault else 0
         if self.strays >= LIMITS.restart_frames:
             self.trials += 1
             is_hopeless = self.trials >= LIMITS.max_trials and settings.fixed_view is not True
             self._start("moving" if is_hopeless else "learning")
-        elif not is_repeat:
+        elif not look or look.scene is self.keys:
+            is_blind = bool(look and look.compared.is_blind)
             self.frames += 1
-            self.matches += bool(compared and compared.place.is_same_view)
+            self.matches += bool(look and look.compared.near.place.is_same_view) or (is_blind and not fault)
             if not fault:
-                self._take_in(frame, compared)
+                self._take_in(frame, look.compared if look else None)
+                self.scenes.note(self.keys, frame.picture.under(settings.mask), time, self.step_s)
             if self.progress == 1 and (
                 settings.fixed_view is True or trouble == "open" or 2 * self.matches >= self.frames
             ):
                 self.stage = "ready"
             elif self.progress == 1:
                 self._give_up()
-        return _finding("learning", [], [], None, is_repeat, settings)
+        return Finding.of("learning", [], settings)
 
-    def _check(self, frame: ViewInput, is_repeat: bool, settings: Settings, trouble: Trouble) -> Finding:
-        compared, tolerance = self.keys.compare(frame.picture), settings.view_tolerance
+    def _check(self, frame: ViewInput, time: float, is_repeat: bool, settings: Settings, trouble: Trouble) -> Finding:
+        scene, compared, checks, is_gross = look = closest(self, frame, time, settings)
+        finding, is_sound = Finding.of("ready", checks, settings), not look.has_failed
+        is_dim, is_own = compared.picture.level < self.dim_level, scene is self.keys
+        finding.is_excused = is_dim or not is_own
+        if is_sound and compared.is_blind and is_dim:
+            finding.ignored = "too_dark"  # A night shows neither a fault nor a repair.
+        if frame.cosine is not None and not (is_gross or is_repeat or finding.ignored):
+            finding.note_margin = faults.note_margin(frame.cosine, self.usual, settings.view_tolerance)
+        if is_sound:
+            scene.note_size(frame.size)
+            self.scenes.note(scene, compared.picture, time, self.step_s)
+        wear = max((each.ratio for each in checks), default=0)
+        if is_sound and not compared.is_dim:
+            self.confirmed_s = self.watched_s
         if trouble == "open":
-            self.keys.drop_waiting()
-        if gross := self._gross_fault(compared):
-            self.keys.pass_a_frame(is_calm=False)
-            checks = (
-                [gross, faults.blur_in_another_view(compared, self.usual, tolerance)] if gross.direction else [gross]
-            )
-            failed = [check for check in checks if check.ratio > 1]
-            # A blocked picture may stand still too, and is one fault.
-            is_unblocked = gross.cause in ("moved", "defocused")
-            return _finding("ready", checks, failed, None, is_repeat if is_unblocked else None, settings)
-
-        wear = list(faults.wear_checks(compared, self.usual, tolerance, self._is_first_day))
-        failed = [check for check in wear if check.ratio > 1 and check.cause not in settings.view_ignore][:1]
-        cosine = None if is_repeat or any(check.cause == "covered" for check in failed) else frame.cosine
-        margin = None if cosine is None else faults.note_margin(cosine, self.usual, tolerance)
-        if trouble != "open" and not is_repeat and not compared.is_black:
-            if not failed and trouble == "none":
-                self.usual.add(compared, cosine if margin is not None and margin <= 0 else None, self.watched_s)
-            if not failed and self._is_first_day and compared.light_gap > LIMITS.same_light:
-                self.keys.trust(frame.picture, self.watched_s)
+            scene.drop_waiting()
+            if self.confirmed_s and not (is_sound or compared.is_dim):
+                # The fault may have come in the night, and been learned at dawn.
+                scene.distrust(max(self.confirmed_s, self.watched_s - LIMITS.longest_night_s))
+        elif not (is_gross or is_repeat):
+            if is_sound and is_own and trouble == "none" and not compared.is_blind:
+                self.usual.add(compared, frame.cosine if finding.is_sound else None, self.watched_s)
+            is_new_light = self.is_first_day and compared.light_gap > LIMITS.same_light
+            is_drifting = LIMITS.drift_share < wear or compared.light_gap > LIMITS.same_exposure / 2
+            if is_sound and (is_new_light or (is_drifting and wear < LIMITS.doubt_share and trouble == "none")):
+                scene.follow(frame.picture, self.watched_s, is_new_light)
             else:
-                is_like_anchors = max(check.ratio for check in wear) < LIMITS.renewal_wear_share
-                self.keys.offer(frame.picture, compared, self.watched_s, is_like_anchors)
-        self.keys.pass_a_frame(is_calm=trouble == "none" and not failed)
-        passed = [check for check in (*faults.gross_checks(compared, self.usual), *wear) if check.ratio <= 1]
-        finding = _finding("ready", [*passed, *failed], failed, margin, is_repeat, settings)
-        return replace(finding, is_dim=-compared.brighter > LIMITS.dim_light)
-
-    def _gross_fault(self, compared: Comparison) -> Check | None:
-        fault = next((check for check in faults.gross_checks(compared, self.usual) if check.ratio > 1), None)
-        is_night = compared.darker > LIMITS.same_light and not compared.is_black
-        is_morning = (
-            compared.brighter > LIMITS.same_light
-            and compared.blankness < LIMITS.blank_share
-            and compared.glare < LIMITS.glare_share
-        )
-        may_be_first = (
-            self._is_first_day and self.step_s >= LIMITS.time_lapse_s and compared.light_gap > LIMITS.same_light
-        )
-        if fault and may_be_first and (is_night or is_morning):
-            return fault if fault.direction or compared.is_featureless else None
-        return fault
-
-    @property
-    def _is_first_day(self) -> bool:
-        return self.watched_s - self.began_s < DAY_S
+                scene.offer(frame.picture, compared, self.watched_s, wear)
+        scene.pass_a_frame(trouble == "none" and is_sound, wear > LIMITS.doubt_share)
+        return finding
 
     def _take_in(self, frame: ViewInput, compared: Comparison | None) -> None:
-        if compared:
+        self.keys.note_size(frame.size)
+        self.confirmed_s = self.watched_s
+        if compared and not compared.is_blind:
             self.usual.add(compared, frame.cosine, self.watched_s)
-        if not compared or is_novel(compared):
+        if not compared or is_novel(compared.similarity, compared.light_gap):
             self.keys.trust(frame.picture, self.watched_s)
-
-    def _is_repeat(self, tiles: list[int]) -> bool:
-        """Against the first frame of the run, since a video codec renews a still scene only bit by bit."""
-        pairs = [(now, then) for now, then in zip(tiles, self.still_tiles, strict=False) if now or then]
-        is_same = bool(self.still_tiles) and sum(now == then for now, then in pairs) >= LIMITS.still_share * len(pairs)
-        if not is_same:
-            self.still_tiles = tiles
-        return is_same
 
     def _pass_time(self, time: float) -> None:
         self.step_s = 0 if self.latest_time is None else max(time - self.latest_time, 0)
-        self.latest_time = time
+        self.latest_time, self.side = time, self.side or SIDE
         self.watched_s += min(max(self.step_s, LIMITS.shortest_step_s), LIMITS.longest_step_s)
 
     def _give_up(self) -> None:
@@ -292,22 +291,4 @@ class View(BaseModel):
     def _start(self, stage: Stage) -> None:
         self.stage, self.began_s, self.keys, self.usual = stage, self.watched_s, KeyFrames(), UsualMeasures()
         self.frames = self.matches = self.strays = 0
-        self.still_tiles = []
-
-
-def _finding(
-    state: ViewState,
-    checks: list[Check],
-    failed: list[Check],
-    note_margin: float | None,
-    is_repeat: bool | None,
-    settings: Settings,
-) -> Finding:
-    margins: dict[OodReason, float] = dict.fromkeys(("misaligned", "new_domain", "noisy"), -LIMITS.margin_scale)
-    for check in checks:
-        if check.cause not in settings.view_ignore:
-            reason = faults.CAUSES[check.cause].reason
-            margins[reason] = max(margins[reason], check.margin)
-    diagnoses = tuple(check.diagnosis() for check in failed if check.cause not in settings.view_ignore)
-    ignored = next((check.cause for check in failed if check.cause in settings.view_ignore), None)
-    return Finding(state, margins, diagnoses, note_margin, is_repeat, ignored)
+        self.side = SIDE

@@ -1,76 +1,88 @@
 """The few kilobytes of a frame that the view checks need."""
 
 import functools
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
 import numpy as np
-from crc32c import crc32c
 from numpy.typing import NDArray
 from PIL import Image
-from scipy.ndimage import uniform_filter
+from scipy.ndimage import minimum_filter, uniform_filter
 
+from wood_monitor.settings.cameras import Mask
 from wood_monitor.views.limits import LIMITS
 
 Map = NDArray[np.float32]
 Bytes = NDArray[np.uint8]
 
-# Pixels, and then cells along one side of each map. Redis and model folders store these maps, so none can change.
-SIDE, THUMBNAIL, CELLS, PATCHES = 224, 56, 28, 14
-HEAT_GROUPS = 3
-DETAIL_STEPS, HEAT_STEPS = 40, 4
+# Pixels, and then cells along one side of each map. Stored views have these maps, so none can change.
+SIDE, THUMBNAIL, CELLS = 224, 56, 28
+DETAIL_STEPS = 40
 # In grey levels. Below these, a cell's detail and a thumbnail's edges are mostly rounding.
 DETAIL_FLOOR, EDGE_FLOOR = 0.15, 1.0
 # Keeps the logarithm of brightness steady near black.
 BLACK_LEVEL = 16
 WHITE = 245
-TILES = 8
 
 
 @dataclass(frozen=True, eq=False)
 class Picture:
-    """A grey thumbnail, how much fine detail each cell had, and what the patch classifiers made of it."""
+    """A grey thumbnail, and how much fine detail each cell had. Its measures leave out what is under its `mask`."""
 
     thumbnail: Bytes  # (THUMBNAIL, THUMBNAIL)
     packed_detail: Bytes  # (CELLS, CELLS)
-    packed_heat: NDArray[np.int8] | None = None  # (HEAT_GROUPS, PATCHES, PATCHES)
+    mask: Mask = ()
+    _masked: dict[Mask, Self] = field(default_factory=dict, repr=False)
 
     @classmethod
-    def of(cls, pixels: Bytes, heat: Map | None = None) -> Self:
-        """Build it from square RGB `pixels`, and each group of faults' (G, P, P) log-odds of damage."""
-        grey = Image.fromarray(pixels).convert("L").resize((SIDE, SIDE), Image.Resampling.BICUBIC)
+    def of(cls, pixels: Bytes) -> Self:
+        """From (SIDE, SIDE, 3) RGB pixels."""
+        grey = Image.fromarray(pixels).convert("L")
         fine = np.sqrt(pooled(np.square(_laplacian(np.asarray(grey)) / 4), CELLS))
         detail = np.rint(DETAIL_STEPS * np.log1p(fine / DETAIL_FLOOR)).clip(max=255).astype(np.uint8)
-        thumbnail = np.asarray(grey.reduce(SIDE // THUMBNAIL))
-        if heat is None or len(heat) != HEAT_GROUPS or not np.isfinite(heat).all():
-            return cls(thumbnail, detail)
-        resized = np.array([Image.fromarray(group).resize((PATCHES, PATCHES), Image.Resampling.BOX) for group in heat])
-        return cls(thumbnail, detail, np.rint(HEAT_STEPS * resized).clip(-128, 127).astype(np.int8))
+        return cls(np.asarray(grey.reduce(SIDE // THUMBNAIL)), detail)
 
     @classmethod
     def unpack(cls, data: bytes) -> Self:
-        """Rebuild a picture from the bytes of `pack`. Raises ValueError for any others."""
-        thumbnail, detail, heat = np.split(np.frombuffer(data, np.uint8), [THUMBNAIL**2, THUMBNAIL**2 + CELLS**2])
-        maps = heat.view(np.int8).reshape(HEAT_GROUPS, PATCHES, PATCHES) if len(heat) else None
-        return cls(thumbnail.reshape(THUMBNAIL, THUMBNAIL), detail.reshape(CELLS, CELLS), maps)
+        """Rebuild a picture from bytes that begin with those of `pack`. Raises ValueError for too few."""
+        thumbnail, detail, _ = np.split(np.frombuffer(data, np.uint8), [THUMBNAIL**2, THUMBNAIL**2 + CELLS**2])
+        return cls(thumbnail.reshape(THUMBNAIL, THUMBNAIL), detail.reshape(CELLS, CELLS))
 
     def __deepcopy__(self, _: object) -> Self:
         return self  # It never changes, and what has been computed from it is worth keeping.
 
     def pack(self) -> bytes:
-        parts = (self.thumbnail, self.packed_detail, self.packed_heat)
-        return b"".join(part.tobytes() for part in parts if part is not None)
+        return self.thumbnail.tobytes() + self.packed_detail.tobytes()
+
+    def under(self, mask: Mask) -> Self:
+        """With the mask's boxes as bright as the rest is, and without detail."""
+        if mask and mask not in self._masked:
+            shown = _shown_cells(mask)
+            fill = np.uint8(self.thumbnail[_doubled(shown)].mean())
+            self._masked[mask] = type(self)(
+                np.where(_doubled(shown), self.thumbnail, fill), self.packed_detail * shown, mask
+            )
+        return self._masked[mask] if mask else self
+
+    def shifted(self, right: int, down: int) -> Self:
+        """With its content moved by so many pixels of the thumbnail, and its edges repeated."""
+        if not (right or down):
+            return self
+        rows, columns = ((np.arange(THUMBNAIL) - by).clip(0, THUMBNAIL - 1) for by in (down, right))
+        detail = pooled(self.packed_detail[rows // 2][:, columns // 2].astype(np.float32), CELLS).astype(np.uint8)
+        return type(self)(self.thumbnail[rows][:, columns], detail, self.mask)
 
     @property
+    def shown(self) -> NDArray[np.bool_]:
+        """(CELLS, CELLS) which cells are outside its mask."""
+        return _shown_cells(self.mask)
+
+    @cached_property
     def detail(self) -> Map:
         """(CELLS, CELLS) the logarithm of the contrast between neighbouring pixels."""
         return self.packed_detail.astype(np.float32) / np.float32(DETAIL_STEPS) + np.float32(np.log(DETAIL_FLOOR))
-
-    @cached_property
-    def heat(self) -> Map | None:
-        """(HEAT_GROUPS, PATCHES, PATCHES) the patch classifiers' log-odds of damage, if there are any."""
-        return None if self.packed_heat is None else self.packed_heat.astype(np.float32) / np.float32(HEAT_STEPS)
 
     @cached_property
     def contrast(self) -> Map:
@@ -80,7 +92,15 @@ class Picture:
     @cached_property
     def flat_share(self) -> float:
         """The share of its cells that have next to no contrast."""
-        return float(np.mean(self.contrast < LIMITS.flat_contrast))
+        return float(np.mean(self.contrast[self.shown] < LIMITS.flat_contrast))
+
+    @property
+    def is_featureless(self) -> bool:
+        return self.flat_share > LIMITS.featureless_share
+
+    @property
+    def is_black(self) -> bool:
+        return self.is_featureless and bool(self.thumbnail.mean() < LIMITS.black_level)
 
     @cached_property
     def fineness(self) -> Map:
@@ -102,13 +122,20 @@ class Picture:
 
     @cached_property
     def light(self) -> Map:
-        """(7, 7) the logarithm of brightness."""
-        return np.log(pooled(self.thumbnail.astype(np.float32), 7) + BLACK_LEVEL)
+        """The logarithm of brightness, in each of 7 by 7 places that is not all masked."""
+        places = np.log(pooled(self.thumbnail.astype(np.float32), 7) + BLACK_LEVEL)
+        return places[pooled(self.shown.astype(np.float32), 7) > 0]
 
     @cached_property
     def shade(self) -> Map:
         """(CELLS, CELLS) the logarithm of each cell's brightness."""
         return np.log(pooled(self.thumbnail.astype(np.float32), CELLS) + BLACK_LEVEL)
+
+    @cached_property
+    def is_clipped(self) -> NDArray[np.bool_]:
+        """(CELLS, CELLS) which cells are nearly white or black."""
+        grey = pooled(self.thumbnail.astype(np.float32), CELLS)
+        return (grey > LIMITS.clipped_level) | (grey < LIMITS.black_level)
 
     @cached_property
     def level(self) -> float:
@@ -122,7 +149,19 @@ class Picture:
     def _edges(self) -> Map:
         grey = self.thumbnail.astype(np.float32)
         edges: Map = grey - uniform_filter(grey, 3)
-        return edges
+        return edges * minimum_filter(_doubled(self.shown), 3) if self.mask else edges
+
+
+@functools.cache
+def _shown_cells(mask: Mask) -> NDArray[np.bool_]:
+    shown = np.ones((CELLS, CELLS), bool)
+    for left, top, right, bottom in np.multiply(mask, CELLS):
+        shown[int(top) : math.ceil(bottom), int(left) : math.ceil(right)] = False
+    return shown
+
+
+def _doubled(cells: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    return cells.repeat(2, 0).repeat(2, 1)
 
 
 def _laplacian(grey: Bytes) -> Map:
@@ -130,18 +169,6 @@ def _laplacian(grey: Bytes) -> Map:
     padded = np.pad(grey, 1, "edge").astype(np.int16)
     around = padded[:-2, 1:-1] + padded[2:, 1:-1] + padded[1:-1, :-2] + padded[1:-1, 2:]
     return (around - 4 * padded[1:-1, 1:-1]).astype(np.float32)
-
-
-def tile_digests(pixels: Bytes) -> list[int]:
-    """A digest of each tile's pixels, row by row. A tile of one flat colour never changes anyway, and gets 0."""
-    rows, columns = map(_tile_slices, pixels.shape[:2])
-    tiles = [pixels[row, column].tobytes() for row in rows for column in columns]
-    return [0 if tile[3:] == tile[:-3] else 1 + crc32c(tile) % 65_535 for tile in tiles]
-
-
-@functools.cache
-def _tile_slices(length: int) -> list[slice]:
-    return [slice(part[0], part[-1] + 1) for part in np.array_split(range(length), TILES)]
 
 
 def pooled(values: Map, side: int) -> Map:

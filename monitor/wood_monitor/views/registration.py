@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import fft
 
 from wood_monitor.views.limits import LIMITS
@@ -14,19 +15,24 @@ _PADDED = (THUMBNAIL * 3 // 2,) * 2
 _SHIFTS = np.rint(np.fft.fftfreq(_PADDED[0]) * _PADDED[0]).astype(int)
 _DISTANCES = np.maximum.outer(np.abs(_SHIFTS), np.abs(_SHIFTS))
 
+Shift = tuple[int, int]
+
 
 class Registration(NamedTuple):
-    """Cosines of a picture's structure with a template's. The shift is the camera's, in shares of the picture."""
+    """The best cosines of a picture's structure with a template's: within the camera's reach, and beyond it.
+
+    Each has its shift, which is the camera's, in pixels of the thumbnail to the right and down.
+    """
 
     in_place: float
+    shake: Shift
     shifted: float
-    right: float
-    down: float
+    turn: Shift
 
     @property
     def is_same_view(self) -> bool:
-        """Whether the picture fits the template clearly better in place than at any shift."""
-        return self.in_place - self.shifted > LIMITS.same_view_lead
+        """Whether the picture fits the template clearly better in place than at any shift, or very well anyway."""
+        return self.in_place - self.shifted > LIMITS.same_view_lead or self.in_place > LIMITS.same_view
 
 
 def template_of(pictures: Sequence[Picture]) -> Map:
@@ -34,22 +40,16 @@ def template_of(pictures: Sequence[Picture]) -> Map:
     return unit(np.sum([picture.structure for picture in pictures], 0))
 
 
-def register(picture: Picture, template: Map) -> Registration:
-    """Cross-correlate the picture with a template, and return its best fits in place and shifted."""
-    return register_with_each(picture, [template])[0]
+def register(picture: Picture, template: Map, reach: int = 1) -> Registration:
+    """Cross-correlate the picture with a template. A shift of up to `reach` pixels counts as none."""
+    spectra = fft.rfft2(np.stack([picture.structure, template]), _PADDED)
+    cosines = fft.irfft2(spectra[1] * spectra[0].conj(), _PADDED)
 
+    def best(is_allowed: NDArray[np.bool_]) -> tuple[float, Shift]:
+        row, column = divmod(int(np.where(is_allowed, cosines, -1).argmax()), _PADDED[1])
+        return float(cosines[row, column]), (int(_SHIFTS[column]), int(_SHIFTS[row]))
 
-def register_with_each(picture: Picture, templates: Sequence[Map]) -> list[Registration]:
-    """The same for several templates, in one pair of transforms."""
-    spectra = fft.rfft2(np.stack([picture.structure, *templates]), _PADDED)
-    return list(map(_best_fits, fft.irfft2(spectra[1:] * spectra[0].conj(), _PADDED)))
-
-
-def _best_fits(cosines: Map) -> Registration:
-    far = np.where(LIMITS.least_shift_pixels <= _DISTANCES, cosines, -1)
-    row, column = np.unravel_index(far.argmax(), far.shape)
-    right, down = (float(_SHIFTS[index] / THUMBNAIL) for index in (column, row))
-    return Registration(float(cosines[LIMITS.shake_pixels >= _DISTANCES].max()), float(far[row, column]), right, down)
+    return Registration(*best(reach >= _DISTANCES), *best(max(reach, 2) < _DISTANCES))
 
 
 def whose_view(picture: Picture, templates: Mapping[str, Map], own: Map | None = None) -> str | None:
@@ -66,8 +66,8 @@ def whose_view(picture: Picture, templates: Mapping[str, Map], own: Map | None =
 
 
 def similarities(picture: Picture, others: Sequence[Picture]) -> Map:
-    """The cosine of the picture's structure with each of the others', allowing for shake."""
-    padded = np.pad(picture.structure, LIMITS.shake_pixels)
+    """The cosine of the picture's structure with each of the others', allowing for a pixel of shake."""
+    padded = np.pad(picture.structure, 1)
     shaken = np.lib.stride_tricks.sliding_window_view(padded, picture.structure.shape)
     structures = np.stack([other.structure.ravel() for other in others])
     cosines: Map = (structures @ shaken.reshape(-1, THUMBNAIL**2).T).max(1)

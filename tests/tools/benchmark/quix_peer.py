@@ -29,7 +29,7 @@ class Scoring(BatchingSink):
                 part, self._scorer.score(images, [item.value["text"] for item in part]), strict=True
             ):
                 verdict = scores._replace(region=scores.region and scores.region.model_dump())._asdict()
-                del verdict["embedding"], verdict["heat"], verdict["sample"]
+                del verdict["embedding"], verdict["sample"]
                 self._producer.produce(self._topic, value=json.dumps(verdict), key=item.key)
         self.ended, self.done = time.perf_counter(), self.done + len(items)
 

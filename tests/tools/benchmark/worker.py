@@ -8,13 +8,12 @@ import torch
 
 from benchmark.workload import COMPARED_PAIRS, Run, peak_bytes
 from samples import scores_of, verdicts_of
-from wood_monitor.daemon.model_watcher import ServingModels
 from wood_monitor.daemon.worker import Worker
 from wood_monitor.data.image_store import ImageStore
 from wood_monitor.model.factors.damage import ImageFeatures
 from wood_monitor.model.inputs.decoding import decode_each
 from wood_monitor.settings import load_settings
-from wood_monitor.sources.inspection import Inspector
+from wood_monitor.sources.inspection import Inspector, ServingModels
 from wood_monitor.stream.join import Pair
 from wood_monitor.stream.records import Frame
 

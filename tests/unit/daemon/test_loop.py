@@ -14,13 +14,12 @@ from kafka.errors import KafkaError, TopicAuthorizationFailedError
 from memory_kafka import MemoryKafka, Replica
 from samples import belt_pairs
 from scores import NOW
-from wood_monitor.daemon.model_watcher import ServingModels
 from wood_monitor.daemon.worker import Worker
 from wood_monitor.data.image_store import ImageStore
 from wood_monitor.errors import WoodError
 from wood_monitor.messages import DeadLetter
 from wood_monitor.settings import load_settings
-from wood_monitor.sources.inspection import Inspector
+from wood_monitor.sources.inspection import Inspector, ServingModels
 from wood_monitor.sources.observation import as_datetime
 from wood_monitor.sources.source import Command
 from wood_monitor.stream.ordering import Mark

@@ -6,17 +6,16 @@ import pytest
 from PIL import Image
 
 from samples import belt_pairs, saved_as, verdicts_of, write_backbone, write_manifest
-from wood_monitor.commands.score import decode_rows
-from wood_monitor.daemon.model_watcher import ServingModels
 from wood_monitor.daemon.worker import Worker
 from wood_monitor.data.image_store import ImageStore
 from wood_monitor.data.manifest import read_manifest
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.hardware import choose_hardware
+from wood_monitor.model.inputs.decoding import Decoder
 from wood_monitor.model.inputs.images import decode
 from wood_monitor.model.scorer import load_scorer
 from wood_monitor.settings import load_settings
-from wood_monitor.sources.inspection import Inspector
+from wood_monitor.sources.inspection import Inspector, ServingModels
 from wood_monitor.stream.join import Pair
 from wood_monitor.stream.records import Frame
 from wood_monitor.views.picture import Picture
@@ -103,10 +102,10 @@ def test_large_batches_are_decoded_in_processes_whose_death_loses_nothing(scorer
     huge = saved_as(Image.new("L", (3200, 3200), 90), "PNG")
     pairs = [*PAIRS * 16, (b"no picture", "broken"), (huge, "huge")]
     expected = [each.score for each in verdicts_of(scorer, [*PAIRS * 16, pairs[-1]])]
-    decode, decoded_here = scorer.decode, []
-    monkeypatch.setattr(scorer, "decode", lambda image, *rest: decoded_here.append(image) or decode(image, *rest))
+    decode, decoded_here = Decoder.frame, []
+    monkeypatch.setattr(Decoder, "frame", lambda *given: decoded_here.append(given) or decode(*given))
     monkeypatch.setattr(scorer, "batch_size", len(pairs))
-    settings = load_settings()
+    settings = load_settings(fixed_view=False)
 
     def frames_decoded_here():
         decoded_here.clear()
@@ -134,7 +133,7 @@ def test_a_view_gets_the_same_picture_from_a_model_of_larger_input(tmp_path):
     scorer = load_scorer(settings)
     with closing(new_worker(scorer, settings)) as worker:
         worker.submit(framed(PAIRS[:1]))
-        pairs = decode_rows(rows[:1], scorer, settings, lambda _: True, is_optional=False)
-        frames = [*worker.poll(None), *worker.serving().current.inspect(pairs, None, lambda _: True)]
+        inspector = worker.serving().current
+        frames = [*worker.poll(None), *inspector.inspect([inspector.pair_of(rows[0])], None, lambda _: True)]
     for frame, image in zip(frames, (PAIRS[0][0], rows[0].read_image()), strict=True):
-        assert frame.view_input.picture.pack() == Picture.of(decode(image, 224, scorer.backbone.resample)).pack()
+        assert frame.view_input.picture.pack() == Picture.of(decode(image, 224, Image.Resampling.BILINEAR)).pack()

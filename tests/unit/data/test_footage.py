@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 
 from filming import station_pairs
-from samples import write_backbone
+from samples import decoded_by, write_backbone
 from videos import brightening, write_video
 from wood_monitor.data.files import files_below
 from wood_monitor.data.manifest import read_manifest
@@ -281,7 +281,7 @@ def test_a_model_that_saw_no_notes_judges_the_picture_alone(model_folder):
     model, ((image, text),) = load_model(model_folder, choose_hardware("cpu", "float32")), station_pairs(1, 0)
     assert model.description.training["has_notes"]
     model.description.training["has_notes"] = False
-    pixels, settings = (scorer := Scorer(model)).decode(image), load_settings()
+    pixels, settings = decoded_by(scorer := Scorer(model), image), load_settings()
     pairs = [DecodedPair(pixels, "cam", 0, *note, {"id": "a"}) for note in (("present", text), ("optional", None))]
     inspector = Inspector(scorer, settings)
     assert (inspector.first_verdicts(pairs[1:])[0].checked, inspector.problem) == (["picture"], None)

@@ -80,12 +80,9 @@ def test_another_model_makes_its_own_pass(scorer, monkeypatch):
     assert [scores.unchanged for scores in passes.score(scorer, still_frames(2))] == [False, True]
 
 
-def test_an_unchanged_frame_has_its_own_heat_and_the_earlier_fit_of_its_note(scorer):
-    frames = still_frames(2)
-    first, second = FullPasses(lambda _: True).score(scorer, frames)
-    (own,) = scorer.score([frames[1].pixels], [frames[1].text])
-    assert (second.unchanged, second.sample, second.heat != first.heat) == (True, first.sample, True)
-    np.testing.assert_allclose(*(np.frombuffer(each.heat, np.float32) for each in (second, own)), atol=0.02)
+def test_an_unchanged_frame_has_the_earlier_frames_scores(scorer):
+    first, second = FullPasses(lambda _: True).score(scorer, still_frames(2))
+    assert second == first._replace(unchanged=True)
 
 
 def test_batches_on_several_threads_share_their_passes(scorer):

@@ -5,6 +5,7 @@ import math
 import pytest
 
 from filming import station_pairs
+from samples import decoded_by
 from scores import Rig, observation
 from wood_monitor.kafka.follower import describe
 from wood_monitor.messages import Region, Scores, Verdict
@@ -18,7 +19,7 @@ AT_ONE = Threshold(1.0, "reference")
 
 def inspected(scorer, count, note, text=None, may_be_fixed=True):
     pairs = [
-        DecodedPair(scorer.decode(image), "cam", 1e9 + second, note, text, {"id": str(second)})
+        DecodedPair(decoded_by(scorer, image), "cam", 1e9 + second, note, text, {"id": str(second)})
         for second, (image, _) in enumerate(station_pairs(count, 0))
     ]
     return Inspector(scorer, load_settings()).inspect(pairs, None, lambda _: may_be_fixed)

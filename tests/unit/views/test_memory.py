@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from filming import SIDE, CameraRig, blurred, covered, film, grainy, lit, seen, with_a_clock
+from filming import SIDE, CameraRig, blurred, covered, film, grainy, lit, seen, smeared, with_a_clock
 from samples import yard_pairs
+from wood_monitor.messages import Sample, Scores
 from wood_monitor.views.keys import KeyFrames
 from wood_monitor.views.limits import LIMITS
 from wood_monitor.views.memory import View
 
-CLEAN_HEAT = np.full((3, 14, 14), -6, np.float32)
 RIGHT_NOTE, REWORDED_NOTE, UNRELATED_NOTE = 0.12, 0.1, -0.03  # Cosines with the picture.
 
 
@@ -30,16 +30,16 @@ def seeds_of(frames):
     return {"cam": view.pack()}
 
 
-def at_size(side, frames):
-    """As a model with that input size decodes them."""
-    return [np.asarray(Image.fromarray(frame).resize((side, side), Image.Resampling.BICUBIC)) for frame in frames]
-
-
-def test_a_new_camera_says_that_it_is_learning_and_never_pages_whatever_the_model_thinks():
-    rig = CameraRig()
-    steps = rig.play(film(120), score=99.0)
+@pytest.mark.parametrize("role", ["newcomer", "no note"])
+def test_a_new_camera_says_that_it_is_learning_and_is_never_flagged_whatever_the_model_thinks(role):
+    rig, scores = CameraRig(), Scores("new_domain", 99.0)
+    if role == "newcomer":
+        scores = scores._replace(p_ood=1.0, sample=Sample(b"", "belt", 0.1, (0, 99, 0)))
+    fields = {"scores": scores, "role": "newcomer" if role == "newcomer" else None}
+    steps = [rig.send(**seen(pixels, 0.1), **fields) for pixels in film(120)]
     assert [step.view for step in steps] == ["undecided"] * 3 + ["learning"] * 40 + ["ready"] * 77
-    assert (any(step.status == "ood" for step in steps[3:]), rig.alerts) == (False, [])
+    assert ({step.status for step in steps}, rig.alerts) == ({"ok"}, [])
+    assert [step.checked for step in steps[:3]] == [[]] * 3
 
 
 def hand_held(count):
@@ -82,7 +82,7 @@ def test_a_later_models_seed_overrules_a_trial_but_not_a_rebaseline():
 def test_a_source_with_no_fixed_view_keeps_the_models_score():
     rig = CameraRig()
     steps = rig.play(hand_held(80), score=99.0)
-    assert all(step.status == "ood" for step in steps)
+    assert [step.status for step in steps] == ["ok"] * 6 + ["ood"] * 74
     assert (steps[-1].view, rig.story()) == (None, [("firing", "noisy")])
 
 
@@ -153,7 +153,7 @@ def test_a_clock_that_is_set_back_keeps_no_incident_open():
 
 def test_a_feed_that_is_frozen_from_its_first_frame_is_found():
     rig = CameraRig()
-    rig.play(with_a_clock(film(1)[0], 60))
+    rig.play(with_a_clock(film(1)[0], 160))
     assert rig.story() == [("firing", "frozen")]
 
 
@@ -164,19 +164,25 @@ def test_an_ignored_night_does_not_mend_a_lens():
 
 
 def test_dirt_has_its_place():
-    rig, heat = CameraRig().learn(heat=CLEAN_HEAT), CLEAN_HEAT.copy()
-    heat[0, 1:4, 9:13] = 6
-    rig.play(film(16), heat=heat)
+    rig = CameraRig().learn()
+    rig.play(smeared(film(16)))
     diagnosis = rig.alerts[0].diagnosis
     assert diagnosis.summary == "The lens is dirty at the top right of the picture."
-    assert (diagnosis.region.left, diagnosis.region.right) == pytest.approx((9 / 14, 13 / 14), abs=0.01)
+    assert (diagnosis.region.left, diagnosis.region.right) == pytest.approx((0.6, 0.95), abs=0.1)
 
 
-def test_a_smear_over_much_of_the_picture_is_a_cover():
-    rig, heat = CameraRig().learn(heat=CLEAN_HEAT), CLEAN_HEAT.copy()
-    heat[0, 2:12, 2:12] = 6
-    rig.play(film(7), heat=heat)
-    assert rig.story() == [("firing", "covered")]
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda frame: 0.45 * frame + 0.55 * frame.mean(),
+        lambda frame: frame + np.random.default_rng(frame.sum()).normal(0, 25, (SIDE, SIDE, 1)),
+    ],
+    ids=["haze", "noise"],
+)
+def test_a_picture_that_is_degraded_all_over_is_damaged(spoil):
+    rig = CameraRig().learn()
+    rig.play([spoil(frame).clip(0, 255).astype(np.uint8) for frame in film(20)])
+    assert rig.story() == [("firing", "damaged")]
 
 
 def test_a_fault_that_grows_into_another_as_it_fires_is_one_incident():
@@ -297,43 +303,14 @@ def test_a_camera_that_is_blank_from_the_start_of_its_learning_pages(start, blan
 
 
 @pytest.mark.parametrize("has_seed", [False, True], ids=["no seed", "seed"])
-@pytest.mark.parametrize("side", [384, 160])
-@pytest.mark.parametrize(
-    ("fault", "cause"),
-    [(covered, "covered"), (blurred, "defocused"), (lambda frames: film(len(frames), pan=0.2), "moved")],
-)
-def test_a_model_with_another_input_size_neither_ends_a_fault_nor_learns_it(fault, cause, side, has_seed):
-    rig = CameraRig().learn()
-    rig.play(fault(film(10)))
-    rig.sources.use_model("next", seeds_of(at_size(side, film(30))) if has_seed else {})
-    rig.play(at_size(side, fault(film(60))))
-    assert rig.story() == [("firing", cause)]
-    if cause == "defocused" and side < SIDE and not has_seed:  # Against finer keys, even a sharp picture is soft.
-        rig.play(at_size(side, film(20)))
-        assert len(rig.alerts) == 1
-        rig.command("rebaseline")
-    assert rig.play(at_size(side, film(55)))[-1].status == "ok"
-    assert rig.story() == one_incident(cause)
-    rig.play(at_size(side, fault(film(10))))
-    assert rig.story()[2:] == [("firing", cause)]
-
-
-@pytest.mark.parametrize("sides", [(384, 224, 384), (224, 96, 224)])
-def test_a_change_of_input_size_and_back_raises_nothing(sides):
-    rig, verdicts = CameraRig(), []
-    for side in sides:
-        rig.sources.use_model(str(side), {})
-        verdicts += rig.play(at_size(side, film(50)))
-    assert ({each.status for each in verdicts}, verdicts[-1].view, rig.alerts) == ({"ok"}, "ready", [])
-    assert ({each.view for each in verdicts[50:]} == {"ready"}) == (min(sides) >= SIDE)
-
-
-def test_a_model_that_cannot_see_dirt_does_not_call_a_lens_clean():
-    rig, heat = CameraRig().learn(heat=CLEAN_HEAT), CLEAN_HEAT.copy()
-    heat[0, 1:4, 9:13] = 6
-    rig.play(film(16), heat=heat)
-    rig.play(film(30))
-    assert [alert.state for alert in rig.alerts] == ["firing"]
+@pytest.mark.parametrize("fault", [covered, blurred, smeared, lambda frames: film(len(frames), pan=0.2)])
+def test_a_new_model_leaves_a_views_judgement_as_it_was(fault, has_seed):
+    rigs, (before, after) = [CameraRig(), CameraRig()], (film(50) + fault(film(20)), fault(film(30)) + film(20))
+    for rig in rigs:
+        rig.play(before)
+    rigs[1].sources.use_model("next", seeds_of(film(30)) if has_seed else {})
+    scores = [[each.score for each in rig.play(after)] for rig in rigs]
+    assert (scores[1], [each.state for each in rigs[1].alerts]) == (scores[0], ["firing", "resolved"])
 
 
 @pytest.mark.parametrize("change", [lambda frames: lit(frames, 0.02), lambda frames: covered(frames, 0.45)])
@@ -345,16 +322,6 @@ def test_a_new_fit_that_has_the_scene_ends_a_false_alarm(change):
     assert ({each.status for each in verdicts}, [each.state for each in rig.alerts]) == ({"ok"}, ["firing", "resolved"])
     rig.play(blurred(film(10)))
     assert rig.story()[2:] == [("firing", "defocused")]
-
-
-@pytest.mark.parametrize("is_turned", [True, False])
-def test_a_seed_of_another_position_is_taken_only_if_the_camera_is_in_it(is_turned):
-    rig, (present, other) = CameraRig().learn(), (0.2, 0) if is_turned else (0, 0.2)
-    rig.play(film(10, pan=present))
-    rig.sources.use_model("next", seeds_of(film(30, pan=0.2)))
-    assert {each.status for each in rig.play(film(48, pan=present))} == {"ok"}
-    rig.play(film(7, pan=other))
-    assert rig.story() == [*one_incident("moved") * is_turned, ("firing", "moved")]
 
 
 @pytest.mark.parametrize("frames_before", [0, 1, 50])
@@ -392,11 +359,11 @@ def test_a_cause_can_be_ignored_for_one_source():
 
 
 def test_the_memory_is_bounded_and_survives_being_stored():
-    rig, rng = CameraRig().learn(heat=CLEAN_HEAT), np.random.default_rng(0)
+    rig, rng = CameraRig().learn(), np.random.default_rng(0)
     for factor in np.exp(0.4 * np.sin(np.arange(150) / 9)):
         (frame,) = lit(film(1), factor)
         frame[80:160] = rng.integers(0, 150, (10, 28, 1)).repeat(8, 0).repeat(8, 1)  # Traffic that never recurs.
-        rig.play([frame], step_s=600, heat=CLEAN_HEAT)
+        rig.play([frame], step_s=600)
     view = rig.sources["cam"].learned.view
     assert LIMITS.max_keys <= len(view.keys.pictures) <= LIMITS.max_keys + LIMITS.max_waiting
     assert sum(map(len, view.pack().values())) < 150_000

@@ -7,14 +7,14 @@ from dataclasses import replace
 from itertools import chain, groupby
 
 import numpy as np
-from PIL import Image
 from sklearn.neighbors import NearestNeighbors
 
 from wood_monitor.data.groups import related_rows
 from wood_monitor.data.manifest import Row
+from wood_monitor.model.inputs.decoding import VIEW_SHAPE
 from wood_monitor.model.inputs.images import decode
 from wood_monitor.views.limits import LIMITS
-from wood_monitor.views.picture import CELLS, SIDE, Map, Picture, pooled, unit
+from wood_monitor.views.picture import CELLS, Map, Picture, pooled, unit
 from wood_monitor.views.registration import register, template_of
 
 SAMPLE_SIZE = 256
@@ -158,4 +158,4 @@ def _thumbnails(rows: Sequence[Row]) -> Map:
 
 
 def _picture(row: Row) -> Picture:
-    return Picture.of(decode(row.read_image(), SIDE, Image.Resampling.BILINEAR))
+    return Picture.of(decode(row.read_image(), *VIEW_SHAPE))

@@ -40,7 +40,9 @@ class Case:
 
     def pixels(self, backbone: Backbone) -> Pixels:
         """Decode the image, and apply its generated fault if it has one."""
-        pixels = backbone.decode_row(self.row)
+        return self.damaged(backbone.decode_row(self.row))
+
+    def damaged(self, pixels: Pixels) -> Pixels:
         if self.damage_seed is None:
             return pixels
         return damage(pixels, np.random.default_rng(self.damage_seed), GENERATED_DAMAGE[self.scenario]).pixels

@@ -7,16 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wood_monitor.messages import DEFAULT_SOURCE, Verdict
+from wood_monitor.messages import Verdict
 from wood_monitor.model.artifact import Model
 from wood_monitor.model.cache import CachedEncoder
 from wood_monitor.model.factors.damage import ImageFeatures
+from wood_monitor.model.inputs.decoding import DecodedFrame
 from wood_monitor.model.inputs.images import Pixels
 from wood_monitor.model.scorer import Scorer
 from wood_monitor.settings import Settings
-from wood_monitor.sources.fleet import Sources
 from wood_monitor.sources.inspection import DecodedPair, Inspector
-from wood_monitor.stream.records import note_need, note_state
 from wood_monitor.terminal import in_batches
 from wood_trainer.evaluation.cases import Case
 from wood_trainer.evaluation.metrics import Values
@@ -47,25 +46,27 @@ class Judge:
     """One model under one set of settings."""
 
     def __init__(self, model: Model, encoder: CachedEncoder, settings: Settings) -> None:
-        self.scorer, self._settings = RememberingScorer(model, settings.batch_size, encoder), settings
+        self.scorer = RememberingScorer(model, settings.batch_size, encoder)
         self.inspector = Inspector(self.scorer, settings)
-
-    def sources(self) -> Sources:
-        """As a daemon has them before its first frame."""
-        return Sources(self._settings, self.scorer.version, self.scorer.seeds)
 
     def pair(self, case: Case) -> DecodedPair:
         """A row that has no note is checked as a picture alone."""
-        row, backbone, source = case.row, self.scorer.backbone, case.row.source or DEFAULT_SOURCE
-        text = row.text if row.has_text else None
-        note = note_state(note_need(self._settings.of(source), is_optional=True), text)
-        for_view = backbone.decode_for_view(row.read_image(), source) if case.damage_seed is None else None
-        return DecodedPair(case.pixels(backbone), source, row.time, note, text, {"id": row.id}, for_view)
+        pair = self.inspector.pair_of(case.row, is_optional=True)
+        return pair if case.damage_seed is None else spoiled(pair, case.damaged)
 
     def verdicts(self, cases: Sequence[Case], label: str) -> list[Verdict]:
         """What the daemon would say of each case if it were its source's first frame."""
         batches = in_batches(cases, self.scorer.batch_size, f"Judging the {label}")
         return [verdict for batch in batches for verdict in self.inspector.first_verdicts(list(map(self.pair, batch)))]
+
+
+def spoiled(pair: DecodedPair, spoil: Callable[[Pixels], Pixels]) -> DecodedPair:
+    """The pair with its picture changed so, for the model and for the view."""
+    if not isinstance(frame := pair.decoded, DecodedFrame):
+        return pair
+    pixels, view = spoil(frame.pixels), frame.view_pixels
+    view = pixels if view is frame.pixels else None if view is None else spoil(view)
+    return pair._replace(decoded=DecodedFrame(pixels, view, frame.size))
 
 
 def margins(verdicts: Sequence[Verdict]) -> Values:

@@ -14,12 +14,10 @@ from pydantic import BaseModel
 from wood_monitor.messages import DEFAULT_SOURCE
 from wood_monitor.model.inputs.images import Pixels
 from wood_monitor.sources.fleet import Sources
-from wood_monitor.sources.full_passes import FullPasses
-from wood_monitor.sources.inspection import DecodedPair
 from wood_monitor.sources.source import Outcome
 from wood_monitor.terminal import progress
 from wood_trainer.evaluation.cases import NORMAL, Case, with_wrong_texts
-from wood_trainer.evaluation.judge import Judge
+from wood_trainer.evaluation.judge import Judge, spoiled
 
 # In frames. A labelled fault that is shorter is not meant to raise an alert, and a staged one is given up on.
 SHORTEST_FAULT, LONGEST_STAGED_FAULT = 10, 120
@@ -100,8 +98,8 @@ def try_site(cases: Sequence[Case], judge: Judge, foreign: Sequence[Case] | None
     for name, own in progress(sorted(by_source.items()), len(by_source), "Replaying each source"):
         is_timed = all(case.row.time is not None for case in own)
         own = own if is_timed else [replace(case, row=replace(case.row, time=at)) for at, case in enumerate(own)]
-        own, sources = sorted(own, key=lambda case: case.row.time or 0), judge.sources()
-        results[name] = SourceResult.of(own, list(_play(map(judge.pair, own), judge, sources)), is_timed)
+        own, sources = sorted(own, key=lambda case: case.row.time or 0), judge.inspector.sources()
+        results[name] = SourceResult.of(own, list(judge.inspector.play(map(judge.pair, own), sources)), is_timed)
         if foreign is not None:
             results[name].faults = list(_staged_faults(own, foreign, judge, sources, is_timed))
     return results
@@ -122,12 +120,6 @@ def conclusion(results: Mapping[str, SourceResult], is_staged: bool) -> str:
     return " ".join([*sentences, f"It raised {false} false alert{'s' * (false != 1)} in {frames:,} normal frames."])
 
 
-def _play(pairs: Iterable[DecodedPair], judge: Judge, sources: Sources) -> Iterator[Outcome]:
-    pairs, passes = iter(pairs), FullPasses(sources.is_settled)
-    while batch := list(itertools.islice(pairs, judge.scorer.batch_size)):
-        yield from map(sources.step, judge.inspector.inspect(batch, passes, lambda _: True))
-
-
 def _staged_faults(
     cases: Sequence[Case], foreign: Sequence[Case], judge: Judge, sources: Sources, is_timed: bool
 ) -> Iterator[Fault]:
@@ -141,19 +133,15 @@ def _staged_faults(
         if not own:
             continue
         pairs = (
-            _spoiled(judge.pair(case), fault)._replace(source=name, time=time)
+            spoiled(judge.pair(case), LENS_FAULTS.get(fault, np.asarray))._replace(source=name, time=time)
             for case, time in zip(itertools.cycle(own[-LONGEST_STAGED_FAULT:]), times, strict=False)
         )
         sources[name] = source.model_copy(update={"incidents": []}, deep=True)
         # A few frames that come round again would look frozen.
-        alerting = (any(each.reason != "frozen" for each in alerts) for _, alerts in _play(pairs, judge, sources))
+        alerting = (
+            any(each.reason != "frozen" for each in alerts) for _, alerts in judge.inspector.play(pairs, sources)
+        )
         yield _fault(fault, zip(times, alerting, strict=True), is_timed)
-
-
-def _spoiled(pair: DecodedPair, fault: str) -> DecodedPair:
-    if fault not in LENS_FAULTS or not isinstance(pair.decoded, np.ndarray):
-        return pair
-    return pair._replace(decoded=LENS_FAULTS[fault](pair.decoded), view_pixels=None)
 
 
 def _fault(name: str, moments: Iterable[tuple[float, bool]], is_timed: bool) -> Fault:

@@ -8,14 +8,12 @@ import math
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
 from typing import Any
 
 import joblib
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 Rows = Sequence[NDArray[Any]]
@@ -34,12 +32,6 @@ def cpu_thread_count() -> int:
     torch itself does not heed the quota.
     """
     return min(torch.get_num_threads(), int(joblib.cpu_count()))
-
-
-def numpy_on_one_thread() -> AbstractContextManager[object]:
-    """For a program of ours. After each of the view checks' small products, OpenBLAS's threads would spin on cores."""
-    limit: AbstractContextManager[object] = threadpool_limits(1, "blas")
-    return limit
 
 
 def on_cpu_threads(encode: Encode, largest_piece: int) -> Runner:

@@ -16,15 +16,17 @@ from itertools import chain
 
 import numpy as np
 import structlog
+from numpy.typing import NDArray
 from PIL import Image
 
 from wood_monitor.errors import UnreadableError
 from wood_monitor.model.inputs.brightness import Scale
-from wood_monitor.model.inputs.images import Pixels, decode
+from wood_monitor.model.inputs.images import Pixels, decode_with_size
 
 log = structlog.get_logger(__name__)
 
 File = tuple[bytes, Scale]
+Found = tuple[Pixels, tuple[int, int]] | None
 
 MAX_DECODERS, DECODER_BYTES = 16, 80 * 2**20
 FILES_AT_ONCE = 32
@@ -37,14 +39,14 @@ class _Decoder:
             command = [sys.executable, "-P", "-W", "ignore", "-m", __name__]
             self._process = subprocess.Popen(command, stdin=theirs.fileno(), start_new_session=True)
 
-    def decode(self, side: int, resample: Image.Resampling, files: Sequence[File]) -> list[Pixels | None]:
+    def decode(self, side: int, resample: Image.Resampling, files: Sequence[File]) -> list[Found]:
         self._socket.sendall(pickle.dumps((side, resample, files)))
-        reply = np.empty((len(files), 1 + side * side * 3), np.uint8)  # Each row says first whether it was decoded.
+        reply = _empty_reply(len(files), side)
         # In one call, since each further one would wait for the interpreter's lock again.
-        if self._socket.recv_into(reply.data, 0, socket.MSG_WAITALL) < reply.size:
+        if self._socket.recv_into(reply.view(np.uint8).data, 0, socket.MSG_WAITALL) < reply.nbytes:
             raise ConnectionError("its reply ends early")
         # Copies, so that one frame that is kept does not keep the whole reply.
-        return [np.frombuffer(row[1:].tobytes(), np.uint8).reshape(side, side, 3) if row[0] else None for row in reply]
+        return [(row["pixels"].copy(), tuple(row["size"].tolist())) if row["size"][0] else None for row in reply]
 
     def close(self) -> None:
         self._socket.close()
@@ -59,8 +61,8 @@ class DecoderPool:
         self._threads = ThreadPoolExecutor(min(cores, MAX_DECODERS), "decoder-pool")
         self._decoders: dict[int, _Decoder] = {}  # By the thread that talks to it.
 
-    def decode(self, side: int, resample: Image.Resampling, files: Sequence[File]) -> list[Pixels | None]:
-        """Each file's pixels, or None if it is unreadable or huge, or if its decoder died."""
+    def decode(self, side: int, resample: Image.Resampling, files: Sequence[File]) -> list[Found]:
+        """Each file's pixels and size, or None if it is unreadable or huge, or if its decoder died."""
         shares = [files[start : start + FILES_AT_ONCE] for start in range(0, len(files), FILES_AT_ONCE)]
         return list(chain.from_iterable(self._threads.map(partial(self._decode_share, side, resample), shares)))
 
@@ -69,7 +71,7 @@ class DecoderPool:
         for decoder in self._decoders.values():
             decoder.close()
 
-    def _decode_share(self, side: int, resample: Image.Resampling, files: Sequence[File]) -> list[Pixels | None]:
+    def _decode_share(self, side: int, resample: Image.Resampling, files: Sequence[File]) -> list[Found]:
         thread = threading.get_ident()
         try:
             if thread not in self._decoders:
@@ -86,12 +88,15 @@ def _serve(connection: socket.socket) -> None:
     requests = connection.makefile("rb")
     while True:
         side, resample, files = pickle.load(requests)
-        reply = np.zeros((len(files), 1 + side * side * 3), np.uint8)
-        for row, (data, scale) in zip(reply, files, strict=True):
+        reply = _empty_reply(len(files), side)
+        for place, (data, scale) in enumerate(files):
             with suppress(UnreadableError):
-                row[1:] = decode(data, side, resample, scale, may_be_huge=False).ravel()
-                row[0] = True
-        connection.sendall(reply.data)
+                reply[place] = decode_with_size(data, side, resample, scale, may_be_huge=False)
+        connection.sendall(reply.view(np.uint8).data)
+
+
+def _empty_reply(count: int, side: int) -> NDArray[np.void]:
+    return np.zeros(count, [("pixels", np.uint8, (side, side, 3)), ("size", np.uint32, 2)])
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ DICOM_PREAMBLE_BYTES = 128
 DICOM_FIRST_GROUPS = (b"DICM", b"\x02\x00", b"\x08\x00")
 DICOM_PIXEL_DATA = b"\xe0\x7f\x10\x00"
 SIGNED = 2
+WHOLE_SIZE = "whole size"  # In the `info` of a picture that may have come out reduced.
 DEEP_PNG = re.compile(r"(LA|RGBA?);16")
 # What Pillow raises for a file that it cannot make out.
 PILLOW_ERRORS = (OSError, SyntaxError, ValueError, TypeError, LookupError, struct.error)
@@ -58,6 +59,7 @@ def _with_pillow(data: bytes, side: int, admit: Admit) -> Image.Image | Samples:
     is_deep_png = image.format == "PNG" and DEEP_PNG.match(str(image.tile[0].args))
     whole_size = image.size
     image.draft("RGB", (side, side))
+    image.info[WHOLE_SIZE] = whole_size
     admit(*image.size)
     try:
         image.load()

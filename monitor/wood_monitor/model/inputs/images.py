@@ -23,12 +23,20 @@ HUGE_PIXELS = 10_000_000
 _decoding_a_huge_one = threading.RLock()
 
 
-def decode(
-    data: bytes, side: int, resample: Image.Resampling, scale: Scale = EACH_FRAME, may_be_huge: bool = True
-) -> Pixels:
+def decode(data: bytes, side: int, resample: Image.Resampling, scale: Scale = EACH_FRAME) -> Pixels:
     """Return (side, side, 3) pixels. The whole frame is squashed, since a crop would hide faults at its edges."""
+    return decode_with_size(data, side, resample, scale)[0]
+
+
+def decode_with_size(
+    data: bytes, side: int, resample: Image.Resampling, scale: Scale, may_be_huge: bool = True
+) -> tuple[Pixels, tuple[int, int]]:
+    """As `decode`, with the width and the height of the upright frame."""
     with _reading(data, side, may_be_huge) as admit:
-        return np.asarray(_shown(data, side, scale, admit).resize((side, side), resample))
+        image = _shown(data, side, scale, admit)
+        short, long = sorted(image.info.get(formats.WHOLE_SIZE) or image.size)
+        size = (long, short) if image.width > image.height else (short, long)
+        return np.asarray(image.resize((side, side), resample)), size
 
 
 def preview(data: bytes, side: int, scale: Scale = EACH_FRAME) -> Image.Image:
@@ -85,7 +93,9 @@ def _shown(data: bytes, side: int, scale: Scale, admit: Admit) -> Image.Image:
         raise
     except Exception:  # Bad EXIF fails in many ways, either before the pixels are turned or once they are upright.
         pass
-    return to_srgb(image, scale.legacy)
+    shown = to_srgb(image, scale.legacy)
+    shown.info = image.info
+    return shown
 
 
 def _dicom(data: bytes, scale: Scale, admit: Admit) -> Image.Image:

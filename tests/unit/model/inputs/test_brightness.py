@@ -12,7 +12,6 @@ from cards import COLOUR, GREY, as_png, as_tiff, between, errors
 from samples import belt_pairs, verdicts_of
 from wood_monitor import Detector, WoodError
 from wood_monitor.commands.score import FileScorer
-from wood_monitor.daemon.model_watcher import ServingModels
 from wood_monitor.daemon.worker import Worker
 from wood_monitor.data.image_store import ImageStore
 from wood_monitor.data.manifest import Row
@@ -23,7 +22,7 @@ from wood_monitor.model.hardware import choose_hardware
 from wood_monitor.model.inputs.brightness import Scale, Scales
 from wood_monitor.model.scorer import Scorer
 from wood_monitor.settings import changed, load_settings
-from wood_monitor.sources.inspection import Inspector
+from wood_monitor.sources.inspection import Inspector, ServingModels
 from wood_monitor.stream.join import Pair
 from wood_monitor.stream.records import Frame
 from wood_trainer.data.scales import find_scales
@@ -187,4 +186,4 @@ def test_one_cache_and_one_backbone_serve_two_scales(small_backbone, tmp_path):
             vectors.append(encoder.images([backbone.decode_row(row)]).vectors)
         assert vectors[-1].allclose(backbone.encode_images([backbone.decode_row(row)]))
     assert not vectors[0].allclose(vectors[1], atol=1e-3)
-    assert narrow.decoding != wide.decoding  # So a shadow model decodes for itself.
+    assert narrow.decoder != wide.decoder  # So a shadow model decodes for itself.

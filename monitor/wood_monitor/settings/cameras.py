@@ -1,0 +1,48 @@
+"""The values of `mask` and `schedule`."""
+
+import itertools
+import re
+from datetime import datetime, timedelta
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import AfterValidator, BaseModel, Field, field_validator
+
+Box = tuple[float, float, float, float]
+Day = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
+DAYS: tuple[Day, ...] = get_args(Day)
+MOST_MASKED = 0.75
+
+
+def _check_boxes(boxes: tuple[Box, ...]) -> tuple[Box, ...]:
+    if not all(0 <= left < right <= 1 and 0 <= top < bottom <= 1 for left, top, right, bottom in boxes):
+        raise ValueError("should be boxes of [left, top, right, bottom], in shares of the picture from 0 to 1")
+    points = list(itertools.product([(step + 0.5) / 50 for step in range(50)], repeat=2))
+    masked = sum(any(box[0] <= x <= box[2] and box[1] <= y <= box[3] for box in boxes) for x, y in points)
+    if masked > MOST_MASKED * len(points):
+        raise ValueError(f"should leave at least {1 - MOST_MASKED:.0%} of the picture")
+    return boxes
+
+
+Mask = tuple[Box, ...]
+CheckedMask = Annotated[Mask, AfterValidator(_check_boxes)]
+
+
+class Period(BaseModel, frozen=True, extra="allow"):
+    """Some hours of some days. Its other fields are the settings that hold then."""
+
+    hours: str = "00:00-24:00"
+    days: tuple[Day, ...] = Field(default=DAYS, min_length=1)
+
+    @field_validator("hours", mode="before")
+    @classmethod
+    def _from_and_to(cls, value: Any) -> Any:
+        time = r"(([01]?\d|2[0-3]):[0-5]\d|24:00)"
+        if not re.fullmatch(rf"{time} *- *{time}", str(value)):
+            raise ValueError("should be two times, as in 22:00-06:00")
+        return value
+
+    def includes(self, local: datetime) -> bool:
+        """Hours that run past midnight belong to the day on which they begin."""
+        start, end = (60 * int(hour) + int(minute) for hour, minute in re.findall(r"(\d+):(\d+)", self.hours))
+        shifted = local.replace(tzinfo=None) - timedelta(minutes=start)
+        return DAYS[shifted.weekday()] in self.days and 60 * shifted.hour + shifted.minute <= (end - start - 1) % 1440

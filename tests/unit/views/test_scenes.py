@@ -1,0 +1,172 @@
+"""A camera's other normal states: those that a person accepts, and nights."""
+
+import numpy as np
+import pytest
+
+from filming import CameraRig, blurred, covered, film, lit, seen, smeared, with_a_lorry
+from scores import NOW
+from wood_monitor.sources.source import Source
+
+HOUR_S = 3600
+SCENES = {
+    "lorry": with_a_lorry,
+    "other place": lambda frames: film(len(frames), pan=0.2),
+    "soft": lambda frames: blurred(frames, 1.6),
+    "black": lambda frames: lit(frames, 0.02),
+}
+
+
+def black(count):
+    return lit(film(count), 0.02)
+
+
+def fired(rig):
+    return [cause for state, cause in rig.story() if state == "firing"]
+
+
+def statuses(verdicts):
+    return {each.status for each in verdicts}
+
+
+def accept(rig, action="accept"):
+    rig.command(action, subject=rig.alerts[0].incident_id)
+
+
+def restart(rig):
+    rig.sources["cam"] = Source.unpack(rig.sources["cam"].pack())
+
+
+def hours(rig, frames_of, count, step_s=600):
+    return rig.play(frames_of(round(count * HOUR_S / step_s)), step_s=step_s)
+
+
+def since(hour):
+    """A camera whose view is learned at that hour of the first day."""
+    rig = CameraRig()
+    rig.seconds["cam"] = hour * HOUR_S - 50
+    return rig.learn()
+
+
+def test_a_large_thing_in_front_is_called_that():
+    rig = CameraRig().learn()
+    rig.play(with_a_lorry(film(40)))
+    assert [each.diagnosis.summary for each in rig.alerts] == ["Something large stands in front of the camera."]
+
+
+@pytest.mark.parametrize("scene", SCENES)
+def test_an_accepted_scene_is_normal_at_once_beside_the_old_view_until_that_is_undone(scene):
+    rig, show = CameraRig().learn(), SCENES[scene]
+    rig.play(show(film(20)))
+    accept(rig)
+    assert [(each.state, each.accepted) for each in rig.alerts] == [("firing", False), ("resolved", True)]
+    restart(rig)
+    rig.sources.use_model("next", {})
+    assert statuses(rig.play(show(film(20)) + film(20) + show(film(20)))) == {"ok"}
+    accept(rig, "undo_accept")
+    rig.play(show(film(20)))
+    assert [each.state for each in rig.alerts[2:]] == ["firing"]
+
+
+@pytest.mark.parametrize("behind", [lambda frames: frames, with_a_lorry], ids=["old view", "accepted scene"])
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [(lambda frames: covered(frames, 0.95), "covered"), (blurred, "defocused"), (smeared, "dirty")],
+)
+def test_faults_are_still_found_in_both_scenes(fault, cause, behind):
+    rig = CameraRig().learn()
+    rig.play(with_a_lorry(film(20)))
+    accept(rig)
+    rig.play(fault(behind(film(20))))
+    assert fired(rig)[1:] == [cause]
+
+
+def test_an_incident_can_be_accepted_after_the_thing_has_left():
+    rig = CameraRig().learn()
+    rig.play(with_a_lorry(film(20)) + film(20))
+    accept(rig)
+    assert (statuses(rig.play(with_a_lorry(film(20)))), len(rig.alerts)) == ({"ok"}, 2)
+
+
+def test_labels_accept_their_scene_until_the_last_is_withdrawn():
+    rig, frames = CameraRig().learn(), with_a_lorry(film(20))
+    rig.play(frames)
+    for name, pixels in (("normal", film(1)[0]), ("one", frames[3]), ("two", frames[9])):
+        rig.command("accept", subject=name, frame=seen(pixels)["view_input"], frame_time=NOW.timestamp())
+        assert [each.accepted for each in rig.alerts[1:]] == [True] * (name != "normal")
+    for name, status in (("one", "ok"), ("two", "ood")):
+        rig.command("undo_accept", subject=name)
+        assert statuses(rig.play(with_a_lorry(film(5)))) == {status}
+
+
+def test_the_scenes_that_are_kept_are_bounded():
+    rig = CameraRig().learn()
+    for _ in range(8):
+        rig.play(covered(film(8)) + film(12))
+    scenes = rig.sources["cam"].learned.view.scenes
+    assert [each.incident for each in scenes.kept] == [each.incident_id for each in rig.alerts[::-2][:4]]
+
+
+def test_black_nights_that_fall_slowly_never_page_and_darkness_at_noon_does():
+    rig, dusk = since(12), np.geomspace(1, 0.02, 60)
+    for _ in range(2):
+        hours(rig, film, 7)
+        rig.play([lit(film(1), factor)[0] for factor in dusk], step_s=60)
+        hours(rig, black, 9)
+        rig.play([lit(film(1), factor)[0] for factor in dusk[::-1]], step_s=60)
+        hours(rig, film, 6)
+    assert rig.alerts == []
+    rig.play(black(7))
+    assert fired(rig) == ["too_dark"]
+
+
+def test_a_time_lapse_whose_night_falls_between_two_frames_never_pages():
+    rig = since(12)
+    verdicts = [
+        each
+        for _ in range(3)
+        for part, count in ((film, 8), (black, 10), (film, 6))
+        for each in hours(rig, part, count, HOUR_S)
+    ]
+    assert (statuses(verdicts), rig.alerts) == ({"ok"}, [])
+
+
+def test_lamps_that_go_off_each_night_page_once():
+    rig = since(12)
+    for _ in range(3):
+        hours(rig, film, 8, 120)
+        hours(rig, black, 10, 120)
+        hours(rig, film, 6, 120)
+    assert rig.story() == [("firing", "too_dark"), ("resolved", "too_dark")]
+    rig.play(black(7))
+    assert fired(rig) == ["too_dark"] * 2
+
+
+def test_an_accepted_night_runs_its_course_and_excuses_no_bag_at_noon():
+    rig = since(22)
+    rig.play(black(10))
+    accept(rig)
+    assert statuses(hours(rig, black, 8)) == {"ok"}
+    hours(rig, film, 6)
+    rig.play(black(10) + film(20))
+    assert fired(rig) == ["too_dark"] * 2
+    hours(rig, film, 10)
+    assert statuses(hours(rig, black, 7)) == {"ok"}
+
+
+@pytest.mark.parametrize("cover", [black, lambda count: covered(film(count))], ids=["black", "card"])
+def test_a_cover_is_not_learned_by_lasting_nor_mended_by_the_night(cover):
+    rig = since(12)
+    for part, count in ((film, 8), (black, 10), (film, 6)):
+        hours(rig, part, count, HOUR_S)
+    for _ in range(3):
+        for part, count in ((cover, 8), (black, 10), (cover, 6)):
+            hours(rig, part, count, 1800)
+    assert [each.state for each in rig.alerts] == ["firing"]
+    rig.play(film(20) + cover(10))
+    assert [each.state for each in rig.alerts] == ["firing", "resolved", "firing"]
+
+
+def test_a_light_that_fails_after_a_gap_in_the_first_day_is_no_night():
+    rig = CameraRig().learn()
+    rig.seconds["cam"] += 90
+    assert (statuses(rig.play(black(40))), fired(rig)) == ({"ood"}, ["too_dark"])
