@@ -24,6 +24,7 @@ ViewState = Literal["undecided", "learning", "ready"]
 ProblemKind = Literal["stalled", "behind", "redis", "alerts", "dead_letters", "webhook", "notes"]
 PROBLEM_KINDS: tuple[ProblemKind, ...] = get_args(ProblemKind)
 DEFAULT_SOURCE = "default"
+SHORT_ID = 8  # So many characters of an incident's id will do for a person.
 NO_MODEL = "none"  # In place of a version.
 
 

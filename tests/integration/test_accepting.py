@@ -41,9 +41,10 @@ def alerts(site, count):
 def test_an_accepted_scene_outlasts_a_restart_an_empty_redis_and_a_first_model(site, client, monitor, model_folder):
     daemon = site.line.start()
     incident, _ = paged_by_a_lorry(site)
+    eventually(lambda: incident[:8] in monitor("status").out)
     assert "has not been accepted" in monitor("accept", incident, "--undo").err
     assert "knows no incident" in monitor("accept", "no-such-id").err
-    assert "normal too" in monitor("accept", incident, "--why", "deliveries").err
+    assert "normal too" in monitor("accept", incident[:8], "--why", "deliveries").err
     assert alerts(site, 2) == [("firing", False), ("resolved", True)]
     assert statuses(site, "lorry") == {"ok"}
 

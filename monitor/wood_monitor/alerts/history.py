@@ -12,7 +12,7 @@ from redis.client import Pipeline
 from wood_monitor.alerts.diagnosis import traced_cause
 from wood_monitor.alerts.outbox import Outbox
 from wood_monitor.alerts.samples import Examples, JudgedFrame
-from wood_monitor.messages import Alert
+from wood_monitor.messages import SHORT_ID, Alert
 from wood_monitor.redis_client import Keys
 from wood_monitor.settings import Settings
 from wood_monitor.sources.source import STATE_PART, Source
@@ -56,7 +56,7 @@ def open_incidents(client: redis.Redis, settings: Settings, sources: Iterable[So
 def find_incident(client: redis.Redis, settings: Settings, incident_id: str) -> Alert | None:
     """An open incident, or one that has lately resolved."""
     known = open_incidents(client, settings) + Outbox(client, settings).published_resolved()
-    return next((alert for alert in known if alert.incident_id == incident_id), None)
+    return next((alert for alert in known if incident_id in (alert.incident_id, alert.incident_id[:SHORT_ID])), None)
 
 
 def recovering_incidents(sources: Iterable[Source]) -> set[str]:

@@ -14,7 +14,7 @@ from wood_monitor.alerts.samples import Examples
 from wood_monitor.errors import WoodError
 from wood_monitor.kafka.label_log import write_decisions
 from wood_monitor.kafka.observation_log import send_commands
-from wood_monitor.messages import Alert, Rebaseline
+from wood_monitor.messages import SHORT_ID, Alert, Rebaseline
 from wood_monitor.settings import Settings
 from wood_monitor.sources.source import Action, Command, Silence, Source
 from wood_monitor.sources.threshold import baseline_size
@@ -55,9 +55,10 @@ def accept_incident(settings: Settings, incident_id: str, why: str, undo: bool =
     with redis_client.connected(settings) as client:
         sources = read_sources(client, settings, Trends(client, settings).last_verdicts())
         scenes = {scene.incident: (name, scene) for name in sources for scene in sources[name].learned.view.scenes.kept}
-        if not incident_id or incident_id not in scenes:
+        found = [each for each in scenes if each.startswith(incident_id) and len(incident_id) >= SHORT_ID]
+        if len(found) != 1:
             raise WoodError(_why_it_has_no_scene(find_incident(client, settings, incident_id), incident_id))
-        name, scene = scenes[incident_id]
+        name, scene = scenes[incident_id := found[0]]
         if undo and not scene.reasons:
             raise WoodError("that incident has not been accepted")
         action: Action = "undo_accept" if undo else "accept"

@@ -6,7 +6,7 @@ from typing import Any
 from wood_monitor.commands.budget import Budget
 from wood_monitor.commands.explain import Explanation
 from wood_monitor.commands.status import RECENT_MINUTES, Fleet, SourceStatus
-from wood_monitor.messages import Alert
+from wood_monitor.messages import SHORT_ID, Alert
 from wood_monitor.terminal import print_table, warn
 from wood_monitor.text import printable
 
@@ -21,7 +21,7 @@ def print_fleet(fleet: Fleet) -> None:
         print_table(["Source", "Note"], notes)
     if fleet.incidents:
         incidents = map(_incident_row, fleet.incidents)
-        print_table(["Source", "Reason", "Fired (UTC)", "Diagnosis", "Example"], incidents, "Open incidents")
+        print_table(["Id", "Source", "Reason", "Fired (UTC)", "Diagnosis", "Example"], incidents, "Open incidents")
     if fleet.problems:
         problems = [[each.replica, f"{each.started_at:%m-%d %H:%M}", each.summary] for each in fleet.problems]
         print_table(["Replica", "Since (UTC)", "Problem"], problems, "The monitor's own problems")
@@ -34,7 +34,14 @@ def _incident_row(alert: Alert) -> list[object]:
     is_shared = len(set(alert.example_ids)) < len(alert.example_ids)
     example = alert.example_frames[-1:] if is_shared and alert.example_frames else alert.example_ids[-1:]
     cause = alert.diagnosis and alert.diagnosis.summary
-    return [alert.source, alert.reason, f"{alert.fired_at:%m-%d %H:%M}", cause, "".join(map(str, example))]
+    return [
+        alert.incident_id[:SHORT_ID],
+        alert.source,
+        alert.reason,
+        f"{alert.fired_at:%m-%d %H:%M}",
+        cause,
+        "".join(map(str, example)),
+    ]
 
 
 def print_budget(found: Budget, trials: Sequence[str]) -> None:

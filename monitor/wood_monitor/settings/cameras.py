@@ -1,6 +1,7 @@
 """The values of `mask` and `schedule`."""
 
 import itertools
+import math
 import re
 from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal, get_args
@@ -11,14 +12,22 @@ Box = tuple[float, float, float, float]
 Day = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 DAYS: tuple[Day, ...] = get_args(Day)
 MOST_MASKED = 0.75
+CELLS = 28  # Along one side of a view's maps.
+
+
+def masked_cells(boxes: tuple[Box, ...]) -> set[tuple[int, int]]:
+    """The row and the column of each cell that a box touches."""
+    edges = [[CELLS * edge for edge in box] for box in boxes]
+    spans = (
+        (range(int(top), math.ceil(bottom)), range(int(left), math.ceil(right))) for left, top, right, bottom in edges
+    )
+    return {cell for rows, columns in spans for cell in itertools.product(rows, columns)}
 
 
 def _check_boxes(boxes: tuple[Box, ...]) -> tuple[Box, ...]:
     if not all(0 <= left < right <= 1 and 0 <= top < bottom <= 1 for left, top, right, bottom in boxes):
         raise ValueError("should be boxes of [left, top, right, bottom], in shares of the picture from 0 to 1")
-    points = list(itertools.product([(step + 0.5) / 50 for step in range(50)], repeat=2))
-    masked = sum(any(box[0] <= x <= box[2] and box[1] <= y <= box[3] for box in boxes) for x, y in points)
-    if masked > MOST_MASKED * len(points):
+    if len(masked_cells(boxes)) > MOST_MASKED * CELLS**2:
         raise ValueError(f"should leave at least {1 - MOST_MASKED:.0%} of the picture")
     return boxes
 

@@ -42,7 +42,7 @@ class Sources(dict[str, Source]):
         source, settings = self[frame.source], self._settings.of(frame.source)
         if self.has_seed(frame.source) and source.seeded_by != self.model_version:
             seed = self._seed_view(frame.source).model_copy(deep=True)
-            source.learned.view = source.learned.view.seeded(seed, settings)
+            source.learned.view = source.learned.view.seeded(seed)
             source.seeded_by = self.model_version
         was_at_limit = source.threshold.is_at_limit
         outcome = source.step(frame, settings, self._all_templates, **circumstances)

@@ -52,6 +52,7 @@ class Vote(NamedTuple):
     is_flagged: bool | None = None
     weight: float = 1
     diagnosis: Diagnosis | None = None
+    is_darkness: bool = False
 
 
 class Incident(BaseModel):

@@ -31,6 +31,7 @@ class Signals(NamedTuple):
     settings: Settings  # Those of the frame's source.
     is_late: bool  # Whether later frames have been counted already, or its timestamp cannot be believed.
     is_exact_repeat: bool  # Whether it has the very pixels of the source's last frame.
+    always_ignored: tuple[str, ...] = ()  # The causes in `view_ignore` whatever the schedule says.
 
 
 def _on_scores(signals: Signals) -> Vote | None:
@@ -92,7 +93,9 @@ def picture_votes(
 
     def vote(fault: Diagnosis | None, slowness: float = 1) -> Vote:
         reason = CAUSES[fault.cause].reason if fault else "noisy"
-        return Vote(reason, bool(fault), _view_rule(settings, slowness), bool(faults))
+        return Vote(
+            reason, bool(fault), _view_rule(settings, slowness), bool(faults), is_darkness=gravest == "too_dark"
+        )
 
     fired = [each for each in incidents if each.fired_at]
     rising = next((each for each in incidents if not each.fired_at), None)
@@ -102,9 +105,10 @@ def picture_votes(
     for incident in fired:
         assert incident.diagnosis
         is_hidden = gravest and HIDING_ORDER.index(CAUSES[gravest].group) <= HIDING_ORDER.index(incident.group)
-        is_ignored = ("moved" if incident.group == "view" else incident.diagnosis.cause) in settings.view_ignore
+        cause = "moved" if incident.diagnosis.cause == "other_view" else incident.diagnosis.cause
         own = next(filter(incident.explains, faults), None)
-        if own or is_ignored or not is_hidden:
+        # Hours in which a fault is ignored do not mend it.
+        if own or cause in signals.always_ignored or not (is_hidden or cause in settings.view_ignore):
             yield incident, vote(own)
     if unexplained:
         (rising := rising or start()).meet(unexplained)

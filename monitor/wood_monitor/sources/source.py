@@ -111,7 +111,7 @@ class Source(BaseModel):
         self.frames, self.model_version, self.is_retired = self.frames + 1, frame.model_version, False
         alerts = self._end(as_datetime(arrival), "silent") if arrival > self.arrived else []
         self.arrived, now = max(self.arrived, arrival), as_datetime(self.clock.now)
-        settings = settings.at(now)
+        always_ignored, settings = settings.view_ignore, settings.at(now)
         if self.is_rebaseline_due and not is_late and (frame.scores or frame.view_input):
             alerts += self._rebaseline(now)
 
@@ -120,7 +120,7 @@ class Source(BaseModel):
             self.learned.view, self.seeded_by = View(), ""
         judgement = self._judge(frame, settings, finding or self._look(frame, settings, is_late), is_late)
 
-        signals = Signals(frame, judgement, settings, is_late, frame.pixel_digest == self.pixel_digest)
+        signals = Signals(frame, judgement, settings, is_late, frame.pixel_digest == self.pixel_digest, always_ignored)
         self.pixel_digest = self.pixel_digest if is_late else frame.pixel_digest or self.pixel_digest
         for incident, vote in picture_votes(signals, self._of(PICTURE), lambda: self._start(PICTURE, now, frame.frame)):
             alerts += self._count(incident, vote, frame, now, templates)
@@ -318,7 +318,6 @@ class Source(BaseModel):
                 scene.reasons or view.passes(scene, settings)
             ):
                 incident.accepted = True
-                view.scenes.end(incident.incident_id, bool(incident.fired_at), None)
                 alerts += self._resolve(incident, as_datetime(self.clock.now))
         return alerts
 
@@ -326,12 +325,19 @@ class Source(BaseModel):
         self, incident: Incident, vote: Vote, frame: Observation, now: datetime, views: Templates
     ) -> list[Alert]:
         view = self.learned.view
-        if incident.kind == PICTURE and vote.is_suspect and frame.view_input:
+        cause = incident.diagnosis and incident.diagnosis.cause
+        # A lorry's scene is not that of the night which fell while it stood there.
+        if (
+            incident.kind == PICTURE
+            and frame.view_input
+            and vote.is_suspect
+            and vote.is_darkness == (cause == "too_dark")
+        ):
             view.scenes.remember(incident.incident_id, frame.view_input, self.clock.now, view.watched_s)
         if not incident.add(vote, frame, now):
             if not incident.is_over(vote, now):
                 return []
-            view.scenes.end(incident.incident_id, bool(incident.fired_at), view.dim_level)
+            view.scenes.learn_a_night(incident.incident_id, view.keys, view.dim_level)
             return self._resolve(incident, now)
         if incident.kind == PICTURE and incident.diagnosis and frame.view_input:
             others = {source: template for source, template in views().items() if source != self.name}
@@ -353,6 +359,7 @@ class Source(BaseModel):
     def _resolve(self, incident: Incident, at: datetime) -> list[Alert]:
         """Drop an incident. Only one that had fired has an alert."""
         self.incidents = [each for each in self.incidents if each is not incident]
+        self.learned.view.scenes.end(incident.incident_id, bool(incident.fired_at))
         incident.model_version = self.model_version
         return [incident.alert(self.name, at)] if incident.fired_at else []
 

@@ -40,7 +40,6 @@ class Comparison(NamedTuple):
     crisp: float  # The share of the likeliest key's detailed cells that have kept most of their contrast.
     layout: float  # The correlation of its light and shade with that key's.
     darker: float  # The logarithm of how much, against the darkest key.
-    brighter: float  # The same, against the brightest.
     glare: float  # How much more of it is white than in any key.
     is_dim: bool  # Whether the likeliest key is much dimmer than the brightest.
     is_blind: bool  # Whether even the likeliest key shows too little to check anything by.
@@ -69,7 +68,6 @@ def compare(picture: Picture, keys: Sequence[Picture], is_anchor: Sequence[bool]
         crisp=_crisp_share(picture, near[0]),
         layout=float(np.vdot(*(unit(each.shade - each.shade.mean()) for each in (picture, near[0])))),
         darker=min(key.level for key in keys) - picture.level,
-        brighter=picture.level - max(key.level for key in keys),
         glare=picture.white_share - max(key.white_share for key in keys),
         is_dim=is_dim,
         is_blind=near[0].flat_share > (LIMITS.blind_share if is_dim else LIMITS.featureless_share),

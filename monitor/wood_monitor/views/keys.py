@@ -1,7 +1,7 @@
 """The key frames that stand for a source's view, and which frames become one."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from crc32c import crc32c
@@ -100,11 +100,10 @@ class KeyFrames(BaseModel):
         while is_calm and self.waiting and self.waiting[0].waited >= term:
             self._admit(self.waiting.pop(0))
 
-    def distrust(self, since_s: float) -> None:
-        """Drop the keys that are newer than that, unless no anchor would be left."""
-        if any(key.is_anchor and key.born_s <= since_s for key in self.trusted):
-            self.trusted = [key for key in self.trusted if key.born_s <= since_s]
-            self.pictures = {name: self.pictures[name] for name in self.names()}
+    def keep(self, is_kept: Callable[[Key], bool]) -> None:
+        """Drop the other trusted keys, unless none would be left."""
+        self.trusted = list(filter(is_kept, self.trusted)) or self.trusted
+        self.pictures = {name: self.pictures[name] for name in self.names()}
 
     def drop_waiting(self) -> None:
         while self.waiting:

@@ -75,7 +75,7 @@ class Limits:
     # Nights and other scenes
     dusk_per_s: float = 0.002  # The log brightness may fall this fast, in an hour that was never watched.
     forgotten_darkness: float = 0.15  # An hour's darkest level may rise this much a day.
-    shortest_night_s: float = 3 * 3600  # A dim spell that ends by itself may be a night if it lasted this long.
+    shortest_night_s: float = 4.5 * 3600  # A dim spell that ends by itself may be a night if it lasted this long.
     longest_night_s: float = 20 * 3600  # And no longer than this.
     same_scene: float = 0.3  # A picture in another light shows an accepted scene only above this cosine.
     spell_keys: int = 8  # An incident's scene is remembered in this many keys.

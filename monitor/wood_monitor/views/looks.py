@@ -1,6 +1,5 @@
 """One frame against each scene that it may show, with what the hour and the light allow."""
 
-import math
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -33,20 +32,19 @@ class Look(NamedTuple):
 
 def closest(view: "View", frame: ViewInput, time: float, settings: Settings) -> Look:
     """Against the view's own keys, unless the frame does better in another normal scene."""
-    looks = [look_at(view, view.keys, frame, time, settings)]
+    looks = [_look_at(view, view.keys, frame, time, settings)]
     for scene in view.scenes.likeliest(looks[0].compared.picture) if looks[0].has_failed else ():
-        look = look_at(view, scene, frame, time, settings)
+        look = _look_at(view, scene, frame, time, settings)
         is_recognised = look.compared.similarity > LIMITS.same_scene and not look.compared.is_blind
         if look.compared.light_gap < (LIMITS.other_light if is_recognised else LIMITS.same_light):
             looks.append(look)
     return min(looks, key=lambda look: (look.has_failed, -look.compared.similarity))
 
 
-def look_at(view: "View", scene: KeyFrames, frame: ViewInput, time: float | None, settings: Settings) -> Look:
-    """With no `time`, the hour excuses nothing and forbids nothing."""
+def _look_at(view: "View", scene: KeyFrames, frame: ViewInput, time: float, settings: Settings) -> Look:
     is_ready, picture = view.stage == "ready", frame.picture.under(settings.mask)
     compared = scene.compare(picture, view.usual.reach if is_ready else LIMITS.longest_reach, view.watched_s)
-    untimely, dusk = (0.0, 0.0) if time is None else _by_the_hour(view, scene, compared, time)
+    untimely, dusk = _by_the_hour(view, scene, compared, time)
     sizes = None
     if is_ready and frame.size and scene.size and scene.size not in (ANY_SIZE, frame.size):
         sizes = None if "resized" in settings.view_ignore else (scene.size, frame.size)
@@ -83,11 +81,9 @@ def up_to_a_fault(checks: Iterable[Check]) -> list[Check]:
 def _by_the_hour(view: "View", scene: KeyFrames, compared: Comparison, time: float) -> tuple[float, float]:
     """How much darker the picture is than this hour allows, and how far below every key dusk can have taken it."""
     usual, level = view.scenes.hours.usual(time), compared.picture.level
-    if isinstance(scene, Scene):
-        if not scene.is_nightly or scene.began <= time < scene.grace_until:
-            return 0, 0
-        return math.inf if usual is None else usual - level, 0
+    if isinstance(scene, Scene) and (scene.is_nightly or not compared.picture.is_featureless):
+        return view.scenes.untimely(scene, compared.picture, time) if scene.is_nightly else 0, 0
     if usual is not None or not view.is_first_day:
         return 0 if usual is None else usual - level, 0
-    dusk = LIMITS.dusk_per_s * view.step_s
+    dusk = LIMITS.dusk_per_s * min(view.step_s, view.earlier_step_s)  # One outage makes no time-lapse.
     return view.scenes.hours.lately() - level - dusk if compared.picture.is_black else 0, dusk

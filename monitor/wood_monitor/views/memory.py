@@ -9,10 +9,11 @@ from wood_monitor.messages import Diagnosis, ViewState
 from wood_monitor.settings import Settings
 from wood_monitor.views import faults
 from wood_monitor.views.comparison import Comparison
+from wood_monitor.views.faults import Check
 from wood_monitor.views.finding import Finding
-from wood_monitor.views.keys import ANY_SIZE, KeyFrames, is_novel
+from wood_monitor.views.keys import KeyFrames, is_novel
 from wood_monitor.views.limits import LIMITS
-from wood_monitor.views.looks import closest, look_at, up_to_a_fault
+from wood_monitor.views.looks import closest, up_to_a_fault
 from wood_monitor.views.picture import SIDE, Map, Picture
 from wood_monitor.views.registration import register, whose_view
 from wood_monitor.views.scenes import DAY_S, Scene, Scenes
@@ -45,6 +46,7 @@ class View(BaseModel):
     confirmed_s: float | None = None  # When it last passed a frame in a good light.
     latest_time: float | None = None
     step_s: float = 0.0
+    earlier_step_s: float = 0.0
     stillness: Stillness = Stillness()
     keys: KeyFrames = KeyFrames()
     scenes: Scenes = Scenes()
@@ -86,7 +88,8 @@ class View(BaseModel):
     @property
     def dim_level(self) -> float:
         """Below this, a picture is much dimmer than the view at its brightest."""
-        return max((each.level for each in self.keys.pictures.values()), default=0) - LIMITS.dim_light
+        levels = [each.level for each in self.keys.pictures.values()] or self.lens.values.get("level")
+        return max(levels) - LIMITS.dim_light if levels else LIMITS.dim_level
 
     @property
     def needs_pictures(self) -> bool:
@@ -104,20 +107,9 @@ class View(BaseModel):
         self.scenes, self.lens = Scenes(), UsualMeasures()
         self._start("learning" if self.is_fixed else "undecided")
 
-    def seeded(self, seed: "View", settings: Settings) -> "View":
-        """A model's view takes the place of none. Beside one, its pictures that would be faulty are a normal scene."""
-        if self.was_fixed:
-            return self
-        if not (self.is_fixed and self.keys.trusted):
-            return seed.model_copy(update={"scenes": self.scenes})
-        self.scenes.undo("model")
-        scene = Scene(size=ANY_SIZE, seen=self.latest_time or 0)
-        for picture in seed.keys.pictures.values():
-            if look_at(self, self.keys, ViewInput(picture=picture, tiles=[]), None, settings).is_gross:
-                scene.trust(picture, self.watched_s)
-        if scene.trusted:
-            self.scenes.accept(scene, "model")
-        return self
+    def seeded(self, seed: "View") -> "View":
+        """A model's view serves where there is none yet, but never after a rebaseline."""
+        return self if self.was_fixed or self.stage == "ready" else seed.model_copy(update={"scenes": self.scenes})
 
     def refined(self, fault: Diagnosis, picture: Picture, others: Mapping[str, Map]) -> Diagnosis:
         """The fault, unless the picture is the view of one of the other sources, whose templates these are."""
@@ -149,7 +141,7 @@ class View(BaseModel):
         elif self.stage == "learning":
             finding = self._learn(frame, time, settings, trouble)
         elif not is_scored or trouble != "none":
-            finding = self._check_lens(frame.picture.under(settings.mask), is_repeat, settings, trouble)
+            finding = self._check_lens(frame.picture.under(settings.mask), time, is_repeat, settings, trouble)
         elif self.stage == "undecided" and is_first_trial:
             finding = Finding("undecided")
         else:
@@ -179,7 +171,11 @@ class View(BaseModel):
     def passes(self, scene: Scene, settings: Settings) -> bool:
         """Whether the latest picture of an incident's scene would be normal now."""
         latest = ViewInput(picture=scene.pictures[scene.trusted[-1].id], tiles=[], size=scene.size)
-        return self.is_fixed and bool(self.keys.trusted) and not closest(self, latest, scene.seen, settings).has_failed
+        if self.is_fixed and self.keys.trusted:
+            return not closest(self, latest, scene.seen, settings).has_failed
+        return all(
+            check.ratio <= 1 for check in self._lens_checks(latest.picture.under(settings.mask), scene.seen, settings)
+        )
 
     def _await_trial(self) -> None:
         self.frames += 1
@@ -200,21 +196,34 @@ class View(BaseModel):
         elif self.frames >= (LIMITS.trial_frames if self.matches else LIMITS.trial_misses):
             self._give_up()
 
-    def _check_lens(self, picture: Picture, is_repeat: bool, settings: Settings, trouble: Trouble) -> Finding:
+    def _check_lens(
+        self, picture: Picture, time: float, is_repeat: bool, settings: Settings, trouble: Trouble
+    ) -> Finding:
         state: ViewState | None = "undecided" if self.stage == "undecided" and not self.trials else None
-        accepted = [each.under(settings.mask) for scene in self.scenes.normal for each in scene.pictures.values()]
-        if self.lens.count("level") >= LIMITS.rough_frames:
-            checks = up_to_a_fault(faults.lens_checks(picture, self.lens, accepted, settings.view_tolerance))
-        else:  # A camera may be put up at night, but no night lasts a day.
-            checks = [faults.blank_check(picture)] if self.watched_s > DAY_S and not accepted else []
+        checks = self._lens_checks(picture, time, settings)
         finding = Finding.of(state, checks, settings) if checks else Finding(state)
-        if finding.is_sound and trouble == "none" and not (is_repeat or picture.is_featureless):
+        if night := self.scenes.blank_one(picture, time):
+            if trouble == "none":
+                self.scenes.note(night, picture, time, self.step_s)
+        elif finding.is_sound and trouble == "none" and not (is_repeat or picture.is_featureless):
+            self.scenes.note(self.keys, picture, time, self.step_s)
             self.lens.add_lens(picture, self.watched_s)
         return finding
 
+    def _lens_checks(self, picture: Picture, time: float, settings: Settings) -> list[Check]:
+        """Those that need no key frames."""
+        if self.scenes.blank_one(picture, time):
+            return []
+        if self.is_fixed or self.lens.count("level") < LIMITS.rough_frames:
+            # A camera may be put up at night, but no night lasts a day.
+            return [faults.blank_check(picture)] if self.is_fixed or self.watched_s > DAY_S else []
+        scenes = (scene for scene in self.scenes.normal if not scene.is_nightly)
+        accepted = [each.under(settings.mask) for scene in scenes for each in scene.pictures.values()]
+        return up_to_a_fault(faults.lens_checks(picture, self.lens, accepted, settings.view_tolerance))
+
     def _learn(self, frame: ViewInput, time: float, settings: Settings, trouble: Trouble) -> Finding:
         look = closest(self, frame, time, settings) if self.keys.trusted else None
-        checks = look.checks if look else [faults.blank_check(frame.picture.under(settings.mask))]
+        checks = look.checks if look else self._lens_checks(frame.picture.under(settings.mask), time, settings)
         fault = next((check for check in checks if check.ratio > 1), None)
         is_plain = fault and fault.cause != "moved" and self.frames >= LIMITS.rough_frames
         if fault and (is_plain or not look or trouble == "open"):
@@ -224,7 +233,7 @@ class View(BaseModel):
             self.trials += 1
             is_hopeless = self.trials >= LIMITS.max_trials and settings.fixed_view is not True
             self._start("moving" if is_hopeless else "learning")
-        elif not look or look.scene is self.keys:
+        elif look.scene is self.keys if look else checks:
             is_blind = bool(look and look.compared.is_blind)
             self.frames += 1
             self.matches += bool(look and look.compared.near.place.is_same_view) or (is_blind and not fault)
@@ -248,7 +257,7 @@ class View(BaseModel):
             finding.ignored = "too_dark"  # A night shows neither a fault nor a repair.
         if frame.cosine is not None and not (is_gross or is_repeat or finding.ignored):
             finding.note_margin = faults.note_margin(frame.cosine, self.usual, settings.view_tolerance)
-        if is_sound:
+        if is_sound and trouble != "open":
             scene.note_size(frame.size)
             self.scenes.note(scene, compared.picture, time, self.step_s)
         wear = max((each.ratio for each in checks), default=0)
@@ -258,7 +267,8 @@ class View(BaseModel):
             scene.drop_waiting()
             if self.confirmed_s and not (is_sound or compared.is_dim):
                 # The fault may have come in the night, and been learned at dawn.
-                scene.distrust(max(self.confirmed_s, self.watched_s - LIMITS.longest_night_s))
+                since_s = max(self.confirmed_s, self.watched_s - LIMITS.longest_night_s)
+                scene.keep(lambda key: key.born_s <= since_s)
         elif not (is_gross or is_repeat):
             if is_sound and is_own and trouble == "none" and not compared.is_blind:
                 self.usual.add(compared, frame.cosine if finding.is_sound else None, self.watched_s)
@@ -280,6 +290,7 @@ class View(BaseModel):
             self.keys.trust(frame.picture, self.watched_s)
 
     def _pass_time(self, time: float) -> None:
+        self.earlier_step_s = self.step_s
         self.step_s = 0 if self.latest_time is None else max(time - self.latest_time, 0)
         self.latest_time, self.side = time, self.side or SIDE
         self.watched_s += min(max(self.step_s, LIMITS.shortest_step_s), LIMITS.longest_step_s)

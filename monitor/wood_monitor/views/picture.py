@@ -1,7 +1,6 @@
 """The few kilobytes of a frame that the view checks need."""
 
 import functools
-import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy.ndimage import minimum_filter, uniform_filter
 
+from wood_monitor.settings import cameras
 from wood_monitor.settings.cameras import Mask
 from wood_monitor.views.limits import LIMITS
 
@@ -18,7 +18,7 @@ Map = NDArray[np.float32]
 Bytes = NDArray[np.uint8]
 
 # Pixels, and then cells along one side of each map. Stored views have these maps, so none can change.
-SIDE, THUMBNAIL, CELLS = 224, 56, 28
+SIDE, THUMBNAIL, CELLS = 224, 56, cameras.CELLS
 DETAIL_STEPS = 40
 # In grey levels. Below these, a cell's detail and a thumbnail's edges are mostly rounding.
 DETAIL_FLOOR, EDGE_FLOOR = 0.15, 1.0
@@ -155,8 +155,8 @@ class Picture:
 @functools.cache
 def _shown_cells(mask: Mask) -> NDArray[np.bool_]:
     shown = np.ones((CELLS, CELLS), bool)
-    for left, top, right, bottom in np.multiply(mask, CELLS):
-        shown[int(top) : math.ceil(bottom), int(left) : math.ceil(right)] = False
+    for cell in cameras.masked_cells(mask):
+        shown[cell] = False
     return shown
 
 

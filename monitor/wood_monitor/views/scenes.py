@@ -1,5 +1,6 @@
 """What a camera has shown besides its usual view: scenes that are normal too, and those of its latest incidents."""
 
+import math
 from collections.abc import Iterator
 
 from pydantic import BaseModel, Field
@@ -13,10 +14,11 @@ from wood_monitor.views.view_input import ViewInput
 DAY_S = 86_400
 # A frame is compared in full with only this many of the normal scenes.
 LIKELIEST = 2
+NIGHT = "night"  # The reason for a scene that it has learned by itself.
 
 
 class Scene(KeyFrames):
-    """It is normal while it has `reasons`: an accepted incident's id, labelled frames' positions, or a word."""
+    """It is normal while it has `reasons`: an accepted incident's id, labelled frames' positions, or NIGHT."""
 
     incident: str = ""  # The one that it was remembered from.
     reasons: list[str] = Field(default=[])
@@ -24,18 +26,24 @@ class Scene(KeyFrames):
     grace_until: float = 0  # Or until then, so that a night which has just been accepted can run its course.
     began: float = 0
     seen: float = 0
+    frames: int = 0
+    strays: int = 0  # Frames in a row that were unlike all its keys.
 
     @property
     def level(self) -> float:
-        """Its darkest key's."""
-        return min(self.pictures[key.id].level for key in self.trusted)
+        """Its middling key's."""
+        return sorted(picture.level for picture in self.pictures.values())[len(self.pictures) // 2]
 
     def add(self, frame: ViewInput, time: float, now_s: float) -> None:
-        """Keep enough of an incident's frames to know its scene again."""
-        self.seen, self.size = time, frame.size
-        is_due = len(self.trusted) < LIMITS.spell_keys or now_s - self.trusted[-1].born_s >= LIMITS.follow_interval_s
-        if is_due and is_novel(*self.likeness(frame.picture)):
+        """Keep enough of an incident's frames to know its scene again, but nothing that only passed by."""
+        (similarity, light_gap), is_young = self.likeness(frame.picture), len(self.trusted) < LIMITS.spell_keys
+        is_like = light_gap < LIMITS.same_light and (similarity > LIMITS.same_scene or frame.picture.is_black)
+        self.seen, self.size, self.strays = time, frame.size, 0 if is_like else self.strays + 1
+        is_due = is_young or now_s - self.trusted[-1].born_s >= LIMITS.follow_interval_s
+        belongs = is_like or self.frames < LIMITS.restart_frames or self.strays >= LIMITS.restart_frames
+        if is_due and belongs and is_novel(similarity, light_gap):
             self.trust(frame.picture, now_s, LIMITS.spell_keys)
+        self.frames += 1
 
 
 class Scenes(BaseModel):
@@ -54,40 +62,64 @@ class Scenes(BaseModel):
         likeness.sort(key=lambda found: found[0][1] - found[0][0])
         return (scene for _, scene in likeness[:LIKELIEST])
 
+    def untimely(self, scene: Scene, picture: Picture, time: float) -> float:
+        """How much darker the picture is than a nightly scene may be at that time."""
+        usual = self.hours.usual(time)
+        return 0 if scene.began <= time < scene.grace_until else math.inf if usual is None else usual - picture.level
+
+    def blank_one(self, picture: Picture, time: float) -> Scene | None:
+        """With no view to go by: the normal scene that is as dim or as blank as the picture is."""
+        for scene in self.normal:
+            is_timely = scene.is_nightly and self.untimely(scene, picture, time) < LIMITS.darker
+            if (is_timely or (picture.is_featureless and not scene.is_nightly)) and scene.likeness(picture)[
+                1
+            ] < LIMITS.same_light:
+                return scene
+        return None
+
     def of_incident(self, incident: str) -> Scene | None:
         return next((each for each in self.kept if each.incident == incident), None)
 
-    def remember(self, incident: str, frame: ViewInput, time: float, now_s: float) -> Scene:
+    def remember(self, incident: str, frame: ViewInput, time: float, now_s: float) -> None:
         """Take in a faulty frame."""
         if not (scene := self.of_incident(incident)):
             self.kept.append(scene := Scene(incident=incident, began=time))
         scene.add(frame, time, now_s)
-        return scene
 
-    def end(self, incident: str, has_fired: bool, dim_level: float | None) -> None:
-        """An incident is over. If the view came back by itself from below `dim_level`, it may have been a night.
-
-        That takes hours which were never watched, or a like spell on another day. Lasting is not enough.
-        """
-        if not (scene := self.of_incident(incident)) or scene.reasons:
-            return
-        if not has_fired:
-            self.kept.remove(scene)
-        elif dim_level is not None and _may_be_night(scene, dim_level):
-            earlier = (each for each in self.kept if each is not scene and _may_be_night(each, dim_level))
-            is_regular = any(
-                abs((scene.began - each.began + DAY_S / 2) % DAY_S - DAY_S / 2) < HOUR_S for each in earlier
-            )
-            if is_regular or self.hours.usual((scene.began + scene.seen) / 2) is None:
-                self._make_nightly(scene)
-                scene.reasons = ["night"]
+    def end(self, incident: str, has_fired: bool) -> None:
+        """An incident is over. Its scene can still be accepted if it had fired."""
+        self.kept = [each for each in self.kept if has_fired or each.reasons or each.incident != incident]
         self._trim()
 
-    def accept(self, scene: Scene, reason: str, dim_level: float = 0) -> None:
+    def learn_a_night(self, incident: str, view: KeyFrames, dim_level: float) -> None:
+        """The view has come back by itself, so that spell may have been a night. Lasting is not enough.
+
+        The signs are hours that were never watched, and a like spell at that time on another day. One will do if the
+        picture was black or still showed the view.
+        """
+        spells = [
+            each for each in self.kept if each.level < dim_level and each.seen - each.began > LIMITS.shortest_night_s
+        ]
+        if (
+            (scene := self.of_incident(incident))
+            and any(each is scene for each in spells)
+            and scene.seen - scene.began < LIMITS.longest_night_s
+        ):
+            gaps_s = (abs((scene.began - each.began + DAY_S / 2) % DAY_S - DAY_S / 2) for each in spells)
+            signs = (
+                sum(gap_s < HOUR_S for gap_s in gaps_s) > 1,
+                self.hours.usual((scene.began + scene.seen) / 2) is None,
+            )
+            plain = [each.is_black or view.likeness(each)[0] > LIMITS.same_view for each in scene.pictures.values()]
+            if not scene.reasons and (any(signs) if 2 * sum(plain) >= len(plain) else all(signs)):
+                self._make_nightly(scene, dim_level)
+                scene.reasons = [NIGHT]
+
+    def accept(self, scene: Scene, reason: str, dim_level: float) -> None:
         """Make the scene normal. Mere darkness, below `dim_level`, becomes so only at its hours."""
-        is_blank = any(each.is_featureless for each in scene.pictures.values())
+        is_blank = 2 * sum(each.is_featureless for each in scene.pictures.values()) >= len(scene.pictures)
         if not scene.reasons and is_blank and scene.level < dim_level:
-            self._make_nightly(scene)
+            self._make_nightly(scene, dim_level)
             scene.grace_until = scene.seen + LIMITS.longest_night_s
         scene.reasons = [*(each for each in scene.reasons if each != reason), reason][-LIMITS.kept_reasons :]
         self.kept = [*(each for each in self.kept if each is not scene), scene]
@@ -102,8 +134,7 @@ class Scenes(BaseModel):
         else:
             for each in self.kept:
                 each.grace_until = 0
-        if not isinstance(scene, Scene) or scene.is_nightly:
-            self.hours.note(picture.level, time, min(step_s, LIMITS.longest_step_s))
+        self.hours.note(picture.level, time, min(step_s, LIMITS.longest_step_s))
 
     def undo(self, reason: str) -> None:
         """Take back one reason, or all of them for the scene of the incident with that id."""
@@ -111,15 +142,12 @@ class Scenes(BaseModel):
             scene.reasons = [each for each in scene.reasons if reason not in (each, scene.incident)]
         self.kept = [each for each in self.kept if each.reasons or each.incident]
 
-    def _make_nightly(self, scene: Scene) -> None:
+    def _make_nightly(self, scene: Scene, dim_level: float) -> None:
         scene.is_nightly = True
+        scene.keep(lambda key: scene.pictures[key.id].level < dim_level)
         self.hours.allow(scene.level, scene.began, scene.seen)
 
     def _trim(self) -> None:
         latest = sorted(self.kept, key=lambda each: each.seen, reverse=True)
         normal, others = ([each for each in latest if bool(each.reasons) == kind] for kind in (True, False))
         self.kept = normal[: LIMITS.kept_scenes] + others[: LIMITS.kept_spells]
-
-
-def _may_be_night(scene: Scene, dim_level: float) -> bool:
-    return scene.level < dim_level and LIMITS.shortest_night_s <= scene.seen - scene.began <= LIMITS.longest_night_s

@@ -8,7 +8,7 @@ from quixstreams import Application
 from quixstreams.sinks import BatchingSink
 
 from benchmark.workload import Run, peak_bytes
-from wood_monitor.model.inputs.decoding import decode_each
+from wood_monitor.model.inputs.decoding import on_decoder_threads
 
 GRACE_MS = 32_000
 
@@ -24,7 +24,7 @@ class Scoring(BatchingSink):
     def write(self, batch):
         items, size = list(batch), self._scorer.batch_size
         for part in (items[start : start + size] for start in range(0, len(items), size)):
-            images = decode_each(self._scorer.decode, [item.value["image"] for item in part])
+            images = on_decoder_threads(self._scorer.decode, [item.value["image"] for item in part])
             for item, scores in zip(
                 part, self._scorer.score(images, [item.value["text"] for item in part]), strict=True
             ):

@@ -11,7 +11,7 @@ from samples import scores_of, verdicts_of
 from wood_monitor.daemon.worker import Worker
 from wood_monitor.data.image_store import ImageStore
 from wood_monitor.model.factors.damage import ImageFeatures
-from wood_monitor.model.inputs.decoding import decode_each
+from wood_monitor.model.inputs.decoding import on_decoder_threads
 from wood_monitor.settings import load_settings
 from wood_monitor.sources.inspection import Inspector, ServingModels
 from wood_monitor.stream.join import Pair
@@ -52,7 +52,7 @@ def _stages(scorer, batch):
         milliseconds[f"ms a pair in {stage}"] = 1000 * (time.perf_counter() - started) / len(batch)
         return result
 
-    images = timed("decoding", lambda: decode_each(scorer.decode, [image for image, _ in batch]))
+    images = timed("decoding", lambda: on_decoder_threads(scorer.decode, [image for image, _ in batch]))
     features = timed("the image encoder", lambda: ImageFeatures(*scorer._encode_images(images)()))
     chunks = timed("the tokenizer", lambda: backbone.chunker.split_all([text for _, text in batch]))
     texts = timed("the text encoder", lambda: backbone.encode_chunks(chunks))

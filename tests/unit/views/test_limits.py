@@ -95,6 +95,12 @@ def test_a_schedule_ignores_the_night_in_the_sites_own_time_and_not_a_bag_at_noo
         assert {each.status for each in rig.play(film(1) + lit(film(10), 0.02))[1:]} == {status}
 
 
+def test_the_hours_in_which_a_fault_is_ignored_do_not_resolve_its_incident():
+    rig = CameraRig(schedule=[{"hours": "01:00-06:00", "view_ignore": "too_dark"}]).learn()
+    rig.play(lit(film(60), 0.02), step_s=HOUR_S / 8)
+    assert rig.story() == [("firing", "too_dark")]
+
+
 def test_a_source_is_not_missed_outside_its_shift_nor_at_its_very_start():
     rig = CameraRig(schedule=[{"hours": "00:00-06:00", "days": ["thu"], "silent_after_s": 0}])
     rig.play(with_a_clock(film(1)[0], 2))

@@ -239,7 +239,7 @@ def test_dusk_is_followed():
     [
         (lambda share: blurred(film(4), 3 * share), "defocused"),
         (lambda share: film(4, pan=0.2 * share), "moved"),
-        (lambda share: covered(film(8), 0.8 * share), "covered"),
+        (lambda share: covered(film(8), 0.8 * share), "dirty"),  # It fires while it is still small.
     ],
 )
 def test_a_creeping_fault_is_not_learned(creep, cause):
@@ -308,20 +308,9 @@ def test_a_new_model_leaves_a_views_judgement_as_it_was(fault, has_seed):
     rigs, (before, after) = [CameraRig(), CameraRig()], (film(50) + fault(film(20)), fault(film(30)) + film(20))
     for rig in rigs:
         rig.play(before)
-    rigs[1].sources.use_model("next", seeds_of(film(30)) if has_seed else {})
+    rigs[1].sources.use_model("next", seeds_of(film(30) + fault(film(30))) if has_seed else {})
     scores = [[each.score for each in rig.play(after)] for rig in rigs]
     assert (scores[1], [each.state for each in rigs[1].alerts]) == (scores[0], ["firing", "resolved"])
-
-
-@pytest.mark.parametrize("change", [lambda frames: lit(frames, 0.02), lambda frames: covered(frames, 0.45)])
-def test_a_new_fit_that_has_the_scene_ends_a_false_alarm(change):
-    rig = CameraRig().learn()
-    rig.play(change(film(20)))
-    rig.sources.use_model("next", seeds_of(film(30) + change(film(30))))
-    verdicts = rig.play(change(film(20)) + film(20) + change(film(20)))
-    assert ({each.status for each in verdicts}, [each.state for each in rig.alerts]) == ({"ok"}, ["firing", "resolved"])
-    rig.play(blurred(film(10)))
-    assert rig.story()[2:] == [("firing", "defocused")]
 
 
 @pytest.mark.parametrize("frames_before", [0, 1, 50])

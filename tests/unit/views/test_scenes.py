@@ -133,9 +133,8 @@ def test_a_time_lapse_whose_night_falls_between_two_frames_never_pages():
 def test_lamps_that_go_off_each_night_page_once():
     rig = since(12)
     for _ in range(3):
-        hours(rig, film, 8, 120)
-        hours(rig, black, 10, 120)
-        hours(rig, film, 6, 120)
+        for part, count in ((film, 8), (black, 10), (film, 6)):
+            hours(rig, part, count, 300)
     assert rig.story() == [("firing", "too_dark"), ("resolved", "too_dark")]
     rig.play(black(7))
     assert fired(rig) == ["too_dark"] * 2
@@ -158,15 +157,66 @@ def test_a_cover_is_not_learned_by_lasting_nor_mended_by_the_night(cover):
     rig = since(12)
     for part, count in ((film, 8), (black, 10), (film, 6)):
         hours(rig, part, count, HOUR_S)
-    for _ in range(3):
-        for part, count in ((cover, 8), (black, 10), (cover, 6)):
-            hours(rig, part, count, 1800)
+    for _ in range(9):
+        noon, *_ = [hours(rig, part, count, HOUR_S) for part, count in ((cover, 8), (black, 10), (cover, 6))]
+    assert statuses(noon[:6]) == {"ood"}
     assert [each.state for each in rig.alerts] == ["firing"]
     rig.play(film(20) + cover(10))
     assert [each.state for each in rig.alerts] == ["firing", "resolved", "firing"]
 
 
-def test_a_light_that_fails_after_a_gap_in_the_first_day_is_no_night():
+def dark_card(count):
+    return lit(covered(film(count), 0.9), 0.4)
+
+
+@pytest.mark.parametrize("gap_s", [90, 1500])
+@pytest.mark.parametrize("fault", [black, dark_card])
+def test_an_outage_in_the_first_day_makes_no_fault_into_a_night(fault, gap_s):
     rig = CameraRig().learn()
-    rig.seconds["cam"] += 90
-    assert (statuses(rig.play(black(40))), fired(rig)) == ({"ood"}, ["too_dark"])
+    rig.seconds["cam"] += gap_s
+    assert (statuses(rig.play(fault(40))), len(rig.alerts)) == ({"ood"}, 1)
+
+
+def test_a_card_that_is_taken_off_after_hours_is_no_night():
+    rig = since(9)
+    rig.play(dark_card(10))
+    hours(rig, dark_card, 6)
+    hours(rig, film, 18)
+    assert statuses(rig.play(dark_card(10))) == {"ood"}
+
+
+@pytest.mark.parametrize("passing", [black, lambda count: covered(film(count), 0.95)], ids=["darkness", "cover"])
+def test_what_passed_by_during_an_incident_is_not_accepted_with_it(passing):
+    rig = since(12)
+    rig.play(with_a_lorry(film(20)) + passing(4) + with_a_lorry(film(20)), step_s=5)
+    accept(rig)
+    assert statuses(rig.play(film(5) + passing(10))[5:]) == {"ood"}
+
+
+def test_an_accepted_view_that_has_had_its_night_excuses_no_darkness_at_noon():
+    rig, dusk = since(12), np.geomspace(1, 0.02, 60)
+    rig.play(film(10, pan=0.2))
+    accept(rig)
+    hours(rig, lambda count: film(count, pan=0.2), 7)
+    for factors, night in ((dusk, 9), (dusk[::-1], 0)):
+        rig.play([lit(film(1, pan=0.2), factor)[0] for factor in factors], step_s=60)
+        hours(rig, black, night)
+    hours(rig, lambda count: film(count, pan=0.2), 6)
+    assert (len(rig.alerts), statuses(rig.play(black(10)))) == (2, {"ood"})
+
+
+def test_darkness_can_be_accepted_before_a_view_has_any_key():
+    rig = since(22)
+    rig.command("rebaseline")
+    rig.play(black(10))
+    accept(rig)
+    assert (statuses(rig.play(black(30))), rig.play(film(50))[-1].view, len(rig.alerts)) == ({"ok"}, "ready", 2)
+
+
+def test_a_source_with_no_fixed_view_learns_its_nights_too():
+    rig = CameraRig(notes=False, fixed_view=False)
+    rig.seconds["cam"] = 12 * HOUR_S
+    for _ in range(3):
+        for part, count in ((film, 8), (black, 10), (film, 6)):
+            rig.play(part(2 * count), step_s=1800, score=None)
+    assert (len(rig.alerts), statuses(rig.play(black(10), score=None))) == (2, {"ood"})

@@ -50,18 +50,6 @@ class Decoder(NamedTuple):
         return DecodedFrame(pixels, decode(data, *VIEW_SHAPE, scale) if for_view else None, size)
 
 
-def decode_each(decode: Callable[[Source], Result], sources: Sequence[Source]) -> list[Result | UnreadableError]:
-    """Return each one's pixels, or the UnreadableError in their place, so that one bad image cannot fail a batch."""
-
-    def attempt(source: Source) -> Result | UnreadableError:
-        try:
-            return decode(source)
-        except UnreadableError as problem:
-            return problem.bare()
-
-    return on_decoder_threads(attempt, sources)
-
-
 def on_decoder_threads(work: Callable[[Source], Result], sources: Sequence[Source]) -> list[Result]:
     """Spread the work over the pool, and keep the order."""
     size = max(1, math.ceil(len(sources) / _thread_count()))
