@@ -20,7 +20,7 @@ from PIL import Image
 from filming import covered, film
 from harness import eventually
 from rtsp import PASSWORD, RtspServer, write_video
-from samples import saved_as, write_backbone
+from samples import saved_as
 from wood_monitor.kafka.history import open_history
 from wood_monitor.local.children import LOOPBACK
 from wood_monitor.settings import load_settings
@@ -171,10 +171,10 @@ def test_a_camera_carries_on_after_kafka_was_away(stack, web_camera, start, fram
 
 
 @pytest.mark.long
-def test_five_commands_lead_from_three_cameras_to_an_alert(
+def test_four_commands_lead_from_three_cameras_to_an_alert(
     stack, prefix, rtsp, start, frames, command, tmp_path, monkeypatch
 ):
-    """The README's commands, with its URLs replaced, on a small backbone and at five frames a second."""
+    """The README's commands, with its URLs replaced, at five frames a second."""
     footage = {"dock": film(40, 0), "yard": film(40, 1), "gate": film(40, 2) + covered(film(20, 2))}
     films = {
         name: rtsp.show(name, write_video(tmp_path / f"{name}.mp4", pictures, fps=5), slice(40))
@@ -183,17 +183,14 @@ def test_five_commands_lead_from_three_cameras_to_an_alert(
     script = re.search(r"## With your own cameras\n.*?```sh\n(.*?)```", README, re.DOTALL)[1].replace("\\\n", "")
     script = re.sub(r"rtsp://\S+@(\w+)\S*", lambda url: rtsp.url(url[1]), script)
     lines = [shlex.split(line.replace(" &", " "), comments=True) for line in script.splitlines()]
-    assert [verb for _, verb, *_ in lines] == ["stack", "capture", "fit", "run", "tail"]
-    _, capture, fit, run, tail = lines  # The tests' servers are those of `stack`, which test_local.py runs.
+    assert [verb for _, verb, *_ in lines] == ["stack", "capture", "run", "tail"]
+    _, capture, run, tail = lines  # The tests' servers are those of `stack`, which test_local.py runs.
     (empty := tmp_path / "empty").mkdir()
     monkeypatch.chdir(empty)
     monkeypatch.setenv("WOOD_CAPTURE_FPS", "5")
 
     capturing = start(*capture[1:])
-    backbone = write_backbone(tmp_path / "backbone", image_size=224, patch_size=56)
     eventually(lambda: all(len(frames(name)) >= 20 for name in films))
-    fitted = command(*fit, "--backbone", backbone)
-    assert (fitted.status, "Fixed cameras found: 3" in fitted.err) == (0, True), fitted.err
     daemon = start(*run[1:])
     films["gate"].part = slice(40, None)
     eventually(lambda: daemon.check_running() or '"ready"' in daemon.log.read_text())

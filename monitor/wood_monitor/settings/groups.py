@@ -261,7 +261,7 @@ class CameraSettings(Group, title="Fixed cameras"):
     """How long such a source's picture must stand still, as well as for `frozen_after_frames`. A codec that repeats a
     still scene gets 15 times as long."""
     skip_unchanged: bool = True
-    """Whether a frame that repeats a recent picture and note [skips most of the model](cameras.md#unchanged-frames)."""
+    """Whether a frame that repeats a recent picture and note [skips the model](cameras.md#unchanged-frames)."""
 
 
 class SourceSettings(Group, title="Single sources"):

@@ -13,7 +13,7 @@ class Limits:
 
     # Whether a source has a fixed view
     same_view_lead: float = 0.2  # One view's cosine is this much higher in place than shifted; two X-rays' is not.
-    same_view: float = 0.6  # Or it is this high, as where straight lines also fit when shifted.
+    shaken_view_lead: float = 0.28  # Or this much higher within the longest reach than beyond it.
     fixed_share: float = 0.6  # A view is fixed if this share of the source's frames show it.
     trial_matches: int = 3  # A trial needs this many frames of one view to pass.
     trial_misses: int = 6  # It fails after this many frames with no match.
@@ -78,6 +78,7 @@ class Limits:
     shortest_night_s: float = 4.5 * 3600  # A dim spell that ends by itself may be a night if it lasted this long.
     longest_night_s: float = 20 * 3600  # And no longer than this.
     same_scene: float = 0.3  # A picture in another light shows an accepted scene only above this cosine.
+    visible_view: float = 0.6  # A dim picture still shows the view above this cosine.
     spell_keys: int = 8  # An incident's scene is remembered in this many keys.
     kept_spells: int = 4  # The scenes of this many incidents can still be accepted.
     kept_scenes: int = 16  # This many accepted ones are kept, by when they were last seen.

@@ -85,5 +85,5 @@ def _by_the_hour(view: "View", scene: KeyFrames, compared: Comparison, time: flo
         return view.scenes.untimely(scene, compared.picture, time) if scene.is_nightly else 0, 0
     if usual is not None or not view.is_first_day:
         return 0 if usual is None else usual - level, 0
-    dusk = LIMITS.dusk_per_s * min(view.step_s, view.earlier_step_s)  # One outage makes no time-lapse.
+    dusk = LIMITS.dusk_per_s * view.dusk_s
     return view.scenes.hours.lately() - level - dusk if compared.picture.is_black else 0, dusk

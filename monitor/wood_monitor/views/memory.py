@@ -15,7 +15,7 @@ from wood_monitor.views.keys import KeyFrames, is_novel
 from wood_monitor.views.limits import LIMITS
 from wood_monitor.views.looks import closest, up_to_a_fault
 from wood_monitor.views.picture import SIDE, Map, Picture
-from wood_monitor.views.registration import register, whose_view
+from wood_monitor.views.registration import shows, whose_view
 from wood_monitor.views.scenes import DAY_S, Scene, Scenes
 from wood_monitor.views.stillness import Stillness
 from wood_monitor.views.usual import UsualMeasures
@@ -46,7 +46,7 @@ class View(BaseModel):
     confirmed_s: float | None = None  # When it last passed a frame in a good light.
     latest_time: float | None = None
     step_s: float = 0.0
-    earlier_step_s: float = 0.0
+    dusk_s: float = 0.0  # How long the light can have changed unseen. One outage makes no time-lapse.
     stillness: Stillness = Stillness()
     keys: KeyFrames = KeyFrames()
     scenes: Scenes = Scenes()
@@ -126,7 +126,9 @@ class View(BaseModel):
 
         `trouble` says whether an incident about the source's picture is rising or open.
         """
+        earlier_step_s = self.step_s
         self._pass_time(time)
+        self.dusk_s = 0 if trouble == "open" else min(self.step_s, earlier_step_s)
         if settings.fixed_view is True and not self.is_fixed:
             self._start("learning")
         is_repeat, is_first_trial = self.stillness.is_repeat(frame.tiles), not self.trials
@@ -188,7 +190,7 @@ class View(BaseModel):
             return
         if self.keys.trusted:
             self.frames += 1
-            self.matches += register(picture, self.keys.template(settings.mask), LIMITS.longest_reach).is_same_view
+            self.matches += shows(picture, self.keys.template(settings.mask))
         if len(self.keys.trusted) < LIMITS.trial_keys:
             self.keys.trust(frame.picture, self.watched_s)
         if self.matches >= max(LIMITS.trial_matches, LIMITS.fixed_share * self.frames):
@@ -236,7 +238,9 @@ class View(BaseModel):
         elif look.scene is self.keys if look else checks:
             is_blind = bool(look and look.compared.is_blind)
             self.frames += 1
-            self.matches += bool(look and look.compared.near.place.is_same_view) or (is_blind and not fault)
+            self.matches += (is_blind and not fault) or bool(
+                look and shows(look.compared.picture, self.keys.template(settings.mask))
+            )
             if not fault:
                 self._take_in(frame, look.compared if look else None)
                 self.scenes.note(self.keys, frame.picture.under(settings.mask), time, self.step_s)
@@ -290,7 +294,6 @@ class View(BaseModel):
             self.keys.trust(frame.picture, self.watched_s)
 
     def _pass_time(self, time: float) -> None:
-        self.earlier_step_s = self.step_s
         self.step_s = 0 if self.latest_time is None else max(time - self.latest_time, 0)
         self.latest_time, self.side = time, self.side or SIDE
         self.watched_s += min(max(self.step_s, LIMITS.shortest_step_s), LIMITS.longest_step_s)

@@ -29,11 +29,6 @@ class Registration(NamedTuple):
     shifted: float
     turn: Shift
 
-    @property
-    def is_same_view(self) -> bool:
-        """Whether the picture fits the template clearly better in place than at any shift, or very well anyway."""
-        return self.in_place - self.shifted > LIMITS.same_view_lead or self.in_place > LIMITS.same_view
-
 
 def template_of(pictures: Sequence[Picture]) -> Map:
     """The pictures' mean structure, of unit length, in which whatever comes and goes has faded."""
@@ -50,6 +45,16 @@ def register(picture: Picture, template: Map, reach: int = 1) -> Registration:
         return float(cosines[row, column]), (int(_SHIFTS[column]), int(_SHIFTS[row]))
 
     return Registration(*best(reach >= _DISTANCES), *best(max(reach, 2) < _DISTANCES))
+
+
+def shows(picture: Picture, template: Map, may_shake: bool = True) -> bool:
+    """Whether it fits the template clearly better in place than shifted, or far better within a shake's reach."""
+
+    def lead(reach: int) -> float:
+        place = register(picture, template, reach)
+        return place.in_place - place.shifted
+
+    return lead(1) > LIMITS.same_view_lead or (may_shake and lead(LIMITS.longest_reach) > LIMITS.shaken_view_lead)
 
 
 def whose_view(picture: Picture, templates: Mapping[str, Map], own: Map | None = None) -> str | None:

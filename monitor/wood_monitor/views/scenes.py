@@ -110,7 +110,7 @@ class Scenes(BaseModel):
                 sum(gap_s < HOUR_S for gap_s in gaps_s) > 1,
                 self.hours.usual((scene.began + scene.seen) / 2) is None,
             )
-            plain = [each.is_black or view.likeness(each)[0] > LIMITS.same_view for each in scene.pictures.values()]
+            plain = [each.is_black or view.likeness(each)[0] > LIMITS.visible_view for each in scene.pictures.values()]
             if not scene.reasons and (any(signs) if 2 * sum(plain) >= len(plain) else all(signs)):
                 self._make_nightly(scene, dim_level)
                 scene.reasons = [NIGHT]

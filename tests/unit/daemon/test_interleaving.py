@@ -89,8 +89,9 @@ class ScriptedWorker:
     has_room = property(lambda self: len(self._pairs) < 2 * self.batch_size)
 
     def serving(self):
-        scorer = SimpleNamespace(version="seeded", seeds=seeds())
-        return SimpleNamespace(current=SimpleNamespace(scorer=scorer, reference=observation().reference))
+        return SimpleNamespace(
+            current=SimpleNamespace(version="seeded", seeds=seeds(), reference=observation().reference)
+        )
 
     def poll(self, _):
         count = min(self._random.choice([0, 0, 1, 3, 8]), len(self._pairs))

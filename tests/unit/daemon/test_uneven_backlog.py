@@ -24,8 +24,7 @@ class PacedWorker:
     has_room = property(lambda self: not self._pairs)
 
     def serving(self):
-        scorer = SimpleNamespace(version="paced", seeds={})
-        return SimpleNamespace(current=SimpleNamespace(scorer=scorer, reference=observation().reference))
+        return SimpleNamespace(current=SimpleNamespace(version="paced", seeds={}, reference=observation().reference))
 
     def poll(self, _):
         if not self._pairs or self._kafka.now < self._free_at:

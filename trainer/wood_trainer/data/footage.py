@@ -15,7 +15,7 @@ from wood_monitor.model.inputs.decoding import VIEW_SHAPE
 from wood_monitor.model.inputs.images import decode
 from wood_monitor.views.limits import LIMITS
 from wood_monitor.views.picture import CELLS, Map, Picture, pooled, unit
-from wood_monitor.views.registration import register, template_of
+from wood_monitor.views.registration import shows, template_of
 
 SAMPLE_SIZE = 256
 MIN_FRAMES = 12
@@ -127,7 +127,7 @@ def _views_in(sample: Sequence[Picture]) -> tuple[list[Map], float]:
             for index in np.flatnonzero(~shown & (structures @ unit(total) > ALIKE / 2)).tolist()
             # A picture is left out of the template that it is compared with.
             for others in [total - candidates[index] * structures[index]]
-            if register(sample[index], unit(others).reshape(sample[index].structure.shape)).is_same_view
+            if shows(sample[index], unit(others).reshape(sample[index].structure.shape), may_shake=False)
         ]
         if len(members) >= MIN_FRAMES // 2:
             templates.append(template_of([sample[index] for index in members]))
