@@ -34,6 +34,10 @@ def statuses(site, look):
     return {each["status"] for each in site.judge(12, a=look)["a"]}
 
 
+def problems(monitor):
+    return json.loads(monitor("status", "--json").out or "{}").get("problems", [])
+
+
 def alerts(site, count):
     return [(each["state"], each["accepted"]) for each in site.line.read("alerts", count)]
 
@@ -71,6 +75,12 @@ def test_a_label_has_the_same_effect_and_the_other_commands_need_no_model(site, 
     assert statuses(site, "lorry") == {"ok"}
     assert monitor("label", *frames, "none").status == 0
     eventually(lambda: site.judge(1, a="lorry")["a"][0]["status"] == "ood")
+
+
+def test_notes_that_no_model_can_judge_are_a_visible_problem(site, monitor):
+    site.line.start(notes=True, stall_timeout_s=20)
+    assert {each["status"] for each in site.judge(5, a="normal")["a"]} == {"ok"}
+    eventually(lambda: [each["kind"] for each in problems(monitor)] == ["notes"])
 
 
 def test_the_console_accepts_an_incident_takes_that_back_and_shows_the_mask(site, browser):

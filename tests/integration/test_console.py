@@ -61,7 +61,7 @@ def sources_of(monitor):
 def test_status_counts_the_verdicts_of_both_replicas(line, monitor):
     calm = [each for each in line.read("verdicts") if each["source"] == "calm" and each["score"] is not None]
     sources = sources_of(monitor)
-    assert [(name, each["state"]) for name, each in sources.items()] == [(ODD_SOURCE, "incident"), ("calm", "learning")]
+    assert [(name, each["state"]) for name, each in sources.items()] == [(ODD_SOURCE, "incident"), ("calm", "ok")]
     assert sources["calm"]["flag_rate"] == sum(each["status"] == "ood" for each in calm) / 41
     assert sources["calm"]["threshold"] == pytest.approx(calm[-1]["threshold"], abs=0.01)
     assert "\x1b" not in (table := monitor("status").out)

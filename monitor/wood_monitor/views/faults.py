@@ -103,10 +103,13 @@ def blank_check(picture: Picture) -> Check:
     return Check("too_dark" if picture.is_black else "covered", LIMITS.max_ratio * picture.is_featureless)
 
 
-def wear_checks(compared: Comparison, usual: UsualMeasures, tolerance: float, is_first_day: bool) -> Iterator[Check]:
+def wear_checks(
+    compared: Comparison, usual: UsualMeasures, tolerance: float, is_first_day: bool, doubt: float
+) -> Iterator[Check]:
     """Yield the checks for blur, dirt and other damage. As in `gross_checks`, the first that fails counts.
 
-    On the first day, only blur is checked in a new light, which brings its own shadows and grain.
+    On the first day, only blur is checked in a new light, which brings its own shadows and grain. `doubt` is how near
+    the last frames came to a limit.
     """
     is_new_light = compared.light_gap > LIMITS.same_light
     differences = [(compared.near, is_new_light or compared.is_dim)]
@@ -122,6 +125,11 @@ def wear_checks(compared: Comparison, usual: UsualMeasures, tolerance: float, is
         smear, (_, hidden, wear) = worst("smear")
         if hidden.area > max(LIMITS.hidden_share, 2 * hidden.landmarks):  # Nothing has gone but clouds.
             smear = min(smear, LIMITS.doubt_share)
+        # Dirt stays, and a plain thing that looks like it passes by.
+        if doubt <= LIMITS.doubt_share:
+            smear = max(min(smear, 1), smear / LIMITS.leniency)
+        elif doubt > 1:
+            smear /= LIMITS.lasting_smear
         # A cover on a plain floor hides no outline, but is far larger than dirt.
         yield _veil(compared, min(smear, max(wear.smeared / LIMITS.smeared_share, hidden.area / LIMITS.spot_share)))
         yield Check("damaged", max(worst("haze", 1)[0], worst("noise", 1)[0]))

@@ -120,6 +120,7 @@ class Limits:
     noise_floor: float = 0.45  # The logarithm of fine detail may always rise this far, over most of it.
     smear_floor: float = 0.45  # A spot's evidence of a smear, in lost log detail, may always be this high.
     smear_margin: float = 0.11  # It may also be this far above its usual values.
+    lasting_smear: float = 0.85  # After a faulty frame, this share of the limit will do.
     surroundings_weight: float = 0.75  # Detail that its surroundings have lost too takes from it.
     patch_weight: float = 3  # A soft patch of light or shade adds to it.
     strong_patch: float = 0.15  # Up to this difference of log brightness.

@@ -61,7 +61,7 @@ def _look_at(view: "View", scene: KeyFrames, frame: ViewInput, time: float, sett
             checks.append(faults.blur_in_another_view(compared, view.usual, settings.view_tolerance))
         return Look(scene, compared, checks, is_gross=True)
     if is_ready and not compared.is_blind:
-        wear = faults.wear_checks(compared, view.usual, settings.view_tolerance, view.is_first_day)
+        wear = faults.wear_checks(compared, view.usual, settings.view_tolerance, view.is_first_day, view.doubt)
         # Against keys that were decoded smaller, every picture looks noisy.
         unchecked = {*settings.view_ignore, *(["damaged"] if view.side < SIDE else [])}
         checks += up_to_a_fault(check for check in wear if check.cause not in unchecked)

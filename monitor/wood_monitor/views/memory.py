@@ -47,6 +47,7 @@ class View(BaseModel):
     latest_time: float | None = None
     step_s: float = 0.0
     dusk_s: float = 0.0  # How long the light can have changed unseen. One outage makes no time-lapse.
+    doubt: float = 0.0  # How near its last frames came to a limit, as a share of it.
     stillness: Stillness = Stillness()
     keys: KeyFrames = KeyFrames()
     scenes: Scenes = Scenes()
@@ -282,6 +283,7 @@ class View(BaseModel):
                 scene.follow(frame.picture, self.watched_s, is_new_light)
             else:
                 scene.offer(frame.picture, compared, self.watched_s, wear)
+        self.doubt = round(max(min(wear, LIMITS.leniency), LIMITS.doubt_share * self.doubt), 2)
         scene.pass_a_frame(trouble == "none" and is_sound, wear > LIMITS.doubt_share)
         return finding
 

@@ -165,7 +165,7 @@ def test_an_ignored_night_does_not_mend_a_lens():
 
 def test_dirt_has_its_place():
     rig = CameraRig().learn()
-    rig.play(smeared(film(16)))
+    rig.play(smeared(film(17)))
     diagnosis = rig.alerts[0].diagnosis
     assert diagnosis.summary == "The lens is dirty at the top right of the picture."
     assert (diagnosis.region.left, diagnosis.region.right) == pytest.approx((0.6, 0.95), abs=0.1)
