@@ -6,7 +6,7 @@ import re
 from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import AfterValidator, BaseModel, Field, field_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, field_validator
 
 Box = tuple[float, float, float, float]
 Day = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
@@ -24,6 +24,10 @@ def masked_cells(boxes: tuple[Box, ...]) -> set[tuple[int, int]]:
     return {cell for rows, columns in spans for cell in itertools.product(rows, columns)}
 
 
+def _one_box_or_many(value: Any) -> Any:
+    return [value] if isinstance(value, list) and value and isinstance(value[0], int | float) else value
+
+
 def _check_boxes(boxes: tuple[Box, ...]) -> tuple[Box, ...]:
     if not all(0 <= left < right <= 1 and 0 <= top < bottom <= 1 for left, top, right, bottom in boxes):
         raise ValueError("should be boxes of [left, top, right, bottom], in shares of the picture from 0 to 1")
@@ -33,14 +37,14 @@ def _check_boxes(boxes: tuple[Box, ...]) -> tuple[Box, ...]:
 
 
 Mask = tuple[Box, ...]
-CheckedMask = Annotated[Mask, AfterValidator(_check_boxes)]
+CheckedMask = Annotated[Mask, BeforeValidator(_one_box_or_many), AfterValidator(_check_boxes)]
 
 
 class Period(BaseModel, frozen=True, extra="allow"):
     """Some hours of some days. Its other fields are the settings that hold then."""
 
     hours: str = "00:00-24:00"
-    days: tuple[Day, ...] = Field(default=DAYS, min_length=1)
+    days: tuple[Annotated[Day, BeforeValidator(lambda day: str(day).lower())], ...] = DAYS
 
     @field_validator("hours", mode="before")
     @classmethod

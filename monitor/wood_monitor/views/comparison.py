@@ -1,4 +1,4 @@
-"""How a picture differs from the key frames of its source. docs/cameras.md describes each measure."""
+"""How a picture differs from the key frames of its source."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Limits:
-    """Every limit, in the order in which a frame meets them. docs/cameras.md describes the measures."""
+    """Every limit, in the order in which a frame meets them."""
 
     # Time
     shortest_step_s: float = 0.01  # Each frame adds this much to the time watched, even in a burst.

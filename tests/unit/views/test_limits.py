@@ -80,7 +80,7 @@ def test_a_source_whose_size_always_varies_is_not_held_to_one():
 
 
 def test_a_mask_leaves_its_part_out_from_the_moment_that_it_is_set():
-    rig = CameraRig(mask=[[0, 0, 0.5, 1]])
+    rig = CameraRig(mask=[0, 0, 0.5, 1])
     rig.sources["cam"], rig.seconds["cam"] = CameraRig().learn().sources["cam"], 50
     assert {each.status for each in rig.play(film(10) + covered(film(20), 0.5))} == {"ok"}
     rig.play([frame[:, ::-1] for frame in covered([frame[:, ::-1] for frame in film(10)], 0.4)])
@@ -102,7 +102,7 @@ def test_the_hours_in_which_a_fault_is_ignored_do_not_resolve_its_incident():
 
 
 def test_a_source_is_not_missed_outside_its_shift_nor_at_its_very_start():
-    rig = CameraRig(schedule=[{"hours": "00:00-06:00", "days": ["thu"], "silent_after_s": 0}])
+    rig = CameraRig(schedule=[{"hours": "00:00-06:00", "days": ["Thu"], "silent_after_s": 0}])
     rig.play(with_a_clock(film(1)[0], 2))
     source = rig.sources["cam"]
     alerts = [len(source.tick(source.arrived + minutes * 60, rig.settings)) for minutes in (120, 365, 371)]
