@@ -1,6 +1,6 @@
 """An operator's word on what records really were."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import closing, suppress
 from datetime import UTC, datetime
 
@@ -67,7 +67,7 @@ def publish_labels(
         for start in range(0, len(uncopied), PAIRS_AT_ONCE):
             _copy_pairs(uncopied[start : start + PAIRS_AT_ONCE], settings, history, keeper)
     write_decisions(settings, labels)
-    _tell_views(settings, (_for_its_view(label, settings, history) for label in labels))
+    _tell_views(settings, _for_their_views(labels, settings, history))
     return labels
 
 
@@ -76,7 +76,7 @@ def withdraw(settings: Settings, labels: Sequence[Label], why: str) -> list[With
     now, kept = datetime.now(UTC), {"id", "source", "frame", "pair"}
     withdrawals = [Withdrawal(**label.model_dump(include=kept), at=now, why=why) for label in labels]
     write_decisions(settings, withdrawals)
-    _tell_views(settings, map(_taken_back, withdrawals))
+    _tell_views(settings, list(map(_taken_back, withdrawals)))
     return withdrawals
 
 
@@ -89,24 +89,26 @@ def what_retraining_gets(label: Label) -> str:
     return "A retrain can use it only if one ran while Kafka held its pair."
 
 
-def _tell_views(settings: Settings, commands: Iterable[Command]) -> None:
+def _tell_views(settings: Settings, commands: Sequence[Command]) -> None:
     try:
-        send_commands(settings, list(commands))
+        send_commands(settings, commands)
     except WoodError as error:
         raise WoodError(f"that is recorded for retraining, but has not reached the source's view: {error}") from error
 
 
-def _for_its_view(label: Label, settings: Settings, history: History) -> Command:
-    """A normal picture is accepted. Any other label takes back what an earlier one on that frame did."""
-    command, finder = _taken_back(label), PairFinder(history, ImageStore(settings), settings)
-    if label.label == "ok":
-        with suppress(UnreadableError):
-            ((frame, _),) = finder.find([label])
-            scaling = label.source, settings.of(label.source).pixel_range
-            pixels, _, size = Decoder().frame(finder.image(frame, label), *scaling)
-            assert frame
-            command.action, command.frame, command.frame_time = "accept", ViewInput.of(pixels, size), frame.time
-    return command
+def _for_their_views(labels: Sequence[Label], settings: Settings, history: History) -> list[Command]:
+    """A normal picture is accepted, if it can be read. Any other label takes back what an earlier one did."""
+    commands = {key_of(label): _taken_back(label) for label in labels}
+    normal = [label for label in labels if label.label == "ok"]
+    with suppress(WoodError):  # Each label's `pair_problem` says so.
+        finder = PairFinder(history, ImageStore(settings), settings)
+        for label, (frame, _) in zip(normal, finder.find(normal), strict=True):
+            with suppress(UnreadableError):
+                scaling, command = (label.source, settings.of(label.source).pixel_range), commands[key_of(label)]
+                pixels, _, size = Decoder().frame(finder.image(frame, label), *scaling)
+                assert frame
+                command.action, command.frame, command.frame_time = "accept", ViewInput.of(pixels, size), frame.time
+    return list(commands.values())
 
 
 def _taken_back(label: Label | Withdrawal) -> Command:

@@ -165,10 +165,11 @@ class View(BaseModel):
     def accept_frame(self, reason: str, frame: ViewInput, time: float, settings: Settings) -> None:
         """Make a frame's scene normal, unless the view itself passes it."""
         look = closest(self, frame, time, settings) if self.keys.trusted and self.is_fixed else None
-        if not look or look.has_failed:
+        checks = look.checks if look else self._lens_checks(frame.picture.under(settings.mask), time, settings)
+        if any(check.ratio > 1 for check in checks):
             (scene := Scene(began=time)).add(frame, time, self.watched_s)
             self.scenes.accept(scene, reason, self.dim_level)
-        elif isinstance(look.scene, Scene):
+        elif look and isinstance(look.scene, Scene):
             self.scenes.accept(look.scene, reason, self.dim_level)
 
     def passes(self, scene: Scene, settings: Settings) -> bool:

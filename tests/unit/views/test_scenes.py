@@ -98,6 +98,13 @@ def test_labels_accept_their_scene_until_the_last_is_withdrawn():
         assert statuses(rig.play(with_a_lorry(film(5)))) == {status}
 
 
+def test_a_label_leaves_no_picture_with_a_source_that_the_model_judges():
+    rig = CameraRig(fixed_view=False)
+    rig.play(film(20))
+    rig.command("accept", subject="one", frame=seen(film(1)[0])["view_input"])
+    assert rig.sources["cam"].learned.view.arrays() == {}
+
+
 def test_the_scenes_that_are_kept_are_bounded():
     rig = CameraRig().learn()
     for _ in range(8):
