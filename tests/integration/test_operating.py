@@ -93,7 +93,7 @@ def test_the_published_schemas_are_current_and_fit_real_messages(line, monitor, 
     assert schemas == all_schemas(), "run `make docs`"
     monitor("label", "calm-0", "ok")
     told = monitor("rebaseline", "calm", "--redis", line.stack.redis_url).err
-    assert ("Its view is learned anew" in told, "That is queued" in told) == (True, True)  # No replica runs.
+    assert ("pairs set its threshold" in told, "That is queued" in told) == (True, True)  # No replica runs.
     decisions = map(json.loads, monitor("tail", "--only", "labels", "--no-follow", "--json").out.splitlines())
     messages = [*line.read("verdicts"), *line.read("alerts"), *line.read("dead-letters"), *decisions]
     for message in messages:

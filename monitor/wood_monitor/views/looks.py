@@ -26,14 +26,18 @@ class Look(NamedTuple):
     is_gross: bool = False
 
     @property
+    def worst(self) -> float:
+        return max((check.ratio for check in self.checks), default=0)
+
+    @property
     def has_failed(self) -> bool:
-        return any(check.ratio > 1 for check in self.checks)
+        return self.worst > 1
 
 
 def closest(view: "View", frame: ViewInput, time: float, settings: Settings) -> Look:
     """Against the view's own keys, unless the frame does better in another normal scene."""
     looks = [_look_at(view, view.keys, frame, time, settings)]
-    for scene in view.scenes.likeliest(looks[0].compared.picture) if looks[0].has_failed else ():
+    for scene in view.scenes.likeliest(looks[0].compared.picture) if looks[0].worst > LIMITS.doubt_share else ():
         look = _look_at(view, scene, frame, time, settings)
         is_recognised = look.compared.similarity > LIMITS.same_scene and not look.compared.is_blind
         if look.compared.light_gap < (LIMITS.other_light if is_recognised else LIMITS.same_light):

@@ -266,7 +266,7 @@ class View(BaseModel):
         if is_sound and trouble != "open":
             scene.note_size(frame.size)
             self.scenes.note(scene, compared.picture, time, self.step_s)
-        wear = max((each.ratio for each in checks), default=0)
+        wear = look.worst
         if is_sound and not compared.is_dim:
             self.confirmed_s = self.watched_s
         if trouble == "open":

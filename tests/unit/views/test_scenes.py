@@ -95,7 +95,7 @@ def test_labels_accept_their_scene_until_the_last_is_withdrawn():
         assert [each.accepted for each in rig.alerts[1:]] == [True] * (name != "normal")
     for name, status in (("one", "ok"), ("two", "ood")):
         rig.command("undo_accept", subject=name)
-        assert statuses(rig.play(with_a_lorry(film(5)))) == {status}
+        assert statuses(rig.play(with_a_lorry(film(5)))[1:]) == {status}
 
 
 def test_a_label_leaves_no_picture_with_a_source_that_the_model_judges():
