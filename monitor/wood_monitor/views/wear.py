@@ -47,7 +47,7 @@ def wear_of(picture: Picture, keys: Sequence[Picture]) -> Wear:
     usual = contrasts.min(0)
     hazes = np.log((usual + LIMITS.noise_contrast) / (picture.contrast + LIMITS.noise_contrast))
     falls = np.stack([key.detail for key in keys]) - picture.detail
-    noise = _lower_quartile(-falls.max(0)[shown])
+    rises = -falls.max(0)[shown]
 
     # Light and focus change all cells alike, and what is burnt out or in deep shadow has no detail anyway.
     falls -= np.sort(falls[:, shown])[:, shown.sum() // 2, None, None]
@@ -66,10 +66,10 @@ def wear_of(picture: Picture, keys: Sequence[Picture]) -> Wear:
     return Wear(
         blur=float(np.median(blurs)),
         haze=_lower_quartile(hazes[usual > LIMITS.textured_contrast]),
-        noise=noise,
+        noise=_lower_quartile(rises),
         smear=float(evidence.max()),
         smeared=float(np.mean(evidence[shown] > LIMITS.smeared_evidence)),
-        new_detail=float(np.mean(gained[shown] > CHANCE_GAIN)),
+        new_detail=float(np.mean(rises > 2 * CHANCE_GAIN)),
         evidence=evidence,
     )
 

@@ -47,10 +47,14 @@ def since(hour):
     return rig.learn()
 
 
-def test_a_large_thing_in_front_is_called_that():
+@pytest.mark.parametrize(
+    ("thing", "summary"),
+    [(with_a_lorry, "Something large stands in front of the camera."), (covered, "Something covers the lens.")],
+)
+def test_a_large_thing_in_front_is_told_from_a_cover(thing, summary):
     rig = CameraRig().learn()
-    rig.play(with_a_lorry(film(40)))
-    assert [each.diagnosis.summary for each in rig.alerts] == ["Something large stands in front of the camera."]
+    rig.play(thing(film(40)))
+    assert [each.diagnosis.summary for each in rig.alerts] == [summary]
 
 
 @pytest.mark.parametrize("scene", SCENES)
