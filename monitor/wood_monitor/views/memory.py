@@ -166,7 +166,7 @@ class View(BaseModel):
         """Make a frame's scene normal, unless the view itself passes it."""
         look = closest(self, frame, time, settings) if self.keys.trusted and self.is_fixed else None
         checks = look.checks if look else self._lens_checks(frame.picture.under(settings.mask), time, settings)
-        if any(check.ratio > 1 for check in checks):
+        if any(check.ratio >= 1 for check in checks):  # A smear that is not plain is held at 1 until it stays.
             (scene := Scene(began=time)).add(frame, time, self.watched_s)
             self.scenes.accept(scene, reason, self.dim_level)
         elif look and isinstance(look.scene, Scene):

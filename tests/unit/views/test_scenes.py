@@ -102,6 +102,13 @@ def test_labels_accept_their_scene_until_the_last_is_withdrawn():
         assert statuses(rig.play(with_a_lorry(film(5)))[1:]) == {status}
 
 
+def test_labels_accept_a_scene_after_the_thing_has_left():
+    rig, frames = CameraRig().learn(), with_a_lorry(film(20))
+    rig.play(frames + film(20))
+    rig.command("accept", subject="one", frame=seen(frames[3])["view_input"], frame_time=NOW.timestamp())
+    assert (statuses(rig.play(with_a_lorry(film(20)))), len(rig.alerts)) == ({"ok"}, 2)
+
+
 def test_a_label_leaves_no_picture_with_a_source_that_the_model_judges():
     rig = CameraRig(fixed_view=False)
     rig.play(film(20))
