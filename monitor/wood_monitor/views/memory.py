@@ -13,7 +13,7 @@ from wood_monitor.views.faults import Check
 from wood_monitor.views.finding import Finding
 from wood_monitor.views.keys import KeyFrames, is_novel
 from wood_monitor.views.limits import LIMITS
-from wood_monitor.views.looks import closest, up_to_a_fault
+from wood_monitor.views.looks import Look, closest, up_to_a_fault
 from wood_monitor.views.picture import SIDE, Map, Picture
 from wood_monitor.views.registration import shows, whose_view
 from wood_monitor.views.scenes import DAY_S, Scene, Scenes
@@ -164,8 +164,7 @@ class View(BaseModel):
 
     def accept_frame(self, reason: str, frame: ViewInput, time: float, settings: Settings) -> None:
         """Make a frame's scene normal, unless the view itself passes it."""
-        look = closest(self, frame, time, settings) if self.keys.trusted and self.is_fixed else None
-        checks = look.checks if look else self._lens_checks(frame.picture.under(settings.mask), time, settings)
+        look, checks = self._examine(frame, time, settings)
         if any(check.ratio >= 1 for check in checks):  # A smear that is not plain is held at 1 until it stays.
             (scene := Scene(began=time)).add(frame, time, self.watched_s)
             self.scenes.accept(scene, reason, self.dim_level)
@@ -175,11 +174,13 @@ class View(BaseModel):
     def passes(self, scene: Scene, settings: Settings) -> bool:
         """Whether the latest picture of an incident's scene would be normal now."""
         latest = ViewInput(picture=scene.pictures[scene.trusted[-1].id], tiles=[], size=scene.size)
+        return all(check.ratio <= 1 for check in self._examine(latest, scene.seen, settings)[1])
+
+    def _examine(self, frame: ViewInput, time: float, settings: Settings) -> tuple[Look | None, list[Check]]:
+        """By the key frames if it has a view, and otherwise by the lens alone."""
         if self.is_fixed and self.keys.trusted:
-            return not closest(self, latest, scene.seen, settings).has_failed
-        return all(
-            check.ratio <= 1 for check in self._lens_checks(latest.picture.under(settings.mask), scene.seen, settings)
-        )
+            return (look := closest(self, frame, time, settings)), look.checks
+        return None, self._lens_checks(frame.picture.under(settings.mask), time, settings)
 
     def _await_trial(self) -> None:
         self.frames += 1
@@ -226,8 +227,7 @@ class View(BaseModel):
         return up_to_a_fault(faults.lens_checks(picture, self.lens, accepted, settings.view_tolerance))
 
     def _learn(self, frame: ViewInput, time: float, settings: Settings, trouble: Trouble) -> Finding:
-        look = closest(self, frame, time, settings) if self.keys.trusted else None
-        checks = look.checks if look else self._lens_checks(frame.picture.under(settings.mask), time, settings)
+        look, checks = self._examine(frame, time, settings)
         fault = next((check for check in checks if check.ratio > 1), None)
         is_plain = fault and fault.cause != "moved" and self.frames >= LIMITS.rough_frames
         if fault and (is_plain or not look or trouble == "open"):

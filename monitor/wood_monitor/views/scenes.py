@@ -71,9 +71,8 @@ class Scenes(BaseModel):
         """With no view to go by: the normal scene that is as dim or as blank as the picture is."""
         for scene in self.normal:
             is_timely = scene.is_nightly and self.untimely(scene, picture, time) < LIMITS.darker
-            if (is_timely or (picture.is_featureless and not scene.is_nightly)) and scene.likeness(picture)[
-                1
-            ] < LIMITS.same_light:
+            may_hold = is_timely or (picture.is_featureless and not scene.is_nightly)
+            if may_hold and scene.likeness(picture)[1] < LIMITS.same_light:
                 return scene
         return None
 
