@@ -34,7 +34,8 @@ def write_backbone(folder, kind="siglip", seed=0, layers=1, projection_dim=24, *
     torch.manual_seed(seed)
     if kind == "siglip":
         model = transformers.SiglipModel(transformers.SiglipConfig(text_config=text, vision_config=vision))
-        processor = transformers.SiglipImageProcessorPil(size=dict.fromkeys(("height", "width"), vision["image_size"]))
+        square = dict.fromkeys(("height", "width"), vision["image_size"])
+        processor = transformers.SiglipImageProcessorPil(size=square, resample=sizes.get("resample", Image.BICUBIC))
     else:
         config = transformers.CLIPConfig(text_config=text, vision_config=vision, projection_dim=projection_dim)
         model, processor = transformers.CLIPModel(config), transformers.CLIPImageProcessorPil()

@@ -127,6 +127,8 @@ class Limits:
     new_detail_weight: float = 2  # Detail that no key has takes from it.
     outline_weight: float = 3  # So do sharp outlines of what has changed.
     detail_left_weight: float = 0.2  # So does the log detail that is left.
+    visible_hole: float = 0.4  # It counts in full where the log detail is this much below that of its surroundings.
+    visible_blot: float = 0.05  # Or where the log brightness differs from theirs this much, both across and down.
     leniency: float = 1.5  # The limit of blur is this many times wider against the anchors, and in a dim or new light.
     wide_leniency: float = 1.85  # The others are this many times wider.
     usual_high_quantile: float = 0.9  # Wear and the shifted cosine are judged from this quantile of their usual values.

@@ -280,7 +280,8 @@ class View(BaseModel):
                 self.usual.add(compared, frame.cosine if finding.is_sound else None, self.watched_s)
             is_new_light = self.is_first_day and compared.light_gap > LIMITS.same_light
             is_drifting = LIMITS.drift_share < wear or compared.light_gap > LIMITS.same_exposure / 2
-            if is_sound and (is_new_light or (is_drifting and wear < LIMITS.doubt_share and trouble == "none")):
+            is_calm = max(wear, self.doubt) < LIMITS.doubt_share and trouble == "none"
+            if is_sound and (is_new_light or (is_drifting and is_calm)):
                 scene.follow(frame.picture, self.watched_s, is_new_light)
             else:
                 scene.offer(frame.picture, compared, self.watched_s, wear)

@@ -62,7 +62,7 @@ def wear_of(picture: Picture, keys: Sequence[Picture]) -> Wear:
     outlines = np.abs(typical - _mean(typical, _NEIGHBOURS)).clip(max=STRONG_OUTLINE)
     sharp = _mean(LIMITS.new_detail_weight * gained + LIMITS.outline_weight * outlines, _AROUND)
     evidence = lost - LIMITS.detail_left_weight * left + LIMITS.patch_weight * patch - sharp
-    evidence = np.where(shown & _INSIDE & ~picture.is_clipped, evidence, -1)
+    evidence = np.where(shown & _INSIDE & ~picture.is_clipped, evidence * _visibility(picture), -1)
     return Wear(
         blur=float(np.median(blurs)),
         haze=_lower_quartile(hazes[usual > LIMITS.textured_contrast]),
@@ -72,6 +72,17 @@ def wear_of(picture: Picture, keys: Sequence[Picture]) -> Wear:
         new_detail=float(np.mean(rises > 2 * CHANCE_GAIN)),
         evidence=evidence,
     )
+
+
+def _visibility(picture: Picture) -> Map:
+    """How plainly each spot stands out in the picture itself, from 0 to 1: as a hole in its detail, or a round shade.
+
+    Dirt does. The place where a thing has left a plain wall does not, though it too has lost detail and changed shade.
+    """
+    detail, shade = picture.detail.clip(min=LEAST_DETAIL), _mean(picture.shade, _NEIGHBOURS)
+    hole = (_mean(detail, _WIDE) - _mean(detail, _SPOT)).clip(min=0)
+    blot = np.sqrt(((shade - _WIDE @ shade) * (shade - shade @ _WIDE.T)).clip(min=0))
+    return (hole / LIMITS.visible_hole + _mean(blot, _SPOT) / LIMITS.visible_blot).clip(max=1)
 
 
 def _mean(maps: Map, over: Map) -> Map:

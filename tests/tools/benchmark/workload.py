@@ -35,6 +35,7 @@ DEFAULT_ARCHITECTURE = {
     "image_size": 224,
     "patch_size": 16,
     "max_position_embeddings": 64,
+    "resample": Image.BILINEAR,
 }
 NEGLIGIBLE_ARCHITECTURE = {"layers": 1, "hidden_size": 32, "image_size": 32, "patch_size": 16}
 # Its vectors are as long as the default backbone's, so the heads and factors cost what they really do.
