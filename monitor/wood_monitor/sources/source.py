@@ -123,11 +123,11 @@ class Source(BaseModel):
         signals = Signals(frame, judgement, settings, is_late, frame.pixel_digest == self.pixel_digest, always_ignored)
         self.pixel_digest = self.pixel_digest if is_late else frame.pixel_digest or self.pixel_digest
         for incident, vote in picture_votes(signals, self._of(PICTURE), lambda: self._start(PICTURE, now, frame.frame)):
-            alerts += self._count(incident, vote, frame, now, templates)
+            alerts += self._count(incident, vote, frame, now, templates, settings)
         for kind, vote_on in KINDS.items():
             if (cast := vote_on(signals)) and (self._of(kind) or (cast.is_suspect and cast.rule.limit)):
                 (incident,) = self._of(kind) or [self._start(kind, now, frame.frame)]
-                alerts += self._count(incident, cast, frame, now, templates)
+                alerts += self._count(incident, cast, frame, now, templates, settings)
 
         if judgement.score is not None:
             is_suspicious = any(each.excess >= SUSPICIOUS_EXCESS or each.fired_at for each in self._of(SCORES))
@@ -322,7 +322,7 @@ class Source(BaseModel):
         return alerts
 
     def _count(
-        self, incident: Incident, vote: Vote, frame: Observation, now: datetime, views: Templates
+        self, incident: Incident, vote: Vote, frame: Observation, now: datetime, views: Templates, settings: Settings
     ) -> list[Alert]:
         view = self.learned.view
         cause = incident.diagnosis and incident.diagnosis.cause
@@ -337,7 +337,8 @@ class Source(BaseModel):
         if not incident.add(vote, frame, now):
             if not incident.is_over(vote, now):
                 return []
-            view.scenes.learn_a_night(incident.incident_id, view.keys, view.dim_level)
+            if incident.fired_at:
+                view.learn_from_its_return(incident.incident_id, incident.diagnosis, settings)
             return self._resolve(incident, now)
         if incident.kind == PICTURE and incident.diagnosis and frame.view_input:
             others = {source: template for source, template in views().items() if source != self.name}

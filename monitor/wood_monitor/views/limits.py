@@ -77,6 +77,8 @@ class Limits:
     forgotten_darkness: float = 0.15  # An hour's darkest level may rise this much a day.
     shortest_night_s: float = 4.5 * 3600  # A dim spell that ends by itself may be a night if it lasted this long.
     longest_night_s: float = 20 * 3600  # And no longer than this.
+    recurrences: int = 3  # A lit scene is normal once it has come and gone this often.
+    overstay: float = 3  # Until it stays this many times as long as it ever has.
     same_scene: float = 0.3  # A picture in another light shows an accepted scene only above this cosine.
     visible_view: float = 0.6  # A dim picture still shows the view above this cosine.
     spell_keys: int = 8  # An incident's scene is remembered in this many keys.

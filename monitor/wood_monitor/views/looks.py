@@ -9,8 +9,8 @@ from wood_monitor.views.comparison import Comparison
 from wood_monitor.views.faults import Check
 from wood_monitor.views.keys import ANY_SIZE, KeyFrames
 from wood_monitor.views.limits import LIMITS
-from wood_monitor.views.picture import SIDE
-from wood_monitor.views.scenes import Scene
+from wood_monitor.views.picture import SIDE, Picture
+from wood_monitor.views.scenes import DAY_S, Scene
 from wood_monitor.views.view_input import ViewInput
 
 if TYPE_CHECKING:
@@ -36,16 +36,17 @@ class Look(NamedTuple):
 
 def closest(view: "View", frame: ViewInput, time: float, settings: Settings) -> Look:
     """Against the view's own keys, unless the frame does better in another normal scene."""
-    looks = [_look_at(view, view.keys, frame, time, settings)]
+    looks = [look_at(view, view.keys, frame, time, settings)]
     for scene in view.scenes.likeliest(looks[0].compared.picture) if looks[0].worst > LIMITS.doubt_share else ():
-        look = _look_at(view, scene, frame, time, settings)
+        look = look_at(view, scene, frame, time, settings)
         is_recognised = look.compared.similarity > LIMITS.same_scene and not look.compared.is_blind
         if look.compared.light_gap < (LIMITS.other_light if is_recognised else LIMITS.same_light):
             looks.append(look)
     return min(looks, key=lambda look: (look.has_failed, -look.compared.similarity))
 
 
-def _look_at(view: "View", scene: KeyFrames, frame: ViewInput, time: float, settings: Settings) -> Look:
+def look_at(view: "View", scene: KeyFrames, frame: ViewInput, time: float, settings: Settings) -> Look:
+    """Against one scene's keys, or the view's own."""
     is_ready, picture = view.stage == "ready", frame.picture.under(settings.mask)
     compared = scene.compare(picture, view.usual.reach if is_ready else LIMITS.longest_reach, view.watched_s)
     untimely, dusk = _by_the_hour(view, scene, compared, time)
@@ -70,6 +71,21 @@ def _look_at(view: "View", scene: KeyFrames, frame: ViewInput, time: float, sett
         unchecked = {*settings.view_ignore, *(["damaged"] if view.side < SIDE else [])}
         checks += up_to_a_fault(check for check in wear if check.cause not in unchecked)
     return Look(scene, compared, checks)
+
+
+def through_the_lens(view: "View", scene: KeyFrames, picture: Picture, time: float, settings: Settings) -> list[Check]:
+    """The checks that need no fixed view, if that scene is normal. There are none where nothing can be checked."""
+    known = []
+    if isinstance(scene, Scene):
+        is_timely = scene.is_nightly and view.scenes.untimely(scene, picture, time) < LIMITS.darker
+        is_blank = is_timely or (picture.is_featureless and not scene.is_nightly)
+        if is_blank and scene.likeness(picture)[1] < LIMITS.same_light:
+            return []
+        known = [] if scene.is_nightly else [each.under(picture.mask) for each in scene.pictures.values()]
+    if view.is_fixed or view.lens.count("level") < LIMITS.rough_frames:
+        # A camera may be put up at night, but no night lasts a day.
+        return [faults.blank_check(picture)] if view.is_fixed or view.watched_s > DAY_S else []
+    return up_to_a_fault(faults.lens_checks(picture, view.lens, known, settings.view_tolerance))
 
 
 def up_to_a_fault(checks: Iterable[Check]) -> list[Check]:

@@ -13,7 +13,7 @@ from wood_monitor.views.faults import Check
 from wood_monitor.views.finding import Finding
 from wood_monitor.views.keys import KeyFrames, is_novel
 from wood_monitor.views.limits import LIMITS
-from wood_monitor.views.looks import Look, closest, up_to_a_fault
+from wood_monitor.views.looks import Look, closest, look_at, through_the_lens
 from wood_monitor.views.picture import SIDE, Map, Picture
 from wood_monitor.views.registration import shows, whose_view
 from wood_monitor.views.scenes import DAY_S, Scene, Scenes
@@ -26,6 +26,8 @@ Trouble = Literal["none", "rising", "open"]
 Stored = Mapping[str, bytes]
 
 STATE_FIELD, KEY_FIELD = "state", "key:"
+# What an empty belt, a lorry or a lamp can be taken for.
+MAY_BE_A_SCENE = ("covered", "moved", "dirty", "too_bright")
 
 
 class View(BaseModel):
@@ -144,7 +146,7 @@ class View(BaseModel):
         elif self.stage == "learning":
             finding = self._learn(frame, time, settings, trouble)
         elif not is_scored or trouble != "none":
-            finding = self._check_lens(frame.picture.under(settings.mask), time, is_repeat, settings, trouble)
+            finding = self._check_lens(frame, time, is_repeat, settings, trouble)
         elif self.stage == "undecided" and is_first_trial:
             finding = Finding("undecided")
         else:
@@ -164,23 +166,40 @@ class View(BaseModel):
 
     def accept_frame(self, reason: str, frame: ViewInput, time: float, settings: Settings) -> None:
         """Make a frame's scene normal, unless the view itself passes it."""
-        look, checks = self._examine(frame, time, settings)
+        scene, checks, _ = self._examine(frame, time, settings)
         if any(check.ratio >= 1 for check in checks):  # A smear that is not plain is held at 1 until it stays.
             (scene := Scene(began=time)).add(frame, time, self.watched_s)
+        if isinstance(scene, Scene):
             self.scenes.accept(scene, reason, self.dim_level)
-        elif look and isinstance(look.scene, Scene):
-            self.scenes.accept(look.scene, reason, self.dim_level)
 
     def passes(self, scene: Scene, settings: Settings) -> bool:
         """Whether the latest picture of an incident's scene would be normal now."""
-        latest = ViewInput(picture=scene.pictures[scene.trusted[-1].id], tiles=[], size=scene.size)
-        return all(check.ratio <= 1 for check in self._examine(latest, scene.seen, settings)[1])
+        return _all_pass(self._examine(scene.latest, scene.seen, settings)[1])
 
-    def _examine(self, frame: ViewInput, time: float, settings: Settings) -> tuple[Look | None, list[Check]]:
-        """By the key frames if it has a view, and otherwise by the lens alone."""
+    def learn_from_its_return(self, incident: str, fault: Diagnosis | None, settings: Settings) -> None:
+        """An incident has ended with nobody's word, so its scene may be one that comes and goes."""
+        if not (scene := self.scenes.of_incident(incident)) or scene.reasons:
+            return
+        if scene.level < self.dim_level:
+            self.scenes.learn_a_night(scene, self.keys, self.dim_level)
+        if fault and fault.cause in MAY_BE_A_SCENE and not (fault.direction or scene.reasons):
+            frame, picture = scene.latest, scene.latest.picture.under(settings.mask)
+
+            def explains(other: Scene) -> bool:
+                if self.is_fixed:
+                    return not look_at(self, other, frame, scene.seen, settings).has_failed
+                return _all_pass(through_the_lens(self, other, picture, scene.seen, settings))
+
+            ended = (each for each in self.scenes.kept if each.seen < scene.began)
+            self.scenes.learn_a_recurrence(scene, list(filter(explains, ended)))
+
+    def _examine(self, frame: ViewInput, time: float, settings: Settings) -> tuple[KeyFrames, list[Check], Look | None]:
+        """The scene that it shows, and its checks: by the key frames if it has a view, and otherwise by the lens."""
         if self.is_fixed and self.keys.trusted:
-            return (look := closest(self, frame, time, settings)), look.checks
-        return None, self._lens_checks(frame.picture.under(settings.mask), time, settings)
+            return (look := closest(self, frame, time, settings)).scene, look.checks, look
+        picture, scenes = frame.picture.under(settings.mask), [self.keys, *self.scenes.normal]
+        found = [(scene, through_the_lens(self, scene, picture, time, settings), None) for scene in scenes]
+        return min(found, key=lambda each: (not _all_pass(each[1]), bool(each[1])))
 
     def _await_trial(self) -> None:
         self.frames += 1
@@ -202,32 +221,20 @@ class View(BaseModel):
             self._give_up()
 
     def _check_lens(
-        self, picture: Picture, time: float, is_repeat: bool, settings: Settings, trouble: Trouble
+        self, frame: ViewInput, time: float, is_repeat: bool, settings: Settings, trouble: Trouble
     ) -> Finding:
         state: ViewState | None = "undecided" if self.stage == "undecided" and not self.trials else None
-        checks = self._lens_checks(picture, time, settings)
+        (scene, checks, _), picture = self._examine(frame, time, settings), frame.picture.under(settings.mask)
         finding = Finding.of(state, checks, settings) if checks else Finding(state)
-        if night := self.scenes.blank_one(picture, time):
-            if trouble == "none":
-                self.scenes.note(night, picture, time, self.step_s)
-        elif finding.is_sound and trouble == "none" and not (is_repeat or picture.is_featureless):
-            self.scenes.note(self.keys, picture, time, self.step_s)
-            self.lens.add_lens(picture, self.watched_s)
+        is_own = scene is self.keys
+        if finding.is_sound and trouble == "none" and not (is_own and (is_repeat or picture.is_featureless)):
+            self.scenes.note(scene, picture, time, self.step_s)
+            if is_own:
+                self.lens.add_lens(picture, self.watched_s)
         return finding
 
-    def _lens_checks(self, picture: Picture, time: float, settings: Settings) -> list[Check]:
-        """Those that need no key frames."""
-        if self.scenes.blank_one(picture, time):
-            return []
-        if self.is_fixed or self.lens.count("level") < LIMITS.rough_frames:
-            # A camera may be put up at night, but no night lasts a day.
-            return [faults.blank_check(picture)] if self.is_fixed or self.watched_s > DAY_S else []
-        scenes = (scene for scene in self.scenes.normal if not scene.is_nightly)
-        accepted = [each.under(settings.mask) for scene in scenes for each in scene.pictures.values()]
-        return up_to_a_fault(faults.lens_checks(picture, self.lens, accepted, settings.view_tolerance))
-
     def _learn(self, frame: ViewInput, time: float, settings: Settings, trouble: Trouble) -> Finding:
-        look, checks = self._examine(frame, time, settings)
+        scene, checks, look = self._examine(frame, time, settings)
         fault = next((check for check in checks if check.ratio > 1), None)
         is_plain = fault and fault.cause != "moved" and self.frames >= LIMITS.rough_frames
         if fault and (is_plain or not look or trouble == "open"):
@@ -237,7 +244,7 @@ class View(BaseModel):
             self.trials += 1
             is_hopeless = self.trials >= LIMITS.max_trials and settings.fixed_view is not True
             self._start("moving" if is_hopeless else "learning")
-        elif look.scene is self.keys if look else checks:
+        elif scene is self.keys:
             is_blind = bool(look and look.compared.is_blind)
             self.frames += 1
             self.matches += (is_blind and not fault) or bool(
@@ -310,3 +317,7 @@ class View(BaseModel):
         self.stage, self.began_s, self.keys, self.usual = stage, self.watched_s, KeyFrames(), UsualMeasures()
         self.frames = self.matches = self.strays = 0
         self.side = SIDE
+
+
+def _all_pass(checks: list[Check]) -> bool:
+    return all(check.ratio <= 1 for check in checks)

@@ -1,7 +1,7 @@
 """What a camera has shown besides its usual view: scenes that are normal too, and those of its latest incidents."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from pydantic import BaseModel, Field
 
@@ -14,16 +14,17 @@ from wood_monitor.views.view_input import ViewInput
 DAY_S = 86_400
 # A frame is compared in full with only this many of the normal scenes.
 LIKELIEST = 2
-NIGHT = "night"  # The reason for a scene that it has learned by itself.
+NIGHT, RECURRING = "night", "recurring"  # The reasons for scenes that it has learned by itself.
 
 
 class Scene(KeyFrames):
-    """It is normal while it has `reasons`: an accepted incident's id, labelled frames' positions, or NIGHT."""
+    """It is normal while it has `reasons`: an accepted incident's id, labelled frames' positions, or its own."""
 
     incident: str = ""  # The one that it was remembered from.
     reasons: list[str] = Field(default=[])
     is_nightly: bool = False  # Whether it is normal only in the hours that are usually dark.
     grace_until: float = 0  # Or until then, so that a night which has just been accepted can run its course.
+    stay_s: float = 0  # The longest that the view has been away for it, if it is RECURRING.
     began: float = 0
     seen: float = 0
     frames: int = 0
@@ -33,6 +34,11 @@ class Scene(KeyFrames):
     def level(self) -> float:
         """Its middling key's."""
         return sorted(picture.level for picture in self.pictures.values())[len(self.pictures) // 2]
+
+    @property
+    def latest(self) -> ViewInput:
+        """Its latest key, as a frame."""
+        return ViewInput(picture=self.pictures[self.trusted[-1].id], tiles=[], size=self.size)
 
     def add(self, frame: ViewInput, time: float, now_s: float) -> None:
         """Keep enough of an incident's frames to know its scene again, but nothing that only passed by."""
@@ -51,10 +57,16 @@ class Scenes(BaseModel):
 
     kept: list[Scene] = []
     hours: Hours = Hours()
+    away_s: float = 0  # How long they have been shown in place of the view.
 
     @property
     def normal(self) -> list[Scene]:
-        return [each for each in self.kept if each.reasons]
+        """One that only comes and goes may be a cover, and so must go again."""
+        return [
+            each
+            for each in self.kept
+            if each.reasons and (each.reasons != [RECURRING] or self.away_s <= LIMITS.overstay * each.stay_s)
+        ]
 
     def likeliest(self, picture: Picture) -> Iterator[Scene]:
         """The normal scenes that the picture may show."""
@@ -66,15 +78,6 @@ class Scenes(BaseModel):
         """How much darker the picture is than a nightly scene may be at that time."""
         usual = self.hours.usual(time)
         return 0 if scene.began <= time < scene.grace_until else math.inf if usual is None else usual - picture.level
-
-    def blank_one(self, picture: Picture, time: float) -> Scene | None:
-        """With no view to go by: the normal scene that is as dim or as blank as the picture is."""
-        for scene in self.normal:
-            is_timely = scene.is_nightly and self.untimely(scene, picture, time) < LIMITS.darker
-            may_hold = is_timely or (picture.is_featureless and not scene.is_nightly)
-            if may_hold and scene.likeness(picture)[1] < LIMITS.same_light:
-                return scene
-        return None
 
     def of_incident(self, incident: str) -> Scene | None:
         return next((each for each in self.kept if each.incident == incident), None)
@@ -90,7 +93,7 @@ class Scenes(BaseModel):
         self.kept = [each for each in self.kept if has_fired or each.reasons or each.incident != incident]
         self._trim()
 
-    def learn_a_night(self, incident: str, view: KeyFrames, dim_level: float) -> None:
+    def learn_a_night(self, scene: Scene, view: KeyFrames, dim_level: float) -> None:
         """The view has come back by itself, so that spell may have been a night. Lasting is not enough.
 
         The signs are hours that were never watched, and a like spell at that time on another day. One will do if the
@@ -99,20 +102,26 @@ class Scenes(BaseModel):
         spells = [
             each for each in self.kept if each.level < dim_level and each.seen - each.began > LIMITS.shortest_night_s
         ]
-        if (
-            (scene := self.of_incident(incident))
-            and any(each is scene for each in spells)
-            and scene.seen - scene.began < LIMITS.longest_night_s
-        ):
+        if LIMITS.shortest_night_s < scene.seen - scene.began < LIMITS.longest_night_s:
             gaps_s = (abs((scene.began - each.began + DAY_S / 2) % DAY_S - DAY_S / 2) for each in spells)
             signs = (
                 sum(gap_s < HOUR_S for gap_s in gaps_s) > 1,
                 self.hours.usual((scene.began + scene.seen) / 2) is None,
             )
             plain = [each.is_black or view.likeness(each)[0] > LIMITS.visible_view for each in scene.pictures.values()]
-            if not scene.reasons and (any(signs) if 2 * sum(plain) >= len(plain) else all(signs)):
+            if any(signs) if 2 * sum(plain) >= len(plain) else all(signs):
                 self._make_nightly(scene, dim_level)
                 scene.reasons = [NIGHT]
+
+    def learn_a_recurrence(self, scene: Scene, alike: Sequence[Scene]) -> None:
+        """The view has come back by itself, as it did after the earlier scenes that are `alike`."""
+        known = [each for each in alike if each.reasons == [RECURRING]]
+        stays = [each.stay_s or each.seen - each.began for each in alike if each.reasons in ([], [RECURRING])]
+        stay_s = self.away_s + scene.seen - scene.began
+        if (known or len(stays) + 1 >= LIMITS.recurrences) and max(stay_s, *stays) < DAY_S:
+            scene.reasons, scene.stay_s = [RECURRING], max(stay_s, *stays)
+            for each in known:
+                each.reasons = []
 
     def accept(self, scene: Scene, reason: str, dim_level: float) -> None:
         """Make the scene normal. Mere darkness, below `dim_level`, becomes so only at its hours."""
@@ -127,10 +136,11 @@ class Scenes(BaseModel):
     def note(self, scene: KeyFrames, picture: Picture, time: float, step_s: float) -> None:
         """Count a normal picture of one of these scenes, or else of the view itself."""
         if isinstance(scene, Scene):
-            scene.seen = time
+            scene.seen, self.away_s = time, self.away_s + min(step_s, LIMITS.longest_step_s)
             if time < scene.grace_until:
                 self.hours.allow(picture.level, time, time)
         else:
+            self.away_s = 0
             for each in self.kept:
                 each.grace_until = 0
         self.hours.note(picture.level, time, min(step_s, LIMITS.longest_step_s))

@@ -82,7 +82,8 @@ def _visibility(picture: Picture) -> Map:
     detail, shade = picture.detail.clip(min=LEAST_DETAIL), _mean(picture.shade, _NEIGHBOURS)
     hole = (_mean(detail, _WIDE) - _mean(detail, _SPOT)).clip(min=0)
     blot = np.sqrt(((shade - _WIDE @ shade) * (shade - shade @ _WIDE.T)).clip(min=0))
-    return (hole / LIMITS.visible_hole + _mean(blot, _SPOT) / LIMITS.visible_blot).clip(max=1)
+    visibility: Map = hole / LIMITS.visible_hole + _mean(blot, _SPOT) / LIMITS.visible_blot
+    return visibility.clip(max=1)
 
 
 def _mean(maps: Map, over: Map) -> Map:
