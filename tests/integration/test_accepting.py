@@ -1,11 +1,15 @@
 """Cameras with no model, whose false alarms are accepted by a command, a label or a button."""
 
+import io
 import json
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from browser import loaded_pictures, press, shows, watched_page
 from harness import Line, Site, eventually
+from samples import saved_as
 from staging import cameras
 
 
@@ -75,6 +79,19 @@ def test_a_label_has_the_same_effect_and_the_other_commands_need_no_model(site, 
     assert statuses(site, "lorry") == {"ok"}
     assert monitor("label", *frames, "none").status == 0
     eventually(lambda: site.judge(1, a="lorry")["a"][0]["status"] == "ood")
+
+
+def test_a_labelled_deep_frame_is_accepted_at_the_brightness_that_the_daemon_gave_it(site, monitor):
+    def deep(look):
+        image, note = shoot(look)
+        return saved_as(Image.fromarray(np.asarray(Image.open(io.BytesIO(image)).convert("L"), "u2") * 4), "PNG"), note
+
+    shoot, site.cameras["a"].shoot = site.cameras["a"].shoot, deep
+    site.line.start(pixel_range="[0, 1800]")  # As with a model's range, `label` is not told of it.
+    _, frames = paged_by_a_lorry(site)
+    assert monitor("label", *frames, "ok").status == 0
+    assert alerts(site, 2) == [("firing", False), ("resolved", True)]
+    assert statuses(site, "lorry") == {"ok"}
 
 
 def test_notes_that_no_model_can_judge_are_a_visible_problem(site, monitor):

@@ -1,9 +1,11 @@
 """An operator's word on what records really were."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from datetime import UTC, datetime
 
+from wood_monitor import redis_client
+from wood_monitor.alerts.history import read_sources
 from wood_monitor.commands.pairs import Judged, PairFinder
 from wood_monitor.data.image_store import ImageStore
 from wood_monitor.errors import UnreadableError, WoodError
@@ -13,7 +15,9 @@ from wood_monitor.kafka.labelled_pairs import KeptPair, PairKeeper
 from wood_monitor.kafka.observation_log import send_commands
 from wood_monitor.kafka.verdict_log import latest_verdicts
 from wood_monitor.messages import Decision, Label, LabelValue, Rebaseline, Verdict, Withdrawal
-from wood_monitor.model.inputs.decoding import Decoder
+from wood_monitor.model.inputs.brightness import Scales
+from wood_monitor.model.inputs.decoding import VIEW_SHAPE
+from wood_monitor.model.inputs.images import decode_with_size, levels_of
 from wood_monitor.settings import Settings
 from wood_monitor.sources.source import Command
 from wood_monitor.views.view_input import ViewInput
@@ -89,26 +93,33 @@ def what_retraining_gets(label: Label) -> str:
     return "A retrain can use it only if one ran while Kafka held its pair."
 
 
-def _tell_views(settings: Settings, commands: Sequence[Command]) -> None:
+def _tell_views(settings: Settings, commands: Iterable[Command]) -> None:
     try:
-        send_commands(settings, commands)
+        send_commands(settings, list(commands))
     except WoodError as error:
         raise WoodError(f"that is recorded for retraining, but has not reached the source's view: {error}") from error
 
 
-def _for_their_views(labels: Sequence[Label], settings: Settings, history: History) -> list[Command]:
+def _for_their_views(labels: Sequence[Label], settings: Settings, history: History) -> Iterator[Command]:
     """A normal picture is accepted, if it can be read. Any other label takes back what an earlier one did."""
-    commands = {key_of(label): _taken_back(label) for label in labels}
+    yield from (_taken_back(label) for label in labels if label.label != "ok")
     normal = [label for label in labels if label.label == "ok"]
+    found = []
     with suppress(WoodError):  # Each label's `pair_problem` says so.
-        finder = PairFinder(history, ImageStore(settings), settings)
-        for label, (frame, _) in zip(normal, finder.find(normal), strict=True):
-            with suppress(UnreadableError):
-                scaling, command = (label.source, settings.of(label.source).pixel_range), commands[key_of(label)]
-                pixels, _, size = Decoder().frame(finder.image(frame, label), *scaling)
-                assert frame
-                command.action, command.frame, command.frame_time = "accept", ViewInput.of(pixels, size), frame.time
-    return list(commands.values())
+        found = (finder := PairFinder(history, ImageStore(settings), settings)).find(normal)
+    for label, (frame, _) in zip(normal, found, strict=False):
+        with suppress(UnreadableError):
+            seen = _as_its_view_saw_it(finder.image(frame, label), label.source, settings)
+            assert frame
+            yield _taken_back(label).model_copy(update={"action": "accept", "frame": seen, "frame_time": frame.time})
+
+
+def _as_its_view_saw_it(image: bytes, source: str, settings: Settings) -> ViewInput:
+    scale = Scales().of(source, settings.of(source).pixel_range)
+    if levels_of(image):  # Its brightness may go by a model's range.
+        with redis_client.connected(settings) as client:
+            scale = next((each.scale for each in read_sources(client, settings, [source]).values()), scale)
+    return ViewInput.of(*decode_with_size(image, *VIEW_SHAPE, scale))
 
 
 def _taken_back(label: Label | Withdrawal) -> Command:

@@ -142,9 +142,11 @@ class Inspector:
         return "newcomer" if any(name != DEFAULT_SOURCE for name in self._stations) else None
 
     def _observed(self, pair: DecodedPair, scores: Scores | None, wants_view: bool) -> Observation:
-        reference = self.references.of(pair.source, self._settings.of(pair.source).false_alarm_rate)
+        settings = self._settings.of(pair.source)
+        reference = self.references.of(pair.source, settings.false_alarm_rate)
         model = {"model_version": self.version, "reference": reference, "role": self._role(pair.source)}
         frame = Observation(source=pair.source, time=pair.time, note=pair.note, **model, **pair.known)
+        frame.scale = self.decoder.scales.of(pair.source, settings.pixel_range)
         if isinstance(decoded := pair.decoded, UnreadableError):
             frame.rejection = Rejection(decoded.cause, decoded.detail)
             return frame

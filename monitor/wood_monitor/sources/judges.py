@@ -30,9 +30,13 @@ class Judgement(NamedTuple):
     verdict: Verdict
     is_flagged: bool = False  # Unlike the verdict's status, also for a frame that lacks its note.
     suspicion: Suspicion | None = None
-    finding: Finding | None = None  # By the view.
     look: Finding | None = None  # By the view, or by its trial.
     score: float | None = None  # For the threshold to follow.
+
+    @property
+    def finding(self) -> Finding | None:
+        """The look, if the view judged the frame."""
+        return self.look if self.look and self.look.margins else None
 
 
 def by_view(frame: Observation, finding: Finding, threshold: RollingThreshold, scope: Scope) -> Judgement:
@@ -64,7 +68,7 @@ def by_view(frame: Observation, finding: Finding, threshold: RollingThreshold, s
     verdict.region = fault.region if fault and verdict.status == "ood" else None
     followed = frame.scores.score if frame.scores and "content" in checked and not frame.scores.unchanged else None
     suspicion = None if finding.is_repeat else suspicion  # A frozen feed is one fault, whatever its notes.
-    return Judgement(verdict, score > 0, suspicion, finding, finding, followed)
+    return Judgement(verdict, score > 0, suspicion, finding, followed)
 
 
 def by_threshold(
@@ -86,7 +90,7 @@ def by_threshold(
             suspicion = Suspicion(excess, scores.reason, scores.diagnosis)
     verdict.view = trial.state if trial else None
     followed = verdict.score if suspicion else None
-    return Judgement(verdict, verdict.status == "ood", suspicion, None, trial, followed)
+    return Judgement(verdict, verdict.status == "ood", suspicion, trial, followed)
 
 
 def _is_explained(suspicion: Suspicion, finding: Finding) -> bool:

@@ -7,6 +7,7 @@ from crc32c import crc32c
 from pydantic import BaseModel
 
 from wood_monitor.messages import Check, Position, Scores, Shadow, Verdict
+from wood_monitor.model.inputs.brightness import EACH_FRAME, Scale
 from wood_monitor.sources.threshold import Reference, Threshold
 from wood_monitor.stream.records import NoteState, is_known_source
 from wood_monitor.views.picture import Bytes
@@ -44,6 +45,7 @@ class Observation(BaseModel, ser_json_bytes="base64", val_json_bytes="base64", s
     shadow: Shadow | None = None
     pixel_digest: str | None = None  # Equal for equal pixels, whatever the files' own timestamps say.
     view_input: ViewInput | None = None
+    scale: Scale = EACH_FRAME  # That it was brought to 8 bits by.
 
     @property
     def has_known_source(self) -> bool:

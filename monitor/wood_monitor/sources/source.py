@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, Self
 from pydantic import AwareDatetime, BaseModel
 
 from wood_monitor.messages import Alert, Diagnosis, Rebaseline, Verdict
+from wood_monitor.model.inputs.brightness import EACH_FRAME, Scale
 from wood_monitor.settings import Settings
 from wood_monitor.sources import judges
 from wood_monitor.sources.clock import Clock
@@ -82,6 +83,7 @@ class Source(BaseModel):
     arrived: float = 0.0  # When its latest frame did, by the frames topic's watermarks.
     pixel_digest: str | None = None
     model_version: str = ""
+    scale: Scale = EACH_FRAME  # Its latest frame's, so that a command can decode a deep frame alike.
     seeded_by: str = ""  # The latest model whose view of it has been taken in.
     silence: Silence | None = None
     is_rebaseline_due: bool = False
@@ -109,6 +111,7 @@ class Source(BaseModel):
         arrival = stamp if arrival is None else arrival
         is_late = not self.clock.advance(stamp, arrival, is_overtaken, may_go_back=not self.incidents)
         self.frames, self.model_version, self.is_retired = self.frames + 1, frame.model_version, False
+        self.scale = frame.scale
         alerts = self._end(as_datetime(arrival), "silent") if arrival > self.arrived else []
         self.arrived, now = max(self.arrived, arrival), as_datetime(self.clock.now)
         always_ignored, settings = settings.view_ignore, settings.at(now)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from filming import SIDE, CameraRig, blurred, covered, film, grainy, lit, with_a_clock
+from filming import SIDE, CameraRig, blurred, covered, film, grainy, lit, smeared, with_a_clock
 from wood_monitor.errors import WoodError
 from wood_monitor.settings import load_settings
 
@@ -37,6 +37,17 @@ def test_a_caption_does_not_hide_another_view():
         frame[:56, :120] = caption
     rig.play(frames)
     assert rig.story() == [("firing", "moved")]
+
+
+def test_a_thing_that_leaves_a_plain_wall_is_no_dirt_and_dirt_on_that_wall_is():
+    wall = np.random.default_rng(0).integers(167, 174, (SIDE, SIDE, 1)).repeat(3, 2)
+    wall[170:] = np.random.default_rng(0).integers(90, 230, (9, 28, 1)).repeat(6, 0).repeat(8, 1)
+    with_a_vase, rig = wall.copy(), CameraRig()
+    with_a_vase[50:130, 130:160] = np.random.default_rng(0).integers(110, 150, (40, 15, 1)).repeat(2, 0).repeat(2, 1)
+    rig.play([grainy(with_a_vase) for _ in range(50)] + [grainy(wall) for _ in range(60)])
+    assert rig.alerts == []
+    rig.play(list(map(grainy, smeared([wall.astype(np.uint8)] * 25, left=0.15))))
+    assert rig.story() == [("firing", "dirty")]
 
 
 def product(count):

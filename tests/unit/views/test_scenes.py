@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from filming import CameraRig, blurred, covered, film, lit, seen, smeared, with_a_lorry
+from filming import SIDE, CameraRig, blurred, covered, film, grainy, lit, seen, smeared, with_a_lorry
 from scores import NOW
 from wood_monitor.sources.source import Source
 
@@ -238,3 +238,53 @@ def test_a_source_with_no_fixed_view_learns_its_nights_too():
         for part, count in ((film, 8), (black, 10), (film, 6)):
             rig.play(part(2 * count), step_s=1800, score=None)
     assert (len(rig.alerts), statuses(rig.play(black(10), score=None))) == (2, {"ood"})
+
+
+def belt(count, is_full, width):
+    """Parts come in one place, on a plain belt between rails. At the full `width`, they come anyhow."""
+    rng, edge = np.random.default_rng(count), round(SIDE * (1 - width) / 2)
+    rails, parts = np.random.default_rng(0).integers(60, 200, (2, 28, 28, 1)).repeat(8, 1).repeat(8, 2).repeat(3, 3)
+    frames = [rails.copy() for _ in range(count)]
+    for frame in frames:
+        load = parts if edge else np.roll(parts, rng.integers(0, SIDE, 2), (0, 1))
+        frame[edge : SIDE - edge] = load[edge : SIDE - edge] if is_full else 90
+    return list(map(grainy, frames))
+
+
+def belt_that_has_emptied(times, width):
+    rig = CameraRig(notes=False)
+    rig.play(belt(60, True, width) + times * (belt(30, False, width) + belt(20, True, width)), score=None)
+    return rig
+
+
+@pytest.mark.parametrize("width", [0.6, 1])
+def test_a_belt_that_empties_again_and_again_is_learned_until_it_overstays(width):
+    rig = belt_that_has_emptied(6, width)
+    assert fired(rig) == ["covered"] * 3
+    restart(rig)
+    found = [each.status for each in rig.play(belt(110, False, width), score=None)]
+    assert (set(found[:80]), set(found[-15:]), len(fired(rig))) == ({"ok"}, {"ood"}, 4)
+    rig.play(belt(20, True, width) + belt(200, False, width), score=None)
+    assert len(fired(rig)) == 4  # It has stayed about that long before.
+
+
+def test_a_learned_empty_belt_excuses_no_other_fault():
+    rig = belt_that_has_emptied(3, 0.6)
+    rig.play(covered(belt(10, False, 0.6), 0.8), score=None)
+    assert fired(rig) == ["covered"] * 4
+
+
+@pytest.mark.parametrize(
+    "spells",
+    [
+        lambda: [blurred(film(12)) for _ in range(4)],
+        lambda: [film(12, pan=0.2) for _ in range(4)],
+        lambda: [smeared(film(25), *place) for place in ((0.6, 0.1), (0.1, 0.1), (0.1, 0.55), (0.6, 0.55))],
+    ],
+    ids=["blur", "a turn", "other dirt each time"],
+)
+def test_a_fault_of_the_camera_pages_however_often_it_comes(spells):
+    rig = CameraRig().learn()
+    for spell in spells():
+        rig.play(spell + film(20))
+    assert len(fired(rig)) == 4

@@ -7,6 +7,7 @@ import sys
 import av
 import numpy as np
 import pytest
+from PIL import Image
 
 from filming import film, with_a_clock
 
@@ -59,3 +60,13 @@ def test_with_no_model_torch_is_not_even_imported(tmp_path):
     arguments = "replay", coded(tmp_path / "hall.mp4", film(5), 2, 23), "--out", tmp_path / "out.jsonl"
     done = subprocess.run([sys.executable, "-c", program, *arguments], capture_output=True, text=True, check=True)
     assert (done.stdout, "only the pictures are checked" in done.stderr) == ("False\n", True)
+
+
+@pytest.mark.parametrize("change", [lambda each: each.reduce(2), lambda each: each.crop((0, 60, 640, 420))])
+def test_a_halved_or_cropped_picture_is_named_as_resized(replayed, tmp_path, change):
+    (folder := tmp_path / "gate").mkdir()
+    pictures = [Image.fromarray(frame).resize((640, 480)) for frame in film(60)]
+    for number, picture in enumerate([*pictures[:50], *map(change, pictures[50:])]):
+        picture.save(folder / f"{number}.jpg")
+    _, (alert,) = replayed(folder)
+    assert alert["diagnosis"]["summary"].endswith("from 640 by 480 to {} by {} pixels.".format(*picture.size))

@@ -16,12 +16,12 @@ from wood_monitor.model.inputs.images import Pixels
 from wood_monitor.sources.fleet import Sources
 from wood_monitor.sources.source import Outcome
 from wood_monitor.terminal import progress
+from wood_monitor.views.scenes import DAY_S
 from wood_trainer.evaluation.cases import NORMAL, Case, with_wrong_texts
 from wood_trainer.evaluation.judge import Judge, spoiled
 
 # In frames. A labelled fault that is shorter is not meant to raise an alert, and a staged one is given up on.
 SHORTEST_FAULT, LONGEST_STAGED_FAULT = 10, 120
-DAY_S = 86_400
 
 LENS_FAULTS: dict[str, Callable[[Pixels], Pixels]] = {
     "defocused": lambda pixels: np.asarray(Image.fromarray(pixels).filter(ImageFilter.GaussianBlur(len(pixels) / 60))),
