@@ -115,13 +115,16 @@ class Scenes(BaseModel):
 
     def learn_a_recurrence(self, scene: Scene, alike: Sequence[Scene]) -> None:
         """The view has come back by itself, as it did after the earlier scenes that are `alike`."""
-        known = [each for each in alike if each.reasons == [RECURRING]]
-        stays = [each.stay_s or each.seen - each.began for each in alike if each.reasons in ([], [RECURRING])]
-        stay_s = self.away_s + scene.seen - scene.began
-        if (known or len(stays) + 1 >= LIMITS.recurrences) and max(stay_s, *stays) < DAY_S:
-            scene.reasons, scene.stay_s = [RECURRING], max(stay_s, *stays)
-            for each in known:
-                each.reasons = []
+        unaccepted = [each for each in alike if each.reasons in ([], [RECURRING])]
+        learned = [each for each in unaccepted if each.stay_s]
+        stays = [
+            self.away_s + scene.seen - scene.began,
+            *(each.stay_s or each.seen - each.began for each in unaccepted),
+        ]
+        if (learned or len(stays) >= LIMITS.recurrences) and max(stays) < DAY_S:
+            # It takes the place of one that has overstayed, or that someone has taken back.
+            scene.stay_s, scene.reasons = max(stays), list(learned[0].reasons) if learned else [RECURRING]
+            self.kept = [each for each in self.kept if not any(each is other for other in learned)]
 
     def accept(self, scene: Scene, reason: str, dim_level: float) -> None:
         """Make the scene normal. Mere darkness, below `dim_level`, becomes so only at its hours."""

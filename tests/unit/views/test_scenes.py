@@ -268,6 +268,13 @@ def test_a_belt_that_empties_again_and_again_is_learned_until_it_overstays(width
     assert len(fired(rig)) == 4  # It has stayed about that long before.
 
 
+def test_a_learned_scene_that_is_taken_back_is_not_learned_again():
+    rig = belt_that_has_emptied(3, 0.6)
+    rig.command("undo_accept", subject=rig.alerts[-1].incident_id)
+    rig.play(7 * (belt(30, False, 0.6) + belt(20, True, 0.6)), score=None)
+    assert len(fired(rig)) == 10
+
+
 def test_a_learned_empty_belt_excuses_no_other_fault():
     rig = belt_that_has_emptied(3, 0.6)
     rig.play(covered(belt(10, False, 0.6), 0.8), score=None)
