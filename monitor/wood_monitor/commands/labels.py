@@ -115,8 +115,8 @@ def _for_their_views(labels: Sequence[Label], settings: Settings, history: Histo
 
 
 def _as_its_view_saw_it(image: bytes, source: str, settings: Settings) -> ViewInput:
-    scale = Scales().of(source, settings.of(source).pixel_range)
-    if levels_of(image):  # Its brightness may go by a model's range.
+    scale = Scales().of(source, pixel_range := settings.of(source).pixel_range)
+    if pixel_range == "model" and levels_of(image):  # Only the daemon knows the model's range for a deep frame.
         with redis_client.connected(settings) as client:
             scale = next((each.scale for each in read_sources(client, settings, [source]).values()), scale)
     return ViewInput.of(*decode_with_size(image, *VIEW_SHAPE, scale))

@@ -77,8 +77,9 @@ class Limits:
     forgotten_darkness: float = 0.15  # An hour's darkest level may rise this much a day.
     shortest_night_s: float = 4.5 * 3600  # A dim spell that ends by itself may be a night if it lasted this long.
     longest_night_s: float = 20 * 3600  # And no longer than this.
-    recurrences: int = 3  # A lit scene is normal once it has come and gone this often.
-    overstay: float = 3  # Until it stays this many times as long as it ever has.
+    recurrences: int = 3  # A picture is normal once it has come and gone this often.
+    unlike_share: float = 0.08  # It may differ in this share of its cells.
+    overstay: float = 3  # It may stay this many times its usual time, and as much longer again after each overstay.
     same_scene: float = 0.3  # A picture in another light shows an accepted scene only above this cosine.
     visible_view: float = 0.6  # A dim picture still shows the view above this cosine.
     spell_keys: int = 8  # An incident's scene is remembered in this many keys.
@@ -129,7 +130,7 @@ class Limits:
     new_detail_weight: float = 2  # Detail that no key has takes from it.
     outline_weight: float = 3  # So do sharp outlines of what has changed.
     detail_left_weight: float = 0.2  # So does the log detail that is left.
-    visible_hole: float = 0.4  # It counts in full where the log detail is this much below that of its surroundings.
+    visible_hole: float = 0.25  # It counts in full where the log detail is this much below that of its surroundings.
     visible_blot: float = 0.05  # Or where the log brightness differs from theirs this much, both across and down.
     leniency: float = 1.5  # The limit of blur is this many times wider against the anchors, and in a dim or new light.
     wide_leniency: float = 1.85  # The others are this many times wider.

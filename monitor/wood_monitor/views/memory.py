@@ -13,7 +13,7 @@ from wood_monitor.views.faults import Check
 from wood_monitor.views.finding import Finding
 from wood_monitor.views.keys import KeyFrames, is_novel
 from wood_monitor.views.limits import LIMITS
-from wood_monitor.views.looks import Look, closest, look_at, through_the_lens
+from wood_monitor.views.looks import Look, closest, through_the_lens
 from wood_monitor.views.picture import SIDE, Map, Picture
 from wood_monitor.views.registration import shows, whose_view
 from wood_monitor.views.scenes import DAY_S, Scene, Scenes
@@ -26,8 +26,7 @@ Trouble = Literal["none", "rising", "open"]
 Stored = Mapping[str, bytes]
 
 STATE_FIELD, KEY_FIELD = "state", "key:"
-# What an empty belt, a lorry or a lamp can be taken for.
-MAY_BE_A_SCENE = ("covered", "moved", "dirty", "too_bright")
+MAY_BE_A_SCENE = ("covered", "too_bright")  # What an empty belt, a lorry or a lamp is taken for.
 
 
 class View(BaseModel):
@@ -182,22 +181,14 @@ class View(BaseModel):
             return
         if scene.level < self.dim_level:
             self.scenes.learn_a_night(scene, self.keys, self.dim_level)
-        if fault and fault.cause in MAY_BE_A_SCENE and not (fault.direction or scene.reasons):
-            frame, picture = scene.latest, scene.latest.picture.under(settings.mask)
-
-            def explains(other: Scene) -> bool:
-                if self.is_fixed:
-                    return not look_at(self, other, frame, scene.seen, settings).has_failed
-                return _all_pass(through_the_lens(self, other, picture, scene.seen, settings))
-
-            ended = (each for each in self.scenes.kept if each.seen < scene.began)
-            self.scenes.learn_a_recurrence(scene, list(filter(explains, ended)))
+        if fault and fault.cause in MAY_BE_A_SCENE and not scene.reasons:
+            self.scenes.learn_a_recurrence(scene, settings.mask)
 
     def _examine(self, frame: ViewInput, time: float, settings: Settings) -> tuple[KeyFrames, list[Check], Look | None]:
         """The scene that it shows, and its checks: by the key frames if it has a view, and otherwise by the lens."""
         if self.is_fixed and self.keys.trusted:
             return (look := closest(self, frame, time, settings)).scene, look.checks, look
-        picture, scenes = frame.picture.under(settings.mask), [self.keys, *self.scenes.normal]
+        scenes = [self.keys, *self.scenes.normal(picture := frame.picture.under(settings.mask))]
         found = [(scene, through_the_lens(self, scene, picture, time, settings), None) for scene in scenes]
         return min(found, key=lambda each: (not _all_pass(each[1]), bool(each[1])))
 
@@ -228,7 +219,7 @@ class View(BaseModel):
         finding = Finding.of(state, checks, settings) if checks else Finding(state)
         is_own = scene is self.keys
         if finding.is_sound and trouble == "none" and not (is_own and (is_repeat or picture.is_featureless)):
-            self.scenes.note(scene, picture, time, self.step_s)
+            self.scenes.note(scene, picture, time, self.step_s, picture.level >= self.dim_level)
             if is_own:
                 self.lens.add_lens(picture, self.watched_s)
         return finding
@@ -272,7 +263,7 @@ class View(BaseModel):
             finding.note_margin = faults.note_margin(frame.cosine, self.usual, settings.view_tolerance)
         if is_sound and trouble != "open":
             scene.note_size(frame.size)
-            self.scenes.note(scene, compared.picture, time, self.step_s)
+            self.scenes.note(scene, compared.picture, time, self.step_s, not (is_dim or compared.is_blind))
         wear = look.worst
         if is_sound and not compared.is_dim:
             self.confirmed_s = self.watched_s

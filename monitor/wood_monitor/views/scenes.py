@@ -1,10 +1,13 @@
 """What a camera has shown besides its usual view: scenes that are normal too, and those of its latest incidents."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from statistics import median
 
+import numpy as np
 from pydantic import BaseModel, Field
 
+from wood_monitor.settings.cameras import Mask
 from wood_monitor.views.hours import HOUR_S, Hours
 from wood_monitor.views.keys import KeyFrames, is_novel
 from wood_monitor.views.limits import LIMITS
@@ -24,7 +27,9 @@ class Scene(KeyFrames):
     reasons: list[str] = Field(default=[])
     is_nightly: bool = False  # Whether it is normal only in the hours that are usually dark.
     grace_until: float = 0  # Or until then, so that a night which has just been accepted can run its course.
-    stay_s: float = 0  # The longest that the view has been away for it, if it is RECURRING.
+    is_refused: bool = False  # Someone has taken it back, so that its like is not learned as RECURRING.
+    stay_s: float = 0  # How long it may be shown, if it is RECURRING.
+    shown_s: float = 0  # Since the view itself was last seen clearly.
     began: float = 0
     seen: float = 0
     frames: int = 0
@@ -39,6 +44,22 @@ class Scene(KeyFrames):
     def latest(self) -> ViewInput:
         """Its latest key, as a frame."""
         return ViewInput(picture=self.pictures[self.trusted[-1].id], tiles=[], size=self.size)
+
+    def matches(self, picture: Picture) -> bool:
+        """Whether nearly every cell is as bright and as flat as in one of its keys."""
+
+        def unlike(key: Picture) -> float:
+            less, more = np.sort([picture.contrast, key.contrast], 0)
+            has_other_detail = (less < LIMITS.flat_contrast) & (more > LIMITS.textured_contrast)
+            return float(np.mean(has_other_detail | (np.abs(picture.shade - key.shade) > LIMITS.same_light)))
+
+        return min(map(unlike, self._like(picture))) < LIMITS.unlike_share
+
+    def is_normal_for(self, picture: Picture) -> bool:
+        """One that only comes and goes may be a cover. So it excuses nothing else, and must go again."""
+        if self.reasons == [RECURRING]:
+            return self.shown_s <= self.stay_s and self.matches(picture)
+        return bool(self.reasons)
 
     def add(self, frame: ViewInput, time: float, now_s: float) -> None:
         """Keep enough of an incident's frames to know its scene again, but nothing that only passed by."""
@@ -57,20 +78,13 @@ class Scenes(BaseModel):
 
     kept: list[Scene] = []
     hours: Hours = Hours()
-    away_s: float = 0  # How long they have been shown in place of the view.
 
-    @property
-    def normal(self) -> list[Scene]:
-        """One that only comes and goes may be a cover, and so must go again."""
-        return [
-            each
-            for each in self.kept
-            if each.reasons and (each.reasons != [RECURRING] or self.away_s <= LIMITS.overstay * each.stay_s)
-        ]
+    def normal(self, picture: Picture) -> list[Scene]:
+        return [each for each in self.kept if each.is_normal_for(picture)]
 
     def likeliest(self, picture: Picture) -> Iterator[Scene]:
         """The normal scenes that the picture may show."""
-        likeness = [(each.likeness(picture), each) for each in self.normal]
+        likeness = [(each.likeness(picture), each) for each in self.normal(picture)]
         likeness.sort(key=lambda found: found[0][1] - found[0][0])
         return (scene for _, scene in likeness[:LIKELIEST])
 
@@ -113,18 +127,16 @@ class Scenes(BaseModel):
                 self._make_nightly(scene, dim_level)
                 scene.reasons = [NIGHT]
 
-    def learn_a_recurrence(self, scene: Scene, alike: Sequence[Scene]) -> None:
-        """The view has come back by itself, as it did after the earlier scenes that are `alike`."""
-        unaccepted = [each for each in alike if each.reasons in ([], [RECURRING])]
-        learned = [each for each in unaccepted if each.stay_s]
-        stays = [
-            self.away_s + scene.seen - scene.began,
-            *(each.stay_s or each.seen - each.began for each in unaccepted),
-        ]
-        if (learned or len(stays) >= LIMITS.recurrences) and max(stays) < DAY_S:
-            # It takes the place of one that has overstayed, or that someone has taken back.
-            scene.stay_s, scene.reasons = max(stays), list(learned[0].reasons) if learned else [RECURRING]
-            self.kept = [each for each in self.kept if not any(each is other for other in learned)]
+    def learn_a_recurrence(self, scene: Scene, mask: Mask) -> None:
+        """The view has come back by itself. If it did so before, after the same picture, that comes and goes."""
+        picture = scene.latest.picture.under(mask)
+        alike = [each for each in self.kept if each is not scene and each.matches(picture)]
+        stays = [each.seen - each.began for each in (scene, *alike)]
+        if known := next((each for each in alike if each.reasons or each.is_refused), None):
+            known.stay_s = min(LIMITS.overstay * known.stay_s, DAY_S)
+        elif len(stays) >= LIMITS.recurrences:
+            scene.keep(lambda key: alike[0].matches(scene.pictures[key.id].under(mask)))
+            scene.reasons, scene.stay_s = [RECURRING], min(LIMITS.overstay * median(stays), DAY_S)
 
     def accept(self, scene: Scene, reason: str, dim_level: float) -> None:
         """Make the scene normal. Mere darkness, below `dim_level`, becomes so only at its hours."""
@@ -132,26 +144,27 @@ class Scenes(BaseModel):
         if not scene.reasons and is_blank and scene.level < dim_level:
             self._make_nightly(scene, dim_level)
             scene.grace_until = scene.seen + LIMITS.longest_night_s
+        scene.is_refused = False
         scene.reasons = [*(each for each in scene.reasons if each != reason), reason][-LIMITS.kept_reasons :]
         self.kept = [*(each for each in self.kept if each is not scene), scene]
         self._trim()
 
-    def note(self, scene: KeyFrames, picture: Picture, time: float, step_s: float) -> None:
-        """Count a normal picture of one of these scenes, or else of the view itself."""
+    def note(self, scene: KeyFrames, picture: Picture, time: float, step_s: float, is_clear: bool = True) -> None:
+        """Count a normal picture of one of these scenes, or else of the view itself. A black night is not clear."""
         if isinstance(scene, Scene):
-            scene.seen, self.away_s = time, self.away_s + min(step_s, LIMITS.longest_step_s)
+            scene.seen, scene.shown_s = time, scene.shown_s + min(step_s, LIMITS.longest_step_s)
             if time < scene.grace_until:
                 self.hours.allow(picture.level, time, time)
         else:
-            self.away_s = 0
             for each in self.kept:
-                each.grace_until = 0
+                each.grace_until, each.shown_s = 0, 0 if is_clear else each.shown_s
         self.hours.note(picture.level, time, min(step_s, LIMITS.longest_step_s))
 
     def undo(self, reason: str) -> None:
         """Take back one reason, or all of them for the scene of the incident with that id."""
         for scene in self.kept:
-            scene.reasons = [each for each in scene.reasons if reason not in (each, scene.incident)]
+            left = [each for each in scene.reasons if reason not in (each, scene.incident)]
+            scene.is_refused, scene.reasons = not left and bool(scene.reasons or scene.is_refused), left
         self.kept = [each for each in self.kept if each.reasons or each.incident]
 
     def _make_nightly(self, scene: Scene, dim_level: float) -> None:
@@ -161,5 +174,6 @@ class Scenes(BaseModel):
 
     def _trim(self) -> None:
         latest = sorted(self.kept, key=lambda each: each.seen, reverse=True)
-        normal, others = ([each for each in latest if bool(each.reasons) == kind] for kind in (True, False))
-        self.kept = normal[: LIMITS.kept_scenes] + others[: LIMITS.kept_spells]
+        decided = [each for each in latest if each.reasons] + [each for each in latest if each.is_refused]
+        others = [each for each in latest if not (each.reasons or each.is_refused)]
+        self.kept = decided[: LIMITS.kept_scenes] + others[: LIMITS.kept_spells]

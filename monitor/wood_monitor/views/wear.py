@@ -79,10 +79,10 @@ def _visibility(picture: Picture) -> Map:
 
     Dirt does. The place where a thing has left a plain wall does not, though it too has lost detail and changed shade.
     """
-    detail, shade = picture.detail.clip(min=LEAST_DETAIL), _mean(picture.shade, _NEIGHBOURS)
-    hole = (_mean(detail, _WIDE) - _mean(detail, _SPOT)).clip(min=0)
-    blot = np.sqrt(((shade - _WIDE @ shade) * (shade - shade @ _WIDE.T)).clip(min=0))
-    visibility: Map = hole / LIMITS.visible_hole + _mean(blot, _SPOT) / LIMITS.visible_blot
+    maps = _mean(np.stack([picture.detail.clip(min=LEAST_DETAIL), picture.shade]), _NEIGHBOURS)
+    across, down = maps - maps @ _WIDE.T, maps - _WIDE @ maps  # A horizon shows in only one of them.
+    hole, blot = np.sqrt((across * down).clip(min=0))
+    visibility = _mean(hole * (down[0] < 0) / LIMITS.visible_hole + blot / LIMITS.visible_blot, _SPOT)
     return visibility.clip(max=1)
 
 

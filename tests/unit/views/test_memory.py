@@ -239,7 +239,7 @@ def test_dusk_is_followed():
     [
         (lambda share: blurred(film(4), 3 * share), "defocused"),
         (lambda share: film(4, pan=0.2 * share), "moved"),
-        (lambda share: covered(film(8), 0.8 * share), "dirty"),  # It fires while it is still small.
+        (lambda share: covered(film(8), 0.8 * share), "covered"),
     ],
 )
 def test_a_creeping_fault_is_not_learned(creep, cause):

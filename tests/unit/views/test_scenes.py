@@ -271,14 +271,38 @@ def test_a_belt_that_empties_again_and_again_is_learned_until_it_overstays(width
 def test_a_learned_scene_that_is_taken_back_is_not_learned_again():
     rig = belt_that_has_emptied(3, 0.6)
     rig.command("undo_accept", subject=rig.alerts[-1].incident_id)
-    rig.play(7 * (belt(30, False, 0.6) + belt(20, True, 0.6)), score=None)
-    assert len(fired(rig)) == 10
+    rig.play(5 * (blurred(belt(12, True, 0.6)) + belt(20, True, 0.6)), score=None)
+    rig.play(5 * (belt(30, False, 0.6) + belt(20, True, 0.6)), score=None)
+    assert len(fired(rig)) == 13
 
 
-def test_a_learned_empty_belt_excuses_no_other_fault():
-    rig = belt_that_has_emptied(3, 0.6)
-    rig.play(covered(belt(10, False, 0.6), 0.8), score=None)
+@pytest.mark.parametrize("width", [0.6, 1])
+@pytest.mark.parametrize("fault", [covered, lambda frames: covered(frames, 1)])
+def test_a_learned_empty_belt_excuses_no_cover(fault, width):
+    rig = belt_that_has_emptied(3, width)
+    rig.play(fault(belt(10, True, width)), score=None)
     assert fired(rig) == ["covered"] * 4
+
+
+def test_a_night_gives_a_cover_that_overstays_no_fresh_start():
+    rig = since(8)
+    rig.play(2 * (covered(film(10)) + film(20)), step_s=1500)
+    hours(rig, lambda count: covered(film(count)), 4)
+    rig.play(film(20))
+    view = rig.sources["cam"].learned.view
+    view.keys.trust(seen(black(1)[0])["view_input"].picture, view.watched_s)
+    view.scenes.hours.allow(0, 0, 86_400)
+    for _ in range(2):
+        hours(rig, lambda count: covered(film(count)), 8)
+        hours(rig, black, 16)
+    assert fired(rig) == ["covered"] * 4
+
+
+def test_what_passed_by_during_the_third_incident_is_not_learned_with_it():
+    rig = CameraRig().learn()
+    rig.play(2 * (covered(film(10)) + film(20)) + film(3, pan=0.2) + covered(film(10)) + film(20))
+    rig.play(film(20, pan=0.2))
+    assert fired(rig) == ["covered"] * 3 + ["moved"]
 
 
 @pytest.mark.parametrize(
@@ -286,9 +310,10 @@ def test_a_learned_empty_belt_excuses_no_other_fault():
     [
         lambda: [blurred(film(12)) for _ in range(4)],
         lambda: [film(12, pan=0.2) for _ in range(4)],
-        lambda: [smeared(film(25), *place) for place in ((0.6, 0.1), (0.1, 0.1), (0.1, 0.55), (0.6, 0.55))],
+        lambda: [smeared(film(25)) for _ in range(4)],
+        lambda: [covered(film(12), share) for share in (0.9, 0.75, 0.6, 0.45)],
     ],
-    ids=["blur", "a turn", "other dirt each time"],
+    ids=["blur", "a turn", "dirt", "another cover each time"],
 )
 def test_a_fault_of_the_camera_pages_however_often_it_comes(spells):
     rig = CameraRig().learn()
