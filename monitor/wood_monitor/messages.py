@@ -21,7 +21,7 @@ LossCause = Literal["retention", "topic_recreated"]
 Direction = Literal["left", "right", "up", "down"]
 Check = Literal["picture", "content", "note"]
 ViewState = Literal["undecided", "learning", "ready"]
-ProblemKind = Literal["stalled", "behind", "redis", "alerts", "dead_letters", "webhook", "notes"]
+ProblemKind = Literal["stalled", "behind", "redis", "alerts", "dead_letters", "webhook", "notify", "notes", "disk"]
 PROBLEM_KINDS: tuple[ProblemKind, ...] = get_args(ProblemKind)
 DEFAULT_SOURCE = "default"
 SHORT_ID = 8  # So many characters of an incident's id will do for a person.
@@ -40,7 +40,7 @@ class Region(BaseModel):
 class Diagnosis(BaseModel):
     """What is wrong with a picture or its notes. A `lag` is in records, and negative for notes that run ahead."""
 
-    cause: PairCause | NoteCause | PictureCause | LossCause
+    cause: PairCause | NoteCause | PictureCause | LossCause | Literal["offline"]
     summary: str
     lag: int | None = None
     other_source: str | None = None

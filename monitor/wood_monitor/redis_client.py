@@ -23,7 +23,6 @@ class Keys:
         self.start = start = f"{settings.prefix}:v1:"
         self.sources = f"{start}sources"
         self.troubled_sources = f"{start}troubled"
-        self.alerts_for_webhook = f"{start}webhook"
         self.firing_alerts = f"{start}firing"
         self.resolved_alerts = f"{start}past"
         self.replicas = f"{start}replicas"
@@ -50,6 +49,12 @@ class Keys:
 
     def incident_pictures(self, incident_id: str) -> str:
         return f"{self.start}pictures:{incident_id}"
+
+    def kept_picture(self, name: str) -> str:
+        return f"{self.start}picture:{name}"
+
+    def unsent_alerts(self, route: str) -> str:
+        return f"{self.start}{route}"
 
     def journal(self, source: str) -> str:
         return f"{self.start}journal:{source}"

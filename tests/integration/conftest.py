@@ -6,6 +6,7 @@ import pytest
 
 from browser import chromium
 from harness import Line, Site
+from inboxes import Chat
 from samples import belt_pairs, verdicts_of
 from staging import cameras
 from wood_monitor.local.servers import local_stack
@@ -58,6 +59,12 @@ def client(stack):
 def browser():
     with chromium() as browser:
         yield browser
+
+
+@pytest.fixture
+def chat():
+    with closing(Chat()) as chat:
+        yield chat
 
 
 @pytest.fixture

@@ -137,7 +137,7 @@ def test_an_incident_fires_once_and_outlasts_its_lease_and_a_restart(start, rig,
     sender = start()
     start()  # A second replica.
     rig.seconds.update(behind=-10 * YEAR_S, ahead=100 * YEAR_S)
-    sent = [notification(rig.publish(FAULT, source)[0], prefix)["alerts"][0] for source in ("behind", "ahead")]
+    sent = [notification(rig.publish(FAULT, source)[0], rig.settings)["alerts"][0] for source in ("behind", "ahead")]
     eventually(lambda: told("behind") and told("ahead"))
     time.sleep(QUICK["LEASE_S"] + 0.5)
     assert (told("behind"), told("ahead"), sender.failure) == (["firing"], ["firing"], None)

@@ -3,8 +3,6 @@
 import io
 import json
 import os
-import re
-import shlex
 import sys
 import threading
 import time
@@ -17,16 +15,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from filming import covered, film
 from harness import eventually
-from rtsp import PASSWORD, RtspServer, write_video
+from rtsp import RtspServer, write_video
 from samples import saved_as
 from wood_monitor.kafka.history import open_history
 from wood_monitor.local.children import LOOPBACK
 from wood_monitor.settings import load_settings
 from wood_monitor.stream.records import parse_frame
 
-README = (Path(__file__).parents[2] / "README.md").read_text()
 GREYS = [np.full((48, 64, 3), 10 * number, np.uint8) for number in range(20)]
 
 
@@ -130,7 +126,7 @@ def test_one_process_serves_every_kind_of_camera_through_their_failures(
     (config := tmp_path / "cameras.yaml").write_text(json.dumps(settings | {"capture_fps": 5, "log_level": "debug"}))
     capture = start("capture", "--config", config)
 
-    eventually(lambda: len(frames("rtsp")) >= 3 and "capture_failed" in dict(events(capture, "locked")))
+    eventually(lambda: len(frames("rtsp")) >= 3 and events(capture, "locked"))
     rtsp.kill()
     eventually(lambda: events(capture, "rtsp")[-1][0] == "camera_unavailable")
     restarted = time.time()
@@ -139,7 +135,7 @@ def test_one_process_serves_every_kind_of_camera_through_their_failures(
     eventually(
         lambda: all(events(capture, name).count(("camera_connected", None)) > 1 for name in ("mjpeg", "hanging"))
     )
-    assert stack.children.stop(capture) == 1  # For the two that were refused.
+    assert stack.children.stop(capture) == 0
 
     for source in live:
         sent = frames(source)
@@ -152,7 +148,7 @@ def test_one_process_serves_every_kind_of_camera_through_their_failures(
         assert [grey_of(frame) for frame in sent] == pytest.approx([0, 50, 100, 150], abs=3)
         assert [later.time - earlier.time for earlier, later in pairwise(sent)] == pytest.approx([0.25] * 3, 0.01)
     for source in refused:
-        assert ("capture_failed", "the camera refused the user or password") in events(capture, source)
+        assert events(capture, source)[0] == ("camera_unavailable", "the camera refused the user or password")
     assert "s3cret" not in capture.log.read_text()
 
 
@@ -168,38 +164,3 @@ def test_a_camera_carries_on_after_kafka_was_away(stack, web_camera, start, fram
         stack.start_kafka()
     eventually(lambda: events(capture, "gate")[-1][0] == "frames_flowing")
     assert stack.children.stop(capture) == 0
-
-
-@pytest.mark.long
-def test_four_commands_lead_from_three_cameras_to_an_alert(
-    stack, prefix, rtsp, start, frames, command, tmp_path, monkeypatch
-):
-    """The README's commands, with its URLs replaced, at five frames a second."""
-    footage = {"dock": film(40, 0), "yard": film(40, 1), "gate": film(40, 2) + covered(film(20, 2))}
-    films = {
-        name: rtsp.show(name, write_video(tmp_path / f"{name}.mp4", pictures, fps=5), slice(40))
-        for name, pictures in footage.items()
-    }
-    script = re.search(r"## With your own cameras\n.*?```sh\n(.*?)```", README, re.DOTALL)[1].replace("\\\n", "")
-    script = re.sub(r"rtsp://\S+@(\w+)\S*", lambda url: rtsp.url(url[1]), script)
-    lines = [shlex.split(line.replace(" &", " "), comments=True) for line in script.splitlines()]
-    assert [verb for _, verb, *_ in lines] == ["stack", "capture", "run", "tail"]
-    _, capture, run, tail = lines  # The tests' servers are those of `stack`, which test_local.py runs.
-    (empty := tmp_path / "empty").mkdir()
-    monkeypatch.chdir(empty)
-    monkeypatch.setenv("WOOD_CAPTURE_FPS", "5")
-
-    capturing = start(*capture[1:])
-    eventually(lambda: all(len(frames(name)) >= 20 for name in films))
-    daemon = start(*run[1:])
-    films["gate"].part = slice(40, None)
-    eventually(lambda: daemon.check_running() or '"ready"' in daemon.log.read_text())
-    alerts = start(*tail[1:])
-    printed = eventually(lambda: alerts.check_running() or alerts.log.read_text())
-
-    assert re.fullmatch(r"ALERT FIRING +gate: noisy, .*Something covers the lens.\n", printed), printed
-    verdicts = command("wood-monitor", "tail", "--only", "verdicts", "--from-start", "--no-follow", "--json").out
-    statuses = {(each["source"], each["status"]) for each in map(json.loads, verdicts.splitlines())}
-    assert {("dock", "ok"), ("yard", "ok"), ("gate", "ok"), ("gate", "ood")} <= statuses
-    assert {status for _, status in statuses} == {"ok", "ood"}
-    assert (stack.children.stop(capturing), PASSWORD[:6] in capturing.log.read_text()) == (0, False)

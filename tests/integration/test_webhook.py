@@ -11,7 +11,7 @@ from structlog.testing import capture_logs
 from harness import eventually
 from mirroring import FAULT, REPAIR, MirroredRig
 from samples import yard_pairs
-from wood_monitor.alerts import webhook
+from wood_monitor.alerts import delivery, webhook
 
 
 @pytest.fixture
@@ -34,13 +34,13 @@ def receiver():
 
 
 def test_failures_are_retried_in_order_and_only_a_refused_alert_is_given_up(client, prefix, receiver, monkeypatch):
-    monkeypatch.setattr(webhook, "FIRST_PAUSE_S", 0.01)
+    monkeypatch.setattr(delivery, "FIRST_PAUSE_S", 0.01)
     rig = MirroredRig(client, prefix=prefix, webhook_url=receiver.url, webhook_token="token")
     rig.publish(FAULT, "refused")
     _, end = rig.publish(FAULT + REPAIR)
     for status in (400, 503, 302, 401, 200, 204):
         receiver.statuses.put(status)
-    with capture_logs() as logs, closing(webhook.Webhook(rig.outbox, receiver.url, rig.settings)):
+    with capture_logs() as logs, closing(delivery.Courier(rig.outbox, webhook.Webhook(rig.settings))):
         eventually(lambda: len(receiver.requests) == 6)
     tokens, bodies = zip(*receiver.requests, strict=True)
     assert [body["status"] for body in bodies] == ["firing"] * 5 + ["resolved"]
@@ -53,6 +53,19 @@ def test_failures_are_retried_in_order_and_only_a_refused_alert_is_given_up(clie
     assert (set(tokens), bodies[0]["version"]) == ({"Bearer token"}, "4")
     assert [entry["status"] for entry in logs] == [400, 503, 302, 401]
     assert "hunter2" not in str(logs)
+
+
+def test_a_refused_alert_is_a_problem_until_another_gets_through(client, prefix, receiver):
+    rig = MirroredRig(client, prefix=prefix, webhook_url=receiver.url, console_url="https://example.org/wood/")
+    with closing(delivery.Courier(rig.outbox, webhook.Webhook(rig.settings))) as courier:
+        receiver.statuses.put(400)
+        (alert,) = rig.publish(FAULT)
+        assert eventually(lambda: courier.failure) == "The webhook has refused a message for good (400)"
+        receiver.statuses.put(200)
+        rig.publish(REPAIR)
+        eventually(lambda: not courier.failure)
+    link = receiver.requests[0][1]["alerts"][0]["generatorURL"]
+    assert link == f"https://example.org/wood/incidents?name=cam#{alert.incident_id}"
 
 
 def test_verdicts_and_alerts_go_on_while_the_receiver_hangs_and_a_silenced_one_is_sent_when_that_ends(

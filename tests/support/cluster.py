@@ -48,7 +48,7 @@ class Cluster(Stack):
         self.brokers = [self._launch(node) for node in range(count)]
         for broker, port in zip(self.brokers, self._ports, strict=True):
             _wait_for_port(broker, port)
-        with closing(TransactionalProducer(self._client_settings())) as producer:
+        with closing(TransactionalProducer(self.client_settings())) as producer:
             producer.connect()
 
     def start_broker(self, node):

@@ -1,4 +1,4 @@
-"""The programs that check deploy/, and an RTSP server. Those that are missing are fetched."""
+"""The programs that check deploy/, and servers for RTSP, mail and MQTT. Those that are missing are fetched."""
 
 import shutil
 import subprocess
@@ -17,6 +17,8 @@ NEEDS = [
     Need(("systemd-analyze",), conda=None, debian="systemd", homebrew="systemd"),
 ]
 MEDIAMTX = Need(("mediamtx",), conda="mediamtx", debian="mediamtx", homebrew="mediamtx")
+MAILPIT = Need(("mailpit",), conda="mailpit", debian="mailpit", homebrew="mailpit")
+MOSQUITTO = Need(("mosquitto",), conda="mosquitto", debian="mosquitto", homebrew="mosquitto")
 PROMETHEUS = ("prometheus", "promtool")
 DEBIAN_13 = "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian.org/debian trixie main\n"
 

@@ -9,25 +9,23 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from http import HTTPStatus
 from typing import Any, NamedTuple, Self
 from urllib.parse import urlsplit
 
 import redis
-import requests
 import structlog
 
 from wood_monitor import metrics
+from wood_monitor.alerts.delivery import failure_of, post
 from wood_monitor.alerts.history import open_incidents
 from wood_monitor.alerts.outbox import MAX_UNSENT, Outbox
-from wood_monitor.alerts.webhook import notification
+from wood_monitor.alerts.webhook import notification, problem_notification
 from wood_monitor.messages import Alert, Problem
 from wood_monitor.settings import Settings
 
 log = structlog.get_logger(__name__)
 
 API_PATH = "/api/v2/alerts"
-TIMEOUT_S = 10
 LOOK_S, RESEND_S = 3, 30
 # Alertmanager calls an alert resolved when it has not heard of it for this long, so it must outlast our restart.
 LEASE_S = 300
@@ -46,10 +44,12 @@ class Alertmanager:
     Every replica sends every incident, and Alertmanager merges them by their labels.
     """
 
+    kind = "webhook"  # Of problem.
+
     def __init__(self, client: redis.Redis, settings: Settings, problems: Callable[[], list[Problem]]) -> None:
-        self._incidents, self._problems, self._prefix = _Incidents(client, settings), problems, settings.prefix
+        self._incidents, self._problems, self._settings = _Incidents(client, settings), problems, settings
         self._closed = threading.Event()
-        self._instances = [_Instance(settings, index) for index in range(len(settings.alertmanager_url))]
+        self._instances = [_Instance(settings, *each) for each in instances(settings).items()]
         threading.Thread(target=self._run, name="alertmanager", daemon=True).start()
 
     @property
@@ -67,21 +67,34 @@ class Alertmanager:
             ended: list[_Notice] = []
             # Whatever fails, what was last known must still go out, or Alertmanager would call it resolved.
             try:
-                problems = [_Notice.of_problem(each, self._prefix) for each in self._problems() if not each.resolved_at]
+                problems = [
+                    _Notice.of_problem(each, self._settings) for each in self._problems() if not each.resolved_at
+                ]
             except Exception:
                 log.exception("alertmanager_look_failed")
             try:
-                ended = [_Notice.of_alert(alert, self._prefix) for alert in self._incidents.refresh()]
+                ended = [_Notice.of_alert(alert, self._settings) for alert in self._incidents.refresh()]
             except redis.RedisError:
                 pass  # The loop reports it.
             except Exception:
                 log.exception("alertmanager_look_failed")
-            firing = [_Notice.of_alert(alert, self._prefix) for alert in self._incidents.firing.values()]
+            firing = [_Notice.of_alert(alert, self._settings) for alert in self._incidents.firing.values()]
             for instance in self._instances:
                 instance.looks.put(_Look([*problems, *firing], ended))
             self._closed.wait(LOOK_S)
         for instance in self._instances:
             instance.looks.put(None)
+
+
+def instances(settings: Settings) -> dict[str, str]:
+    """The address of each Alertmanager's API, by a name that holds no secret."""
+    urls = [urlsplit(each.get_secret_value()) for each in settings.alertmanager_url]
+    return {
+        f"Alertmanager {number} of {len(urls)}" if len(urls) > 1 else "Alertmanager": url._replace(
+            path=url.path.rstrip("/").removesuffix(API_PATH) + API_PATH
+        ).geturl()
+        for number, url in enumerate(urls, 1)
+    }
 
 
 def webhook_mistake(settings: Settings) -> str | None:
@@ -100,15 +113,15 @@ class _Notice(NamedTuple):
     started_at: datetime
 
     @classmethod
-    def of_alert(cls, alert: Alert, prefix: str) -> Self:
-        (entry,) = notification(alert, prefix)["alerts"]
+    def of_alert(cls, alert: Alert, settings: Settings) -> Self:
+        (entry,) = notification(alert, settings)["alerts"]
         return cls(frozenset(entry["labels"].items()), entry["annotations"], alert.fired_at)
 
     @classmethod
-    def of_problem(cls, problem: Problem, prefix: str) -> Self:
-        labels = {"alertname": "WoodMonitorProblem", "monitor": prefix, "replica": problem.replica}
-        labels["problem"] = problem.kind
-        return cls(frozenset(labels.items()), {"summary": problem.summary}, problem.started_at)
+    def of_problem(cls, problem: Problem, settings: Settings) -> Self:
+        (entry,) = problem_notification(problem, settings)["alerts"]
+        del entry["labels"]["incident_id"]
+        return cls(frozenset(entry["labels"].items()), entry["annotations"], problem.started_at)
 
 
 class _Look(NamedTuple):
@@ -191,6 +204,7 @@ class _Entry:
         return {
             "labels": dict(labels),
             "annotations": self.annotations,
+            "generatorURL": self.annotations.get("link", ""),
             "startsAt": min(self.starts_at, ends_at).isoformat(),  # Our own clock may have been set back.
             "endsAt": ends_at.isoformat(),
         }
@@ -199,18 +213,14 @@ class _Entry:
 class _Instance:
     """Posts to one Alertmanager on a thread of its own, so that one that hangs does not hold up the others."""
 
-    def __init__(self, settings: Settings, index: int) -> None:
-        urls, token = settings.alertmanager_url, settings.alertmanager_token
-        parts = urlsplit(urls[index].get_secret_value())
-        self._url = parts._replace(path=parts.path.rstrip("/").removesuffix(API_PATH) + API_PATH).geturl()
-        self._name = f"Alertmanager {index + 1} of {len(urls)}" if len(urls) > 1 else "Alertmanager"
-        self._headers = {"Authorization": f"Bearer {token.get_secret_value()}"} if token else {}
+    def __init__(self, settings: Settings, name: str, url: str) -> None:
+        self._name, self._url, self._token = name, url, settings.alertmanager_token
         self._entries: dict[frozenset[tuple[str, str]], _Entry] = {}
         self._resend_at = 0.0
         self._is_new, self._was_reached = True, False
         self.failure: str | None = None
         self.looks: queue.SimpleQueue[_Look | None] = queue.SimpleQueue()
-        threading.Thread(target=self._run, name=f"alertmanager-{index + 1}", daemon=True).start()
+        threading.Thread(target=self._run, name=name, daemon=True).start()
 
     def _run(self) -> None:
         while look := self.looks.get():
@@ -249,7 +259,8 @@ class _Instance:
             return
         # Even with nothing to say, so that a wrong address shows before there is an incident.
         for start in range(0, len(due) or 1, AT_ONCE):
-            self._post([entry.body(labels) for labels, entry in due[start : start + AT_ONCE]])
+            post(self._url, [entry.body(labels) for labels, entry in due[start : start + AT_ONCE]], self._token)
+            metrics.WEBHOOK_POSTS.labels("delivered").inc()
         for labels, entry in due:
             entry.note_sent()
             if _has_lasted(entry.resolved_since, REPEAT_END_S):
@@ -261,20 +272,11 @@ class _Instance:
             log.info("alertmanager_recovered", instance=self._name)
             self.failure = None
 
-    def _post(self, alerts: list[dict[str, Any]]) -> None:
-        options: dict[str, Any] = {"timeout": TIMEOUT_S, "allow_redirects": False, "stream": True}
-        with requests.post(self._url, json=alerts, headers=self._headers, **options) as response:
-            if response.status_code >= HTTPStatus.MULTIPLE_CHOICES:
-                raise requests.HTTPError(response=response)
-        metrics.WEBHOOK_POSTS.labels("delivered").inc()
-
     def _note_failure(self, error: Exception) -> None:
-        """The error's own text would hold the URL."""
-        metrics.WEBHOOK_POSTS.labels("failed").inc()
-        status = getattr(getattr(error, "response", None), "status_code", None)
-        failure = f"{self._name} " + (f"answers {status}" if status else f"cannot be reached ({type(error).__name__})")
-        if failure != self.failure:
-            log.warning("alertmanager_failed", instance=self._name, error=type(error).__name__, status=status)
+        if (failure := failure_of(self._name, error)) != self.failure:
+            log.warning(
+                "alertmanager_failed", instance=self._name, error=failure, status=getattr(error, "status", None)
+            )
         self.failure = failure
         # It may come back with an empty memory.
         self._resend_at = 0.0

@@ -1,6 +1,6 @@
 """Which frames show an incident's source before and during it. They are noted as it fires, since examples move on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any, NamedTuple
 
@@ -10,6 +10,9 @@ from wood_monitor.alerts.samples import Example, Examples
 from wood_monitor.messages import OOD_REASONS, Alert
 from wood_monitor.redis_client import Keys
 from wood_monitor.settings import Settings
+
+# After its end. Kafka's own frames serve for as long as they last.
+COPY_LIFETIME = timedelta(days=1)
 
 
 class Pictures(NamedTuple):
@@ -26,15 +29,33 @@ class IncidentPictures:
         self._client, self._keys, self._examples = client, Keys(settings), Examples(client, settings)
         self._lifetime = timedelta(days=settings.state_ttl_days)
 
-    def note(self, alert: Alert) -> None:
-        """Keep the pictures of an incident that fires, unless it has them already."""
+    def note(self, alert: Alert, copy: Callable[[Example], bytes | None] = lambda _: None) -> None:
+        """Keep the pictures of an incident that fires, unless it has them already. `copy` may give a small JPEG."""
         name, writes = self._keys.incident_pictures(alert.incident_id), self._client.pipeline(transaction=False)
-        if alert.state == "firing":
+        if alert.state == "firing" and not self._client.exists(name):
             for field, example in self._choose(alert)._asdict().items():
+                if example and (data := copy(example)):
+                    example.copy_name = f"{alert.incident_id}:{field}"
+                    writes.set(self._keys.kept_picture(example.copy_name), data)
                 if example:
-                    writes.hsetnx(name, field, example.model_dump_json())
-        writes.expire(name, self._lifetime)
+                    writes.hset(name, field, example.model_dump_json())
+        elif alert.state == "resolved":
+            writes.expire(name, self._lifetime)
+            for field in Pictures._fields:
+                writes.expire(self._keys.kept_picture(f"{alert.incident_id}:{field}"), COPY_LIFETIME)
         writes.execute()
+
+    def copy(self, name: str) -> bytes | None:
+        """The JPEG with an example's `copy_name`."""
+        found: Any = self._client.get(self._keys.kept_picture(name))
+        return bytes(found) if found else None
+
+    def copies(self, alert: Alert) -> dict[str, bytes]:
+        """Those of an incident, by what they show."""
+        found = zip(
+            ("before", "now"), (self.copy(f"{alert.incident_id}:{each}") for each in Pictures._fields), strict=True
+        )
+        return {what: data for what, data in found if data}
 
     def of(self, alerts: Sequence[Alert]) -> list[Pictures]:
         reads = self._client.pipeline(transaction=False)

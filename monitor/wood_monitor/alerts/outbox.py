@@ -1,12 +1,13 @@
-"""Published alerts in Redis: those of open and of past incidents, and those that wait for the webhook."""
+"""Published alerts in Redis: those of open and of past incidents, and those that wait for a receiver."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
 import redis
-from pydantic import ValidationError
+from pydantic import SecretStr, ValidationError
 from redis.client import Pipeline
 from redis.exceptions import LockNotOwnedError
 
@@ -17,18 +18,20 @@ from wood_monitor.settings import Settings
 LEASE_S = 30
 MAX_UNSENT = 10_000
 KEPT_PAST = 1000
+WEBHOOK = "webhook"
 
 
 class Outbox:
-    """It is shared by all replicas. An alert leaves the webhook's list once it is delivered, so a crash repeats it."""
+    """It is shared by all replicas. An alert leaves a receiver's list once it is delivered, so a crash repeats it."""
 
     def __init__(self, client: redis.Redis, settings: Settings) -> None:
         self._client, self._settings = client, settings
-        keys = Keys(settings)
-        self._unsent, self._firing, self._past = keys.alerts_for_webhook, keys.firing_alerts, keys.resolved_alerts
+        self._keys = keys = Keys(settings)
+        self._firing, self._past = keys.firing_alerts, keys.resolved_alerts
+        self._routes = [*([WEBHOOK] if settings.webhook_url else []), *map(route_of, settings.notify)]
 
     def add(self, alerts: Sequence[Alert]) -> None:
-        """Note that these were published, and queue those that are not silenced for any webhook."""
+        """Note that these were published, and queue those that are not silenced for each receiver."""
         writes = self._client.pipeline()
         for alert in alerts:
             if alert.state == "firing":
@@ -36,9 +39,10 @@ class Outbox:
             else:
                 writes.hdel(self._firing, alert.incident_id)
                 writes.lpush(self._past, alert.model_dump_json())
-            if self._settings.webhook_url and not alert.silenced:
-                writes.rpush(self._unsent, alert.model_dump_json())
-        writes.ltrim(self._unsent, -MAX_UNSENT, -1)
+        unsilenced = [alert.model_dump_json() for alert in alerts if not alert.silenced]
+        for unsent in map(self._keys.unsent_alerts, self._routes if unsilenced else ()):
+            writes.rpush(unsent, *unsilenced)
+            writes.ltrim(unsent, -MAX_UNSENT, -1)
         writes.ltrim(self._past, 0, KEPT_PAST - 1)
         writes.expire(self._past, timedelta(days=self._settings.state_ttl_days))
         writes.execute()
@@ -64,23 +68,33 @@ class Outbox:
 
         self._client.transaction(amend, self._firing)
 
-    def deliver_to_webhook(self, send: Callable[[Alert], None]) -> bool:
-        """`send` the oldest waiting alert, unless another replica is delivering. Return whether there was one."""
-        lease = self._client.lock(f"{self._unsent}:lease", timeout=LEASE_S)
-        if not self.is_webhook_owed() or not lease.acquire(blocking=False):
+    def deliver(self, route: str, send: Callable[[list[Alert]], None], most: int) -> bool:
+        """`send` the oldest waiting alerts, unless another replica is delivering. Return whether there were any."""
+        unsent = self._keys.unsent_alerts(route)
+        lease = self._client.lock(f"{unsent}:lease", timeout=LEASE_S)
+        if not self.owed(route) or not lease.acquire(blocking=False):
             return False
         try:
-            entry: Any = self._client.lindex(self._unsent, 0)
-            if alert := _parsed(entry):
-                send(alert)
-            return bool(entry and self._client.lrem(self._unsent, 1, entry))
+            entries: Any = self._client.lrange(unsent, 0, most - 1)
+            if alerts := list(filter(None, map(_parsed, entries))):
+                send(alerts)
+            writes = self._client.pipeline()
+            for entry in entries:
+                writes.lrem(unsent, 1, entry)
+            return any(writes.execute())
         finally:
             with suppress(LockNotOwnedError):
                 lease.release()
 
-    def is_webhook_owed(self) -> bool:
-        """Whether any alert is waiting for the webhook."""
-        return bool(self._client.exists(self._unsent))
+    def owed(self, route: str) -> int:
+        """How many alerts are waiting."""
+        count: Any = self._client.llen(self._keys.unsent_alerts(route))
+        return int(count)
+
+
+def route_of(url: SecretStr) -> str:
+    """The name of the list for one of the `notify` URLs."""
+    return f"notify:{hashlib.blake2b(url.get_secret_value().encode(), digest_size=4).hexdigest()}"
 
 
 def _parsed(entry: bytes | None) -> Alert | None:

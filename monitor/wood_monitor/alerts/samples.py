@@ -36,6 +36,7 @@ class Example(BaseModel):
     report: Position | None
     time: float | None = None  # The frame's own.
     image_digest: str | None = None
+    copy_name: str | None = None  # If Redis has a copy of its picture, for an incident.
 
     @classmethod
     def of(cls, verdict: Verdict, now: float) -> Self:

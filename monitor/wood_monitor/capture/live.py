@@ -1,6 +1,7 @@
 """Sends a camera's frames, and connects again whenever it is lost."""
 
 import time
+from datetime import UTC, datetime
 from threading import Event
 
 import av
@@ -21,12 +22,15 @@ from wood_monitor.capture.video import (
     sound_frames,
 )
 from wood_monitor.data.video import as_image_file
-from wood_monitor.errors import WoodError
 from wood_monitor.settings import Settings
+from wood_monitor.sources.source import Command
 
 log = structlog.get_logger(__name__)
 
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.5, 5
+# Cameras lock an account that keeps trying.
+FIRST_LOGIN_PAUSE_S, LONGEST_LOGIN_PAUSE_S = 20, 900
+OFFLINE_AFTER_S = 20
 
 
 class LiveCamera:
@@ -35,24 +39,28 @@ class LiveCamera:
     def __init__(self, feed: Feed, outlet: Outlet, settings: Settings, stop: Event) -> None:
         self._feed, self._outlet, self._settings, self._stop = feed, outlet, settings, stop
         self._sampler = Sampler(feed.fps)
-        self._has_worked = False
-        self._trouble: str | None = "not yet connected"
-        self._pause_s = FIRST_PAUSE_S
+        self._trouble: str | None = "it has sent no picture yet"
+        self._pause_s, self._lost_at = FIRST_PAUSE_S, time.time()
+
+    def outage(self) -> Command | None:
+        """Word for the monitor, once the camera has been away for a while. Any thread may ask."""
+        if not (trouble := self._trouble) or time.time() - self._lost_at < OFFLINE_AFTER_S:
+            return None
+        now = datetime.now(UTC)
+        return Command(action="offline", source=self._feed.source, at=now, why=trouble, frame_time=self._lost_at)
 
     def run(self) -> None:
-        """Raises WoodError if the very first login is refused, since cameras lock an account that keeps trying."""
         while not self._stop.is_set():
             try:
                 with open_video(self._feed, self._settings.capture_timeout_s) as video:
                     if is_recording(video):
+                        self._trouble = None
                         play(video, self._feed, self._outlet, self._settings, self._stop, fast=False)
                         return
                     is_snapshot = is_still(video)
                     self._send_frames(video)
             except (av.FFmpegError, NoPictureError) as error:
-                if is_refused_login(error) and not self._has_worked:
-                    raise WoodError(cause_of(error)) from None
-                self._pause(cause_of(error))
+                self._pause(cause_of(error), is_refused_login(error))
             else:
                 if is_snapshot:
                     self._stop.wait(max(0, self._sampler.due - time.monotonic()))
@@ -67,13 +75,14 @@ class LiveCamera:
             arrived = time.time()
             if self._trouble:
                 log.info("camera_connected", source=self._feed.source, width=frame.width, height=frame.height)
-                self._has_worked, self._trouble, self._pause_s = True, None, FIRST_PAUSE_S
+                self._trouble, self._pause_s = None, FIRST_PAUSE_S
             if self._sampler.takes(time.monotonic()):
                 self._outlet.offer(as_image_file(frame, self._settings.capture_max_side), arrived)
 
-    def _pause(self, trouble: str) -> None:
+    def _pause(self, trouble: str, is_refused: bool = False) -> None:
         if trouble != self._trouble:
             log.warning("camera_unavailable", source=self._feed.source, cause=trouble)
-        self._trouble = trouble
-        self._stop.wait(self._pause_s)
-        self._pause_s = min(2 * self._pause_s, LONGEST_PAUSE_S)
+        self._lost_at, self._trouble = self._lost_at if self._trouble else time.time(), trouble
+        least_s, most_s = (FIRST_LOGIN_PAUSE_S, LONGEST_LOGIN_PAUSE_S) if is_refused else (0, LONGEST_PAUSE_S)
+        self._stop.wait(pause_s := min(max(self._pause_s, least_s), most_s))
+        self._pause_s = 2 * pause_s

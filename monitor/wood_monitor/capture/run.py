@@ -2,7 +2,7 @@
 
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from threading import Event, Thread
 
 import structlog
@@ -13,12 +13,13 @@ from wood_monitor.capture.outlet import Outlet
 from wood_monitor.capture.playback import play_file
 from wood_monitor.errors import WoodError
 from wood_monitor.kafka import clients
+from wood_monitor.kafka.observation_log import send_commands
 from wood_monitor.logs import configure_logs
 from wood_monitor.settings import Settings
 
 log = structlog.get_logger(__name__)
 
-STOP_PATIENCE_S = 2
+STOP_PATIENCE_S, REPORT_INTERVAL_S = 2, 7
 
 
 def run_capture(feeds: Sequence[Feed], settings: Settings, fast: bool) -> None:
@@ -30,13 +31,17 @@ def run_capture(feeds: Sequence[Feed], settings: Settings, fast: bool) -> None:
     configure_logs(settings.log_level)
     stop, failures = Event(), dict[str, str]()
     outlets = {feed.source: Outlet(producer, feed.source, settings) for feed in feeds}
+    cameras = {
+        feed.source: LiveCamera(feed, outlets[feed.source], settings, stop) for feed in feeds if not feed.is_file
+    }
+    Thread(target=_report_outages, args=(cameras.values(), settings, stop), daemon=True).start()
 
     def serve(feed: Feed) -> None:
         try:
             if feed.is_file:
                 play_file(feed, outlets[feed.source], settings, stop, fast)
             else:
-                LiveCamera(feed, outlets[feed.source], settings, stop).run()
+                cameras[feed.source].run()
         except Exception as error:
             # Any other error's text might quote the URL.
             failures[feed.source] = str(error) if isinstance(error, WoodError) else type(error).__name__
@@ -50,6 +55,18 @@ def run_capture(feeds: Sequence[Feed], settings: Settings, fast: bool) -> None:
         log.info("capture_ended", source=source, frames=outlet.sent)
     if failures:
         raise WoodError("; ".join(f"{source}: {cause}" for source, cause in failures.items()))
+
+
+def _report_outages(cameras: Collection[LiveCamera], settings: Settings, stop: Event) -> None:
+    """Again and again, since the monitor may not have started yet, or its schedule may have ignored the last word."""
+    failure = ""
+    while not stop.wait(REPORT_INTERVAL_S):
+        try:
+            if outages := [outage for camera in cameras if (outage := camera.outage())]:
+                send_commands(settings, outages)
+        except WoodError as error:
+            if failure != (failure := str(error)):
+                log.warning("outage_not_reported", cause=failure)
 
 
 def _run_until_stopped(threads: Sequence[Thread], stop: Event) -> None:

@@ -12,7 +12,7 @@ from av.stream import Stream
 from wood_monitor.capture.feeds import Feed
 from wood_monitor.data.video import LENIENT_METADATA
 
-SILENCE = "it sent nothing for capture_timeout_s"
+SILENCE = "it has stopped sending"
 JPEG_SCAN, JPEG_END = b"\xff\xda", b"\xff\xd9"
 # Some cameras send a whole picture this seldom, and nothing can be decoded before one.
 KEY_FRAME_PATIENCE_S = 60

@@ -1,8 +1,6 @@
 """The `wood-monitor` command. Each subcommand imports what it needs, so that `--help` does not wait for torch."""
 
 import itertools
-import signal
-import sys
 from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
@@ -10,14 +8,12 @@ from typing import Annotated
 
 import typer
 
-from wood_monitor.cli import on_call
-from wood_monitor.cli.capture import capture
+from wood_monitor.cli import on_call, site
 from wood_monitor.data.footage import USUAL_FPS, sources_without_notes
 from wood_monitor.data.manifest import Row
 from wood_monitor.errors import WoodError
 from wood_monitor.messages import DEFAULT_SOURCE, Alert
 from wood_monitor.settings import DEFAULT_BACKBONE, OUTPUT_ROLES, Settings, changed, load_settings
-from wood_monitor.settings.groups import LOCAL_KAFKA_PORT, LOCAL_REDIS_PORT
 from wood_monitor.terminal import new_app, notices, print_table, run_app, warn
 from wood_monitor.terminal.options import (
     BackboneOption,
@@ -167,25 +163,8 @@ def tail(
         typer.echo(line.encode())  # UTF-8, whatever the locale.
 
 
-for command in (capture, *on_call.ALL):
+for command in (site.watch, site.capture, *on_call.ALL, site.stack):
     app.command()(command)
-
-
-@app.command()
-def stack(
-    kafka_port: Annotated[int, typer.Option(min=1, max=65535)] = LOCAL_KAFKA_PORT,
-    redis_port: Annotated[int, typer.Option(min=1, max=65535)] = LOCAL_REDIS_PORT,
-) -> None:
-    """Run Apache Kafka and Redis on this machine until SIGTERM or SIGINT, then delete their data."""
-    from wood_monitor.local.servers import local_stack
-
-    _exit_on_signals(0)
-    with local_stack(kafka_port, redis_port) as servers:
-        print(
-            f"Ready: Kafka at {servers.kafka_address}, Redis at {servers.redis_url}. Ctrl-C stops them.",
-            flush=True,
-        )
-        servers.wait_for_failure()
 
 
 @app.command()
@@ -199,7 +178,7 @@ def demo(
     """Train a small model, stream pairs with staged faults through local servers, and show what is caught."""
     from wood_monitor.local.demo.show import run_demo
 
-    _exit_on_signals(1)
+    site.exit_on_signals(1)
     run_demo(read_rows(data, column, fps=fps) if data else None, backbone, stay)
 
 
@@ -227,13 +206,6 @@ def _check_out(out: Path, manifest: Path) -> None:
 def _incident_row(alert: Alert) -> list[str]:
     fired, resolved = (f"{at:%Y-%m-%d %H:%M:%S}" if at else "" for at in (alert.fired_at, alert.resolved_at))
     return [alert.source, fired, resolved, alert.diagnosis.summary if alert.diagnosis else alert.reason]
-
-
-def _exit_on_signals(status: int) -> None:
-    """Unwind, so that child processes and temporary files are cleaned up."""
-    under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
-    for stop_signal in (signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])):
-        signal.signal(stop_signal, lambda *_: sys.exit(status))
 
 
 def main() -> None:

@@ -184,7 +184,7 @@ def silence(
     prefix: PrefixOption = None,
     config: ConfigOption = None,
 ) -> None:
-    """Mark a source's new incidents as silenced for a while, and keep them from the webhook."""
+    """Mark a source's new incidents as silenced for a while, and keep them from every receiver."""
     from wood_monitor.commands.decisions import silence_of, silence_source
 
     if end == (duration is not None):
@@ -230,4 +230,20 @@ def budget(
     return print_budget(found, list(trials))
 
 
-ALL = (status, explain, doctor, label, accept, rebaseline, silence, retire, budget)
+def notify(
+    test: Annotated[bool, typer.Option("--test", help="Send each receiver a trial message.")] = False,
+    config: ConfigOption = None,
+) -> None:
+    """Try the receivers of `notify`, `webhook_url` and `alertmanager_url`. Exits with 1 if any fails."""
+    if not test:
+        raise WoodError("say --test to send each receiver a trial message")
+    from wood_monitor.commands.trial_messages import try_receivers
+
+    failures = []
+    for name, failure in try_receivers(load_settings(config)):
+        failures.append(failure)
+        notices.print(f"{name} {failure or 'took the message'}.")
+    raise typer.Exit(any(failures))
+
+
+ALL = (status, explain, doctor, notify, label, accept, rebaseline, silence, retire, budget)

@@ -10,6 +10,7 @@ from fastapi import Depends, Form, HTTPException, Query, Response
 from pydantic import Json
 
 from wood_monitor.alerts.history import find_incident
+from wood_monitor.alerts.incident_pictures import IncidentPictures
 from wood_monitor.alerts.samples import KEPT_FLAGGED, Example
 from wood_monitor.commands.explain import Explainer, scales_of
 from wood_monitor.commands.labels import new_label, publish_labels, withdraw
@@ -24,6 +25,7 @@ from wood_monitor.kafka.history import History, open_history
 from wood_monitor.kafka.label_log import labels_in
 from wood_monitor.kafka.verdict_log import recent_verdicts
 from wood_monitor.messages import Alert, LabelValue, Position, Verdict
+from wood_monitor.model.inputs.images import as_jpeg
 
 RECORDS_A_PAGE, MAX_CHOICES = 60, 100
 # The search shares the daemon's process, so it may not read through a week of verdicts.
@@ -104,9 +106,16 @@ class RecordPages:
         )
 
     def picture(
-        self, record_id: Annotated[str, Query(alias="id")], partition: int, offset: int, digest: str | None = None
+        self,
+        record_id: Annotated[str, Query(alias="id")],
+        partition: int,
+        offset: int,
+        digest: str | None = None,
+        copy: str = "",
     ) -> Response:
         """Serve a thumbnail of the frame at that position. With a `digest`, only if its file is still the same."""
+        if copy and (kept := IncidentPictures(self._context.client, self._settings).copy(copy)):
+            return rendering.picture(kept)
         frame = Position(topic=self._settings.topics["frames"], partition=partition, offset=offset)
         example = Example(id=record_id, at=0, reason=None, frame=frame, report=None, image_digest=digest)
         scales = scales_of(self._context.scorer())
@@ -116,7 +125,7 @@ class RecordPages:
             )
         except UnreadableError as error:
             raise HTTPException(HTTPStatus.NOT_FOUND, error.detail) from None
-        return rendering.picture(image)
+        return rendering.picture(as_jpeg(image))
 
     def label(self, wanted: Annotated[Wanted, Depends()], label: Choice, why: Why = "") -> Response:
         """Label the latest verdict that fits, or withdraw its label, and redirect to its page."""

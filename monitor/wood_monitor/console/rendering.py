@@ -1,7 +1,6 @@
 """From values to responses. Whatever a template is given stays text."""
 
 import base64
-import io
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,12 +12,12 @@ from urllib.parse import urlencode
 import jinja2
 from fastapi import Form, Query, Response
 from fastapi.responses import RedirectResponse
-from PIL import Image
 
 from wood_monitor.commands.drawing import with_heat
 from wood_monitor.commands.labels import what_retraining_gets
 from wood_monitor.console import charts
 from wood_monitor.console.guard import HEADERS
+from wood_monitor.model.inputs.images import as_jpeg
 from wood_monitor.sources.observation import as_datetime
 from wood_monitor.text import printable
 
@@ -51,9 +50,9 @@ def page(
     return Response(html, status, {**HEADERS, **(headers or {})}, "text/html")
 
 
-def picture(image: Image.Image) -> Response:
-    """Encode an image as a JPEG response with the security headers."""
-    return Response(_jpeg(image), headers=HEADERS, media_type="image/jpeg")
+def picture(jpeg: bytes) -> Response:
+    """A JPEG response with the security headers."""
+    return Response(jpeg, headers=HEADERS, media_type="image/jpeg")
 
 
 def redirect(path: str, /, **query: object) -> Response:
@@ -67,11 +66,6 @@ def link(path: str, /, **query: object) -> str:
     It is relative, so that a proxy may serve the console under any path.
     """
     return f"./{path}?{urlencode({name: value for name, value in query.items() if value is not None})}".rstrip("?")
-
-
-def _jpeg(image: Image.Image) -> bytes:
-    image.save(file := io.BytesIO(), "JPEG", quality=92)
-    return file.getvalue()
 
 
 def _span(length: timedelta) -> str:
@@ -96,6 +90,6 @@ _templates.filters |= {
     "datetime": as_datetime,
     "what_retraining_gets": what_retraining_gets,
     "utc": lambda time: f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC",
-    "inline": lambda image: f"data:image/jpeg;base64,{base64.b64encode(_jpeg(image)).decode()}",
+    "inline": lambda image: f"data:image/jpeg;base64,{base64.b64encode(as_jpeg(image)).decode()}",
     "number": lambda value, form: "\N{EN DASH}" if value is None else format(value, form),
 }

@@ -5,7 +5,6 @@ import socket
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 
@@ -14,11 +13,12 @@ import structlog
 import uvicorn
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import FileResponse
+from fastapi.responses import FileResponse, JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.registry import Collector
 from starlette.exceptions import HTTPException
 
+from wood_monitor.console import api
 from wood_monitor.console.guard import Guard, is_loopback
 from wood_monitor.console.kafka_lane import KafkaSlowError
 from wood_monitor.console.rendering import page
@@ -96,16 +96,18 @@ def _new_app(
 
 
 async def _error_page(request: Request, error: Exception) -> Response:
-    root = "../" * (request.scope["raw_path"].count(b"/") - 1) or "./"
-    refusal = partial(page, "error.html", root=root, reloads=False)
-    outage = partial(page, "error.html", HTTPStatus.SERVICE_UNAVAILABLE, root=root, reloads=request.method == "GET")
+    status, headers, problem = int(HTTPStatus.SERVICE_UNAVAILABLE), None, str(error)
     if isinstance(error, HTTPException):
-        return refusal(error.status_code, error.headers, problem=error.detail)
-    if isinstance(error, RequestValidationError):
-        problems = "; ".join(f"{each['loc'][-1]}: {each['msg']}" for each in error.errors())
-        return refusal(HTTPStatus.BAD_REQUEST, problem=problems)
-    if isinstance(error, redis.RedisError):
-        return outage(problem=f"Redis failed: {error}")
-    if error.__cause__ or isinstance(error, KafkaSlowError):
-        return outage(problem=error)
-    return refusal(HTTPStatus.CONFLICT, problem=error)
+        status, headers, problem = error.status_code, error.headers, error.detail
+    elif isinstance(error, RequestValidationError):
+        status = HTTPStatus.BAD_REQUEST
+        problem = "; ".join(f"{each['loc'][-1]}: {each['msg']}" for each in error.errors())
+    elif isinstance(error, redis.RedisError):
+        problem = f"Redis failed: {error}"
+    elif not (error.__cause__ or isinstance(error, KafkaSlowError)):
+        status = HTTPStatus.CONFLICT
+    if request.scope["path"].startswith(f"{api.PREFIX}/"):
+        return JSONResponse({"error": problem}, status, headers)
+    root = "../" * (request.scope["raw_path"].count(b"/") - 1) or "./"
+    reloads = status == HTTPStatus.SERVICE_UNAVAILABLE and request.method == "GET"
+    return page("error.html", status, headers, root=root, reloads=reloads, problem=problem)

@@ -1,6 +1,7 @@
 """How a replica watches itself. The loop keeps a `Progress`, and one thread turns that into problems."""
 
 import os
+import shutil
 import socket
 import sys
 import threading
@@ -22,11 +23,22 @@ log = structlog.get_logger(__name__)
 
 CHECK_INTERVAL_S, HEARTBEAT_INTERVAL_S = 0.5, 5
 STOP_TIMEOUT_S, HUNG_EXIT_STATUS = 25, 3
+LEAST_FREE_SHARE, AMPLE_BYTES = 0.05, 10**10
 HANGS = "a batch or a commit has not returned"
 # For what share of `patience_s` a failure must last. These two have lasted already when they are found.
 PATIENCE_SHARES: dict[ProblemKind, float] = {"stalled": 0, "behind": 0.1}
 
 Check = Callable[[], str | None]
+
+
+def lack_of_room(folder: Path) -> str | None:
+    """Say so if the folder's disk is nearly full."""
+    try:
+        total, _, free = shutil.disk_usage(folder)
+    except OSError as error:
+        return f"The data folder cannot be read ({error.strerror})"
+    is_short = free < min(LEAST_FREE_SHARE * total, AMPLE_BYTES)
+    return f"The disk of {folder} is nearly full, with {free / 1e9:.1f} GB free" if is_short else None
 
 
 class Progress:

@@ -57,7 +57,7 @@ def start_reporting(first: FirstProcess, progress: Progress, is_overloaded: Call
 class _Helper:
     def __init__(self, run: Run, settings: Settings, number: int) -> None:
         replica_id = settings.replica_id and f"{settings.replica_id}.helper-{number}"
-        own = settings.model_copy(update={"http_port": 0, "replica_id": replica_id})
+        own = settings.model_copy(update={"http_port": 0, "console_url": settings.console, "replica_id": replica_id})
         context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork.
         self._reports, sender = context.Pipe(duplex=False)
         self.process = context.Process(target=run, args=[own, FirstProcess(number, sender)])

@@ -1,29 +1,39 @@
 """Sends what waits in the state topic, on a thread and with a producer of its own, so that no verdict waits for it.
 
-An alert goes to its topic, and then to Redis for the console and the webhook.
+An alert goes to its topic, and then to Redis for the console and the receivers.
 """
 
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, closing, suppress
 from datetime import UTC, datetime
+from functools import cache, partial
 
 import redis
 import structlog
 
 from wood_monitor import metrics
 from wood_monitor.alerts.diagnoser import Diagnoser
-from wood_monitor.alerts.history import open_incidents, recovering_incidents, troubled_sources
+from wood_monitor.alerts.history import open_incidents, read_sources, recovering_incidents, troubled_sources
 from wood_monitor.alerts.incident_pictures import IncidentPictures
 from wood_monitor.alerts.outbox import Outbox
+from wood_monitor.alerts.samples import Example
+from wood_monitor.commands.explain import PICTURE_SIDE
+from wood_monitor.commands.pairs import PairFinder
 from wood_monitor.daemon.mirror import Mirror
 from wood_monitor.daemon.redis_thread import RedisThread
-from wood_monitor.kafka.interface import InternalRecord, Producer
+from wood_monitor.data.image_store import ImageStore
+from wood_monitor.errors import UnreadableError
+from wood_monitor.kafka.history import History
+from wood_monitor.kafka.interface import InternalRecord, KafkaError, Producer
 from wood_monitor.kafka.state_log import Unsent
 from wood_monitor.messages import ALERT_REASONS, Alert
+from wood_monitor.model.inputs.images import as_jpeg, preview
 from wood_monitor.redis_client import reconnect
 from wood_monitor.settings import Settings
+from wood_monitor.sources.source import Source
 
 log = structlog.get_logger(__name__)
 
@@ -43,6 +53,7 @@ class Publisher:
         self._client, self._redis, self._mirror, self._producer = client, thread, mirror, producer
         self._outbox, self._diagnoser = Outbox(client, settings), Diagnoser(client, settings)
         self._settings, self._pictures = settings, IncidentPictures(client, settings)
+        self._store = ImageStore(settings)
         self._alerts: dict[str, Unsent] = {}
         self._letters: dict[str, Unsent] = {}
         self._tombstones: list[InternalRecord] = []
@@ -115,14 +126,29 @@ class Publisher:
     def _hand_on(self) -> None:
         if waiting := self._oldest_alerts(is_published=True):
             alerts = [each.message for each in waiting if isinstance(each.message, Alert)]
-            for alert in alerts:
-                self._pictures.note(alert)
+            self._note_pictures(alerts)
             self._outbox.add(alerts)
             self._forget(waiting)
             self._tombstones += [each.tombstone() for each in waiting]
-        if self._tombstones:  # Apart, or a failure of Kafka would have the webhook told again and again.
+        if self._tombstones:  # Apart, or a failure of Kafka would have the receivers told again and again.
             self._producer.commit(self._tombstones)
             self._tombstones = []
+
+    def _note_pictures(self, alerts: Sequence[Alert]) -> None:
+        """Redis gets copies only for messages to people, and for the cameras that we capture ourselves."""
+        settings, sources = self._settings, read_sources(self._client, self._settings, {each.source for each in alerts})
+
+        def copy(source: Source, example: Example) -> bytes | None:
+            with suppress(UnreadableError, KafkaError):  # An alert with no picture is better than none.
+                ((frame, _),) = finder().find([example])
+                return as_jpeg(preview(finder().image(frame, example), PICTURE_SIDE, source.scale))
+            return None
+
+        with ExitStack() as parts:
+            finder = cache(lambda: PairFinder(parts.enter_context(closing(History(settings))), self._store, settings))
+            for alert in alerts:
+                is_copied = alert.source in sources and (settings.notify or alert.source in settings.cameras)
+                self._pictures.note(alert, partial(copy, sources[alert.source]) if is_copied else lambda _: None)
 
     def _publish_letters(self) -> None:
         if waiting := list(self._letters.values())[:AT_ONCE]:

@@ -4,6 +4,7 @@ import atexit
 import gc
 import signal
 import sys
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import TypeVar
 
@@ -12,11 +13,13 @@ import structlog
 
 from wood_monitor import redis_client
 from wood_monitor.alerts.alertmanager import Alertmanager, webhook_mistake
+from wood_monitor.alerts.delivery import Courier, Receiver
+from wood_monitor.alerts.incident_pictures import IncidentPictures
 from wood_monitor.alerts.outbox import Outbox
 from wood_monitor.alerts.replicas import Replicas
 from wood_monitor.alerts.webhook import Webhook
 from wood_monitor.daemon.crash_guard import CrashGuard
-from wood_monitor.daemon.health import Check, Health, Progress
+from wood_monitor.daemon.health import Check, Health, Progress, lack_of_room
 from wood_monitor.daemon.helpers import FirstProcess, Helpers, start_reporting
 from wood_monitor.daemon.loop import Loop
 from wood_monitor.daemon.mirror import Mirror
@@ -62,6 +65,7 @@ def run_daemon(settings: Settings, first: FirstProcess | None = None) -> None:
     store = ImageStore(settings)
     clients.ensure_daemon_topics(settings)
     client = _connect_to_redis(settings)
+    receivers = _receivers(settings, client)
 
     if settings.model:
         from wood_monitor.daemon.model_watcher import ModelWatcher
@@ -114,7 +118,9 @@ def run_daemon(settings: Settings, first: FirstProcess | None = None) -> None:
             signal.signal(stop_signal, lambda *_: progress.request_stop())
         _log_start(models.serving.current)
         models.start_watching()
-        _start_announcing(parts, settings, client, thread, progress, publisher, lambda: models.serving.current.problem)
+        _start_announcing(
+            parts, settings, client, thread, progress, publisher, receivers, lambda: models.serving.current.problem
+        )
         if first:
             start_reporting(first, progress, lambda: loop.is_overloaded)
         else:
@@ -132,6 +138,15 @@ def _run_helper(settings: Settings, first: FirstProcess) -> None:
         sys.exit(1)
 
 
+def _receivers(settings: Settings, client: redis.Redis) -> list[Receiver]:
+    receivers: list[Receiver] = [Webhook(settings)] if settings.webhook_url else []
+    if settings.notify:
+        from wood_monitor.alerts.people import people_of  # Apprise is slow to import.
+
+        receivers += people_of(settings, IncidentPictures(client, settings).copies)
+    return receivers
+
+
 def _start_announcing(
     parts: ExitStack,
     settings: Settings,
@@ -139,28 +154,35 @@ def _start_announcing(
     thread: RedisThread,
     progress: Progress,
     publisher: Publisher,
+    receivers: Sequence[Receiver],
     model_problem: Check,
 ) -> None:
-    """Start the threads that watch the replica's health, and that tell the webhook and Alertmanager."""
+    """Start the threads that watch the replica's health, and that tell the receivers."""
     health = Health(settings, progress, Replicas(client, settings), thread)
-    receivers: list[Webhook | Alertmanager] = []
-    if url := settings.webhook_url:
-        receivers.append(webhook := Webhook(Outbox(client, settings), url.get_secret_value(), settings))
-        health.listeners.append(webhook.tell)
+    couriers = [Courier(Outbox(client, settings), receiver) for receiver in receivers]
+    health.listeners += [each.tell for each in couriers]
     if mistake := webhook_mistake(settings):
         log.warning("webhook_misdirected", advice=mistake)
-    if settings.alertmanager_url:
-        receivers.append(Alertmanager(client, settings, health.problems))
-    for receiver in receivers:
-        parts.callback(receiver.close)
+    senders: list[Courier | Alertmanager] = [
+        *couriers,
+        *([Alertmanager(client, settings, health.problems)] if settings.alertmanager_url else []),
+    ]
+    for sender in senders:
+        parts.callback(sender.close)
+
+    def failures(kind: str) -> str | None:
+        return "; ".join(each.failure for each in senders if each.kind == kind and each.failure) or None
+
     parts.callback(health.close)  # So that it closes first, and the receivers are told.
     health.start(
         {
             "redis": lambda: thread.failure,
             "alerts": lambda: publisher.failures.get("alerts"),
             "dead_letters": lambda: publisher.failures.get("dead letters"),
-            "webhook": lambda: next((each.failure for each in receivers if each.failure), None),
+            "webhook": lambda: failures("webhook"),
+            "notify": lambda: failures("notify"),
             "notes": model_problem,
+            "disk": lambda: lack_of_room(settings.data) if settings.data else None,
         }
     )
 

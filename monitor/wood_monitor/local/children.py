@@ -47,9 +47,13 @@ class Child:
 
 
 class Children:
-    """Owns child processes and a scratch folder, and removes them on exit, or by a guard process if killed."""
+    """Owns child processes and a scratch folder, and removes them on exit, or by a guard process if killed.
 
-    def __init__(self) -> None:
+    If it `is_gentle`, each gets time to save its data.
+    """
+
+    def __init__(self, is_gentle: bool = False) -> None:
+        self._is_gentle = is_gentle
         self.folder = Path(tempfile.mkdtemp(prefix="wood-monitor-"))
         self._running: list[Child] = []
         self._guard = subprocess.Popen(
@@ -66,7 +70,7 @@ class Children:
 
     def __exit__(self, *_: object) -> None:
         for child in reversed(self._running.copy()):
-            self.stop(child, force=True)  # Their data is about to be deleted.
+            self.stop(child, force=not self._is_gentle)
         shutil.rmtree(self.folder, ignore_errors=True)
         self._guard.kill()
         self._guard.communicate()
@@ -97,7 +101,7 @@ class Children:
 
     def adopt(self, child: Child) -> Child:
         """Take charge of a running process."""
-        self._running.append(child)
+        self._running = [*(each for each in self._running if each.process.returncode is None), child]
         self._tell_guard()
         return child
 

@@ -82,7 +82,7 @@ def _cache() -> Path:
 
 def _find(need: Need, conda_prefix: Path) -> str:
     """Return the program's path, or an empty string."""
-    for folders in (None, conda_prefix / "bin", conda_prefix / "lib/jvm/bin"):
+    for folders in (None, *(conda_prefix / each for each in ("bin", "sbin", "lib/jvm/bin"))):
         for command in need.commands:
             path = shutil.which(command, path=folders)
             if path and (need is not JAVA or _java_version(path) >= MIN_JAVA):

@@ -1,4 +1,4 @@
-"""A single-node Apache Kafka and a Redis, on loopback, with throw-away data."""
+"""A single-node Apache Kafka and a Redis, on loopback, with data that is kept or thrown away."""
 
 import base64
 import os
@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from pydantic import SecretStr
 
@@ -20,50 +21,70 @@ from wood_monitor.local.programs import Programs, provide_programs
 from wood_monitor.settings import Settings
 
 START_TIMEOUT_S = 120
+KEPT_PROPERTIES = {
+    # With no other broker to recover from, a power cut would leave the topics at different points in time.
+    "log.flush.interval.messages": 1,
+    # Only closed segments are deleted or compacted, so these keep the folder near its cap.
+    "log.retention.check.interval.ms": 10_000,
+    "log.initial.task.delay.ms": 1000,
+    "log.segment.delete.delay.ms": 1000,
+    "log.index.size.max.bytes": 2**20,
+    "offsets.topic.segment.bytes": 2**23,
+    "transaction.state.log.segment.bytes": 2**23,
+    "metadata.log.segment.bytes": 2**23,
+    "metadata.max.retention.bytes": 2**24,
+}
 
 
 class Stack:
     """Starts a Kafka broker and a Redis as child processes, and waits until both are ready."""
 
+    _kept: Path | None = None
+
     def __init__(
-        self, children: Children, programs: Programs, kafka_port: int, redis_port: int, overrides: Mapping[str, object]
+        self,
+        children: Children,
+        programs: Programs,
+        kafka_port: int,
+        redis_port: int,
+        overrides: Mapping[str, object],
+        kept: Path | None,
     ) -> None:
-        self.children = children
+        self.children, self._kept = children, kept
         self.kafka_address = f"{LOOPBACK}:{kafka_port}"
         self.redis_url = f"redis://{LOOPBACK}:{redis_port}"
         self._programs = programs
         self._kafka_port = kafka_port
         self._redis_port = redis_port
         self._properties = children.folder / "kafka.properties"
-        self._properties.write_text(_kafka_properties(self.kafka_address, children.folder / "kafka", overrides))
-        self._format_kafka()
+        logs, overrides = (kept or children.folder) / "kafka", {**(KEPT_PROPERTIES if kept else {}), **overrides}
+        self._properties.write_text(_kafka_properties(self.kafka_address, logs, overrides))
+        if not (logs / "meta.properties").exists():
+            self._format_kafka()
         self.start_redis()
         self.start_kafka()
 
-    def start_redis(self) -> None:
-        """Start Redis with no snapshots, and wait until it answers."""
-        options = [
-            "--bind",
-            LOOPBACK,
-            "--port",
-            str(self._redis_port),
-            "--save",
-            "",
-            "--dir",
-            str(self.children.folder),
-        ]
+    def start_redis(self) -> Child:
+        """Start Redis, and wait until it answers."""
+        (folder := self._kept / "redis" if self._kept else self.children.folder).mkdir(exist_ok=True)
+        options = f"--bind {LOOPBACK} --port {self._redis_port} --loglevel warning".split()
+        options += ["--save", "", "--appendonly", "yes" if self._kept else "no", "--dir", str(folder)]
         self.redis = self.children.start("Redis", [self._programs.redis, *options])
         _wait_for_port(self.redis, self._redis_port)
-        redis_client.connect(self._client_settings()).close()
+        while self._is_loading():
+            self.redis.check_running()
+            time.sleep(0.1)
+        return self.redis
 
-    def start_kafka(self) -> None:
+    def start_kafka(self) -> Child:
         """Start the broker, and wait until it can run transactions."""
         self.kafka = self.children.start("Kafka", [*self._java(), "kafka.Kafka", self._properties])
         _wait_for_port(self.kafka, self._kafka_port)
         # The port opens before the broker can run transactions, whose topic is made on first use.
-        settings = self._client_settings()
+        settings = self.client_settings()
         with clients.explained(settings):
             clients.close_producer(TransactionalProducer(settings).connect())
+        return self.kafka
 
     def check_running(self) -> None:
         """Raise WoodError if either server has stopped."""
@@ -76,7 +97,12 @@ class Stack:
             self.check_running()
             time.sleep(0.5)
 
-    def _client_settings(self) -> Settings:
+    def _is_loading(self) -> bool:
+        with redis_client.new_client(self.client_settings()) as client:
+            state: Any = client.info("persistence")
+        return bool(state["loading"])
+
+    def client_settings(self) -> Settings:
         """Built without validation so that no WOOD_* variable is read."""
         return Settings.model_construct(
             kafka=self.kafka_address, redis=SecretStr(self.redis_url), connect_timeout_s=START_TIMEOUT_S
@@ -106,9 +132,12 @@ class Stack:
 
 @contextmanager
 def local_stack(
-    kafka_port: int | None = None, redis_port: int | None = None, kafka_properties: Mapping[str, object] | None = None
+    kafka_port: int | None = None,
+    redis_port: int | None = None,
+    kafka_properties: Mapping[str, object] | None = None,
+    kept: Path | None = None,
 ) -> Iterator[Stack]:
-    """Run Kafka and Redis for the length of the `with` block, and then delete their data.
+    """Run Kafka and Redis for the length of the `with` block. Their data is then deleted, unless it is `kept`.
 
     Ports that are not given are chosen from the free ones.
     """
@@ -120,8 +149,10 @@ def local_stack(
                 f"cannot listen on port {port} ({os.strerror(error.errno or 0)}); is a stack running?"
             ) from error
     programs = provide_programs()
-    with Children() as children:
-        yield Stack(children, programs, kafka_port or free_port(), redis_port or free_port(), kafka_properties or {})
+    with Children(is_gentle=bool(kept)) as children:
+        yield Stack(
+            children, programs, kafka_port or free_port(), redis_port or free_port(), kafka_properties or {}, kept
+        )
 
 
 def _wait_for_port(child: Child, port: int) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 from collections.abc import Mapping
 from datetime import datetime
 from fnmatch import fnmatchcase
@@ -53,6 +54,7 @@ class Settings(
     groups.AlertSettings,
     groups.SourceSettings,
     groups.RetrainingSettings,
+    groups.SiteSettings,
     groups.ObservationSettings,
 ):
     """All the groups of settings in one frozen, validated object. `of` gives the settings of one source."""
@@ -101,6 +103,19 @@ class Settings(
     @classmethod
     def _separated_by_commas(cls, value: object) -> object:
         return [root.strip() for root in value.split(",")] if isinstance(value, str) else value
+
+    @field_validator("notify", mode="before")
+    @classmethod
+    def _separated_before_each_scheme(cls, value: object) -> object:
+        """Such a URL may itself hold commas."""
+        return re.split(r"[\s,]+(?=\w+://)", value.strip()) if isinstance(value, str) else value
+
+    @field_validator("console_url")
+    @classmethod
+    def _is_a_page(cls, value: str | None) -> str | None:
+        if value and not re.fullmatch(r"https?://[^\s/@]+[^\s?#]*", value):
+            raise ValueError("should be an http:// or https:// address, with no password")
+        return value
 
     @field_validator("kafka_oauth_extensions", mode="before")
     @classmethod
@@ -219,6 +234,13 @@ class Settings(
     def labelled_pairs(self) -> str:
         """The name of the topic that keeps a copy of each labelled pair."""
         return f"{self.labels}.pairs"
+
+    @property
+    def console(self) -> str | None:
+        """The console's address, with no slash at its end."""
+        host = socket.gethostname() if self.http_host in ("0.0.0.0", "::") else self.http_host
+        own = f"http://{f'[{host}]' if ':' in host else host}:{self.http_port}" if self.http_port else None
+        return self.console_url.rstrip("/") if self.console_url else own
 
     @property
     def patience_s(self) -> float:

@@ -270,7 +270,7 @@ class SourceSettings(Group, title="Single sources"):
     schedule: tuple[Period, ...] = ()
     """The [hours and days](cameras.md#masks-and-schedules) in which other settings hold."""
     time_zone: ZoneInfo = ZoneInfo("UTC")
-    """The zone of a schedule's hours, such as `Europe/Berlin`."""
+    """The zone of a schedule's hours and of the times in messages to people, such as `Europe/Berlin`."""
 
 
 class AlertSettings(Group, title="Threshold and alerts"):
@@ -289,6 +289,12 @@ class AlertSettings(Group, title="Threshold and alerts"):
     """How long a source may send nothing before an alert. 0 turns that off, for sources that work in shifts."""
     state_ttl_days: int = Field(default=30, ge=1)
     """A source that has sent nothing for this long is forgotten, unless it has an open incident."""
+    notify: Annotated[tuple[SecretStr, ...], NoDecode] = ()
+    """[Apprise URLs](site.md#messages-to-people) for chat, mail, push and MQTT: a list, or one text with spaces. They
+    are never logged."""
+    console_url: str | None = None
+    """The console's address as people reach it, for the links in alerts. By default it follows from `http_host` and
+    `http_port`."""
     webhook_url: SecretStr | None = None
     """Where to [post alerts](on-call.md#getting-alerts). It is never logged."""
     webhook_token: SecretStr | None = None
@@ -309,8 +315,20 @@ class RetrainingSettings(Group, title="Retraining"):
     """The size of that sample, and how many of the latest labels of each kind are used."""
     retrain_min_pairs: int = Field(default=100, ge=1)
     """With fewer new pairs in it, no new label and no new `--data`, nothing is trained."""
+    retrain_every: str | None = None
+    """How often `watch` retrains, such as `1d`. By default it never does."""
     kept_versions: int = Field(default=5, ge=1)
     """How many earlier versions the registry keeps for rollbacks."""
+
+
+class SiteSettings(Group, title="One machine"):
+    """[site.md](site.md) explains these."""
+
+    data: Path | None = None
+    """The folder in which `watch` and `stack` keep their data, by default `~/.local/share/wood-monitor`. If it is set,
+    `run` announces when that disk is nearly full. Flag: `--data`."""
+    max_disk_gb: float = Field(default=20, ge=0.5)
+    """How much their Kafka may keep. The oldest frames and verdicts go first."""
 
 
 class ObservationSettings(Group, title="Observation"):

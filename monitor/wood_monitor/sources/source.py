@@ -34,7 +34,7 @@ LOSS_OPEN_FOR = timedelta(minutes=15)
 ONE_FRAME_KEPT_DAYS = 2
 STATE_PART, BEFORE_PART = "state", "before/"
 
-Action = Literal["rebaseline", "undo", "retire", "silence", "accept", "undo_accept"]
+Action = Literal["rebaseline", "undo", "retire", "silence", "accept", "undo_accept", "offline"]
 Templates = Callable[[], Mapping[str, Map]]
 
 
@@ -52,6 +52,7 @@ class Command(BaseModel):
     """An operator's decision about a source. To `silence` it with no `until` ends its silence.
 
     What is accepted is its `subject`: an incident's id, or the position of a `frame` that was taken at `frame_time`.
+    `offline` comes from `capture`, which has had no picture since `frame_time`.
     """
 
     type: Literal["command"] = "command"
@@ -158,6 +159,8 @@ class Source(BaseModel):
 
     def obey(self, command: Command, settings: Settings) -> list[Alert]:
         """Carry out a command. A rebaseline takes effect with the next frame."""
+        if command.action == "offline":
+            return self._go_offline(command, settings.at(command.at))
         self.commanded_at = command.at
         match command.action:
             case "silence":
@@ -308,6 +311,17 @@ class Source(BaseModel):
         self.is_rebaseline_due = False
         self.learned.start_afresh(self.model_version)
         return self._end(now, SCORES, PICTURE)
+
+    def _go_offline(self, command: Command, settings: Settings) -> list[Alert]:
+        """It is a silence whose cause is known, and so the next frame ends it."""
+        if self.arrived > command.at.timestamp() or not (settings.silent_after_s or self._of("silent")):
+            return []
+        (incident,) = self._of("silent") or [self._start("silent", as_datetime(command.frame_time))]
+        incident.diagnosis = Diagnosis(cause="offline", summary=f"The camera is offline: {command.why}.")
+        if incident.fired_at:
+            return []
+        incident.fired_at, self.is_retired = command.at, False
+        return [self._fire(incident)]
 
     def _accept(self, command: Command, settings: Settings) -> list[Alert]:
         """Every incident whose scene has become normal ends with it."""

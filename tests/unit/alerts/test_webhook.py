@@ -6,6 +6,7 @@ import pytest
 
 from wood_monitor.alerts.webhook import notification
 from wood_monitor.messages import Alert
+from wood_monitor.settings import load_settings
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
 
@@ -34,4 +35,4 @@ def test_the_summary_says_what_the_counts_mean(reason, frames, summary):
         fired_at=NOON,
         model_version="v",
     )
-    assert notification(alert, "wood")["commonAnnotations"]["summary"] == summary
+    assert notification(alert, load_settings())["commonAnnotations"]["summary"] == summary

@@ -151,3 +151,21 @@ def test_a_bad_part_is_refused(damage):
     for name in parts:
         with pytest.raises((KeyError, ValueError)):
             Source.unpack({each: data for each, data in (parts | {name: damage}).items() if data})
+
+
+def test_a_camera_that_never_connected_is_offline_once_until_its_first_frame():
+    rig = Rig()
+    rig.sources["cam"], rig.seconds["cam"] = Source(name="cam"), 30
+    for why in ("it has sent no picture yet", "the camera refused the user or password"):
+        rig.command("offline", why=why, frame_time=NOW.timestamp())
+    rig.send()
+    assert rig.story() == [("firing", "offline"), ("resolved", "offline")]
+    assert (rig.alerts[0].started_at, "password" in rig.alerts[1].diagnosis.summary) == (NOW, True)
+
+
+def test_a_camera_may_be_offline_outside_its_shift():
+    rig = Rig(schedule=[{"hours": "00:00-06:00", "silent_after_s": 0}])
+    for hour, story in ((5, []), (7, [("firing", "offline")])):
+        rig.seconds["cam"] = 3600 * hour
+        rig.command("offline", why="it has stopped sending", frame_time=NOW.timestamp())
+        assert rig.story() == story

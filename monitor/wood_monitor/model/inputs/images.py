@@ -1,5 +1,6 @@
 """Image files to the square RGB pixels that the encoder takes."""
 
+import io
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -47,6 +48,12 @@ def preview(data: bytes, side: int, scale: Scale = EACH_FRAME) -> Image.Image:
         small = image.resize((max(round(share * image.width), 1), max(round(share * image.height), 1)))
     small.info = {}  # The file's comments and profiles stay behind.
     return small
+
+
+def as_jpeg(image: Image.Image) -> bytes:
+    """Encode a preview."""
+    image.save(file := io.BytesIO(), "JPEG", quality=92)
+    return file.getvalue()
 
 
 def levels_of(data: bytes) -> Levels | None:

@@ -1,0 +1,94 @@
+"""Alerts and problems in words for a person who knows the site, and not the monitor."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+from urllib.parse import urlencode
+
+from wood_monitor.messages import SHORT_ID, Alert, Problem
+from wood_monitor.settings import Settings
+from wood_monitor.text import printable
+
+# For an alert with no diagnosis.
+MEANINGS = {
+    "misaligned": "The notes do not fit the pictures.",
+    "new_domain": "The pictures are unlike the usual ones.",
+    "noisy": "The pictures look damaged.",
+    "frozen": "The picture has frozen.",
+    "silent": "No pictures are coming.",
+    "unpaired": "The pictures come without their notes.",
+    "rejected": "The pictures or their notes cannot be read.",
+    "lost": "Pictures were lost before they were checked.",
+}
+MAX_LINES, MAX_NAMES = 8, 12
+
+
+class Words(NamedTuple):
+    """A message in plain text."""
+
+    title: str
+    body: str
+
+
+def words_for(alerts: Sequence[Alert], settings: Settings) -> Words:
+    """One message for any number of alerts. Sources with the same news share a line."""
+    latest = {alert.incident_id: alert for alert in alerts}.values()
+    groups: dict[str, list[Alert]] = {}
+    for alert in sorted(latest, key=lambda each: each.state):
+        groups.setdefault(_news(alert), []).append(alert)
+    lines = [f"{_names(own)}: {news} {_when(own, settings)}" for news, own in groups.items()]
+    if len(lines) > MAX_LINES:
+        lines[MAX_LINES:] = [f"And {sum(map(len, list(groups.values())[MAX_LINES:]))} more."]
+    first, *others = latest
+    if others:
+        troubled, mended = ({each.source for each in latest if each.state == state} for state in ("firing", "resolved"))
+        parts = {"in trouble": len(troubled), "back to normal": len(mended - troubled)}
+        title = ", ".join(f"{count} source{'s' * (count > 1)} {state}" for state, count in parts.items() if count)
+    else:
+        title = f"{_names([first])}: {'back to normal' if first.resolved_at else _news(first).rstrip('.')}"
+        lines.append(f"Incident {first.incident_id[:SHORT_ID]}")
+    return Words(title, "\n".join(filter(None, [*lines, link_to(list(latest), settings)])))
+
+
+def words_for_a_problem(problem: Problem, settings: Settings) -> Words:
+    """The monitor's own trouble, or its end."""
+    title = "The monitor's problem has ended" if problem.resolved_at else "The monitor has a problem"
+    lines = [f"{_as_text(problem.summary)}. It began {_moment(problem.started_at, settings)}.", settings.console]
+    return Words(title, "\n".join(filter(None, lines)))
+
+
+def link_to(alerts: Sequence[Alert], settings: Settings) -> str | None:
+    """The console's page for these incidents, if there is a console."""
+    own = f"?{urlencode({'name': alerts[0].source})}#{alerts[0].incident_id}" if len(alerts) == 1 else ""
+    return settings.console and f"{settings.console}/incidents{own}"
+
+
+def what_is_wrong(alert: Alert) -> str:
+    """In a sentence."""
+    return alert.diagnosis.summary if alert.diagnosis else MEANINGS[alert.reason]
+
+
+def _news(alert: Alert) -> str:
+    what = _as_text(what_is_wrong(alert))
+    ending = "Someone has accepted this as normal" if alert.accepted else "This is over"
+    return f"{ending}: {what[0].lower()}{what[1:]}" if alert.resolved_at else what
+
+
+def _names(alerts: Sequence[Alert]) -> str:
+    names = list(dict.fromkeys(_as_text(each.source) for each in alerts))
+    return ", ".join(names[:MAX_NAMES]) + (f" and {len(names) - MAX_NAMES} more" if len(names) > MAX_NAMES else "")
+
+
+def _when(alerts: Sequence[Alert], settings: Settings) -> str:
+    start = _moment(min(each.started_at for each in alerts), settings)
+    ends = [each.resolved_at for each in alerts if each.resolved_at]
+    return f"It began {start}, and ended {_moment(max(ends), settings)}." if ends else f"It began {start}."
+
+
+def _moment(time: datetime, settings: Settings) -> str:
+    return f"{time.astimezone(settings.time_zone):on %a %-d %b at %H:%M %Z}"
+
+
+def _as_text(text: str) -> str:
+    """Chats take `@everyone` and `<!channel>` for orders even in plain text, unless an invisible space splits them."""
+    return printable(text).replace("@", "@\u200b").replace("<", "<\u200b")
