@@ -25,6 +25,12 @@ services:
       test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:9108/healthz')"]
       start_period: 10m
 
+  capture:
+    <<: *wood
+    profiles: [cameras]
+    command: [wood-monitor, capture, --config, /etc/wood-cameras.yaml]
+    volumes: ["${CAMERAS_FILE:-../cameras.yaml}:/etc/wood-cameras.yaml:ro"]
+
   retrain:
     <<: *wood
     command: [wood-trainer, retrain, --registry, /var/lib/wood-monitor/registry, --every, 1d]

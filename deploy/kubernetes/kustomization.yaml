@@ -1,6 +1,6 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
-resources: [storage.yaml, setup.yaml, monitor.yaml, retrain.yaml, scaling.yaml]
+resources: [storage.yaml, setup.yaml, monitor.yaml, capture.yaml, retrain.yaml, scaling.yaml]
 images:
   - {name: wood-monitor, newName: wood-monitor, newTag: cuda} # Name your own copy of the image.
 configMapGenerator:

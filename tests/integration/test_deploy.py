@@ -85,9 +85,12 @@ def tool(tools):
 
 @pytest.fixture
 def kubernetes(tool):
-    """The objects, by kind. The Deployment that is only a shell is under its name."""
+    """The objects, by kind. The Deployments that are off at first are under their names."""
     objects = yaml.safe_load_all(tool("kubectl", "kustomize", DEPLOY / "kubernetes"))
-    return {"wood-setup" if each["metadata"]["name"] == "wood-setup" else each["kind"]: each for each in objects}
+    return {
+        each["metadata"]["name"] if each.get("spec", {}).get("replicas") == 0 else each["kind"]: each
+        for each in objects
+    }
 
 
 def parse(words):
@@ -105,8 +108,11 @@ def settings_from(variables, monkeypatch):
 
 
 def test_the_compose_services_fit_together(tool, monkeypatch):
-    services = yaml.safe_load(tool("docker-compose", "-f", DEPLOY / "compose.yaml", "config"))["services"]
-    monitor, retrain = (parse(services[name]["command"]) for name in ("monitor", "retrain"))
+    services = yaml.safe_load(tool("docker-compose", "-f", DEPLOY / "compose.yaml", "--profile", "cameras", "config"))[
+        "services"
+    ]
+    monitor, retrain, capture = (parse(services[name]["command"]) for name in ("monitor", "retrain", "capture"))
+    assert [each["target"] for each in services["capture"]["volumes"]] == [str(capture["config"])]
     assert str(monitor["model"]) == str(retrain["root"])
     settings = settings_from(services["monitor"]["environment"], monkeypatch)
     assert f"://{settings.kafka}," in services["kafka"]["environment"]["KAFKA_ADVERTISED_LISTENERS"]
@@ -175,6 +181,8 @@ def test_the_kubernetes_objects_fit_together(kubernetes, monkeypatch):
     (retrain,) = kubernetes["CronJob"]["spec"]["jobTemplate"]["spec"]["template"]["spec"]["containers"]
     assert parse(monitor["command"])["http_port"] == monitor["ports"][0]["containerPort"]
     assert str(parse(monitor["command"])["model"]) == str(parse(retrain["args"])["root"])
+    (capture,) = kubernetes["wood-capture"]["spec"]["template"]["spec"]["containers"]
+    assert (parse(capture["command"])["fast"], capture["envFrom"][0]) == (False, monitor["envFrom"][0])
     variables = kubernetes["ConfigMap"]["data"] | {each["name"]: "pod-1" for each in monitor["env"]}
     settings, trigger = (
         settings_from(variables, monkeypatch),

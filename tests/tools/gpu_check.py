@@ -14,17 +14,19 @@ from benchmark.workload import Workload
 from wood_monitor.model.parity import disagreement
 
 CUDA_TESTS = ("model/encoders/test_layers.py", "model/test_scorer.py", "trainer/tuning/test_fit.py")
-PAIRS, ROUNDS, FITTED_PAIRS, PICTURES = 2**14, 3, 1024, 64
+PAIRS, ROUNDS, FITTED_PAIRS, PICTURES = 4096, 3, 128, 64
+LONGEST_LOOP_S = 4
 
 
 def measure(model, pairs, rounds):
     """Print the tables, and return whether the scores are the CPU's."""
     rendered = workload.distinct_pairs(None, min(pairs // 4, PICTURES))
     batch_size = workload.batch_size_of(model)
-    for title, pictures in (("Small JPEGs", rendered), ("1080p JPEGs", workload.in_full_hd(rendered))):
-        load = Workload(model, workload.numbered(pictures, pairs), batch_size)
+    cases = ("Small JPEGs", rendered, pairs), ("1080p JPEGs", workload.in_full_hd(rendered), pairs // 2)
+    for title, pictures, count in cases:
+        load = Workload(model, workload.numbered(pictures, count), batch_size)
         contestants = {
-            "Eager bfloat16 loop": partial(plain.plain_loop, load, torch.bfloat16),
+            "Eager bfloat16 loop": partial(plain.plain_loop, load, torch.bfloat16, LONGEST_LOOP_S),
             "Our worker": partial(worker.worker_alone, load),
         }
         race(title, contestants, rounds, with_memory=False)

@@ -39,13 +39,13 @@ class PlainEncoder:
         return functional.normalize(torch.stack([images, texts], 1).float(), dim=-1).cpu()
 
 
-def plain_loop(workload, dtype=torch.float32):
+def plain_loop(workload, dtype=torch.float32, longest_s=LONGEST_RUN_S):
     encode = PlainEncoder(workload.backbone_files(), dtype)
     vectors = encode(workload.warm_up())[:COMPARED_PAIRS]
     done, started = 0, time.perf_counter()
     for batch in workload.batches():
         done += len(encode(batch))
-        if time.perf_counter() - started > LONGEST_RUN_S:
+        if time.perf_counter() - started > longest_s:
             break
     return Run(done / (time.perf_counter() - started), peak_bytes(), vectors.numpy())
 
