@@ -50,7 +50,7 @@ def test_an_alert_reaches_mail_mqtt_and_chat_with_its_pictures_while_another_rec
         assert eventually(lambda: any("covers the lens" in each for each in mqtt.messages))
         (letter,) = eventually(lambda: [each for each in mail.messages() if "covers the lens" in each["Subject"]])
         assert [each["ContentType"] for each in letter["Attachments"]] == ["image/jpeg"] * 2
-        assert ("<b>" in letter["HTML"], "gate" in letter["HTML"], "@everyone" in message["message"]) == (
+        assert (bool(letter["HTML"]), "gate" in letter["Text"], "@everyone" in message["message"]) == (
             False,
             True,
             False,

@@ -50,7 +50,10 @@ def output_schema(model):
             if "enum" in part:
                 part["examples"] = part.pop("enum")
     if cause := schema.get("$defs", {}).get("Diagnosis", {}).get("properties", {}).get("cause"):
-        cause |= {"type": "string", "examples": [name for part in cause.pop("anyOf") for name in part["enum"]]}
+        cause |= {
+            "type": "string",
+            "examples": [name for part in cause.pop("anyOf") for name in part.get("enum") or [part["const"]]],
+        }
     return schema | {"required": ["schema_version", "type", *schema["required"]]}
 
 

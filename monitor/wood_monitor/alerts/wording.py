@@ -71,7 +71,7 @@ def what_is_wrong(alert: Alert) -> str:
 def _news(alert: Alert) -> str:
     what = _as_text(what_is_wrong(alert))
     ending = "Someone has accepted this as normal" if alert.accepted else "This is over"
-    return f"{ending}: {what[0].lower()}{what[1:]}" if alert.resolved_at else what
+    return f'{ending} ("{what.rstrip(".")}").' if alert.resolved_at else what
 
 
 def _names(alerts: Sequence[Alert]) -> str:
