@@ -23,7 +23,7 @@ from deploy_tools import provide_alertmanager
 from mirroring import FAULT, REPAIR, MirroredRig
 from samples import yard_pairs
 from scores import NOW
-from wood_monitor.alerts import alertmanager
+from wood_monitor.alerts import alertmanager, delivery
 from wood_monitor.alerts.webhook import notification
 from wood_monitor.local.children import Children, free_port
 from wood_monitor.messages import Problem
@@ -247,7 +247,7 @@ def test_after_redis_loses_its_data_only_what_is_not_written_again_resolves(
 
 
 def test_an_instance_that_hangs_or_refuses_holds_up_no_other(start, publish, server, receiver, monkeypatch):
-    monkeypatch.setattr(alertmanager, "TIMEOUT_S", 60)
+    monkeypatch.setattr(delivery, "TIMEOUT_S", 60)
     receiver.status = 401
     with create_server(("127.0.0.1", 0)) as mute:
         urls = f"http://127.0.0.1:{mute.getsockname()[1]}, {receiver.url}/hunter2/, {server.url}/api/v2/alerts"

@@ -14,17 +14,15 @@ from wood_monitor.messages import Alert
 PREFIX = "/api"
 
 
-def api_routes(context: Context) -> APIRouter:
+def add_api_routes(router: APIRouter, context: Context) -> None:
     """Each answers with a list, which `source` narrows to one source's entries."""
-    router, client, settings = APIRouter(prefix=PREFIX), context.client, context.settings
+    client, settings = context.client, context.settings
 
-    @router.get("/sources")
+    @router.get(f"{PREFIX}/sources")
     def sources(source: str | None = None) -> list[SourceStatus]:
         return read_fleet(client, settings, time.time(), only=source).sources
 
-    @router.get("/incidents")
+    @router.get(f"{PREFIX}/incidents")
     def incidents(source: str | None = None, state: Literal["firing", "resolved"] = "firing") -> list[Alert]:
         found = open_incidents(client, settings) if state == "firing" else Outbox(client, settings).published_resolved()
         return [each for each in found if source in (None, each.source)]
-
-    return router

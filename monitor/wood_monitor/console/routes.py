@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import redis
 from fastapi import APIRouter
 
-from wood_monitor.console.api import api_routes
+from wood_monitor.console.api import add_api_routes
 from wood_monitor.console.context import Context
 from wood_monitor.console.decision_pages import DecisionPages
 from wood_monitor.console.fleet_pages import FleetPages
@@ -46,5 +46,5 @@ def console_routes(
         decisions.retire,
     ):
         router.post(f"/{action.__name__}")(action)
-    router.include_router(api_routes(context))
+    add_api_routes(router, context)
     return router
