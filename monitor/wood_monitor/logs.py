@@ -31,8 +31,8 @@ def configure_logs(level: str, **fields: object) -> None:
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(processor=structlog.processors.JSONRenderer(), foreign_pre_chain=shared)
     )
-    # Libraries stay at WARNING whatever the level: below it, kafka-python logs whole payloads.
-    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    # Libraries never go below WARNING, where kafka-python logs whole payloads.
+    logging.basicConfig(handlers=[handler], level=logging.ERROR if level == "error" else logging.WARNING, force=True)
     logging.getLogger("wood_monitor").setLevel(level.upper())
     logging.getLogger("urllib3").setLevel(logging.ERROR)  # Its warnings hold the webhook's URL.
     for decoder in ("tifffile", "imagecodecs"):  # They would warn of every frame with odd metadata.

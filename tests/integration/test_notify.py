@@ -4,12 +4,14 @@ import json
 from contextlib import closing
 
 import pytest
+from apprise.plugins.custom_json import NotifyJSON
 
 from harness import Line, Site, eventually
 from inboxes import SECRET, Chat, Mail, Mqtt, pictures_in
 from mirroring import FAULT, REPAIR, MirroredRig
 from staging import cameras
 from wood_monitor.alerts import delivery
+from wood_monitor.alerts.outbox import route_of
 from wood_monitor.alerts.people import people_of
 from wood_monitor.local.children import Children
 
@@ -80,6 +82,32 @@ def test_a_message_waits_for_its_receiver_and_goes_without_pictures_if_those_are
         chat.status = 200
         eventually(lambda: chat.messages and not running.failure)
     assert [(each["title"], each["attachments"]) for each in chat.messages] == [("cam: The pictures look damaged", [])]
+
+
+def test_a_long_message_is_cut_to_the_services_limit_and_keeps_its_link(client, prefix, chat, courier, monkeypatch):
+    monkeypatch.setattr(NotifyJSON, "body_maxlen", 400)
+    rig = MirroredRig(client, prefix=prefix, notify=chat.url, http_port=9108)
+    for number in range(12):
+        rig.publish(FAULT, f"the loading dock of the northern warehouse, {number}")
+    with courier(rig):
+        (message,) = eventually(lambda: chat.messages)
+    assert len(message["title"] + message["message"]) <= 400
+    assert message["message"].endswith("…\nhttp://127.0.0.1:9108/incidents")
+
+
+def test_an_address_that_bounces_neither_floods_nor_holds_up_the_other(client, prefix, courier):
+    with Children() as children:
+        mail = Mail(children)
+        rig = MirroredRig(client, prefix=prefix, notify=f"{mail.url},left@elsewhere.example")
+        with courier(rig) as running:
+            for scores in (FAULT, REPAIR):
+                rig.publish(scores)
+                eventually(lambda: not rig.outbox.owed(route_of(rig.settings.notify[0])))
+        assert [each["Subject"] for each in mail.messages()] == [
+            "cam: The pictures look damaged",
+            "cam: back to normal",
+        ]
+    assert running.failure.startswith("Receiver 1 (E-Mail) cannot reach 1 of its targets")
 
 
 def test_the_trial_names_each_receiver_and_its_failure_but_no_secret(command, chat, broken, monkeypatch):

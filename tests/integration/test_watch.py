@@ -44,7 +44,9 @@ def test_one_command_leads_to_a_message_and_its_incidents_outlast_a_power_cut(tm
         gate, _ = (rtsp.show(name, files[name], slice(40)) for name in ("gate", "dock"))  # The yard's is unplugged.
         config = re.search(r"```yaml\n(.*?)```", SECTION, re.DOTALL)[1]
         config = re.sub(r"mailto\S+", chat.url, re.sub(r"rtsp://\S+@(\w+)\S*", lambda url: rtsp.url(url[1]), config))
-        (tmp_path / "site.yaml").write_text(config)
+        (tmp_path / "site.yaml").write_text(
+            f"{config}retrain_every: 1d\nretrain_min_pairs: 100000"
+        )  # An empty registry.
         program, *words = shlex.split(re.search(r"```sh\n(.*)", SECTION)[1], comments=True)
         ports = f"--http-port {port} --kafka-port {free_port()} --redis-port {free_port()}".split()
         command = ["env", "-C", tmp_path, Path(sys.executable).with_name(program), *words, *ports]

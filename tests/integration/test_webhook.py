@@ -60,7 +60,7 @@ def test_a_refused_alert_is_a_problem_until_another_gets_through(client, prefix,
     with closing(delivery.Courier(rig.outbox, webhook.Webhook(rig.settings))) as courier:
         receiver.statuses.put(400)
         (alert,) = rig.publish(FAULT)
-        assert eventually(lambda: courier.failure) == "The webhook has refused a message for good (400)"
+        assert eventually(lambda: courier.failure) == "The webhook answers 400, so a message was dropped"
         receiver.statuses.put(200)
         rig.publish(REPAIR)
         eventually(lambda: not courier.failure)

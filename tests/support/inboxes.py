@@ -56,12 +56,18 @@ def pictures_in(message):
 
 
 class Mail:
-    """Mailpit."""
+    """Mailpit. It takes mail for example.org alone."""
 
     def __init__(self, children):
         smtp, web = free_port(), free_port()
         options = ["--smtp", f"{LOOPBACK}:{smtp}", "--listen", f"{LOOPBACK}:{web}", "--disable-version-check"]
-        options += ["--smtp-disable-rdns", "--database", children.folder / f"mail-{web}.db"]
+        options += [
+            "--smtp-allowed-recipients",
+            "@example.org$",
+            "--smtp-disable-rdns",
+            "--database",
+            children.folder / f"mail-{web}.db",
+        ]
         child = children.start(f"mailpit-{web}", [provide([MAILPIT])[MAILPIT], *options])
         for port in (smtp, web):
             _wait_for_port(child, port)

@@ -32,9 +32,9 @@ FINAL_STATUSES = (HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE, H
 class DeliveryError(Exception):
     """Its text follows the receiver's name, and holds no secret. `status` is HTTP's."""
 
-    def __init__(self, what: str, status: int | None = None) -> None:
+    def __init__(self, what: str, status: int | None = None, is_final: bool = False) -> None:
         super().__init__(what)
-        self.status = status
+        self.status, self.is_final = status, is_final or status in FINAL_STATUSES
 
 
 class Receiver(Protocol):
@@ -67,7 +67,7 @@ class Courier:
 
     def tell(self, problem: Problem) -> None:
         """Have a replica's own problem delivered. It waits in memory, since Redis may be the problem."""
-        if problem.kind != self._receiver.route:
+        if problem.kind != self._receiver.route and not (self._outage and problem.kind == self.kind):
             self._problems.append(problem)
 
     def close(self) -> None:
@@ -105,18 +105,20 @@ class Courier:
     def _gather(self) -> None:
         """A power cut or a failed switch fires many incidents within seconds."""
         deadline, known = time.monotonic() + LONGEST_GATHERING_S, 0
-        while known < (known := self._outbox.owed(self._receiver.route)) < self._receiver.alerts_at_once:
-            if self._outage or time.monotonic() > deadline or self._closed.wait(QUIET_S):
+        while not self._outage and time.monotonic() < deadline:
+            owed = self._outbox.owed(self._receiver.route)
+            if owed <= known or owed >= self._receiver.alerts_at_once or self._closed.wait(QUIET_S):
                 return
+            known = owed
 
     def _hand_over(self, news: Problem | list[Alert]) -> None:
         try:
             self._receiver.tell(news) if isinstance(news, Problem) else self._receiver.send(news)
         except DeliveryError as error:
-            if error.status not in FINAL_STATUSES:
+            if not error.is_final:
                 raise
             metrics.WEBHOOK_POSTS.labels("refused").inc()
-            self._refusal = f"{self._receiver.name} has refused a message for good ({error.status})"
+            self._refusal = f"{self._receiver.name} {error}, so a message was dropped"
             incident_id = None if isinstance(news, Problem) else news[0].incident_id
             log.error(f"{self.kind}_refused", status=error.status, incident_id=incident_id)
         else:

@@ -1,5 +1,6 @@
 """Alerts and problems in words for a person who knows the site, and not the monitor."""
 
+import re
 from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
@@ -27,7 +28,13 @@ class Words(NamedTuple):
     """A message in plain text."""
 
     title: str
-    body: str
+    text: str
+    link: str | None = None
+
+    def body(self, room: int) -> str:
+        """The text and the link, in so many characters."""
+        link = f"\n{self.link}" if self.link and len(self.link) < room / 2 else ""
+        return (self.text if len(self.text + link) <= room else self.text[: room - len(link) - 1] + "…") + link
 
 
 def words_for(alerts: Sequence[Alert], settings: Settings) -> Words:
@@ -47,14 +54,16 @@ def words_for(alerts: Sequence[Alert], settings: Settings) -> Words:
     else:
         title = f"{_names([first])}: {'back to normal' if first.resolved_at else _news(first).rstrip('.')}"
         lines.append(f"Incident {first.incident_id[:SHORT_ID]}")
-    return Words(title, "\n".join(filter(None, [*lines, link_to(list(latest), settings)])))
+    return Words(title, "\n".join(lines), link_to(list(latest), settings))
 
 
 def words_for_a_problem(problem: Problem, settings: Settings) -> Words:
     """The monitor's own trouble, or its end."""
-    title = "The monitor's problem has ended" if problem.resolved_at else "The monitor has a problem"
-    lines = [f"{_as_text(problem.summary)}. It began {_moment(problem.started_at, settings)}.", settings.console]
-    return Words(title, "\n".join(filter(None, lines)))
+    what, start = _as_text(problem.summary), _moment(problem.started_at, settings)
+    if not problem.resolved_at:
+        return Words("The monitor has a problem", f"{what}. It began {start}.", settings.console)
+    text = f'This is over ("{what}"). It began {start}, and ended {_moment(problem.resolved_at, settings)}.'
+    return Words("The monitor's problem has ended", text, settings.console)
 
 
 def link_to(alerts: Sequence[Alert], settings: Settings) -> str | None:
@@ -90,5 +99,5 @@ def _moment(time: datetime, settings: Settings) -> str:
 
 
 def _as_text(text: str) -> str:
-    """Chats take `@everyone` and `<!channel>` for orders even in plain text, unless an invisible space splits them."""
-    return printable(text).replace("@", "@\u200b").replace("<", "<\u200b")
+    """Chats act on `@everyone`, `<!channel>` and links even in plain text, unless an invisible space splits them."""
+    return re.sub(r"@|<|\](?=\()|:(?=//)", "\\g<0>\u200b", printable(text))

@@ -33,6 +33,11 @@ FIRST_LOGIN_PAUSE_S, LONGEST_LOGIN_PAUSE_S = 20, 900
 OFFLINE_AFTER_S = 20
 
 
+def offline(source: str, cause: str, since: float) -> Command:
+    """Word for the monitor that a source gives no pictures."""
+    return Command(action="offline", source=source, at=datetime.now(UTC), why=cause, frame_time=since)
+
+
 class LiveCamera:
     """Reads one URL until `stop` is set. It logs each change in the camera's state, and not each attempt."""
 
@@ -43,11 +48,10 @@ class LiveCamera:
         self._pause_s, self._lost_at = FIRST_PAUSE_S, time.time()
 
     def outage(self) -> Command | None:
-        """Word for the monitor, once the camera has been away for a while. Any thread may ask."""
+        """None until the camera has been away for a while. Any thread may ask."""
         if not (trouble := self._trouble) or time.time() - self._lost_at < OFFLINE_AFTER_S:
             return None
-        now = datetime.now(UTC)
-        return Command(action="offline", source=self._feed.source, at=now, why=trouble, frame_time=self._lost_at)
+        return offline(self._feed.source, trouble, self._lost_at)
 
     def run(self) -> None:
         while not self._stop.is_set():

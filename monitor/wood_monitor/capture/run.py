@@ -8,7 +8,7 @@ from threading import Event, Thread
 import structlog
 
 from wood_monitor.capture.feeds import Feed
-from wood_monitor.capture.live import LiveCamera
+from wood_monitor.capture.live import LiveCamera, offline
 from wood_monitor.capture.outlet import Outlet
 from wood_monitor.capture.playback import play_file
 from wood_monitor.errors import WoodError
@@ -34,7 +34,7 @@ def run_capture(feeds: Sequence[Feed], settings: Settings, fast: bool) -> None:
     cameras = {
         feed.source: LiveCamera(feed, outlets[feed.source], settings, stop) for feed in feeds if not feed.is_file
     }
-    Thread(target=_report_outages, args=(cameras.values(), settings, stop), daemon=True).start()
+    Thread(target=_report_outages, args=(cameras.values(), failures, settings, stop), daemon=True).start()
 
     def serve(feed: Feed) -> None:
         try:
@@ -57,16 +57,18 @@ def run_capture(feeds: Sequence[Feed], settings: Settings, fast: bool) -> None:
         raise WoodError("; ".join(f"{source}: {cause}" for source, cause in failures.items()))
 
 
-def _report_outages(cameras: Collection[LiveCamera], settings: Settings, stop: Event) -> None:
+def _report_outages(cameras: Collection[LiveCamera], failures: dict[str, str], settings: Settings, stop: Event) -> None:
     """Again and again, since the monitor may not have started yet, or its schedule may have ignored the last word."""
-    failure = ""
+    logged = ""
     while not stop.wait(REPORT_INTERVAL_S):
+        outages = [outage for camera in cameras if (outage := camera.outage())]
+        outages += [offline(source, cause, time.time()) for source, cause in failures.copy().items()]
         try:
-            if outages := [outage for camera in cameras if (outage := camera.outage())]:
+            if outages:
                 send_commands(settings, outages)
         except WoodError as error:
-            if failure != (failure := str(error)):
-                log.warning("outage_not_reported", cause=failure)
+            if str(error) != logged:
+                log.warning("outage_not_reported", cause=(logged := str(error)))
 
 
 def _run_until_stopped(threads: Sequence[Thread], stop: Event) -> None:

@@ -60,7 +60,7 @@ def watch(
 
     exit_on_signals(0)
     cameras = {feed.source: {"url": feed.location, "fps": feed.fps} for feed in feeds}
-    watch_site(settings, config, cameras, (kafka_port, redis_port))
+    watch_site(settings, config, cameras, all(feed.is_file for feed in feeds), (kafka_port, redis_port))
 
 
 def capture(

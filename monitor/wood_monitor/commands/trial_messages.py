@@ -22,7 +22,7 @@ def try_receivers(settings: Settings) -> Iterator[tuple[str, str | None]]:
     """Yield each one's name, and what went wrong if anything did."""
     card, now = {"trial.jpg": as_jpeg(Image.linear_gradient("L"))}, datetime.now(UTC)
     labels = {"alertname": "WoodTrial", "monitor": settings.prefix, "incident_id": f"trial-{now.timestamp():.0f}"}
-    body = webhook_body(labels, {"summary": ". ".join(TRIAL)}, now, None, settings.console)
+    body = webhook_body(labels, {"summary": f"{TRIAL.title}. {TRIAL.text}"}, now, None, settings.console)
     lapsing = [body["alerts"][0] | {"endsAt": (now + timedelta(seconds=HOLD_S)).isoformat()}]
     trials: dict[str, Callable[[], None]] = {
         each.name: partial(each.say, TRIAL, card, True) for each in people_of(settings)

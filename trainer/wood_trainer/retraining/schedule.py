@@ -12,6 +12,8 @@ from wood_monitor.model.registry import Outcome, Registry
 from wood_monitor.terminal import notices
 from wood_trainer.retraining.report import Report
 
+FIRST_MODEL_INTERVAL_S = 3600
+
 Attempt = Callable[[Report], tuple[Outcome, str]]
 
 
@@ -42,6 +44,8 @@ def run_once(registry: Registry, attempt: Attempt, wait: bool = False) -> Report
 def run_every(interval_s: float, registry: Registry, attempt: Attempt) -> Iterator[Report]:
     """Yield a run's report every `interval_s`, from start to start. After a longer run, the next starts at once."""
     while True:
-        due = time.monotonic() + interval_s
-        yield run_once(registry, attempt, wait=True)
-        time.sleep(max(0, due - time.monotonic()))
+        started = time.monotonic()
+        yield (report := run_once(registry, attempt, wait=True))
+        awaits_traffic = report.outcome != "failed" and not registry.read().current
+        pause_s = min(interval_s, FIRST_MODEL_INTERVAL_S) if awaits_traffic else interval_s
+        time.sleep(max(0, started + pause_s - time.monotonic()))
