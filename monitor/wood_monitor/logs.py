@@ -35,6 +35,7 @@ def configure_logs(level: str, **fields: object) -> None:
     logging.basicConfig(handlers=[handler], level=logging.ERROR if level == "error" else logging.WARNING, force=True)
     logging.getLogger("wood_monitor").setLevel(level.upper())
     logging.getLogger("urllib3").setLevel(logging.ERROR)  # Its warnings hold the webhook's URL.
+    logging.getLogger("kafka.net.selector").setLevel(logging.ERROR)  # It warns of each wait for the interpreter's lock.
     for decoder in ("tifffile", "imagecodecs"):  # They would warn of every frame with odd metadata.
         logging.getLogger(decoder).setLevel(logging.ERROR)
     logging.captureWarnings(True)

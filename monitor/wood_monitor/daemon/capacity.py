@@ -7,8 +7,6 @@ from pathlib import Path
 import joblib
 import torch
 
-from wood_monitor.model.inputs.decoder_pool import DECODER_BYTES, MAX_DECODERS
-
 MAX_PROCESSES, CORES_EACH = 8, 2
 # The rest is for a second model during a swap, and for waiting frames.
 MEMORY_SHARE = 0.7
@@ -22,7 +20,6 @@ def has_room_for(processes: int, device: torch.device) -> bool:
     if device.type != "cuda" or processes > min(MAX_PROCESSES, joblib.cpu_count() // CORES_EACH):
         return False
     own_bytes = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    own_bytes += min(joblib.cpu_count(), MAX_DECODERS) * DECODER_BYTES
     own_gpu_bytes = torch.cuda.max_memory_reserved(device) + CUDA_CONTEXT_BYTES
     free_gpu_bytes, _ = torch.cuda.mem_get_info(device)
     # On the GPU, it needs its own share, and every process may need as much again for a swap.

@@ -66,6 +66,8 @@ def run_daemon(settings: Settings, first: FirstProcess | None = None) -> None:
     clients.ensure_daemon_topics(settings)
     client = _connect_to_redis(settings)
     receivers = _receivers(settings, client)
+    if not first:
+        configure_logs(settings.log_level)
 
     if settings.model:
         from wood_monitor.daemon.model_watcher import ModelWatcher
@@ -93,8 +95,6 @@ def run_daemon(settings: Settings, first: FirstProcess | None = None) -> None:
         owned(models)
         owned(client)
         reader = PairReader(owned(GroupConsumer(settings)), owned(WholeTopicConsumer(settings, "reports")), settings)
-        if not first:
-            configure_logs(settings.log_level)
         thread = RedisThread(client)
         mirror, producer = Mirror(client, thread, settings), owned(TransactionalProducer(settings, suffix="-alerts"))
         owned(thread)

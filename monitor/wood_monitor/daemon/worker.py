@@ -9,7 +9,6 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, TypeVar, get_args
 
-import joblib
 import structlog
 
 from wood_monitor import metrics
@@ -17,8 +16,7 @@ from wood_monitor.daemon.crash_guard import CrashGuard
 from wood_monitor.data.image_store import READERS, ImageStore, digest_of
 from wood_monitor.errors import UnreadableError
 from wood_monitor.messages import LabelValue, Shadow
-from wood_monitor.model.inputs.decoder_pool import DecoderPool
-from wood_monitor.model.inputs.decoding import VIEW_SHAPE, Decoded, DecodedFrame, Decoder, on_decoder_threads
+from wood_monitor.model.inputs.decoding import Decoded, Decoder, on_decoder_threads
 from wood_monitor.settings import Settings
 from wood_monitor.sources.full_passes import FullPasses
 from wood_monitor.sources.inspection import BATCHES_AT_ONCE, DecodedPair, Inspector, ServingModels
@@ -33,8 +31,6 @@ Result = TypeVar("Result")
 
 # Batches this quick would end during a commit and leave the threads idle, so more of them are lined up.
 QUICK_BATCH_S, QUICK_BATCHES_AT_ONCE = 1, 4
-# Only a fast encoder takes batches this large. Beside a slow one, decoder processes would be a waste of memory.
-LEAST_FRAMES_FOR_PROCESSES = 64
 
 
 class _Queued(NamedTuple):
@@ -69,7 +65,6 @@ class Worker:
         self._max_bytes = settings.max_waiting_bytes
         self._batched_bytes = self._batched_by_uri = 0
         self._threads = ThreadPoolExecutor(BATCHES_AT_ONCE, "worker")
-        self._decoders = DecoderPool(joblib.cpu_count())
         self._running: deque[Future[list[Observation]]] = deque()
         self._unwanted = 0
         self._batch_s = math.inf
@@ -164,7 +159,6 @@ class Worker:
     def close(self) -> None:
         self._fetchers.shutdown(cancel_futures=True)
         self._threads.shutdown()
-        self._decoders.close()
 
     def _most_batches(self) -> int:
         may_line_up = self._batch_s < QUICK_BATCH_S and len(self._batcher) >= self.batch_size
@@ -203,30 +197,10 @@ class Worker:
         return _Queued(pair, decoded, inspector.decoder, digest)
 
     def _decoded_for(self, inspector: Inspector, batch: Sequence[_Queued]) -> list[_Queued]:
-        batch, decoder = self._decoded_in_processes(inspector, batch), inspector.decoder
+        decoder = inspector.decoder
         waiting = [each.pair for each in batch if each.decoder != decoder]
         fresh = iter(on_decoder_threads(partial(self._decoded, inspector), waiting))
         return [each if each.decoder == decoder else next(fresh) for each in batch]
-
-    def _decoded_in_processes(self, inspector: Inspector, batch: Sequence[_Queued]) -> Sequence[_Queued]:
-        decoder, serves_view = inspector.decoder, inspector.decoder.shape == VIEW_SHAPE
-        files = {
-            index: (frame.image, decoder.scales.of(frame.source, self._settings.of(frame.source).pixel_range))
-            for index, queued in enumerate(batch)
-            for frame in [queued.pair.frame]
-            if queued.decoder != decoder and not frame.problem and not frame.image_uri
-            if serves_view or not self._wants_view(inspector, frame.source)
-        }
-        if len(files) < LEAST_FRAMES_FOR_PROCESSES:
-            return batch
-        decoded = list(batch)
-        for index, found in zip(files, self._decoders.decode(*decoder.shape, list(files.values())), strict=True):
-            if found:
-                pixels, size = found
-                decoded[index] = _Queued(
-                    batch[index].pair, DecodedFrame(pixels, pixels if serves_view else None, size), decoder
-                )
-        return decoded
 
     def _score(self, serving: ServingModels, batch: Sequence[_Queued]) -> list[Observation]:
         """An unpaired frame is decoded too, so that an unreadable one is `rejected` either way."""

@@ -101,7 +101,7 @@ def our_daemon(workload, stack):
 def _cpu_seconds(daemon, stack):
     processes = {"the daemon": daemon, "Kafka": stack.kafka.process, "Redis": stack.redis.process}
     seconds = {name: sum(psutil.Process(each.pid).cpu_times()[:2]) for name, each in processes.items()}
-    seconds["its decoders"] = sum(sum(each.cpu_times()[:2]) for each in psutil.Process(daemon.pid).children())
+    seconds["its helpers"] = sum(sum(each.cpu_times()[:2]) for each in psutil.Process(daemon.pid).children())
     (loop,) = (thread for thread in psutil.Process(daemon.pid).threads() if thread.id == daemon.pid)
     return seconds | {"the loop's thread": loop.user_time + loop.system_time}
 

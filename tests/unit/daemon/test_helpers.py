@@ -49,7 +49,7 @@ def test_auto_adds_one_process_for_each_lasting_overload_while_there_is_room(sta
         pytest.param("cpu", 64, "max", 80, 1, id="a CPU"),
         pytest.param("cuda", 64, "max", 80, 8, id="a large machine"),
         pytest.param("cuda", 6, "max", 80, 3, id="few cores"),
-        pytest.param("cuda", 64, 13 * GB, 80, 2, id="a container's memory"),
+        pytest.param("cuda", 64, 11 * GB, 80, 2, id="a container's memory"),
         pytest.param("cuda", 64, "max", 8, 1, id="a small GPU"),
     ],
 )

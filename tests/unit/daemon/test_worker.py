@@ -1,17 +1,15 @@
 import threading
 from contextlib import closing
 
-import psutil
 import pytest
 from PIL import Image
 
-from samples import belt_pairs, saved_as, verdicts_of, write_backbone, write_manifest
+from samples import belt_pairs, verdicts_of, write_backbone, write_manifest
 from wood_monitor.daemon.worker import Worker
 from wood_monitor.data.image_store import ImageStore
 from wood_monitor.data.manifest import read_manifest
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.hardware import choose_hardware
-from wood_monitor.model.inputs.decoding import Decoder
 from wood_monitor.model.inputs.images import decode
 from wood_monitor.model.scorer import load_scorer
 from wood_monitor.settings import load_settings
@@ -92,36 +90,6 @@ def test_a_large_frame_takes_up_the_room_until_its_batch_starts(worker):
     assert not worker.has_room
     worker.start_batches()
     assert worker.has_room
-
-
-def decoders():
-    return [each for each in psutil.Process().children() if "decoder_pool" in " ".join(each.cmdline())]
-
-
-def test_large_batches_are_decoded_in_processes_whose_death_loses_nothing(scorer, monkeypatch):
-    huge = saved_as(Image.new("L", (3200, 3200), 90), "PNG")
-    pairs = [*PAIRS * 16, (b"no picture", "broken"), (huge, "huge")]
-    expected = [each.score for each in verdicts_of(scorer, [*PAIRS * 16, pairs[-1]])]
-    decode, decoded_here = Decoder.frame, []
-    monkeypatch.setattr(Decoder, "frame", lambda *given: decoded_here.append(given) or decode(*given))
-    monkeypatch.setattr(scorer, "batch_size", len(pairs))
-    settings = load_settings(fixed_view=False)
-
-    def frames_decoded_here():
-        decoded_here.clear()
-        worker.submit(framed(pairs))
-        *found, broken, last = worker.poll(None)
-        assert [each.scores.score for each in (*found, last)] == pytest.approx(expected, abs=0.01)
-        assert broken.rejection.cause == "not_an_image"
-        return len(decoded_here)
-
-    with closing(new_worker(scorer, settings)) as worker:
-        assert frames_decoded_here() == 2
-        for decoder in decoders():
-            decoder.kill()
-        assert frames_decoded_here() > 2
-        assert any(frames_decoded_here() == 2 for _ in range(4))  # A death is noticed when that decoder is next used.
-    assert not decoders()
 
 
 def test_a_view_gets_the_same_picture_from_a_model_of_larger_input(tmp_path):

@@ -30,10 +30,10 @@ def decode(data: bytes, side: int, resample: Image.Resampling, scale: Scale = EA
 
 
 def decode_with_size(
-    data: bytes, side: int, resample: Image.Resampling, scale: Scale, may_be_huge: bool = True
+    data: bytes, side: int, resample: Image.Resampling, scale: Scale
 ) -> tuple[Pixels, tuple[int, int]]:
     """As `decode`, with the width and the height of the upright frame."""
-    with _reading(data, side, may_be_huge) as admit:
+    with _reading(data, side) as admit:
         image = _shown(data, side, scale, admit)
         short, long = sorted(image.info.get(formats.WHOLE_SIZE) or image.size)
         size = (long, short) if image.width > image.height else (short, long)
@@ -64,7 +64,7 @@ def levels_of(data: bytes) -> Levels | None:
 
 
 @contextmanager
-def _reading(data: bytes, side: int, may_be_huge: bool = True) -> Iterator[Admit]:
+def _reading(data: bytes, side: int) -> Iterator[Admit]:
     """Make a huge image wait its turn, and turn any failure into an UnreadableError."""
     if not data:
         raise UnreadableError("empty_image", "the image has no bytes")
@@ -74,8 +74,6 @@ def _reading(data: bytes, side: int, may_be_huge: bool = True) -> Iterator[Admit
             def admit(width: int, height: int) -> None:
                 # A thin image is first stretched to the target's width.
                 if max(width, side) * height > HUGE_PIXELS:
-                    if not may_be_huge:
-                        raise UnreadableError("image_too_large", "huge images take turns in one process")
                     turn.enter_context(_decoding_a_huge_one)
 
             yield admit
