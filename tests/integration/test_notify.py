@@ -37,7 +37,9 @@ def courier(monkeypatch):
     return lambda rig, *pictures: closing(delivery.Courier(rig.outbox, *people_of(rig.settings, *pictures)))
 
 
-def test_an_alert_reaches_mail_mqtt_and_chat_with_its_pictures_while_another_receiver_fails(line, chat, broken, fleet):
+def test_an_alert_reaches_mail_mqtt_and_chat_with_its_pictures_while_another_receiver_fails(
+    line, chat, broken, fleet, monitor
+):
     with Children() as children, closing(Mqtt(children)) as mqtt:
         mail, site = Mail(children), Site(line, cameras(1))
         site.cameras[NAME] = site.cameras.pop("a")
@@ -59,6 +61,7 @@ def test_an_alert_reaches_mail_mqtt_and_chat_with_its_pictures_while_another_rec
         )
 
         eventually(lambda: "Receiver 1 (JSON) did not take a message" in str(fleet()["problems"]))
+        assert "Receiver 1" in monitor("doctor", "--json").out
         assert eventually(lambda: chat.about("Receiver 1"))[0]["title"] == "The monitor has a problem"
         assert SECRET not in daemon.child.log.read_text() + json.dumps(chat.messages)
 

@@ -1,5 +1,6 @@
 """Checks all that the daemon depends on. One failure does not hide the others."""
 
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -8,8 +9,10 @@ import redis
 
 from wood_monitor import redis_client
 from wood_monitor.alerts.alertmanager import webhook_mistake
+from wood_monitor.alerts.people import people_of
 from wood_monitor.commands.findings import Finding, failure, passed, warning
 from wood_monitor.commands.kafka_checks import check_kafka
+from wood_monitor.commands.status import read_health
 from wood_monitor.data.image_store import ImageStore
 from wood_monitor.errors import WoodError
 from wood_monitor.settings import Settings, unknown_variables
@@ -35,6 +38,7 @@ def examine(settings: Settings) -> Iterator[Finding]:
 
 def _check_settings(settings: Settings) -> Iterator[Finding]:
     ImageStore(settings)
+    people_of(settings)
     if unknown := unknown_variables():
         yield warning("settings", f"{', '.join(unknown)} set nothing", "check their spelling")
     if mistake := webhook_mistake(settings):
@@ -45,6 +49,8 @@ def _check_redis(settings: Settings) -> Iterator[Finding]:
     with redis_client.connect(settings) as client:
         client.eval("redis.call('SET', KEYS[1], '', 'PX', 1)", 1, redis_client.Keys(settings).write_test)
         yield passed("redis", "it takes writes and scripts")
+        for problem in read_health(client, settings, time.time()).problems:
+            yield warning("monitor", problem.summary, f"see the problem `{problem.kind}` in docs/operations.md")
         with suppress(redis.ResponseError):  # Some hosts forbid INFO.
             memory: Any = client.info("memory")
             if memory.get("maxmemory") and (policy := memory.get("maxmemory_policy")) != "noeviction":

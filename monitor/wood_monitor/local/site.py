@@ -30,8 +30,8 @@ from wood_monitor.terminal import notices
 from wood_monitor.text import printable
 
 LOOK_S, FIRST_PAUSE_S, LONGEST_PAUSE_S, STEADY_S = 2, 1, 60, 300
-
-SESSION_TIMEOUT_S = 6  # After a crash, the monitor waits this long for its own partitions.
+# Our own lines tell of the cameras. After a crash, the monitor waits for its old session to end.
+DEFAULTS = {"log_level": "error", "session_timeout_s": 6}
 
 
 @dataclass
@@ -82,12 +82,12 @@ def watch_site(
             "http_port": settings.http_port,
             "replica_id": settings.replica_id or socket.gethostname(),
         }
-        values |= {} if "log_level" in settings.model_fields_set else {"log_level": "error"}
+        values |= {name: value for name, value in DEFAULTS.items() if name not in settings.model_fields_set}
         if not given:
             notices.print(f"Starting Kafka and Redis, with their data in {folder}")
             stack = cleanup.enter_context(local_stack(*ports, kept=folder))
             parts += [Part(stack.start_kafka, stack.kafka), Part(stack.start_redis, stack.redis)]
-            values |= {"kafka": stack.kafka_address, "redis": stack.redis_url, "session_timeout_s": SESSION_TIMEOUT_S}
+            values |= {"kafka": stack.kafka_address, "redis": stack.redis_url}
             settings = changed(settings, values)
         client = cleanup.enter_context(redis_client.connect(settings))
         children = cleanup.enter_context(Children(is_gentle=True))
@@ -113,15 +113,8 @@ def watch_site(
             cap_topics(stack.client_settings(), settings)
         part("Capture", "wood_monitor", "capture", may_finish=only_files)
         if settings.retrain_every:
-            part(
-                "Retraining",
-                "wood_trainer",
-                "retrain",
-                "--registry",
-                str(registry.root),
-                "--every",
-                settings.retrain_every,
-            )
+            flags = "--registry", str(registry.root), "--every", settings.retrain_every
+            part("Retraining", "wood_trainer", "retrain", *flags)
         notices.print(f"The console is at {settings.console}/. Ctrl-C stops everything.")
         if not (settings.notify or settings.webhook_url or settings.alertmanager_url):
             notices.print("Alerts show here and in the console. Set `notify` to have them sent to someone.")
