@@ -77,7 +77,7 @@ def watch_site(
     with ExitStack() as cleanup:
         folder, parts = cleanup.enter_context(own_data_folder(settings)), []
         # The other parts read the same file, and get what differs in variables, since arguments are no secret.
-        values = {
+        values: dict[str, object] = {
             "data": folder,
             "http_port": settings.http_port,
             "replica_id": settings.replica_id or socket.gethostname(),
