@@ -35,14 +35,14 @@ class IncidentPictures:
         if alert.state == "firing" and not self._client.exists(name):
             for field, example in self._choose(alert)._asdict().items():
                 if example and (data := copy(example)):
-                    example.copy_name = f"{alert.incident_id}:{field}"
+                    example.copy_name = _copy_name(alert, field)
                     writes.set(self._keys.kept_picture(example.copy_name), data)
                 if example:
                     writes.hset(name, field, example.model_dump_json())
         elif alert.state == "resolved":
             writes.expire(name, self._lifetime)
             for field in Pictures._fields:
-                writes.expire(self._keys.kept_picture(f"{alert.incident_id}:{field}"), COPY_LIFETIME)
+                writes.expire(self._keys.kept_picture(_copy_name(alert, field)), COPY_LIFETIME)
         writes.execute()
 
     def copy(self, name: str) -> bytes | None:
@@ -52,10 +52,8 @@ class IncidentPictures:
 
     def copies(self, alert: Alert) -> dict[str, bytes]:
         """Those of an incident, by what they show."""
-        found = zip(
-            ("before", "now"), (self.copy(f"{alert.incident_id}:{each}") for each in Pictures._fields), strict=True
-        )
-        return {what: data for what, data in found if data}
+        found = {"before": self.copy(_copy_name(alert, "before")), "now": self.copy(_copy_name(alert, "during"))}
+        return {what: data for what, data in found.items() if data}
 
     def of(self, alerts: Sequence[Alert]) -> list[Pictures]:
         reads = self._client.pipeline(transaction=False)
@@ -71,3 +69,7 @@ class IncidentPictures:
             return Pictures(before, None)
         flagged = self._examples.flagged(alert.source, 1) if alert.reason in OOD_REASONS else []
         return Pictures(before, (flagged or self._examples.latest([alert.source]))[0])
+
+
+def _copy_name(alert: Alert, field: str) -> str:
+    return f"{alert.incident_id}:{field}"

@@ -104,10 +104,12 @@ def _for_their_views(labels: Sequence[Label], settings: Settings, history: Histo
     """A normal picture is accepted, if it can be read. Any other label takes back what an earlier one did."""
     yield from (_taken_back(label) for label in labels if label.label != "ok")
     normal = [label for label in labels if label.label == "ok"]
-    found = []
-    with suppress(WoodError):  # Each label's `pair_problem` says so.
-        found = (finder := PairFinder(history, ImageStore(settings), settings)).find(normal)
-    for label, (frame, _) in zip(normal, found, strict=False):
+    try:
+        finder = PairFinder(history, ImageStore(settings), settings)
+        found = finder.find(normal)
+    except WoodError:  # Each label's `pair_problem` says so.
+        return
+    for label, (frame, _) in zip(normal, found, strict=True):
         with suppress(UnreadableError):
             seen = _as_its_view_saw_it(finder.image(frame, label), label.source, settings)
             assert frame

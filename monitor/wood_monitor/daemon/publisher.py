@@ -136,7 +136,9 @@ class Publisher:
 
     def _note_pictures(self, alerts: Sequence[Alert]) -> None:
         """Redis gets copies only for messages to people, and for the cameras that we capture ourselves."""
-        settings, sources = self._settings, read_sources(self._client, self._settings, {each.source for each in alerts})
+        settings = self._settings
+        names = {each.source for each in alerts if settings.notify or each.source in settings.cameras}
+        sources = read_sources(self._client, settings, names)
 
         def copy(source: Source, example: Example) -> bytes | None:
             with suppress(UnreadableError, KafkaError):  # An alert with no picture is better than none.
@@ -147,8 +149,8 @@ class Publisher:
         with ExitStack() as parts:
             finder = cache(lambda: PairFinder(parts.enter_context(closing(History(settings))), self._store, settings))
             for alert in alerts:
-                is_copied = alert.source in sources and (settings.notify or alert.source in settings.cameras)
-                self._pictures.note(alert, partial(copy, sources[alert.source]) if is_copied else lambda _: None)
+                source = sources.get(alert.source)
+                self._pictures.note(alert, partial(copy, source) if source else lambda _: None)
 
     def _publish_letters(self) -> None:
         if waiting := list(self._letters.values())[:AT_ONCE]:

@@ -36,17 +36,16 @@ class Look(NamedTuple):
 
 def closest(view: "View", frame: ViewInput, time: float, settings: Settings) -> Look:
     """Against the view's own keys, unless the frame does better in another normal scene."""
-    looks = [look_at(view, view.keys, frame, time, settings)]
+    looks = [_look_at(view, view.keys, frame, time, settings)]
     for scene in view.scenes.likeliest(looks[0].compared.picture) if looks[0].worst > LIMITS.doubt_share else ():
-        look = look_at(view, scene, frame, time, settings)
+        look = _look_at(view, scene, frame, time, settings)
         is_recognised = look.compared.similarity > LIMITS.same_scene and not look.compared.is_blind
         if look.compared.light_gap < (LIMITS.other_light if is_recognised else LIMITS.same_light):
             looks.append(look)
     return min(looks, key=lambda look: (look.has_failed, -look.compared.similarity))
 
 
-def look_at(view: "View", scene: KeyFrames, frame: ViewInput, time: float, settings: Settings) -> Look:
-    """Against one scene's keys, or the view's own."""
+def _look_at(view: "View", scene: KeyFrames, frame: ViewInput, time: float, settings: Settings) -> Look:
     is_ready, picture = view.stage == "ready", frame.picture.under(settings.mask)
     compared = scene.compare(picture, view.usual.reach if is_ready else LIMITS.longest_reach, view.watched_s)
     untimely, dusk = _by_the_hour(view, scene, compared, time)
