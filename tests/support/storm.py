@@ -157,7 +157,8 @@ class Storm(Fleet):
             time.sleep(5)
             last = {partition: offset for partition, offset, _ in self.checker.read_frames()}
             ends = [TopicPartition(self._topic("frames"), partition, offset + 1) for partition, offset in last.items()]
-            self._wait(lambda: _results(self._admin.delete_records(ends)), KafkaException)
+            admin = AdminClient(self._clients)  # One that has outlived a broker's restart can fail at this for good.
+            self._wait(lambda: _results(admin.delete_records(ends)), KafkaException)
 
     def odd_header(self):
         self._send_pair(headers=[(b"gr\xf6\xdfe", b"1")])
