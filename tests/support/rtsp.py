@@ -18,13 +18,14 @@ USER, PASSWORD = "viewer", "s3cret@lens"
 KEY_FRAME_EVERY = 5
 
 
-def write_video(path, pictures, fps):
+def write_video(path, pictures, fps, **coding):
     """H.264 from RGB arrays."""
-    options = {"preset": "ultrafast", "tune": "zerolatency", "crf": "18", "g": str(KEY_FRAME_EVERY)}
+    options = {"preset": "ultrafast", "tune": "zerolatency", "g": str(KEY_FRAME_EVERY)} | coding
     with av.open(str(path), "w") as video:
-        stream = video.add_stream("libx264", rate=fps, options=options)
-        stream.height, stream.width = pictures[0].shape[:2]
-        for picture in pictures:
+        stream = video.add_stream("libx264", rate=fps, options=options if "b" in coding else options | {"crf": "18"})
+        for number, picture in enumerate(pictures):
+            if not number:
+                stream.height, stream.width = picture.shape[:2]
             video.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
         video.mux(stream.encode())
     return path
@@ -95,13 +96,15 @@ class Film:
         with av.open(str(self._path)) as file, av.open(self._url, "w", "rtsp", options, timeout=30) as server:
             source = file.streams.video[0]
             stream, step = server.add_stream_from_template(source), 1 / Fraction(source.average_rate)
-            packets, start = [bytes(packet) for packet in file.demux(source) if packet.size], time.monotonic()
+            packets = [(bytes(packet), packet.is_keyframe) for packet in file.demux(source) if packet.size]
+            start = time.monotonic()
             for number in itertools.count():
                 if number % KEY_FRAME_EVERY == 0:
                     shown = packets[self.part]
                 if self._stop.wait(max(0, start + number * step - time.monotonic())):
                     return
-                packet = av.Packet(shown[number % len(shown)])
+                content, is_keyframe = shown[number % len(shown)]
+                packet = av.Packet(content)
                 packet.stream, packet.time_base, packet.pts, packet.dts = stream, step, number, number
-                packet.is_keyframe = number % KEY_FRAME_EVERY == 0
+                packet.is_keyframe = is_keyframe
                 server.mux(packet)

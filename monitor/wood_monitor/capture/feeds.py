@@ -23,7 +23,7 @@ class Feed:
 
     source: str
     location: str = field(repr=False)
-    fps: float
+    fps: float | None
 
     @property
     def is_file(self) -> bool:

@@ -73,15 +73,14 @@ class LiveCamera:
 
     def _send_frames(self, video: InputContainer) -> None:
         """They go by when they arrive, because a camera's own clock is seldom set, and MJPEG has none."""
-        for frame in sound_frames(video):
+        for frame in sound_frames(video, lambda is_key_frame: self._sampler.wants(time.monotonic(), is_key_frame)):
             if self._stop.is_set():
                 return
-            arrived = time.time()
+            self._sampler.note_taken(time.monotonic())
+            self._outlet.offer(as_image_file(frame, self._settings.capture_max_side), time.time())
             if self._trouble:
                 log.info("camera_connected", source=self._feed.source, width=frame.width, height=frame.height)
                 self._trouble, self._pause_s = None, FIRST_PAUSE_S
-            if self._sampler.takes(time.monotonic()):
-                self._outlet.offer(as_image_file(frame, self._settings.capture_max_side), arrived)
 
     def _pause(self, trouble: str, is_refused: bool = False) -> None:
         if trouble != self._trouble:

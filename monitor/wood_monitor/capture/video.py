@@ -1,8 +1,9 @@
 """Opens cameras and files with FFmpeg, and decodes their frames."""
 
 import errno
+import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, cast
 
 import av
@@ -16,6 +17,7 @@ SILENCE = "it has stopped sending"
 JPEG_SCAN, JPEG_END = b"\xff\xda", b"\xff\xd9"
 # Some cameras send a whole picture this seldom, and nothing can be decoded before one.
 KEY_FRAME_PATIENCE_S = 60
+MOST_WAITING_PACKETS = 300
 LIVE_OPTIONS = {
     # UDP loses packets, and the smears that they leave would be blamed on the lens.
     "rtsp_transport": "tcp",
@@ -56,23 +58,37 @@ def is_recording(video: InputContainer) -> bool:
     return bool(video.duration) and video.format.name not in ("rtsp", "mpjpeg", "mjpeg") and not is_still(video)
 
 
-def sound_frames(video: InputContainer) -> Iterator[av.VideoFrame]:
-    """Yield the frames that decoded properly, from the first key frame on."""
-    if not (stream := video.streams.best("video")):
-        raise NoPictureError("it has no video")
-    has_begun, seen_at = False, time.monotonic()
+def sound_frames(video: InputContainer, wants: Callable[[bool], bool] = lambda _: True) -> Iterator[av.VideoFrame]:
+    """Yield the frames that decode properly. After damage, none does until the next key frame.
+
+    `wants` is told whether each is a key frame. One that it declines is decoded only if a later one needs it.
+    """
+    if not (stream := video.streams.best("video")) or not stream.codec_context:
+        raise NoPictureError("it has no video that FFmpeg can decode")
+    waiting: list[av.Packet[Any]] = []
+    is_broken, has_key_frames, has_begun, wanted_since = True, False, False, math.inf
     for packet in _packets(video, stream):
-        try:
-            frames = [] if _is_cut_short(video, packet) else packet.decode()
-        except av.InvalidDataError:
-            frames = []
-        for frame in frames:
-            if isinstance(frame, av.VideoFrame) and (has_begun or frame.key_frame) and not frame.is_corrupt:
-                yield frame
-                has_begun, seen_at = True, time.monotonic()
-        if time.monotonic() - seen_at > KEY_FRAME_PATIENCE_S:
+        # With intra refresh, a packet that is marked as a key frame holds no whole picture, so all are decoded.
+        if packet.is_keyframe and (is_broken or (waiting and has_key_frames)):
+            stream.codec_context.flush_buffers()
+            waiting, is_broken = [], False
+        waiting += [] if is_broken else [packet]
+        if is_wanted := wants(packet.is_keyframe) or wanted_since < math.inf:
+            wanted_since = min(wanted_since, time.monotonic())
+        elif len(waiting) < MOST_WAITING_PACKETS:
+            continue
+        while waiting:
+            frames = _decoded(video, waiting.pop(0))
+            if is_broken := frames is None:
+                waiting.clear()
+            for frame in frames or ():
+                has_key_frames |= frame.key_frame
+                if is_wanted and not waiting:
+                    has_begun, wanted_since = True, math.inf
+                    yield frame
+        if time.monotonic() - wanted_since > KEY_FRAME_PATIENCE_S:
             raise NoPictureError(f"none of its pictures could be decoded for {KEY_FRAME_PATIENCE_S} s")
-    if not has_begun:
+    if not has_begun and wanted_since < math.inf:
         raise NoPictureError("it has no picture that can be decoded")
 
 
@@ -104,9 +120,15 @@ def _packets(video: InputContainer, stream: Stream) -> Iterator["av.Packet[Any]"
             raise
 
 
-def _is_cut_short(video: InputContainer, packet: "av.Packet[Any]") -> bool:
-    """FFmpeg would fill in the rest of such a JPEG, which then looks like a covered lens."""
-    if video.format.name != "jpeg_pipe":
-        return packet.is_corrupt
-    content = bytes(packet)
-    return content.rfind(JPEG_END) < content.rfind(JPEG_SCAN)
+def _decoded(video: InputContainer, packet: "av.Packet[Any]") -> list[av.VideoFrame] | None:
+    """None if it is damaged. FFmpeg would fill in the rest of a JPEG that is cut short, like a cover on the lens."""
+    if video.format.name in ("jpeg_pipe", "mpjpeg"):
+        if (content := bytes(packet)).rfind(JPEG_END) < content.rfind(JPEG_SCAN):
+            return None
+    elif packet.is_corrupt:
+        return None
+    try:
+        frames = cast(list[av.VideoFrame], packet.decode())
+    except av.InvalidDataError:
+        return None
+    return None if any(frame.is_corrupt for frame in frames) else frames

@@ -31,7 +31,7 @@ LocationsArgument = Annotated[
 SourcesOption = Annotated[
     list[str] | None, typer.Option(metavar="NAME", help="The camera's name. Give one for each URL, in order.")
 ]
-FpsOption = Annotated[float | None, typer.Option(metavar="N", help="Frames to send each second. Default: 1.")]
+FpsOption = Annotated[float | None, typer.Option(metavar="N", help="Frames to send each second. Default: about 1.")]
 DataOption = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Where to keep the data. Default: ~/.local/share/wood-monitor.")
 ]

@@ -13,9 +13,8 @@ from PIL import Image
 
 from wood_monitor.data.times import as_clock, parse_time
 from wood_monitor.errors import UnreadableError
+from wood_monitor.settings.capture import MAX_SIDE
 
-# Far more than a backbone reads, and it keeps an hour of 4K from filling the disk.
-MAX_SIDE = 1280
 JPEG_QUALITY = 90
 # A file may claim to be this much longer than its frames, in seconds or in frames, before it counts as cut short.
 END_SLACK = 2

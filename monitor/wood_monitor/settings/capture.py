@@ -8,6 +8,8 @@ from wood_monitor.settings.groups import Group
 
 # A frame's id holds its time in milliseconds, so there can be no more than this.
 Fps = Annotated[float, Field(gt=0, le=1000)]
+# More than a backbone reads, and enough for a person to see what is wrong with a picture.
+MAX_SIDE = 640
 
 
 class Camera(BaseModel, frozen=True, extra="forbid"):
@@ -28,9 +30,10 @@ class CaptureSettings(Group, title="Capture"):
     cameras: dict[str, Camera] = Field(default={})
     """What `capture` reads when it is given no URL. A source's name leads to a URL or a file, or to its `url` and
     `fps`. The URLs are never logged."""
-    capture_fps: Fps = 1
-    """The frames to send each second, for a camera with no `fps` of its own. Flag: `--fps`."""
-    capture_max_side: int = Field(default=1280, ge=224)
+    capture_fps: Fps | None = None
+    """The frames to send each second, for a camera with no `fps` of its own. By default it is one, or a stream's
+    [key frames](capture.md#which-frames-are-sent) if those come a little less often. Flag: `--fps`."""
+    capture_max_side: int = Field(default=MAX_SIDE, ge=224)
     """A picture with a longer side is scaled down to this many pixels."""
     capture_timeout_s: float = Field(default=10, gt=0)
     """How long a camera may send nothing before `capture` connects again."""
