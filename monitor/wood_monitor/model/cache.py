@@ -32,7 +32,9 @@ class CachedEncoder:
         self.batch_size = backbone.batch_size
         # A folder has no revision, so what it outputs identifies it.
         fingerprint = torch.cat(backbone.probe()).numpy().tobytes()
-        self._identity = hashlib.sha256(fingerprint + repr(backbone.kept_tokens).encode()).digest()
+        self._identity, self._early_identity = (
+            hashlib.sha256(fingerprint + repr(kept).encode()).digest() for kept in (backbone.kept_tokens, None)
+        )
         self._path = path
         self._used: set[bytes] = set()
         if path and not path.exists() and path.parent.is_dir():
@@ -50,7 +52,7 @@ class CachedEncoder:
             vectors, patches = self._backbone.encode_with_patches(batch)
             return {"vectors": vectors, "patches": patches.half()}
 
-        outputs = self._through_cache(images, [b"image" + pixels.tobytes() for pixels in images], encode)
+        outputs = self._through_cache(images, [self._identity + b"image" + each.tobytes() for each in images], encode)
         return EncodedImages(outputs["vectors"], outputs["patches"].float())
 
     def patches(self, images: Sequence[Pixels]) -> Tensor:
@@ -59,7 +61,7 @@ class CachedEncoder:
         def encode(batch: Sequence[Pixels]) -> Outputs:
             return {"patches": self._backbone.encode_patches(batch).half()}
 
-        contents = [b"patches" + pixels.tobytes() for pixels in images]
+        contents = [self._early_identity + b"patches" + each.tobytes() for each in images]  # No token is merged yet.
         return self._through_cache(images, contents, encode)["patches"].float()
 
     def texts(self, texts: Sequence[str]) -> Tensor:
@@ -68,7 +70,9 @@ class CachedEncoder:
         def encode(batch: Sequence[str]) -> Outputs:
             return {"vectors": self._backbone.encode_texts(batch)}
 
-        return self._through_cache(texts, [b"text" + text.encode() for text in texts], encode)["vectors"]
+        return self._through_cache(texts, [self._identity + b"text" + text.encode() for text in texts], encode)[
+            "vectors"
+        ]
 
     def close(self) -> None:
         if self._store:
@@ -88,7 +92,7 @@ class CachedEncoder:
     ) -> Outputs:
         if self._store is None:
             return encode(inputs)
-        keys = [hashlib.sha256(self._identity + content).digest() for content in contents]
+        keys = [hashlib.sha256(content).digest() for content in contents]
         query = f"SELECT key, tensors FROM outputs_v1 WHERE key IN ({','.join('?' * len(keys))})"
         with self._explained():
             found = dict(self._store.execute(query, keys))
