@@ -125,3 +125,11 @@ def test_the_trial_names_each_receiver_and_its_failure_but_no_secret(command, ch
     monkeypatch.setenv("WOOD_NOTIFY", f"{chat.url} slak://{SECRET}")
     said = command("wood-monitor", "notify", "--test").err
     assert ("URL 2 is incomplete, or of no service" in said, SECRET in said) == (True, False)
+
+
+def test_a_name_stays_text_in_a_chat_that_shows_markdown(client, prefix, chat, courier):
+    rig = MirroredRig(client, prefix=prefix, notify=f"mmost://127.0.0.1:{chat.port}/{SECRET}")
+    rig.publish(FAULT, "*north*_gate_")
+    with courier(rig):
+        (message,) = eventually(lambda: chat.messages)
+    assert (message["text"].count(r"\*north\*\_gate\_"), "*north" in message["text"].replace(r"\*", "")) == (2, False)

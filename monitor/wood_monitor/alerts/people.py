@@ -24,6 +24,8 @@ logging.getLogger("apprise").propagate = False  # Its lines quote the URLs.
 PICTURED_INCIDENTS, WITHOUT_PICTURES_S = 3, 6 * 3600
 # The rest of a service's limit is for Apprise's escapes.
 ROOM_SHARE, LONGEST_TITLE = 0.85, 80
+# These show Markdown in what Apprise takes for plain text.
+MARKDOWN_SERVICES = ("Discord", "Mattermost", "Zulip", "Power Automate")
 SENDER = AppriseAsset(app_id="wood-monitor", app_desc="wood-monitor", image_url_mask="", image_url_logo="")
 
 # An incident's JPEG files, by what they show.
@@ -73,6 +75,7 @@ class People:
 
     def _say_to(self, target: NotifyBase, words: Words, pictures: dict[str, bytes], is_good: bool) -> str | None:
         """Return any complaint. A service that refuses pictures gets none for a while, since it may post both tries."""
+        words = _literal(words, target)
         complaints, title = ["it gave no reason"], words.title[:LONGEST_TITLE]
         for files in (pictures, {}) if pictures and time.monotonic() >= self._pictures_from else ({},):
             if Apprise(target, asset=SENDER).notify(
@@ -95,6 +98,16 @@ class People:
         parts = {each for part in re.split(r"[/:@?&=#,]", rest) for each in (part, unquote(part)) if each}
         pattern = "|".join(map(re.escape, sorted(parts, key=len, reverse=True)))
         return printable(re.sub(rf"(?<![a-z0-9])({pattern})(?![a-z0-9])", "…", text, flags=re.IGNORECASE)).rstrip(".")
+
+
+def _literal(words: Words, target: NotifyBase) -> Words:
+    """Escape what Apprise will not: a title that stands apart, and all if it sends plain text."""
+    if not str(target.service_name).startswith(MARKDOWN_SERVICES):
+        return words
+    title, text = (re.sub(r"[\\*_~`|]", r"\\\g<0>", each) for each in words[:2])
+    if target.notify_format != NotifyFormat.MARKDOWN:
+        return words._replace(title=title, text=text)
+    return words._replace(title=title) if target.title_maxlen > 0 else words
 
 
 def _each_target_of(service: NotifyBase) -> list[NotifyBase]:

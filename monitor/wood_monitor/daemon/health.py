@@ -8,9 +8,11 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import redis
 import structlog
 
 from wood_monitor import metrics
@@ -120,6 +122,12 @@ class Health:
         self._is_closed = False
 
     def start(self, checks: Mapping[ProblemKind, Check]) -> None:
+        """A former process of this name may have been killed with problems open. They go on, or end, as ours."""
+        with suppress(redis.RedisError):
+            for beat in self._replicas.running(datetime.now(UTC)):
+                for problem in beat.problems if beat.replica == self._name else ():
+                    self._problems[problem.kind], self._failing_since[problem.kind] = problem, problem.started_at
+                    metrics.PROBLEM.labels(problem.kind).set(1)
         self._progress.note_progress()
         own: dict[ProblemKind, Check] = {"stalled": self._progress.stall, "behind": self._progress.behind}
         threading.Thread(target=self._watch, args=[{**own, **checks}], name="health", daemon=True).start()

@@ -118,6 +118,7 @@ class Stack:
     def _java(self) -> list[str]:
         return [
             self._programs.java,
+            "-Xms96m",  # From a larger start, the heap would fill with garbage for hours before it is first collected.
             "-Xmx512m",
             # A quick start and little background work matter more here than peak speed.
             "-XX:+UseSerialGC",

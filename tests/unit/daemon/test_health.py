@@ -3,12 +3,15 @@
 import subprocess
 import sys
 from datetime import timedelta
+from queue import Queue
 from unittest.mock import Mock
 
 import pytest
 
 from scores import NOW
+from wood_monitor.alerts.replicas import Heartbeat
 from wood_monitor.daemon.health import Health, Progress
+from wood_monitor.messages import Problem
 from wood_monitor.settings import load_settings
 
 HANGS = """
@@ -19,7 +22,7 @@ from wood_monitor.settings import Settings
 
 settings = Settings.model_construct(stall_timeout_s=2)
 progress = Progress(settings)
-Health(settings, progress, Mock(), Mock()).start({})
+Health(settings, progress, Mock(running=lambda _: []), Mock()).start({})
 for _ in range(25):
     time.sleep(0.1)
     progress.note_progress()
@@ -55,3 +58,17 @@ def test_a_problem_is_announced_once_when_it_has_lasted_and_once_at_its_end(kind
     assert [second - after_s - 1 for second, has_changed in enumerate(changes) if has_changed] == [after_s, 40]
     assert [(each.summary, bool(each.resolved_at)) for each in told] == [("it fails", False), ("it fails", True)]
     assert health.problems() == []
+
+
+def test_a_successor_ends_the_problems_that_a_killed_replica_of_its_name_left_open():
+    def beat(name, kind):
+        return Heartbeat(replica=name, at=NOW, problems=[Problem(kind=kind, replica=name, summary="", started_at=NOW)])
+
+    settings, told = load_settings(replica_id="gatehouse", stall_timeout_s=10**6), Queue()
+    replicas = Mock(running=lambda _: [beat("gatehouse", "behind"), beat("another", "stalled")])
+    health = Health(settings, Progress(settings), replicas, Mock())
+    health.listeners.append(told.put)
+    health.start({})
+    ended = told.get(timeout=30)
+    health.close()
+    assert (ended.kind, ended.started_at, ended.resolved_at > NOW, told.empty()) == ("behind", NOW, True, True)
