@@ -15,8 +15,8 @@ from wood_monitor import cli as monitor_cli
 from wood_monitor.data.manifest import read_manifest
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.hardware import choose_hardware
+from wood_monitor.model.loading import load_scorer
 from wood_monitor.model.registry import Registry
-from wood_monitor.model.scorer import load_scorer
 from wood_monitor.settings import load_settings
 from wood_trainer import cli as trainer_cli
 from wood_trainer.fit import fit_model

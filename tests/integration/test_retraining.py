@@ -10,7 +10,7 @@ from samples import belt_pairs, verdicts_of, yard_pairs
 from wood_monitor.kafka import verdict_log
 from wood_monitor.kafka.history import open_history
 from wood_monitor.kafka.label_log import read_decisions
-from wood_monitor.model.scorer import load_scorer
+from wood_monitor.model.loading import load_scorer
 from wood_monitor.settings import load_settings
 from wood_trainer.retraining.labelled import read_labelled
 from wood_trainer.retraining.traffic import collect

@@ -11,7 +11,7 @@ import torch
 from benchmark import plain, worker, workload
 from benchmark.race import console, race, show
 from benchmark.workload import Workload
-from wood_monitor.model.parity import disagreement
+from wood_monitor.model.loading import disagreement
 
 CUDA_TESTS = ("model/encoders/test_layers.py", "model/test_scorer.py", "trainer/tuning/test_fit.py")
 PAIRS, ROUNDS, FITTED_PAIRS, PICTURES = 4096, 3, 128, 64

@@ -17,7 +17,7 @@ from wood_monitor.alerts.samples import KEPT_EMBEDDINGS
 from wood_monitor.data.manifest import read_manifest
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.hardware import choose_hardware
-from wood_monitor.model.scorer import load_scorer
+from wood_monitor.model.loading import load_scorer
 from wood_monitor.settings import DEFAULT_BACKBONE, load_settings
 from wood_monitor.terminal import print_table
 from wood_trainer.fit import fit_model

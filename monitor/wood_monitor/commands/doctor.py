@@ -64,7 +64,7 @@ def _check_model(settings: Settings) -> Iterator[Finding]:
         return
     settings.model_folder()
 
-    from wood_monitor.model.scorer import load_scorer
+    from wood_monitor.model.loading import load_scorer
     from wood_monitor.sources.inspection import Inspector
 
     scorer = load_scorer(settings)

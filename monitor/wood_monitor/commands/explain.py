@@ -188,7 +188,7 @@ def explain_record(settings: Settings, record_id: str) -> Explanation:
 
         scorer = None
         if models:
-            from wood_monitor.model.scorer import load_scorer
+            from wood_monitor.model.loading import load_scorer
 
             own = folder_of_version(models, verdict.model_version)
             scorer = load_scorer(changed(settings, {"model": own if own.is_dir() else models}))

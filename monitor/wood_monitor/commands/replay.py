@@ -27,14 +27,14 @@ def replay_rows(
     with numpy_on_one_thread(), ExitStack() as parts:
         scorer = None
         if settings.model:  # Only a model needs torch, which is slow to import.
-            from wood_monitor.model.artifact import load_model
             from wood_monitor.model.cache import CachedEncoder
-            from wood_monitor.model.hardware import choose_hardware
+            from wood_monitor.model.loading import load_scorer
             from wood_monitor.model.scorer import Scorer
 
-            model = load_model(settings.model_folder(), choose_hardware(settings.device, settings.precision))
-            encoder = parts.enter_context(closing(CachedEncoder(model.backbone, cache))) if cache else None
-            scorer = Scorer(model, settings.batch_size, encoder)
+            scorer = load_scorer(settings)
+            if cache:
+                encoder = parts.enter_context(closing(CachedEncoder(scorer.backbone, cache)))
+                scorer = Scorer(scorer.model, settings.batch_size, encoder)
         inspector = Inspector(scorer, settings)
         batches = in_batches(timed, inspector.batch_size, "Replaying")
         pairs = (pair for batch in batches for pair in on_decoder_threads(inspector.pair_of, batch))

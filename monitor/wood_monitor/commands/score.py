@@ -10,7 +10,7 @@ from wood_monitor.data.manifest import Row
 from wood_monitor.messages import DEFAULT_SOURCE, Status, Verdict
 from wood_monitor.model.encoders.cpu_threads import batch_threads
 from wood_monitor.model.inputs.decoding import on_decoder_threads
-from wood_monitor.model.scorer import load_scorer
+from wood_monitor.model.loading import load_scorer
 from wood_monitor.settings import Settings
 from wood_monitor.sources.inspection import BATCHES_AT_ONCE, DecodedPair, Inspector
 from wood_monitor.terminal import in_batches

@@ -10,9 +10,7 @@ import structlog
 
 from wood_monitor import metrics
 from wood_monitor.errors import WoodError
-from wood_monitor.model.artifact import load_model
-from wood_monitor.model.hardware import choose_hardware
-from wood_monitor.model.parity import disagreement
+from wood_monitor.model.loading import load_scorer
 from wood_monitor.model.registry import Outcome, Registry
 from wood_monitor.model.scorer import Scorer
 from wood_monitor.settings import Settings
@@ -32,7 +30,6 @@ class ModelWatcher:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._hardware = choose_hardware(settings.device, settings.precision, settings.compile_encoders)
         self._registry = Registry(settings.model_folder())
         self._retry_at: dict[str | None, float] = {}
         self._closed = threading.Event()
@@ -98,12 +95,9 @@ class ModelWatcher:
         return served
 
     def _load(self, folder: Path, beside: Scorer | None = None) -> Inspector:
-        model = load_model(folder, self._hardware, beside.backbone if beside else None)
-        scorer = Scorer(model, beside.batch_size if beside else self._settings.batch_size)
+        scorer = load_scorer(self._settings, folder, beside)
         inspector = Inspector(scorer, self._settings)
         scorer.warm()
-        if self._hardware.device.type == "cuda" and not beside:
-            check_against_cpu(scorer, folder)
         return inspector
 
     def _serve(self, serving: ServingModels) -> None:
@@ -118,14 +112,6 @@ class ModelWatcher:
         if (now := time.monotonic()) >= self._retry_at.get(version, 0):
             self._retry_at[version] = now + RETRY_S
             log.error("model_load_failed", version=version, error=str(error))
-
-
-def check_against_cpu(scorer: Scorer, folder: Path) -> None:
-    """Log whether the scorer's device gives the CPU's scores."""
-    if (gap := disagreement(scorer, folder)) <= 1:
-        log.info("scores_match_the_cpu", share_of_tolerance=round(gap, 2))
-    else:
-        log.error("scores_differ_from_the_cpu", times_the_tolerance=f"{gap:.1f}", remedy="try `precision: float32`")
 
 
 def _show_in_metrics(serving: ServingModels) -> None:

@@ -43,9 +43,9 @@ class Encoders(NamedTuple):
 
 
 class Backbone:
-    """A frozen CLIP or SigLIP model. It returns float32 on the CPU. `revision` is None for a folder.
+    """A frozen CLIP or SigLIP model. It returns float32 on the CPU, except through a runner.
 
-    `lean` is true for this release's own choice of the tokens to keep, or else a stored model's.
+    `revision` is None for a folder. `lean` is true for our own choice of the tokens to keep, or else a stored model's.
     """
 
     def __init__(
@@ -117,7 +117,7 @@ class Backbone:
         return self._runner(lambda pixels: keep(find_patches(pixels)), self._image_piece)
 
     def encode_with_patches(self, images: Sequence[Pixels]) -> EncodedImages:
-        return EncodedImages(*self._run_images(images)())
+        return EncodedImages(*(each.cpu() for each in self._run_images(images)()))
 
     def encode_images(self, images: Sequence[Pixels]) -> Tensor:
         """(N, D) unit vectors."""
@@ -125,7 +125,7 @@ class Backbone:
 
     def encode_patches(self, images: Sequence[Pixels]) -> Tensor:
         """The patches of `encode_with_patches` alone, for a quarter of the work."""
-        return self._run_patches(images)()[0]
+        return self._run_patches(images)()[0].cpu()
 
     def encode_texts(self, texts: Sequence[str]) -> Tensor:
         """(N, D) unit vectors, for texts that `normalise_text` returned."""
@@ -145,7 +145,7 @@ class Backbone:
         pixels = np.stack([rows * 3, columns * 5, rows ^ columns], axis=-1).astype(np.uint8)
         encode_image = self._runner(lambda pixels: self._encoders.encode_image(pixels, ()), 1)
         encode_text = self._runner(lambda ids: [self._encoders.encode_text(ids, ())], 1)
-        return encode_image([pixels])()[0], _encode_chunks(
+        return encode_image([pixels])()[0].cpu(), _encode_chunks(
             encode_text, [self.chunker.split("a test card with 3 coloured stripes")]
         )
 
@@ -160,6 +160,6 @@ class Backbone:
 
 def _encode_chunks(run: Runner, texts: Sequence[Chunks]) -> Tensor:
     """A long text's vector is the mean of its chunks'."""
-    (vectors,) = run(list(np.array([chunk for text in texts for chunk in text.token_ids])))()
+    vectors = run(list(np.array([chunk for text in texts for chunk in text.token_ids])))()[0].cpu()
     owners = torch.tensor([number for number, text in enumerate(texts) for _ in text.token_ids])
     return functional.normalize(vectors.new_zeros(len(texts), vectors.shape[1]).index_add(0, owners, vectors))

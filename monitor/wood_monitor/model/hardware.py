@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import structlog
 import torch
 
 from wood_monitor.errors import WoodError
+
+log = structlog.get_logger(__name__)
 
 # Private to torch, so any release may drop them. The encoders then multiply with its public operators.
 ONEDNN_OPERATORS = ("_reorder_linear_weight", "_linear_pointwise", "_is_mkldnn_bf16_supported")
@@ -47,14 +50,26 @@ def choose_hardware(device: str = "auto", precision: str = "auto", compiles: boo
 
     `auto` prefers CUDA, and bfloat16 where it is native. Emulated, it is slower than float32.
     """
-    if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-    elif device != "cpu" and int(device.partition(":")[2] or 0) >= torch.cuda.device_count():
-        raise WoodError(f"device is {device}, but torch finds {torch.cuda.device_count()} CUDA devices")
-    chosen = torch.device(device)
+    chosen = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if device == "auto" else device)
+    if chosen.type == "cuda" and (failure := _failure_of(chosen)):
+        if device != "auto":
+            raise WoodError(f"device is {device}, but {failure}")
+        log.warning("gpu_unusable", cause=failure, effect="the CPU does the work")
+        chosen = torch.device("cpu")
     if precision == "auto":
         precision = "bfloat16" if _has_native_bfloat16(chosen) else "float32"
     return Hardware(chosen, getattr(torch, precision), compiles)
+
+
+def _failure_of(gpu: torch.device) -> str | None:
+    """torch also counts a card that it has no kernels for, and one whose driver is too old."""
+    if (gpu.index or 0) >= torch.cuda.device_count():
+        return f"torch finds {torch.cuda.device_count()} CUDA devices"
+    try:
+        torch.ones(2, device=gpu).sum().item()
+    except RuntimeError as error:
+        return f"torch cannot use that GPU: {str(error).splitlines()[0]}"
+    return None
 
 
 def _has_native_bfloat16(device: torch.device) -> bool:

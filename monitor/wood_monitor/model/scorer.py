@@ -12,16 +12,14 @@ from torch import Tensor
 from wood_monitor import packed_embeddings
 from wood_monitor.errors import WoodError
 from wood_monitor.messages import DEFAULT_SOURCE, OOD_REASONS, Region, Sample, Scores
-from wood_monitor.model.artifact import Model, load_model
+from wood_monitor.model.artifact import Model
 from wood_monitor.model.cache import CachedEncoder
 from wood_monitor.model.encoders.graphs import SIZES
 from wood_monitor.model.factors.damage import ImageFeatures, damaged_boxes, image_features_of, textures_of, worst_heat
-from wood_monitor.model.hardware import choose_hardware
 from wood_monitor.model.inputs.images import Pixels
 from wood_monitor.model.inputs.texts import normalise_text
 from wood_monitor.model.scoring_head import Columns, ScoringHead
 from wood_monitor.model.text_cache import TextCache
-from wood_monitor.settings import Settings
 from wood_monitor.settings.pictures import RangeSetting
 from wood_monitor.stations.things import VECTOR_TYPE
 
@@ -32,7 +30,7 @@ class Scorer:
     """Runs a loaded model on batches of decoded pairs. Several threads may use it at once, unless it has a `cache`."""
 
     def __init__(self, model: Model, batch_size: int | None = None, cache: CachedEncoder | None = None) -> None:
-        self._model = model
+        self.model = model
         self._head = ScoringHead(model, model.backbone.hardware.device)
         self._texts = TextCache(model.backbone, encoder=cache)
         self._largest_batch: int | None = None
@@ -44,7 +42,7 @@ class Scorer:
         self.seeds, self.stations = model.seeds, model.stations
         self.can_judge_notes = model.factors is None or model.description.training.get("has_notes", True)
         self.finds_damage, self._cache = model.factors is not None, cache
-        patch_classifiers = model.patch_classifiers.to(self.hardware.device) if model.patch_classifiers else None
+        patch_classifiers = self._head.factors.patch_classifiers if self._head.factors else None
         self._encode_images = model.backbone.image_runner(
             lambda encoded: list(vars(image_features_of(encoded, patch_classifiers)).values())
         )
@@ -80,7 +78,7 @@ class Scorer:
 
     def reading_of(self, note: str) -> str:
         """The note as this model reads it."""
-        return normalise_text(self._model.description.reading_of(note))
+        return normalise_text(self.model.description.reading_of(note))
 
     def text_vectors(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """(N, D) unit vectors."""
@@ -92,12 +90,12 @@ class Scorer:
 
     def score_pictures(self, images: Sequence[Pixels]) -> Sequence[Scores | None]:
         """Score images for damage alone, in a quarter of the work. A model with no factors gives None for each."""
-        if (factors := self._model.factors) is None:
+        if (factors := self._head.factors) is None:
             return [None] * len(images)
 
         def at_once(part: slice) -> list[Scores]:
             if self._cache:
-                patches = self._cache.patches(images[part])
+                patches = self._cache.patches(images[part]).to(self.hardware.device)
                 textures, heat = textures_of(patches), factors.patch_classifiers.heat(patches)
             else:
                 textures, heat = self._find_damage(images[part])()
@@ -119,7 +117,7 @@ class Scorer:
         embeddings = packed_embeddings.pack(columns.images.numpy(), columns.texts.numpy())
 
         def scores_in(row: int) -> Scores:
-            factors = dict(zip(OOD_REASONS, evidence[row], strict=True)) if self._model.factors else None
+            factors = dict(zip(OOD_REASONS, evidence[row], strict=True)) if self.model.factors else None
             sample = Sample(
                 vectors[row].tobytes(), notes[row], cosines[row], tuple(evidence[row]) if factors else (0, 0, 0)
             )
@@ -130,10 +128,10 @@ class Scorer:
 
     def find_damage(self, image: Pixels) -> NDArray[np.float32] | None:
         """The log-odds that each patch is damaged, as a square. A model with no factors cannot tell."""
-        if self._model.factors is None:
+        if self.model.factors is None:
             return None
         (heat,) = worst_heat(ImageFeatures(*self._encode_images([image])()).heat)
-        return np.asarray(heat.detach(), np.float32).reshape(math.isqrt(len(heat)), -1)
+        return np.asarray(heat.detach().cpu(), np.float32).reshape(math.isqrt(len(heat)), -1)
 
     def _in_parts(self, count: int, score: Callable[[slice], list[Scores]]) -> list[Scores]:
         """A batch that the GPU has no memory for is halved, and later ones stay that small."""
@@ -151,13 +149,13 @@ class Scorer:
 
     def _start_encoding(self, images: Sequence[Pixels]) -> Callable[[], ImageFeatures]:
         if cache := self._cache:
-            return lambda: image_features_of(cache.images(images), self._model.patch_classifiers)
+            return lambda: image_features_of(cache.images(images), self.model.patch_classifiers)
         encoding = self._encode_images(images)
         return lambda: ImageFeatures(*encoding())
 
     def _score_at_once(self, images: Sequence[Pixels], texts: Sequence[str]) -> list[Scores]:
         encoding = self._start_encoding(images)
-        encoded = self._texts.encode(list(map(self._model.description.reading_of, texts)))
+        encoded = self._texts.encode(list(map(self.model.description.reading_of, texts)))
         vectors, terms = np.stack([text.vector for text in encoded]), np.stack([text.terms for text in encoded])
         notes = list(map(self.reading_of, texts))
         found = self.score_encoded(encoding(), torch.from_numpy(vectors), torch.from_numpy(terms), notes)
@@ -169,9 +167,3 @@ class Scorer:
 
 def _region(box: Sequence[float]) -> Region:
     return Region(left=box[0], top=box[1], right=box[2], bottom=box[3])
-
-
-def load_scorer(settings: Settings) -> Scorer:
-    """Load the model that the settings name, on the hardware that they choose."""
-    hardware = choose_hardware(settings.device, settings.precision, settings.compile_encoders)
-    return Scorer(load_model(settings.model_folder(), hardware), settings.batch_size)

@@ -30,10 +30,10 @@ class ScoringHead:
     def __init__(self, model: Model, device: torch.device) -> None:
         self._device = device
         self._scoring = Scoring(model.description.temperature, model.description.without)
-        self._heads, self._factors = model.heads, model.factors
+        self._heads, self.factors = model.heads, model.factors
         if device.type != "cpu":
             self._heads = copy.deepcopy(model.heads).to(device)
-            self._factors = model.factors and model.factors.to(device)
+            self.factors = model.factors and model.factors.to(device)
 
     @torch.no_grad()
     def __call__(self, features: ImageFeatures, texts: Tensor, terms: Tensor) -> Columns:
@@ -46,7 +46,7 @@ class ScoringHead:
             torch.stack([log_odds, contrastive, classifier], 1).sigmoid(),
             (features.vectors * texts).sum(1),
         )
-        if (factors := self._factors) is None:
+        if (factors := self.factors) is None:
             return Columns(
                 log_odds, outputs.reason_logits, chances, cosines, outputs.images, outputs.texts, cosines[:0]
             )

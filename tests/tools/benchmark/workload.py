@@ -22,7 +22,7 @@ from wood_monitor.model.artifact import BACKBONE_FOLDER, Description
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.hardware import choose_hardware
 from wood_monitor.model.inputs.texts import normalise_text
-from wood_monitor.model.scorer import load_scorer
+from wood_monitor.model.loading import load_scorer
 from wood_monitor.settings import load_settings
 from wood_trainer.fit import fit_model
 from wood_trainer.job import Job

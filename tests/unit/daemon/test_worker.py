@@ -11,7 +11,7 @@ from wood_monitor.data.manifest import read_manifest
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.hardware import choose_hardware
 from wood_monitor.model.inputs.images import decode
-from wood_monitor.model.scorer import load_scorer
+from wood_monitor.model.loading import load_scorer
 from wood_monitor.settings import load_settings
 from wood_monitor.sources.inspection import Inspector, ServingModels
 from wood_monitor.stream.join import Pair

@@ -5,32 +5,7 @@ import torch
 from structlog.testing import capture_logs
 
 import gpu_check
-from samples import belt_pairs
-from wood_monitor.daemon.model_watcher import check_against_cpu
-from wood_monitor.model.artifact import load_model
 from wood_monitor.model.encoders.graphs import SIZES, Replayer
-from wood_monitor.model.factors.damage import image_features_of
-from wood_monitor.model.hardware import choose_hardware
-from wood_monitor.model.scorer import Scorer
-from wood_monitor.model.scoring_head import ScoringHead
-from wood_monitor.model.text_cache import TextCache
-
-CPU = choose_hardware("cpu", "float32")
-
-
-@pytest.mark.parametrize("folder", ["model_folder", "other_model_folder", "camera_model"])
-def test_the_heads_and_factors_stay_on_their_device_and_read_no_value(request, folder):
-    """torch's `meta` device has no values, and refuses a tensor from any other."""
-    model, pairs = load_model(request.getfixturevalue(folder), CPU), belt_pairs(3, seed=0)
-    encoded = model.backbone.encode_with_patches([model.backbone.decode(image) for image, _ in pairs])
-    texts = TextCache(model.backbone).encode([text for _, text in pairs])
-    given = (
-        image_features_of(encoded, model.patch_classifiers),
-        torch.stack([torch.from_numpy(text.vector) for text in texts]),
-        torch.stack([torch.from_numpy(text.terms) for text in texts]),
-    )
-    elsewhere, here = (ScoringHead(model, torch.device(device))(*given) for device in ("meta", "cpu"))
-    assert [(each.device.type, each.shape) for each in elsewhere] == [("meta", each.shape) for each in here]
 
 
 def test_padding_fills_under_a_third_of_a_graph():
@@ -57,21 +32,6 @@ def test_after_a_failed_capture_the_encoder_runs_eagerly_and_says_so_once(monkey
 def test_a_capture_that_runs_out_of_memory_is_left_to_the_halving_of_batches(monkeypatch):
     with pytest.raises(torch.OutOfMemoryError):
         failing_with(torch.OutOfMemoryError(), monkeypatch)(torch.ones(1, 1))
-
-
-@pytest.mark.parametrize(
-    ("error", "event"),
-    [(0.1, "scores_match_the_cpu"), (50, "scores_differ_from_the_cpu"), (torch.nan, "scores_differ_from_the_cpu")],
-)
-def test_the_check_at_the_start_tells_rounding_from_wrong_scores(model_folder, monkeypatch, error, event):
-    scorer = Scorer(load_model(model_folder, CPU))
-    score = scorer.score
-    monkeypatch.setattr(
-        scorer, "score", lambda *batch: [each._replace(score=each.score + error) for each in score(*batch)]
-    )
-    with capture_logs() as logs:
-        check_against_cpu(scorer, model_folder)
-    assert [line["event"] for line in logs] == [event]
 
 
 def test_the_gpu_check_runs_on_a_cpu_too(model_folder, capsys):

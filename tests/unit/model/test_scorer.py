@@ -16,7 +16,8 @@ from wood_monitor.messages import OOD_REASONS
 from wood_monitor.model.artifact import load_model
 from wood_monitor.model.encoders.image import ImageEncoder
 from wood_monitor.model.hardware import choose_hardware
-from wood_monitor.model.scorer import Scorer, load_scorer
+from wood_monitor.model.loading import load_scorer
+from wood_monitor.model.scorer import Scorer
 from wood_monitor.settings import load_settings
 from wood_monitor.views.memory import View
 from wood_monitor.views.picture import Picture

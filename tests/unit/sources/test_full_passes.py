@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from filming import covered, film, grainy
-from wood_monitor.model.scorer import load_scorer
+from wood_monitor.model.loading import load_scorer
 from wood_monitor.settings import load_settings
 from wood_monitor.sources.full_passes import FullPasses, NotedFrame
 

@@ -9,7 +9,7 @@ from samples import decoded_by
 from scores import Rig, observation
 from wood_monitor.kafka.follower import describe
 from wood_monitor.messages import Region, Scores, Verdict
-from wood_monitor.model.scorer import load_scorer
+from wood_monitor.model.loading import load_scorer
 from wood_monitor.settings import load_settings
 from wood_monitor.sources.inspection import DecodedPair, Inspector
 from wood_monitor.sources.threshold import Threshold

@@ -18,7 +18,7 @@ from torch import Tensor
 
 Rows = Sequence[NDArray[Any]]
 Encode = Callable[[Tensor], Sequence[Tensor]]
-# Waits for the outputs, and returns them on the CPU.
+# Returns the outputs, on the encoder's device.
 Pending = Callable[[], Sequence[Tensor]]
 Runner = Callable[[Rows], Pending]
 

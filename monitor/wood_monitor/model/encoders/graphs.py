@@ -51,7 +51,7 @@ class Replayer:
                 )
                 self._is_eager = True
         if self._is_eager:
-            return self._contiguous_outputs(rows)
+            return self._encode(rows)
         graph, given, outputs = self._graphs[shape]
         given[:count] = rows  # Earlier rows stay behind these, and their outputs are dropped.
         graph.replay()
@@ -65,15 +65,11 @@ class Replayer:
             torch.cuda.stream(torch.cuda.current_stream()),
             torch.cuda.graph(graph, pool, self._stream, capture_error_mode="thread_local"),
         ):
-            return _Graph(graph, given, self._contiguous_outputs(given))
-
-    def _contiguous_outputs(self, rows: Tensor) -> list[Tensor]:
-        """Otherwise a part of one could only be downloaded by waiting for it."""
-        return [output.contiguous() for output in self._encode(rows)]
+            return _Graph(graph, given, self._encode(given))
 
 
 class Graphs:
-    """A runner that takes a batch to the GPU and back in pieces, through pinned buffers."""
+    """A runner that takes a batch to the GPU in pieces, through pinned buffers. Its outputs stay there."""
 
     def __init__(self, encode: Encode, device: torch.device) -> None:
         self._device, self._uploads = device, torch.cuda.Stream(device)
@@ -92,11 +88,5 @@ class Graphs:
             work = torch.cuda.current_stream()
             work.wait_stream(self._uploads)
             uploaded.record_stream(work)
-            found = [output.to("cpu", non_blocking=True) for output in self._replay(uploaded)]
-            downloaded = work.record_event()
-
-        def wait() -> Sequence[Tensor]:
-            downloaded.synchronize()
-            return found
-
-        return wait
+            found = [output.clone() for output in self._replay(uploaded)]
+        return lambda: found
