@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wood_monitor.views.limits import LIMITS
-from wood_monitor.views.picture import CELLS, Map, Picture, pooled, unit
+from wood_monitor.views.picture import CELLS, Map, Picture, medians, pooled, unit
 from wood_monitor.views.registration import Registration, register, similarities, template_of
 from wood_monitor.views.wear import Wear, wear_of
 
@@ -79,7 +79,7 @@ def light_gaps(picture: Picture, others: Sequence[Picture]) -> Map:
 
     It is the median over the places, so that a passer-by does not count as other light.
     """
-    differences = np.abs(np.stack([other.light for other in others]) - picture.light)
+    differences = np.abs(np.array([other.light for other in others]) - picture.light)
     gaps: Map = np.sort(differences)[:, differences.shape[1] // 2]
     return gaps
 
@@ -93,10 +93,10 @@ def _difference(picture: Picture, keys: Sequence[Picture], reach: int) -> Differ
 def _hidden(picture: Picture, near: Sequence[Picture], template: Map) -> Hidden:
     usual = np.min([key.contrast for key in near], 0)
     lost = (usual > LIMITS.textured_contrast) & (picture.contrast < LIMITS.lost_share * usual)
-    shades = np.stack([picture.shade - key.shade for key in near])
+    shades = np.array([picture.shade - key.shade for key in near])
     # A change of exposure moves the whole picture, and is told by what still has detail.
     if (shown := (picture.contrast > LIMITS.flat_contrast) & (usual > LIMITS.flat_contrast)).any():
-        shades -= np.median(shades[:, shown], 1)[:, None, None]
+        shades -= medians(shades[:, shown])[:, None, None]
     hidden = lost | (picture.contrast < LIMITS.flat_contrast) & (np.abs(shades).min(0) > LIMITS.same_light)
     landmarks = pooled(np.square(template), CELLS)
     return Hidden(float(hidden[picture.shown].mean()), float(landmarks[hidden].sum() / max(landmarks.sum(), 1e-9)))
@@ -108,14 +108,14 @@ def _likeness(picture: Picture, anchors: Sequence[Picture], reach: int) -> float
 
     own, keys = (
         parts(picture.shifted(*register(picture, template_of(anchors), reach).shake)),
-        np.stack(list(map(parts, anchors))),
+        np.array(list(map(parts, anchors))),
     )
     lengths = np.linalg.norm(own, axis=1)
     key_lengths = np.linalg.norm(keys, axis=2)
     cosines = ((keys * own).sum(2) / (lengths * key_lengths + 1e-6)).max(0)
     is_lasting = np.linalg.norm(keys.sum(0), axis=1) > LIMITS.lasting_share * key_lengths.sum(0)
     counted = is_lasting & (lengths > lengths.max() / 2)
-    return float(np.median(cosines[counted])) if counted.sum() >= LIMITS.least_parts else 1
+    return float(medians(cosines[counted])) if counted.sum() >= LIMITS.least_parts else 1
 
 
 def _crisp_share(picture: Picture, key: Picture) -> float:

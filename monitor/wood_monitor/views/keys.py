@@ -44,13 +44,13 @@ class KeyFrames(BaseModel):
 
     model_config = {"arbitrary_types_allowed": True}
 
-    def compare(self, picture: Picture, reach: int, now_s: float) -> Comparison:
+    def compare(self, picture: Picture, reach: int, now_s: float, with_anchors: bool = True) -> Comparison:
         """Compare a picture with the trusted keys, of which there must be one, under the picture's mask."""
         age_s = now_s - min(key.born_s for key in self.trusted)
         creep = min(round(age_s / LIMITS.creep_s), LIMITS.longest_creep)
         # An anchor in a new light may already show a fault, so after the first days only older ones count.
         least_age_s = LIMITS.longest_night_s if age_s > 2 * LIMITS.longest_night_s else -math.inf
-        is_anchor = [key.is_anchor and now_s - key.born_s > least_age_s for key in self.trusted]
+        is_anchor = [with_anchors and key.is_anchor and now_s - key.born_s > least_age_s for key in self.trusted]
         return compare(picture, self._like(picture), is_anchor, reach, max(creep, 0))
 
     def likeness(self, picture: Picture) -> tuple[float, float]:
@@ -80,12 +80,12 @@ class KeyFrames(BaseModel):
         if is_urgent or now_s - self.trusted[-1].born_s >= LIMITS.follow_interval_s:
             self.trust(picture, now_s)
 
-    def offer(self, picture: Picture, comparison: Comparison, now_s: float, wear: float) -> None:
+    def offer(self, picture: Picture, comparison: Comparison, now_s: float, wear: float, may_renew: bool) -> None:
         """Put the picture in quarantine, if it adds to what is known and there is room. `wear` is its highest ratio."""
         is_due = self.offered_s is None or now_s - self.offered_s >= LIMITS.candidate_interval_s
         if not is_due or len(self.waiting) == LIMITS.max_waiting:
             return
-        renews = wear < LIMITS.renewal_wear_share and self._expired_anchor(picture, now_s) is not None
+        renews = may_renew and wear < LIMITS.renewal_wear_share and self._expired_anchor(picture, now_s) is not None
         if (renews or wear > 1 or is_novel(comparison.similarity, comparison.light_gap)) and (
             key := self._new_key(picture, now_s)
         ):
@@ -143,8 +143,8 @@ class KeyFrames(BaseModel):
     def _most_alike(self, keys: Sequence[Key]) -> tuple[Key, Key]:
         """In the order of `keys`."""
         pictures = self._pictures_of(keys)
-        structures = np.stack([picture.structure.ravel() for picture in pictures])
-        likeness = structures @ structures.T - np.stack([light_gaps(picture, pictures) for picture in pictures])
+        structures = np.array([picture.structure.ravel() for picture in pictures])
+        likeness = structures @ structures.T - np.array([light_gaps(picture, pictures) for picture in pictures])
         likeness[np.tril_indices(len(keys))] = -np.inf
         first, second = divmod(int(likeness.argmax()), len(keys))
         return keys[first], keys[second]

@@ -48,6 +48,8 @@ class Limits:
 
     # Measuring a picture
     nearest_keys: int = 6  # A picture is measured against this many of the keys most like it.
+    anchor_interval_s: float = 10  # The anchors show slow changes, so they are compared with only this often.
+    familiar_structure: float = 0.5  # They also are while the picture's cosine with every key is lower, or in doubt.
     other_light: float = 0.5  # None of them is lit this much less alike than the first.
     dim_light: float = 0.4  # So far below the brightest key, in log brightness, the light explains a strange picture.
     dim_level: float = 4.55  # The checks allow for dim light only below this log brightness, a grey level of 79.

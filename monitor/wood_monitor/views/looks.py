@@ -33,6 +33,19 @@ class Look(NamedTuple):
     def has_failed(self) -> bool:
         return self.worst > 1
 
+    @property
+    def is_plainly_normal(self) -> bool:
+        is_familiar = (
+            self.compared.similarity > LIMITS.familiar_structure and self.compared.light_gap < LIMITS.same_exposure
+        )
+        return is_familiar and self.worst < LIMITS.doubt_share
+
+
+def at_a_glance(view: "View", frame: ViewInput, time: float, settings: Settings) -> Look | None:
+    """Against the nearest keys alone, which is half the work. None unless that leaves no doubt."""
+    look = _look_at(view, view.keys, frame, time, settings, with_anchors=False)
+    return look if look.is_plainly_normal else None
+
 
 def closest(view: "View", frame: ViewInput, time: float, settings: Settings) -> Look:
     """Against the view's own keys, unless the frame does better in another normal scene."""
@@ -45,9 +58,13 @@ def closest(view: "View", frame: ViewInput, time: float, settings: Settings) -> 
     return min(looks, key=lambda look: (look.has_failed, -look.compared.similarity))
 
 
-def _look_at(view: "View", scene: KeyFrames, frame: ViewInput, time: float, settings: Settings) -> Look:
+def _look_at(
+    view: "View", scene: KeyFrames, frame: ViewInput, time: float, settings: Settings, with_anchors: bool = True
+) -> Look:
     is_ready, picture = view.stage == "ready", frame.picture.under(settings.mask)
-    compared = scene.compare(picture, view.usual.reach if is_ready else LIMITS.longest_reach, view.watched_s)
+    compared = scene.compare(
+        picture, view.usual.reach if is_ready else LIMITS.longest_reach, view.watched_s, with_anchors
+    )
     untimely, dusk = _by_the_hour(view, scene, compared, time)
     sizes = None
     if is_ready and frame.size and scene.size and scene.size not in (ANY_SIZE, frame.size):

@@ -13,7 +13,7 @@ from wood_monitor.views.faults import Check
 from wood_monitor.views.finding import Finding
 from wood_monitor.views.keys import KeyFrames, is_novel
 from wood_monitor.views.limits import LIMITS
-from wood_monitor.views.looks import Look, closest, through_the_lens
+from wood_monitor.views.looks import Look, at_a_glance, closest, through_the_lens
 from wood_monitor.views.picture import SIDE, Map, Picture
 from wood_monitor.views.registration import shows, whose_view
 from wood_monitor.views.scenes import DAY_S, Scene, Scenes
@@ -49,6 +49,7 @@ class View(BaseModel):
     step_s: float = 0.0
     dusk_s: float = 0.0  # How long the light can have changed unseen. One outage makes no time-lapse.
     doubt: float = 0.0  # How near its last frames came to a limit, as a share of it.
+    glance_until_s: float = 0.0  # Until then, a plainly normal frame is not compared with the anchors.
     stillness: Stillness = Stillness()
     keys: KeyFrames = KeyFrames()
     scenes: Scenes = Scenes()
@@ -253,7 +254,12 @@ class View(BaseModel):
         return Finding.of("learning", [], settings)
 
     def _check(self, frame: ViewInput, time: float, is_repeat: bool, settings: Settings, trouble: Trouble) -> Finding:
-        scene, compared, checks, is_gross = look = closest(self, frame, time, settings)
+        may_glance = self.watched_s < self.glance_until_s and trouble == "none"
+        glance = at_a_glance(self, frame, time, settings) if may_glance else None
+        scene, compared, checks, is_gross = look = glance or closest(self, frame, time, settings)
+        if not glance:
+            is_plain = scene is self.keys and look.is_plainly_normal
+            self.glance_until_s = self.watched_s + LIMITS.anchor_interval_s if is_plain else 0
         finding, is_sound = Finding.of("ready", checks, settings), not look.has_failed
         is_dim, is_own = compared.picture.level < self.dim_level, scene is self.keys
         finding.is_excused = is_dim or not is_own
@@ -282,7 +288,7 @@ class View(BaseModel):
             if is_sound and (is_new_light or (is_drifting and is_calm)):
                 scene.follow(frame.picture, self.watched_s, is_new_light)
             else:
-                scene.offer(frame.picture, compared, self.watched_s, wear)
+                scene.offer(frame.picture, compared, self.watched_s, wear, may_renew=not glance)
         self.doubt = round(max(min(wear, LIMITS.leniency), LIMITS.doubt_share * self.doubt), 2)
         scene.pass_a_frame(trouble == "none" and is_sound, wear > LIMITS.doubt_share)
         return finding
@@ -307,7 +313,7 @@ class View(BaseModel):
     def _start(self, stage: Stage) -> None:
         self.stage, self.began_s, self.keys, self.usual = stage, self.watched_s, KeyFrames(), UsualMeasures()
         self.frames = self.matches = self.strays = 0
-        self.side = SIDE
+        self.side, self.glance_until_s = SIDE, 0
 
 
 def _all_pass(checks: list[Check]) -> bool:

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from scipy.ndimage import minimum_filter, uniform_filter
+from scipy.ndimage import minimum_filter, uniform_filter1d
 
 from wood_monitor.settings import cameras
 from wood_monitor.settings.cameras import Mask
@@ -25,6 +25,8 @@ DETAIL_FLOOR, EDGE_FLOOR = 0.15, 1.0
 # Keeps the logarithm of brightness steady near black.
 BLACK_LEVEL = 16
 WHITE = 245
+# The mean over so many pixels each way is a product with one of these from each side.
+_THREES, _FIVES = (uniform_filter1d(np.eye(THUMBNAIL, dtype=np.float32), pixels, 0) for pixels in (3, 5))
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +49,8 @@ class Picture:
     @classmethod
     def unpack(cls, data: bytes) -> Self:
         """Rebuild a picture from bytes that begin with those of `pack`. Raises ValueError for too few."""
-        thumbnail, detail, _ = np.split(np.frombuffer(data, np.uint8), [THUMBNAIL**2, THUMBNAIL**2 + CELLS**2])
+        values = np.frombuffer(data, np.uint8, THUMBNAIL**2 + CELLS**2)
+        thumbnail, detail = values[: THUMBNAIL**2], values[THUMBNAIL**2 :]
         return cls(thumbnail.reshape(THUMBNAIL, THUMBNAIL), detail.reshape(CELLS, CELLS))
 
     def __deepcopy__(self, _: object) -> Self:
@@ -117,7 +120,7 @@ class Picture:
     def structure(self) -> Map:
         """(THUMBNAIL, THUMBNAIL) of unit length: where the edges are, however strongly they are lit."""
         edges = self._edges()
-        levelled: Map = edges / np.sqrt(uniform_filter(np.square(edges), 5).clip(min=0) + EDGE_FLOOR**2)
+        levelled: Map = edges / np.sqrt(_FIVES @ np.square(edges) @ _FIVES.T + EDGE_FLOOR**2)
         return unit(levelled)
 
     @cached_property
@@ -148,7 +151,7 @@ class Picture:
 
     def _edges(self) -> Map:
         grey = self.thumbnail.astype(np.float32)
-        edges: Map = grey - uniform_filter(grey, 3)
+        edges: Map = grey - _THREES @ grey @ _THREES.T
         return edges * minimum_filter(_doubled(self.shown), 3) if self.mask else edges
 
 
@@ -173,9 +176,19 @@ def _laplacian(grey: Bytes) -> Map:
 
 def pooled(values: Map, side: int) -> Map:
     """The means of a square map over `side` by `side` cells."""
-    step = len(values) // side
-    means: Map = values.reshape(side, step, side, step).sum(1).sum(2) / np.float32(step**2)
-    return means
+    return (means := _averaging(len(values), side)) @ values @ means.T
+
+
+@functools.cache
+def _averaging(length: int, side: int) -> Map:
+    return np.eye(side, dtype=np.float32).repeat(length // side, 1) / np.float32(length // side)
+
+
+def medians(values: Map) -> Map:
+    """Along the last axis. For so few values, numpy's own takes several times as long as sorting them."""
+    ordered, count = np.sort(values), values.shape[-1]
+    middle: Map = (ordered[..., (count - 1) // 2] + ordered[..., count // 2]) / 2
+    return middle
 
 
 def unit(values: Map) -> Map:

@@ -1,5 +1,6 @@
 """Whether two pictures show the same view, and how far one is shifted against the other."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -32,19 +33,25 @@ class Registration(NamedTuple):
 
 def template_of(pictures: Sequence[Picture]) -> Map:
     """The pictures' mean structure, of unit length, in which whatever comes and goes has faded."""
-    return unit(np.sum([picture.structure for picture in pictures], 0))
+    return unit(functools.reduce(np.add, (picture.structure for picture in pictures)))
 
 
 def register(picture: Picture, template: Map, reach: int = 1) -> Registration:
     """Cross-correlate the picture with a template. A shift of up to `reach` pixels counts as none."""
-    spectra = fft.rfft2(np.stack([picture.structure, template]), _PADDED)
-    cosines = fft.irfft2(spectra[1] * spectra[0].conj(), _PADDED)
+    spectra = fft.rfft2(np.array([picture.structure, template]), _PADDED)
+    cosines = fft.irfft2(spectra[1] * spectra[0].conj(), _PADDED, overwrite_x=True).ravel()
 
-    def best(is_allowed: NDArray[np.bool_]) -> tuple[float, Shift]:
-        row, column = divmod(int(np.where(is_allowed, cosines, -1).argmax()), _PADDED[1])
-        return float(cosines[row, column]), (int(_SHIFTS[column]), int(_SHIFTS[row]))
+    def best(places: NDArray[np.intp]) -> tuple[float, Shift]:
+        row, column = divmod(place := int(places[cosines[places].argmax()]), _PADDED[1])
+        return float(cosines[place]), (int(_SHIFTS[column]), int(_SHIFTS[row]))
 
-    return Registration(*best(reach >= _DISTANCES), *best(max(reach, 2) < _DISTANCES))
+    within, beyond = _places(reach)
+    return Registration(*best(within), *best(beyond))
+
+
+@functools.cache
+def _places(reach: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    return np.flatnonzero(reach >= _DISTANCES), np.flatnonzero(max(reach, 2) < _DISTANCES)
 
 
 def shows(picture: Picture, template: Map, may_shake: bool = True) -> bool:
@@ -72,8 +79,9 @@ def whose_view(picture: Picture, templates: Mapping[str, Map], own: Map | None =
 
 def similarities(picture: Picture, others: Sequence[Picture]) -> Map:
     """The cosine of the picture's structure with each of the others', allowing for a pixel of shake."""
-    padded = np.pad(picture.structure, 1)
-    shaken = np.lib.stride_tricks.sliding_window_view(padded, picture.structure.shape)
-    structures = np.stack([other.structure.ravel() for other in others])
-    cosines: Map = (structures @ shaken.reshape(-1, THUMBNAIL**2).T).max(1)
+    padded = np.zeros((THUMBNAIL + 2,) * 2, np.float32)
+    padded[1:-1, 1:-1] = picture.structure
+    shaken = np.array([padded[down:, right:][:THUMBNAIL, :THUMBNAIL] for down in range(3) for right in range(3)])
+    structures = np.array([other.structure for other in others])
+    cosines: Map = (structures.reshape(len(others), -1) @ shaken.reshape(len(shaken), -1).T).max(1)
     return cosines

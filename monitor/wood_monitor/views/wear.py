@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter1d, label
 
 from wood_monitor.messages import Region
 from wood_monitor.views.limits import LIMITS
-from wood_monitor.views.picture import CELLS, Map, Picture
+from wood_monitor.views.picture import CELLS, Map, Picture, medians
 
 # A Gaussian mean is a product with one of these from each side: over a cell's neighbours, a spot, and its surroundings.
 _NEIGHBOURS, _SPOT, _AROUND, _WIDE = (
@@ -41,30 +41,30 @@ class Wear(NamedTuple):
 
 def wear_of(picture: Picture, keys: Sequence[Picture]) -> Wear:
     """A smear takes detail away and leaves a soft patch of shade. A thing in the scene brings sharp outlines."""
-    shown, contrasts = picture.shown, np.stack([key.contrast for key in keys])
+    shown, contrasts = picture.shown, np.array([key.contrast for key in keys])
     weights = np.minimum(contrasts, picture.contrast).clip(1e-3, LIMITS.strong_contrast) ** 2
-    blurs = np.average(np.stack([key.fineness for key in keys]) - picture.fineness, (1, 2), weights)
+    blurs = ((np.array([key.fineness for key in keys]) - picture.fineness) * weights).sum((1, 2)) / weights.sum((1, 2))
     usual = contrasts.min(0)
     hazes = np.log((usual + LIMITS.noise_contrast) / (picture.contrast + LIMITS.noise_contrast))
-    falls = np.stack([key.detail for key in keys]) - picture.detail
+    falls = np.array([key.detail for key in keys]) - picture.detail
     rises = -falls.max(0)[shown]
 
     # Light and focus change all cells alike, and what is burnt out or in deep shadow has no detail anyway.
     falls -= np.sort(falls[:, shown])[:, shown.sum() // 2, None, None]
     falls = np.where(picture.is_clipped, falls.clip(max=0), falls) * shown
-    shades = picture.shade - np.stack([key.shade for key in keys])
+    shades = picture.shade - np.array([key.shade for key in keys])
     shades = (shades - shades[:, shown].mean(1)[:, None, None]) * shown
     falls, gained = falls.clip(*COUNTED_FALLS), (-falls.max(0) - CHANCE_GAIN).clip(0, LARGEST_GAIN)
     lost = _mean(falls, _SPOT).min(0) - LIMITS.surroundings_weight * _mean(falls, _WIDE).min(0)
     left = _mean(picture.detail.clip(min=LEAST_DETAIL), _SPOT)
     patch = np.abs(_mean(shades, _SPOT) - _mean(shades, _WIDE)).min(0).clip(max=LIMITS.strong_patch)
-    typical = np.sort(shades, 0)[[(len(keys) - 1) // 2, len(keys) // 2]].mean(0)
+    typical = medians(shades.transpose(1, 2, 0))
     outlines = np.abs(typical - _mean(typical, _NEIGHBOURS)).clip(max=STRONG_OUTLINE)
     sharp = _mean(LIMITS.new_detail_weight * gained + LIMITS.outline_weight * outlines, _AROUND)
     evidence = lost - LIMITS.detail_left_weight * left + LIMITS.patch_weight * patch - sharp
     evidence = np.where(shown & _INSIDE & ~picture.is_clipped, evidence * _visibility(picture), -1)
     return Wear(
-        blur=float(np.median(blurs)),
+        blur=float(medians(blurs)),
         haze=_lower_quartile(hazes[usual > LIMITS.textured_contrast]),
         noise=_lower_quartile(rises),
         smear=float(evidence.max()),
@@ -79,7 +79,7 @@ def _visibility(picture: Picture) -> Map:
 
     Dirt does. The place where a thing has left a plain wall does not, though it too has lost detail and changed shade.
     """
-    maps = _mean(np.stack([picture.detail.clip(min=LEAST_DETAIL), picture.shade]), _NEIGHBOURS)
+    maps = _mean(np.array([picture.detail.clip(min=LEAST_DETAIL), picture.shade]), _NEIGHBOURS)
     across, down = maps - maps @ _WIDE.T, maps - _WIDE @ maps  # A horizon shows in only one of them.
     hole, blot = np.sqrt((across * down).clip(min=0))
     visibility = _mean(hole * (down[0] < 0) / LIMITS.visible_hole + blot / LIMITS.visible_blot, _SPOT)

@@ -242,11 +242,12 @@ def test_dusk_is_followed():
         (lambda share: covered(film(8), 0.8 * share), "covered"),
     ],
 )
-def test_a_creeping_fault_is_not_learned(creep, cause):
+@pytest.mark.parametrize("step_s", [2, 60])
+def test_a_creeping_fault_is_not_learned(creep, cause, step_s):
     rig = CameraRig().learn()
     for share in np.linspace(0, 1, 17):
-        rig.play(creep(share), step_s=60)
-    rig.play(creep(1) * 10, step_s=60)
+        rig.play(creep(share), step_s=step_s)
+    rig.play(creep(1) * 10, step_s=step_s)
     assert rig.story() == [("firing", cause)]
 
 
