@@ -45,7 +45,7 @@ def smeared(row):
     (width, height), mask = image.size, Image.new("L", image.size)
     ImageDraw.Draw(mask).ellipse((0.1 * width, 0.2 * height, 0.7 * width, 0.8 * height), 255)
     blurred, soft = (each.filter(ImageFilter.GaussianBlur(width / 60)) for each in (image, mask))
-    return replace(row, image=saved_as(Image.composite(blurred, image, soft), "JPEG", quality=95))
+    return replace(row, loaded=None, image=saved_as(Image.composite(blurred, image, soft), "JPEG", quality=95))
 
 
 def pairs_of(rows):

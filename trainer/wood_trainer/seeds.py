@@ -40,7 +40,7 @@ def seed_views(rows: Sequence[Row], examples: Examples | None, scales: Scales, s
         view, trial, flags = View(), None, []
         for number, index in enumerate(indexes):
             row = rows[index]
-            pixels, _, size = Decoder(scales=scales).frame(row.read_image(), source, "model")
+            pixels, _, size = Decoder(scales=scales).row(row)
             frame = ViewInput.of(pixels, size, cosines[index] if cosines and row.has_text else None)
             time = number if row.time is None else row.time
             if number >= (1 - TRIED_SHARE) * len(indexes):

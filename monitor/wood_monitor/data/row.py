@@ -1,12 +1,22 @@
 """One pair at rest, wherever it was read from."""
 
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from wood_monitor.data.spool import Spooled
 from wood_monitor.errors import UnreadableError
 from wood_monitor.settings.groups import MAX_IMAGE_BYTES
+
+
+class Loaded(NamedTuple):
+    """What one reading of an image gave: its digest and size, and its pixels by the way of decoding them."""
+
+    digest: str
+    size: tuple[int, int]
+    pixels: Mapping[object, Spooled]
 
 
 @dataclass(frozen=True)
@@ -15,6 +25,7 @@ class Row:
 
     `time` is in seconds since 1970. `camera` numbers the fixed cameras from 1, once the trainer has found them.
     `is_footage` marks a frame of a video or of a plain folder, whose source and time come from its file.
+    The trainer keeps what it has `loaded` of `image`, so replace the two together.
     """
 
     place: str
@@ -30,6 +41,7 @@ class Row:
     has_text: bool = True
     camera: int = 0
     is_footage: bool = False
+    loaded: Loaded | None = field(default=None, compare=False, repr=False)
 
     def read_image(self) -> bytes:
         """Return the image file's bytes, or raise UnreadableError."""
@@ -48,4 +60,4 @@ class Row:
 
     def image_identity(self) -> str:
         """A digest of the image's bytes, which is equal for copies of one file, whatever they are called."""
-        return hashlib.sha256(self.read_image()).hexdigest()
+        return self.loaded.digest if self.loaded else hashlib.sha256(self.read_image()).hexdigest()

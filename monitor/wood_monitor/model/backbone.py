@@ -101,7 +101,7 @@ class Backbone:
 
     def decode_row(self, row: Row) -> Pixels:
         """Read and decode a row's image, on the model's own scale for its source."""
-        return self.decode(row.read_image(), row.source or DEFAULT_SOURCE)
+        return self.decoder.row(row).pixels
 
     def image_runner(self, keep: Callable[[EncodedImages], Sequence[Tensor]]) -> Runner:
         """Make a runner that encodes images, and returns only what `keep` makes of the output.

@@ -1,8 +1,12 @@
 """What both commands print: errors, tables and progress bars."""
 
+import math
 import sys
+import time
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib.metadata import version
 from typing import Annotated, TypeVar
 
@@ -21,6 +25,7 @@ Item = TypeVar("Item")
 
 # Markup is off so that ids and file names print as they are.
 notices = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+_plan = ContextVar[tuple[Mapping[str, float], float]]("plan")
 
 
 def new_app(summary: str) -> typer.Typer:
@@ -73,16 +78,37 @@ def print_table(headings: Sequence[str], rows: Iterable[Iterable[object]], title
     Console(markup=False, emoji=False, highlight=False).print(table)
 
 
+@contextmanager
+def planned(work: Mapping[str, float]) -> Iterator[None]:
+    """Have `progress` tell the time until all these steps are done: its labels, in order, with their shares."""
+    token = _plan.set((work, time.monotonic()))
+    try:
+        yield
+    finally:
+        _plan.reset(token)
+
+
 def progress(items: Iterable[Item], total: int, label: str) -> Iterator[Item]:
     """Yield the items, and show a bar on a terminal, or a line for each quarter in a log."""
     if notices.is_terminal:
         with Progress(console=notices) as bar:
-            yield from bar.track(items, total, description=label)
+            task = bar.add_task(label, total=total)
+            for done, item in enumerate(items, 1):
+                yield item
+                bar.update(task, completed=done, description=label + _time_left(label, done / total) * (done < total))
         return
     for done, item in enumerate(items, 1):
         yield item
         if 4 * done // total > 4 * (done - 1) // total:
-            notices.print(f"{label}: {100 * done // total}%")
+            notices.print(f"{label}: {100 * done // total}%{_time_left(label, done / total)}")
+
+
+def _time_left(label: str, share: float) -> str:
+    work, started = _plan.get(({}, 0))
+    if not work.get(label):
+        return ""
+    done = sum(list(work.values())[: list(work).index(label)]) + share * work[label]
+    return f" (about {math.ceil((time.monotonic() - started) * (sum(work.values()) / done - 1) / 60)} min left in all)"
 
 
 def in_batches(items: Sequence[Item], size: int, label: str) -> Iterator[Sequence[Item]]:

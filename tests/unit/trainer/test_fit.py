@@ -1,19 +1,23 @@
 """Training sets that are legitimate, but leave some part of the detector little to learn from."""
 
 import json
+import re
 import sqlite3
+from collections import Counter
 from contextlib import closing
 
 import numpy as np
 import pytest
 from PIL import Image
 
+import filming
 from samples import belt_pairs, saved_as, write_manifest, yard_pairs
+from wood_monitor.data.row import Row
 from wood_monitor.errors import WoodError
 from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.cache import CachedEncoder
 from wood_monitor.model.hardware import choose_hardware
-from wood_trainer import job
+from wood_trainer.data import scales
 
 
 @pytest.fixture
@@ -47,6 +51,14 @@ def test_equal_notes_get_a_warning_and_are_never_called_misaligned(fit, score):
     assert sum(verdict["status"] == "ok" for verdict in verdicts[:10]) >= 8
 
 
+def test_each_picture_is_read_once_and_the_time_left_is_shown(fit, monkeypatch):
+    reads, read = Counter(), Row.read_image
+    monkeypatch.setattr(Row, "read_image", lambda row: reads.update([row.id]) or read(row))
+    printed = fit(filming.station_pairs(40, 0), source=["dock"] * 40, time=range(40))
+    assert Counter(reads.values()) == {1: 40 - scales.PROBED_FRAMES, 2: scales.PROBED_FRAMES}
+    assert re.search(r"Generating sensor faults: 25% \(about \d+ min left in all\)", printed)
+
+
 def test_a_few_large_groups_still_teach_every_factor(fit, tmp_path):
     outliers = write_manifest(tmp_path / "outliers", yard_pairs(4, seed=0), group=["yard"] * 4)
     printed = fit(belt_pairs(40, seed=4), "--outliers", outliers, group=list("aaaaaaabcd") * 4)
@@ -78,15 +90,6 @@ def test_notes_unrelated_to_their_pictures_and_too_few_groups_get_warnings(fit):
     printed = fit(zip(images, sorted(notes), strict=True), "--no-factors", group=list("abcde") * 24)
     assert "too little to check a pairing: swapped ones were told from right ones with an AUROC of only" in printed
     assert "only 5 different images or groups" in printed
-
-
-def test_an_image_that_vanishes_midway_is_named(command, small_backbone, tmp_path, monkeypatch):
-    manifest = write_manifest(tmp_path, belt_pairs(24, seed=4))
-    monkeypatch.setattr(job, "check_pairs", lambda _: (tmp_path / "7.jpg").unlink())
-    result = command("wood-trainer", "fit", manifest, "--out", tmp_path / "model", "--backbone", small_backbone)
-    assert result.status == 1
-    assert result.err.splitlines()[-1].startswith("error: the image file cannot be read")
-    assert "7.jpg" in result.err
 
 
 def test_a_scene_that_never_changes_gets_its_reference_score(fit, score):

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from wood_monitor.data.manifest import Row
+from wood_monitor.data.row import Loaded
+from wood_monitor.data.spool import Spool
 from wood_monitor.errors import UnreadableError, WoodError
 from wood_monitor.messages import DEFAULT_SOURCE
 from wood_monitor.model.backbone import Backbone
@@ -21,17 +23,16 @@ MIN_MISALIGNED_AUROC = 0.7
 
 
 def readable_rows(rows: Sequence[Row], backbone: Backbone, label: str) -> list[Row]:
-    """Return the rows whose images decode, and warn of each other one, before the slow work starts."""
-    usable, sound = [], set()
+    """Return the rows whose images decode, with their pixels set aside, and warn of each other one."""
+    usable, spool, loaded = [], Spool(), dict[object, Loaded]()
     for row in progress(rows, len(rows), f"Checking the {label}") if len(rows) >= MANY_ROWS else rows:
         try:
-            if row.image not in sound:
-                backbone.decode_row(row)
+            if (key := (row.image, row.source)) not in loaded:
+                loaded[key] = row.loaded or backbone.decoder.load(row, spool)
         except UnreadableError as error:
             warn(f"skipping {row.place} of the {label}: {error.detail}")
         else:
-            usable.append(row)
-            sound.add(row.image)
+            usable.append(replace(row, loaded=loaded[key]))
     return usable
 
 

@@ -11,8 +11,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from wood_monitor.data.groups import related_rows
 from wood_monitor.data.manifest import Row
-from wood_monitor.model.inputs.decoding import VIEW_SHAPE
-from wood_monitor.model.inputs.images import decode
+from wood_monitor.model.inputs.decoding import Decoder
 from wood_monitor.views.limits import LIMITS
 from wood_monitor.views.picture import CELLS, Map, Picture, pooled, unit
 from wood_monitor.views.registration import shows, template_of
@@ -158,4 +157,4 @@ def _thumbnails(rows: Sequence[Row]) -> Map:
 
 
 def _picture(row: Row) -> Picture:
-    return Picture.of(decode(row.read_image(), *VIEW_SHAPE))
+    return Picture.of(Decoder().row(row).pixels)

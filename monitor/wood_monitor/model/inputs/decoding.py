@@ -1,6 +1,7 @@
 """Decoding frames for a model and for a view, and on several threads, since Pillow releases the interpreter's lock."""
 
 import functools
+import hashlib
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,9 +9,13 @@ from itertools import chain
 from typing import NamedTuple, TypeVar
 
 import joblib
+import numpy as np
 from PIL import Image
 
+from wood_monitor.data.row import Loaded, Row
+from wood_monitor.data.spool import Spool, Spooled
 from wood_monitor.errors import UnreadableError
+from wood_monitor.messages import DEFAULT_SOURCE
 from wood_monitor.model.inputs.brightness import Scales
 from wood_monitor.model.inputs.images import Pixels, decode, decode_with_size
 from wood_monitor.settings.pictures import RangeSetting
@@ -48,6 +53,25 @@ class Decoder(NamedTuple):
         if self.shape == VIEW_SHAPE:
             return DecodedFrame(pixels, pixels, size)
         return DecodedFrame(pixels, decode(data, *VIEW_SHAPE, scale) if for_view else None, size)
+
+    def load(self, row: Row, spool: Spool) -> Loaded:
+        """Read and decode a row's image, and set the pixels aside for `row`. Raises UnreadableError."""
+        data, source = row.read_image(), row.source or DEFAULT_SOURCE
+        frame, scale = self.frame(data, source, "model"), self.scales.of(source, "model")
+        assert frame.view_pixels is not None
+        assert frame.size
+        pixels = {(self.shape, scale): frame.pixels, (VIEW_SHAPE, scale): frame.view_pixels}
+        kept: dict[object, Spooled] = {way: spool.add(pixels[way].tobytes()) for way in pixels}
+        return Loaded(hashlib.sha256(data).hexdigest(), frame.size, kept)
+
+    def row(self, row: Row) -> DecodedFrame:
+        """A row's pixels, on the model's own scale for its source. Raises UnreadableError."""
+        (side, _), source = self.shape, row.source or DEFAULT_SOURCE
+        if row.loaded and (kept := row.loaded.pixels.get((self.shape, self.scales.of(source, "model")))):
+            return DecodedFrame(
+                np.frombuffer(kept.read_bytes(), np.uint8).reshape(side, side, 3), None, row.loaded.size
+            )
+        return self.frame(row.read_image(), source, "model", for_view=False)
 
 
 def on_decoder_threads(work: Callable[[Source], Result], sources: Sequence[Source]) -> list[Result]:
