@@ -29,7 +29,7 @@ def backbone():
     return Backbone(DEFAULT_BACKBONE, choose_hardware("cpu", "float32"))
 
 
-def test_our_preprocessing_gives_the_librarys_own_vectors(backbone):
+def test_whole_vectors_are_the_librarys_own_and_the_default_ones_are_near_them(backbone):
     image, text = scenes.belt_pair(np.random.default_rng(0))
     where = {"revision": backbone.revision}
     inputs = transformers.AutoProcessor.from_pretrained(DEFAULT_BACKBONE, **where)(
@@ -37,8 +37,10 @@ def test_our_preprocessing_gives_the_librarys_own_vectors(backbone):
     )
     with torch.no_grad():
         expected = transformers.AutoModel.from_pretrained(DEFAULT_BACKBONE, **where)(**inputs)
-    assert backbone.encode_images([backbone.decode(image)]) @ expected.image_embeds[0] > 0.999
-    assert backbone.encode_texts([text]) @ expected.text_embeds[0] > 0.999
+    whole = Backbone(DEFAULT_BACKBONE, backbone.hardware, backbone.revision, lean=False)
+    for each, (least, most) in ((whole, (0.999, 1.001)), (backbone, (0.9, 0.9999))):
+        assert least < each.encode_images([each.decode(image)]) @ expected.image_embeds[0] < most
+        assert least < each.encode_texts([text]) @ expected.text_embeds[0] < most
 
 
 def test_a_note_reads_the_same_in_any_case_and_beside_any_other(backbone):

@@ -78,8 +78,9 @@ def measure(stack, checkout, has_notes, is_fixed, replicas):
             return sum(sum(psutil.Process(each.child.process.pid).cpu_times()[:2]) for each in daemons)
 
         site.await_verdicts(CAMERAS * LEARNING_S)
-        began, judged = cpu_s(), len(site.delays_s)
+        began, judged, started = cpu_s(), len(site.delays_s), time.monotonic()
         site.await_verdicts(backlog := len(site.sent))
+        rate = (backlog - judged) / (time.monotonic() - started)
         backlog_ms, began = 1000 * (cpu_s() - began) / (backlog - judged), cpu_s()
         site.live(LIVE_S)
         site.await_verdicts(len(site.sent))
@@ -87,7 +88,7 @@ def measure(stack, checkout, has_notes, is_fixed, replicas):
         for daemon in daemons:
             daemon.stop()
             daemon.child.log.write_text("")  # Or closing the line would print it.
-    return backlog_ms, live_ms, statistics.median(delays_s), np.quantile(delays_s, 0.99)
+    return rate, backlog_ms, live_ms, statistics.median(delays_s), np.quantile(delays_s, 0.99)
 
 
 def main():
@@ -103,7 +104,8 @@ def main():
         for checkout in options.checkouts * options.rounds:
             results.setdefault(checkout, []).append(measure(stack, checkout.resolve(), *kind))
     for checkout, rounds in results.items():
-        figures = "{:.2f} ms a frame in a backlog and {:.2f} ms live; verdicts after {:.2f} s, and 99% within {:.2f} s"
+        figures = "{:.0f} frames/s and {:.2f} ms a frame in a backlog, and {:.2f} ms live; "
+        figures += "verdicts after {:.2f} s, and 99% within {:.2f} s"
         print(f"{checkout}: {figures.format(*np.median(rounds, 0))}")
 
 

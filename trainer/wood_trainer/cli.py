@@ -100,7 +100,9 @@ def fit(
     ] = Preset.FAST,
     outliers: Annotated[Path | None, typer.Option(metavar="MANIFEST", help="Pairs from another domain.")] = None,
     backbone: BackboneOption = DEFAULT_BACKBONE,
-    lean: Annotated[bool, typer.Option("--lean", help="Merge tokens: quicker, and a little less accurate.")] = False,
+    lean: Annotated[
+        bool | None, typer.Option(help="Merge tokens, which halves the work. Default: for 196 tokens or more.")
+    ] = None,
     seed: SeedOption = 0,
     cache: CacheOption = None,
     column: ColumnOption = None,

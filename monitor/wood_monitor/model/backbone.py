@@ -16,7 +16,7 @@ from wood_monitor.messages import DEFAULT_SOURCE
 from wood_monitor.model.encoders.cpu_threads import Encode, Runner, cpu_thread_count, on_cpu_threads
 from wood_monitor.model.encoders.graphs import Graphs
 from wood_monitor.model.encoders.image import EncodedImages, ImageEncoder
-from wood_monitor.model.encoders.merging import KeptTokens
+from wood_monitor.model.encoders.merging import IMAGE_TOKENS, PATCH_LAYERS, KeptTokens
 from wood_monitor.model.encoders.text import TextEncoder
 from wood_monitor.model.hardware import Hardware
 from wood_monitor.model.inputs.brightness import Scales
@@ -45,11 +45,12 @@ class Encoders(NamedTuple):
 class Backbone:
     """A frozen CLIP or SigLIP model. It returns float32 on the CPU, except through a runner.
 
-    `revision` is None for a folder. `lean` is true for our own choice of the tokens to keep, or else a stored model's.
+    `revision` is None for a folder. `lean` says whether to merge tokens, or gives a stored model's counts. By default
+    they are merged if an image has as many as the default backbone's.
     """
 
     def __init__(
-        self, name: str, hardware: Hardware, revision: str | None = None, lean: bool | KeptTokens = False
+        self, name: str, hardware: Hardware, revision: str | None = None, lean: bool | KeptTokens | None = None
     ) -> None:
         self.name, self.hardware = name, hardware
         pretrained, self.revision = load_pretrained(name, revision)
@@ -58,9 +59,12 @@ class Backbone:
         self.chunker = Chunker(pretrained.tokenizer, text.max_position_embeddings)
         self.scales = Scales()
         self.resample = Image.Resampling(pretrained.processor.resample)
-        image_values = max(3 * self.side**2, (self.side // vision.patch_size) ** 2 * vision.hidden_size)
+        patches = (self.side // vision.patch_size) ** 2
+        image_values = max(3 * self.side**2, patches * vision.hidden_size)
         self._image_piece = max(1, PIECE_VALUES // image_values)
         text_piece = max(1, PIECE_VALUES // (text.max_position_embeddings * text.hidden_size))
+        if lean is None:
+            lean = patches >= IMAGE_TOKENS[0] and vision.num_hidden_layers > PATCH_LAYERS
         self.kept_tokens = KeptTokens.lean(pretrained.model.config) if lean is True else lean or None
         self._kept = kept = self.kept_tokens or KeptTokens()
         self._encoders = encoders = self._build_encoders(pretrained)

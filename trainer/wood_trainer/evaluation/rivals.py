@@ -32,7 +32,7 @@ def pretrained_backbone(model: Model) -> Backbone | None:
         return model.backbone
     try:
         name = training.get("pretrained_backbone", model.description.backbone)
-        pretrained = Backbone(name, model.backbone.hardware, training["pretrained_revision"])
+        pretrained = Backbone(name, model.backbone.hardware, training["pretrained_revision"], lean=False)
         return pretrained.with_scales(model.backbone.scales)
     except WoodError as error:
         warn(f"no baselines, since they need the backbone as it was before tuning: {error}")

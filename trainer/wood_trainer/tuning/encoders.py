@@ -12,6 +12,7 @@ from torch.nn import functional
 from wood_monitor.model.backbone import Backbone, Encoders
 from wood_monitor.model.encoders.cpu_threads import Encode, Pending, Rows, Runner, joined, pieces
 from wood_monitor.model.encoders.image import EncodedImages
+from wood_monitor.model.hardware import Hardware
 from wood_monitor.model.pretrained import Pretrained
 
 LARGEST_PIECE = 64
@@ -22,6 +23,9 @@ class TunableBackbone(Backbone):
 
     It merges no tokens. Its patches are empty, since a tuned model has no factors to read them.
     """
+
+    def __init__(self, name: str, hardware: Hardware, revision: str | None = None) -> None:
+        super().__init__(name, hardware, revision, lean=False)
 
     @property
     def execution_path(self) -> str:
