@@ -106,7 +106,7 @@ def _literal(words: Words, target: NotifyBase) -> Words:
         return words
     title, text = (re.sub(r"[\\*_~`|]", r"\\\g<0>", each) for each in words[:2])
     if target.notify_format != NotifyFormat.MARKDOWN:
-        return words._replace(title=title, text=text)
+        return words._replace(title=words.title if target.service_name == "Zulip" else title, text=text)  # A topic.
     return words._replace(title=title) if target.title_maxlen > 0 else words
 
 

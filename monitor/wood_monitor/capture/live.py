@@ -73,7 +73,7 @@ class LiveCamera:
 
     def _send_frames(self, video: InputContainer) -> None:
         """They go by when they arrive, because a camera's own clock is seldom set, and MJPEG has none."""
-        for frame in sound_frames(video, lambda is_key_frame: self._sampler.wants(time.monotonic(), is_key_frame)):
+        for frame in sound_frames(video, self._wants):
             if self._stop.is_set():
                 return
             self._sampler.note_taken(time.monotonic())
@@ -82,10 +82,14 @@ class LiveCamera:
                 log.info("camera_connected", source=self._feed.source, width=frame.width, height=frame.height)
                 self._trouble, self._pause_s = None, FIRST_PAUSE_S
 
+    def _wants(self, is_key_frame: bool) -> bool:
+        return self._sampler.wants(time.monotonic(), is_key_frame) or self._stop.is_set()
+
     def _pause(self, trouble: str, is_refused: bool = False) -> None:
         if trouble != self._trouble:
             log.warning("camera_unavailable", source=self._feed.source, cause=trouble)
         self._lost_at, self._trouble = self._lost_at if self._trouble else time.time(), trouble
+        self._sampler = Sampler(self._feed.fps)  # Its first picture is sent at once, which ends any incident.
         least_s, most_s = (FIRST_LOGIN_PAUSE_S, LONGEST_LOGIN_PAUSE_S) if is_refused else (0, LONGEST_PAUSE_S)
         self._stop.wait(pause_s := min(max(self._pause_s, least_s), most_s))
         self._pause_s = 2 * pause_s

@@ -10,14 +10,13 @@ import av
 from av.container import InputContainer
 from av.stream import Stream
 
+from wood_monitor.capture.decoder import LazyDecoder
 from wood_monitor.capture.feeds import Feed
 from wood_monitor.data.video import LENIENT_METADATA
 
 SILENCE = "it has stopped sending"
-JPEG_SCAN, JPEG_END = b"\xff\xda", b"\xff\xd9"
 # Some cameras send a whole picture this seldom, and nothing can be decoded before one.
 KEY_FRAME_PATIENCE_S = 60
-MOST_WAITING_PACKETS = 300
 LIVE_OPTIONS = {
     # UDP loses packets, and the smears that they leave would be blamed on the lens.
     "rtsp_transport": "tcp",
@@ -65,30 +64,17 @@ def sound_frames(video: InputContainer, wants: Callable[[bool], bool] = lambda _
     """
     if not (stream := video.streams.best("video")) or not stream.codec_context:
         raise NoPictureError("it has no video that FFmpeg can decode")
-    waiting: list[av.Packet[Any]] = []
-    is_broken, has_key_frames, has_begun, wanted_since = True, False, False, math.inf
+    decoder, has_begun, wanted_since = LazyDecoder(video, stream), False, time.monotonic()
     for packet in _packets(video, stream):
-        # With intra refresh, a packet that is marked as a key frame holds no whole picture, so all are decoded.
-        if packet.is_keyframe and (is_broken or (waiting and has_key_frames)):
-            stream.codec_context.flush_buffers()
-            waiting, is_broken = [], False
-        waiting += [] if is_broken else [packet]
-        if is_wanted := wants(packet.is_keyframe) or wanted_since < math.inf:
+        decoder.add(packet)
+        if wants(packet.is_keyframe) or wanted_since < math.inf:
             wanted_since = min(wanted_since, time.monotonic())
-        elif len(waiting) < MOST_WAITING_PACKETS:
-            continue
-        while waiting:
-            frames = _decoded(video, waiting.pop(0))
-            if is_broken := frames is None:
-                waiting.clear()
-            for frame in frames or ():
-                has_key_frames |= frame.key_frame
-                if is_wanted and not waiting:
-                    has_begun, wanted_since = True, math.inf
-                    yield frame
+            for frame in decoder.catch_up():
+                has_begun, wanted_since = True, math.inf
+                yield frame
         if time.monotonic() - wanted_since > KEY_FRAME_PATIENCE_S:
             raise NoPictureError(f"none of its pictures could be decoded for {KEY_FRAME_PATIENCE_S} s")
-    if not has_begun and wanted_since < math.inf:
+    if not has_begun:
         raise NoPictureError("it has no picture that can be decoded")
 
 
@@ -118,17 +104,3 @@ def _packets(video: InputContainer, stream: Stream) -> Iterator["av.Packet[Any]"
     except av.FFmpegError as error:
         if error.errno != errno.EIO or not is_still(video):  # So ends a snapshot that has no Content-Length.
             raise
-
-
-def _decoded(video: InputContainer, packet: "av.Packet[Any]") -> list[av.VideoFrame] | None:
-    """None if it is damaged. FFmpeg would fill in the rest of a JPEG that is cut short, like a cover on the lens."""
-    if video.format.name in ("jpeg_pipe", "mpjpeg"):
-        if (content := bytes(packet)).rfind(JPEG_END) < content.rfind(JPEG_SCAN):
-            return None
-    elif packet.is_corrupt:
-        return None
-    try:
-        frames = cast(list[av.VideoFrame], packet.decode())
-    except av.InvalidDataError:
-        return None
-    return None if any(frame.is_corrupt for frame in frames) else frames

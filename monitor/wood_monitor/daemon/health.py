@@ -147,7 +147,7 @@ class Health:
         since, is_new = self._failing_since.setdefault(kind, now), kind not in self._problems
         if now - since < wait:
             return False
-        started_at = since + wait - self._patience
+        started_at = since + wait - self._patience if is_new else self._problems[kind].started_at
         self._problems[kind] = Problem(kind=kind, replica=self._name, summary=failure, started_at=started_at)
         if is_new:
             self._announce(self._problems[kind])

@@ -281,7 +281,7 @@ class View(BaseModel):
                 scene.keep(lambda key: key.born_s <= since_s)
         elif not (is_gross or is_repeat):
             if is_sound and is_own and trouble == "none" and not compared.is_blind:
-                self.usual.add(compared, frame.cosine if finding.is_sound else None, self.watched_s)
+                self.usual.add(compared, frame.cosine if finding.is_sound else None, self.watched_s, bool(glance))
             is_new_light = self.is_first_day and compared.light_gap > LIMITS.same_light
             is_drifting = LIMITS.drift_share < wear or compared.light_gap > LIMITS.same_exposure / 2
             is_calm = max(wear, self.doubt) < LIMITS.doubt_share and trouble == "none"

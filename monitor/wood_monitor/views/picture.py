@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from scipy.ndimage import minimum_filter, uniform_filter1d
+from scipy.ndimage import convolve1d, minimum_filter
 
 from wood_monitor.settings import cameras
 from wood_monitor.settings.cameras import Mask
@@ -25,8 +25,8 @@ DETAIL_FLOOR, EDGE_FLOOR = 0.15, 1.0
 # Keeps the logarithm of brightness steady near black.
 BLACK_LEVEL = 16
 WHITE = 245
-# The mean over so many pixels each way is a product with one of these from each side.
-_THREES, _FIVES = (uniform_filter1d(np.eye(THUMBNAIL, dtype=np.float32), pixels, 0) for pixels in (3, 5))
+# The sum over so many pixels each way is a product with one of these from each side. It is exact for grey levels.
+_THREES, _FIVES = (convolve1d(np.eye(THUMBNAIL, dtype=np.float32), np.ones(pixels), 0) for pixels in (3, 5))
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +120,7 @@ class Picture:
     def structure(self) -> Map:
         """(THUMBNAIL, THUMBNAIL) of unit length: where the edges are, however strongly they are lit."""
         edges = self._edges()
-        levelled: Map = edges / np.sqrt(_FIVES @ np.square(edges) @ _FIVES.T + EDGE_FLOOR**2)
+        levelled: Map = edges / np.sqrt(_FIVES @ np.square(edges) @ _FIVES.T / 25 + EDGE_FLOOR**2)
         return unit(levelled)
 
     @cached_property
@@ -151,7 +151,7 @@ class Picture:
 
     def _edges(self) -> Map:
         grey = self.thumbnail.astype(np.float32)
-        edges: Map = grey - _THREES @ grey @ _THREES.T
+        edges: Map = grey - _THREES @ grey @ _THREES.T / 9
         return edges * minimum_filter(_doubled(self.shown), 3) if self.mask else edges
 
 

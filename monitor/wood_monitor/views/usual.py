@@ -16,12 +16,13 @@ class UsualMeasures(BaseModel):
     values: dict[str, list[float]] = {}
     noted_s: float | None = None
 
-    def add(self, compared: Comparison, cosine: float | None, now_s: float) -> None:
-        """Add the measures of a fixed view's picture, and its note's cosine."""
+    def add(self, compared: Comparison, cosine: float | None, now_s: float, is_glance: bool = False) -> None:
+        """Add the measures of a fixed view's picture, and its note's cosine. Only the anchors show its shake."""
         place, anchored = compared.near.place, (compared.anchored or compared.near).place
         measures = {name: getattr(compared.near.wear, name) for name in WEAR_FLOORS}
         measures |= {"in_place": place.in_place, "shifted": place.shifted}
-        measures |= {"shake": max(map(abs, anchored.shake))} if anchored.in_place > LIMITS.shifted_from_anchors else {}
+        if anchored.in_place > LIMITS.shifted_from_anchors and not is_glance:
+            measures["shake"] = max(map(abs, anchored.shake))
         self._add(measures | ({} if cosine is None else {"cosine": cosine}), now_s)
 
     def add_lens(self, picture: Picture, now_s: float) -> None:

@@ -72,11 +72,14 @@ def live_frames(path, fps, skipped=0):
         for frame in sound_frames(video, wants):
             sampler.note_taken(times[-1])
             taken.append(round(25 * frame.time))
-            assert frame.to_ndarray(format="rgb24").mean() == pytest.approx(taken[-1], abs=3)
+            assert np.abs(frame.to_ndarray(format="rgb24") - PAN[taken[-1]].astype(float)).mean() < 6
     return taken
 
 
-RAMP = [np.full((96, 128, 3), number, np.uint8) for number in range(250)]
+BLOTS = np.asarray(
+    Image.fromarray(np.random.default_rng(0).integers(60, 200, (12, 160), np.uint8)).resize((1280, 96)).convert("RGB")
+)
+PAN = [BLOTS[:, 4 * number :][:, :256].copy() for number in range(250)]
 
 
 @pytest.mark.parametrize(
@@ -92,13 +95,14 @@ RAMP = [np.full((96, 128, 3), number, np.uint8) for number in range(250)]
 )
 @pytest.mark.parametrize("b_frames", ["0", "2"])
 def test_key_frames_alone_are_taken_where_they_come_often_enough(tmp_path, key_every, fps, expected, b_frames):
-    path = write_video(tmp_path / "a.mp4", RAMP, 25, g=str(key_every), bf=b_frames, sc_threshold="0")
+    path = write_video(tmp_path / "a.mp4", PAN, 25, g=str(key_every), bf=b_frames, sc_threshold="0")
     assert live_frames(path, fps) == pytest.approx(list(expected), abs=1 + 2 * int(b_frames))
 
 
-def test_a_stream_with_intra_refresh_is_joined_midway(tmp_path):
-    path = write_video(tmp_path / "a.mp4", RAMP, 25, g="25", **{"intra-refresh": "1"})
-    assert live_frames(path, None, skipped=10)[-5:] == pytest.approx(range(125, 250, 25), abs=13)
+@pytest.mark.parametrize("skipped", [0, 10])
+def test_a_stream_with_intra_refresh_gives_whole_pictures_wherever_it_is_joined(tmp_path, skipped):
+    path = write_video(tmp_path / "a.mp4", PAN, 25, g="25", **{"intra-refresh": "1"})
+    assert live_frames(path, None, skipped)[-5:] == pytest.approx(range(125, 250, 25), abs=13)
 
 
 def test_after_a_damaged_key_frame_nothing_is_sound_until_the_next(tmp_path):

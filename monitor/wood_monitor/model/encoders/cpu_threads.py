@@ -54,7 +54,7 @@ def pieces(rows: Rows, size: int) -> list[Rows]:
 
 
 def joined(parts: Sequence[Pending]) -> Pending:
-    """Combine pending pieces into one, which waits for them all and concatenates their outputs."""
+    """Combine pending pieces into one, which concatenates their outputs."""
     return lambda: [torch.cat(outputs) for outputs in zip(*(part() for part in parts), strict=True)]
 
 
