@@ -15,9 +15,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from cluster import local_cluster
 from harness import eventually
 from rtsp import RtspServer, write_video
 from samples import saved_as
+from wood_monitor.capture.outlet import Outlet
+from wood_monitor.kafka.clients import new_frame_producer
 from wood_monitor.kafka.history import open_history
 from wood_monitor.local.children import LOOPBACK
 from wood_monitor.settings import load_settings
@@ -150,6 +153,18 @@ def test_one_process_serves_every_kind_of_camera_through_their_failures(
     for source in refused:
         assert events(capture, source)[0] == ("camera_unavailable", "the camera refused the user or password")
     assert "s3cret" not in capture.log.read_text()
+
+
+def test_a_slow_broker_loses_no_frame(prefix):
+    with local_cluster(1) as cluster:
+        cluster.proxies[0].delay_s = 0.25
+        settings = load_settings(**cluster.through_proxies, prefix=prefix)
+        outlet = Outlet(producer := new_frame_producer(settings), "gate", settings)
+        for _ in range(200):
+            outlet.offer(bytes(40_000), time.time())
+        producer.close(60)
+    outlet.count_confirmed()
+    assert outlet.sent == 200
 
 
 @pytest.mark.long

@@ -80,7 +80,9 @@ def main(cameras: int = 40, minutes: int = 60, every: int = 5, cap_gb: float = 1
             for options in ([], ["-skip_frame", "nokey"]) if yardstick else ():
                 theirs = cameras * ffmpeg_cores(urls["camera-0"], FPS / KEY_FRAME_EVERY, *options)
                 print(f"  FFmpeg {options}: {theirs:.2f} cores, and ours {sum(cores.values()) / theirs:.2f} of that")
-        print(Counter(line.partition(": ")[2] for line in watch.log.read_text().splitlines()).most_common(12))
+        lines = watch.log.read_text().splitlines()
+        print(Counter(line.partition(": ")[2] for line in lines if not line.startswith("{")))
+        print(*(line for line in lines if line.startswith("{")), sep="\n")
 
 
 if __name__ == "__main__":

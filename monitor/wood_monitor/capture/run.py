@@ -25,9 +25,7 @@ STOP_PATIENCE_S, REPORT_INTERVAL_S = 2, 7
 def run_capture(feeds: Sequence[Feed], settings: Settings, fast: bool) -> None:
     """Send frames until every feed has ended, or until SIGTERM or SIGINT. Raises WoodError if any feed failed."""
     with clients.explained(settings):
-        clients.ensure_topics(settings, ("frames", "reports"))
-        # An idempotent producer fails for good once the broker has refused one record for its size.
-        producer = clients.new_producer(settings, enable_idempotence=False)
+        producer = clients.new_frame_producer(settings)
     configure_logs(settings.log_level)
     stop, failures = Event(), dict[str, str]()
     outlets = {feed.source: Outlet(producer, feed.source, settings) for feed in feeds}

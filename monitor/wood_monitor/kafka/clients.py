@@ -72,6 +72,14 @@ def new_producer(settings: Settings, **options: Any) -> KafkaProducer:
     )
 
 
+def new_frame_producer(settings: Settings) -> KafkaProducer:
+    """Create the input topics if need be, and make a producer for them."""
+    ensure_topics(settings, ("frames", "reports"))
+    # An idempotent producer fails for good once the broker has refused one record for its size. With small batches, a
+    # partition would take one frame for each round trip, which a slow disk or a distant broker makes too few.
+    return new_producer(settings, enable_idempotence=False, batch_size=2**19)
+
+
 def new_admin(settings: Settings) -> KafkaAdminClient:
     """Make an admin client with the brokers and credentials of the settings."""
     admin: KafkaAdminClient = _connect(KafkaAdminClient, settings, request_timeout_ms=REQUEST_TIMEOUT_MS)

@@ -23,10 +23,7 @@ class Sender:
     """Produces pairs as separate frames and reports, and creates those two topics if they are missing."""
 
     def __init__(self, settings: Settings) -> None:
-        clients.ensure_topics(settings, ("frames", "reports"))
-        self._settings = settings
-        # An idempotent producer fails for good once the broker has refused one record for its size.
-        self._producer = clients.new_producer(settings, enable_idempotence=False)
+        self._settings, self._producer = settings, clients.new_frame_producer(settings)
         self._unconfirmed: list[tuple[str, Any]] = []
         self._uses = Counter[str]()
         self.too_large: set[str] = set()
