@@ -18,7 +18,7 @@ from wood_monitor.stream.join_state import Loss
 from wood_monitor.stream.ordering import Mark, Turn
 
 
-class Scored(BaseModel):
+class Scored(BaseModel, ser_json_bytes="base64", ser_json_inf_nan="constants"):  # Older pydantics heed only these.
     """A frame's observation, and its turn among all frames."""
 
     type: Literal["frame"] = "frame"

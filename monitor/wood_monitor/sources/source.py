@@ -48,7 +48,7 @@ class Silence(BaseModel):
         return f"until {self.until:%Y-%m-%d %H:%M} UTC" + (f" ({self.why})" if self.why else "")
 
 
-class Command(BaseModel):
+class Command(BaseModel, ser_json_bytes="base64"):
     """An operator's decision about a source. To `silence` it with no `until` ends its silence.
 
     What is accepted is its `subject`: an incident's id, or the position of a `frame` that was taken at `frame_time`.
