@@ -70,9 +70,8 @@ class CachedEncoder:
         def encode(batch: Sequence[str]) -> Outputs:
             return {"vectors": self._backbone.encode_texts(batch)}
 
-        return self._through_cache(texts, [self._identity + b"text" + text.encode() for text in texts], encode)[
-            "vectors"
-        ]
+        contents = [self._identity + b"text" + text.encode() for text in texts]
+        return self._through_cache(texts, contents, encode)["vectors"]
 
     def close(self) -> None:
         if self._store:

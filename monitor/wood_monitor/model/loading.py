@@ -33,8 +33,10 @@ def load_scorer(settings: Settings, folder: Path | None = None, beside: Scorer |
     )
     choices = [chosen]
     if not beside and chosen.device.type == "cuda":
-        choices += [replace(chosen, dtype=torch.float32)] * (settings.precision == "auto")
-        choices += [choose_hardware("cpu", settings.precision)] * (settings.device == "auto")
+        if settings.precision == "auto":
+            choices.append(replace(chosen, dtype=torch.float32))
+        if settings.device == "auto":
+            choices.append(choose_hardware("cpu", settings.precision))
     for hardware in dict.fromkeys(choices):
         model = load_model(folder, hardware, beside.backbone if beside else None)
         scorer = Scorer(model, beside.batch_size if beside else settings.batch_size)

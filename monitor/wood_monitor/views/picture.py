@@ -25,7 +25,7 @@ DETAIL_FLOOR, EDGE_FLOOR = 0.15, 1.0
 # Keeps the logarithm of brightness steady near black.
 BLACK_LEVEL = 16
 WHITE = 245
-# The sum over so many pixels each way is a product with one of these from each side. It is exact for grey levels.
+# Weights for the sum over so many pixels each way, which is exact for grey levels.
 _THREES, _FIVES = (convolve1d(np.eye(THUMBNAIL, dtype=np.float32), np.ones(pixels), 0) for pixels in (3, 5))
 
 
@@ -120,8 +120,8 @@ class Picture:
     def structure(self) -> Map:
         """(THUMBNAIL, THUMBNAIL) of unit length: where the edges are, however strongly they are lit."""
         edges = self._edges()
-        levelled: Map = edges / np.sqrt(_FIVES @ np.square(edges) @ _FIVES.T / 25 + EDGE_FLOOR**2)
-        return unit(levelled)
+        strength: Map = np.sqrt(filtered(np.square(edges), _FIVES) / 25 + EDGE_FLOOR**2, dtype=np.float32)
+        return unit(np.divide(edges, strength, dtype=np.float32))
 
     @cached_property
     def light(self) -> Map:
@@ -151,7 +151,7 @@ class Picture:
 
     def _edges(self) -> Map:
         grey = self.thumbnail.astype(np.float32)
-        edges: Map = grey - _THREES @ grey @ _THREES.T / 9
+        edges: Map = grey - filtered(grey, _THREES) / np.float32(9)
         return edges * minimum_filter(_doubled(self.shown), 3) if self.mask else edges
 
 
@@ -174,9 +174,14 @@ def _laplacian(grey: Bytes) -> Map:
     return (around - 4 * padded[1:-1, 1:-1]).astype(np.float32)
 
 
+def filtered(maps: Map, weights: Map) -> Map:
+    """Apply a matrix of weights down the columns and along the rows, which is quicker than scipy's filters."""
+    return weights @ maps @ weights.T
+
+
 def pooled(values: Map, side: int) -> Map:
     """The means of a square map over `side` by `side` cells."""
-    return (means := _averaging(len(values), side)) @ values @ means.T
+    return filtered(values, _averaging(len(values), side))
 
 
 @functools.cache

@@ -9,9 +9,9 @@ from scipy.ndimage import gaussian_filter1d, label
 
 from wood_monitor.messages import Region
 from wood_monitor.views.limits import LIMITS
-from wood_monitor.views.picture import CELLS, Map, Picture, medians
+from wood_monitor.views.picture import CELLS, Map, Picture, filtered, medians
 
-# A Gaussian mean is a product with one of these from each side: over a cell's neighbours, a spot, and its surroundings.
+# Weights for a Gaussian mean over a cell's neighbours, a spot, and its surroundings.
 _NEIGHBOURS, _SPOT, _AROUND, _WIDE = (
     gaussian_filter1d(np.eye(CELLS, dtype=np.float32), cells, 0) for cells in (0.85, 2.2, 3.5, 5)
 )
@@ -55,12 +55,12 @@ def wear_of(picture: Picture, keys: Sequence[Picture]) -> Wear:
     shades = picture.shade - np.array([key.shade for key in keys])
     shades = (shades - shades[:, shown].mean(1)[:, None, None]) * shown
     falls, gained = falls.clip(*COUNTED_FALLS), (-falls.max(0) - CHANCE_GAIN).clip(0, LARGEST_GAIN)
-    lost = _mean(falls, _SPOT).min(0) - LIMITS.surroundings_weight * _mean(falls, _WIDE).min(0)
-    left = _mean(picture.detail.clip(min=LEAST_DETAIL), _SPOT)
-    patch = np.abs(_mean(shades, _SPOT) - _mean(shades, _WIDE)).min(0).clip(max=LIMITS.strong_patch)
+    lost = filtered(falls, _SPOT).min(0) - LIMITS.surroundings_weight * filtered(falls, _WIDE).min(0)
+    left = filtered(picture.detail.clip(min=LEAST_DETAIL), _SPOT)
+    patch = np.abs(filtered(shades, _SPOT) - filtered(shades, _WIDE)).min(0).clip(max=LIMITS.strong_patch)
     typical = medians(shades.transpose(1, 2, 0))
-    outlines = np.abs(typical - _mean(typical, _NEIGHBOURS)).clip(max=STRONG_OUTLINE)
-    sharp = _mean(LIMITS.new_detail_weight * gained + LIMITS.outline_weight * outlines, _AROUND)
+    outlines = np.abs(typical - filtered(typical, _NEIGHBOURS)).clip(max=STRONG_OUTLINE)
+    sharp = filtered(LIMITS.new_detail_weight * gained + LIMITS.outline_weight * outlines, _AROUND)
     evidence = lost - LIMITS.detail_left_weight * left + LIMITS.patch_weight * patch - sharp
     evidence = np.where(shown & _INSIDE & ~picture.is_clipped, evidence * _visibility(picture), -1)
     return Wear(
@@ -79,15 +79,11 @@ def _visibility(picture: Picture) -> Map:
 
     Dirt does. The place where a thing has left a plain wall does not, though it too has lost detail and changed shade.
     """
-    maps = _mean(np.array([picture.detail.clip(min=LEAST_DETAIL), picture.shade]), _NEIGHBOURS)
+    maps = filtered(np.array([picture.detail.clip(min=LEAST_DETAIL), picture.shade]), _NEIGHBOURS)
     across, down = maps - maps @ _WIDE.T, maps - _WIDE @ maps  # A horizon shows in only one of them.
     hole, blot = np.sqrt((across * down).clip(min=0))
-    visibility = _mean(hole * (down[0] < 0) / LIMITS.visible_hole + blot / LIMITS.visible_blot, _SPOT)
+    visibility = filtered(hole * (down[0] < 0) / LIMITS.visible_hole + blot / LIMITS.visible_blot, _SPOT)
     return visibility.clip(max=1)
-
-
-def _mean(maps: Map, over: Map) -> Map:
-    return over @ maps @ over.T
 
 
 def _lower_quartile(values: Map) -> float:
