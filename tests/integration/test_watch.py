@@ -36,7 +36,7 @@ def test_one_command_leads_to_a_message_and_its_incidents_outlast_a_power_cut(tm
         return {each["incident_id"]: (each["source"], each["diagnosis"]["cause"]) for each in api("incidents", **query)}
 
     port = free_port()
-    for name, value in {"WOOD_HTTP_TOKEN": TOKEN, "WOOD_CAPTURE_FPS": "2", "XDG_DATA_HOME": str(tmp_path)}.items():
+    for name, value in {"WOOD_HTTP_TOKEN": TOKEN, "XDG_DATA_HOME": str(tmp_path)}.items():
         monkeypatch.setenv(name, value)
     with Children() as children, closing(RtspServer(children)) as rtsp:
         footage = {"dock": film(40, 0), "yard": film(40, 1), "gate": film(40, 2) + covered(film(20, 2))}
