@@ -20,8 +20,9 @@ GUARD_SCRIPT = 'while read -r line; do pids=$line; done; kill -KILL $pids; sleep
 
 
 def free_port() -> int:
-    """A loopback port that is free at this moment. It is not reserved."""
-    with socket.create_server((LOOPBACK, 0)) as probe:
+    """A loopback port that the system gives to nobody else for a minute, though a server may ask for it by number."""
+    with socket.create_server((LOOPBACK, 0)) as probe, socket.create_connection(probe.getsockname()):
+        probe.accept()[0].close()  # The side that closes first is left in TIME_WAIT, which holds the port.
         port: int = probe.getsockname()[1]
     return port
 

@@ -82,8 +82,12 @@ class Stack:
         _wait_for_port(self.kafka, self._kafka_port)
         # The port opens before the broker can run transactions, whose topic is made on first use.
         settings = self.client_settings()
-        with clients.explained(settings):
-            clients.close_producer(TransactionalProducer(settings).connect())
+        try:
+            with clients.explained(settings):
+                clients.close_producer(TransactionalProducer(settings).connect())
+        except WoodError as error:
+            self.children.stop(self.kafka, force=True)
+            raise self.kafka.failure(f"did not become ready at {self.kafka_address}") from error
         return self.kafka
 
     def check_running(self) -> None:
