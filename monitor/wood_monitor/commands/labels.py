@@ -16,10 +16,11 @@ from wood_monitor.kafka.observation_log import send_commands
 from wood_monitor.kafka.verdict_log import latest_verdicts
 from wood_monitor.messages import Decision, Label, LabelValue, Rebaseline, Verdict, Withdrawal
 from wood_monitor.model.inputs.brightness import Scales
-from wood_monitor.model.inputs.decoding import VIEW_SHAPE
+from wood_monitor.model.inputs.decoding import VIEW_FILTER
 from wood_monitor.model.inputs.images import decode_with_size, levels_of
 from wood_monitor.settings import Settings
 from wood_monitor.sources.source import Command
+from wood_monitor.views.picture import SIDE
 from wood_monitor.views.view_input import ViewInput
 
 PAIRS_AT_ONCE = 16
@@ -121,7 +122,8 @@ def _as_its_view_saw_it(image: bytes, source: str, settings: Settings) -> ViewIn
     if pixel_range == "model" and levels_of(image):  # Only the daemon knows the model's range for a deep frame.
         with redis_client.connected(settings) as client:
             scale = next((each.scale for each in read_sources(client, settings, [source]).values()), scale)
-    return ViewInput.of(*decode_with_size(image, *VIEW_SHAPE, scale))
+    pixels, size = decode_with_size(image, SIDE, {VIEW_FILTER}, scale)
+    return ViewInput.of(pixels[VIEW_FILTER], size)
 
 
 def _taken_back(label: Label | Withdrawal) -> Command:

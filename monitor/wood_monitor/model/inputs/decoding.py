@@ -27,7 +27,8 @@ Result = TypeVar("Result")
 # Beyond this they mostly wait for the lock.
 MAX_THREADS = 8
 # A view gets the same pixels under every model.
-VIEW_SHAPE = SIDE, Image.Resampling.BILINEAR
+VIEW_FILTER = Image.Resampling.BILINEAR
+VIEW_SHAPE = SIDE, VIEW_FILTER
 
 
 class DecodedFrame(NamedTuple):
@@ -49,10 +50,12 @@ class Decoder(NamedTuple):
 
     def frame(self, data: bytes, source: str, pixel_range: RangeSetting, for_view: bool = True) -> DecodedFrame:
         """Raises UnreadableError. Pixels for a view are left out if they would cost time, and are not wanted."""
-        pixels, size = decode_with_size(data, *self.shape, scale := self.scales.of(source, pixel_range))
-        if self.shape == VIEW_SHAPE:
-            return DecodedFrame(pixels, pixels, size)
-        return DecodedFrame(pixels, decode(data, *VIEW_SHAPE, scale) if for_view else None, size)
+        (side, resample), scale = self.shape, self.scales.of(source, pixel_range)
+        filters = {resample, VIEW_FILTER} if for_view and side == SIDE else {resample}
+        pixels, size = decode_with_size(data, side, filters, scale)
+        if side == SIDE:
+            return DecodedFrame(pixels[resample], pixels.get(VIEW_FILTER), size)
+        return DecodedFrame(pixels[resample], decode(data, *VIEW_SHAPE, scale) if for_view else None, size)
 
     def load(self, row: Row, spool: Spool) -> Loaded:
         """Read and decode a row's image, and set the pixels aside for `row`. Raises UnreadableError."""

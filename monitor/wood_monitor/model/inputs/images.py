@@ -2,7 +2,7 @@
 
 import io
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import ExitStack, contextmanager
 
 import numpy as np
@@ -26,18 +26,18 @@ _decoding_a_huge_one = threading.RLock()
 
 def decode(data: bytes, side: int, resample: Image.Resampling, scale: Scale = EACH_FRAME) -> Pixels:
     """Return (side, side, 3) pixels. The whole frame is squashed, since a crop would hide faults at its edges."""
-    return decode_with_size(data, side, resample, scale)[0]
+    return decode_with_size(data, side, {resample}, scale)[0][resample]
 
 
 def decode_with_size(
-    data: bytes, side: int, resample: Image.Resampling, scale: Scale
-) -> tuple[Pixels, tuple[int, int]]:
-    """As `decode`, with the width and the height of the upright frame."""
+    data: bytes, side: int, filters: Set[Image.Resampling], scale: Scale
+) -> tuple[dict[Image.Resampling, Pixels], tuple[int, int]]:
+    """As `decode` for each of the filters, with the width and the height of the upright frame."""
     with _reading(data, side) as admit:
         image = _shown(data, side, scale, admit)
         short, long = sorted(image.info.get(formats.WHOLE_SIZE) or image.size)
         size = (long, short) if image.width > image.height else (short, long)
-        return np.asarray(image.resize((side, side), resample)), size
+        return {each: np.asarray(image.resize((side, side), each)) for each in filters}, size
 
 
 def preview(data: bytes, side: int, scale: Scale = EACH_FRAME) -> Image.Image:
