@@ -3,13 +3,16 @@ BIN := .venv/bin
 # Or each of the daemons that the tests start would compile our source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-long benchmark gpu-check docs constraints lint install clean
+.PHONY: demo test test-installs test-long benchmark gpu-check docs constraints lint install clean
 
 demo: install  ## DATA=MANIFEST runs it on your own pairs, and STAY=1 keeps its console open
 	$(BIN)/wood-monitor demo $(if $(DATA),--data "$(DATA)") $(if $(STAY),--stay)
 
 test: install  ## The integration tests mostly wait, so four files run at once, each process with its own servers
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder
+
+test-installs: | $(BIN)/uv  ## The built package on the oldest and the newest Python, and with its lower bounds
+	echo 3.11 lowest-direct 3.11 highest 3.14 highest | OMP_NUM_THREADS=1 xargs -n 2 -P 3 tests/tools/fresh_install.sh
 
 test-long: install
 	$(BIN)/pytest -m long

@@ -23,6 +23,8 @@ RUN if [ "$TORCH_BACKEND" != cpu ]; then \
 RUN useradd --uid 10001 --user-group --create-home --home-dir /var/lib/wood-monitor wood
 COPY --from=build /opt/wood-monitor /opt/wood-monitor
 ENV PATH=/opt/wood-monitor/bin:$PATH
+# Where GKE mounts the GPU's driver.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 ENV HF_HOME=/var/lib/wood-monitor/huggingface
 ENV WOOD_HTTP_HOST=0.0.0.0
 USER 10001:10001

@@ -46,7 +46,7 @@ spec:
             timeoutSeconds: 5
           resources:
             requests: {cpu: "4", memory: 6Gi}
-            limits: {memory: 10Gi, nvidia.com/gpu: 1}
+            limits: {memory: 24Gi, nvidia.com/gpu: 1} # Each further process needs about 5Gi.
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -20,6 +20,7 @@ spec:
         # These two must agree with the monitor's kafka_security_protocol and kafka_sasl_mechanism.
         # tls: enable
         # sasl: scram_sha512 # Or scram_sha256, or plaintext for the mechanism `plain`.
+        # For OAuth or MSK it is oauthbearer, with the parameters that docs/deployment.md lists.
         offsetResetPolicy: earliest
         # One frame that waits for its report holds the committed offset back for a whole join window.
         # Keep this above what one replica scores in that time.

@@ -75,7 +75,8 @@ def new_client(settings: Settings) -> redis.Redis:
     options: dict[str, Any] = {
         "socket_timeout": TIMEOUT_S,
         "socket_connect_timeout": TIMEOUT_S,
-        "retry": Retry(NoBackoff(), 1),  # Once, for a connection that a restart closed.
+        # Once, for a connection that a restart closed. After a timeout, the server would run both copies.
+        "retry": Retry(NoBackoff(), 1, (redis.ConnectionError,)),
     }
     url, password = settings.redis.get_secret_value(), _revealed(settings.redis_password)
     try:
@@ -86,9 +87,10 @@ def new_client(settings: Settings) -> redis.Redis:
         raise WoodError("bad setting: redis: should be a URL such as redis://HOST:PORT/0") from None
     tls = {name: value for name, value in own.items() if name.startswith("ssl")} | {"ssl": url.startswith("rediss:")}
     addresses = [each.strip().rpartition(":") for each in settings.redis_sentinels.split(",")]
+    login = {"username": settings.redis_sentinel_username, "password": _revealed(settings.redis_sentinel_password)}
     sentinels = redis.Sentinel(
         [(host, int(port)) for host, _, port in addresses],
-        sentinel_kwargs={"password": _revealed(settings.redis_sentinel_password), **options, **tls},
+        sentinel_kwargs={**login, **options, **tls},
     )
     own = {name: value for name, value in own.items() if name not in ("host", "port", "connection_class")}
     options |= own | tls
@@ -101,10 +103,10 @@ def connect(settings: Settings) -> redis.Redis:
     client = new_client(settings)
     try:
         client.ping()
-        with suppress(redis.ResponseError):  # Some hosts forbid INFO.
-            cluster: Any = client.info("cluster")
-            if cluster.get("cluster_enabled"):
-                raise WoodError("Redis Cluster is not supported; use one server, with Sentinel if it must fail over")
+        if _is_sharded(client, Keys(settings)):
+            raise WoodError(
+                "Redis Cluster is not supported, nor any sharding; use one server, with Sentinel if it must fail over"
+            )
     except (ValueError, TypeError):
         raise WoodError("bad setting: redis: should be a URL such as redis://HOST:PORT/0") from None
     except redis.RedisError as error:
@@ -114,6 +116,21 @@ def connect(settings: Settings) -> redis.Redis:
         )
         raise kind(f"cannot reach Redis ({describe(error)}); check {advice}") from error
     return client
+
+
+def _is_sharded(client: redis.Redis, keys: Keys) -> bool:
+    """Some hosts look like one server, and refuse only a transaction whose keys are on different shards."""
+    with suppress(redis.ResponseError):  # Some forbid INFO.
+        cluster: Any = client.info("cluster")
+        if cluster.get("cluster_enabled"):
+            return True
+    try:
+        (reads := client.pipeline()).exists(keys.sources)
+        reads.exists(keys.hints)
+        reads.execute()
+    except redis.ResponseError as error:
+        return "slot" in str(error).lower()
+    return False
 
 
 def describe(error: redis.RedisError) -> str:

@@ -114,9 +114,8 @@ def start(client, prefix, server, monkeypatch):
 
         def run(problems=list, **values):
             settings = load_settings(prefix=prefix, **{"alertmanager_url": server.url} | values)
-            before = posts("delivered") + posts("failed")
             sender = senders.enter_context(closing(alertmanager.Alertmanager(client, settings, problems)))
-            eventually(lambda: posts("delivered") + posts("failed") > before)
+            eventually(lambda: sender.failure or any(each._was_reached for each in sender._instances))
             return sender
 
         yield run

@@ -4,8 +4,11 @@ import base64
 import io
 import json
 import random
+import re
 import struct
 import tempfile
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import pyarrow
@@ -13,12 +16,15 @@ import pyarrow.parquet
 from kafka.record.default_records import DefaultRecordBatchBuilder
 
 from scores import observation
+from videos import recording
 from wood_monitor.data.manifest import read_manifest
+from wood_monitor.data.times import parse_times
 from wood_monitor.errors import UnreadableError, WoodError
 from wood_monitor.kafka.batches import StreamedBatch
 from wood_monitor.kafka.observation_log import ENTRY, Scored, record_of, records_of_marks
 from wood_monitor.messages import Position
 from wood_monitor.settings import Settings
+from wood_monitor.settings.files import FileSettings
 from wood_monitor.sources.fleet import Sources
 from wood_monitor.sources.observation import Rejection
 from wood_monitor.stream.join_state import JoinState
@@ -57,6 +63,10 @@ TOKENS = [
         b"../",
         b"0001-01-01",
     ),
+]
+TIME_CELLS = [
+    *("2026-03-01T12:00:00+01:00", "3/1/26 9:05 PM", "01.03.2026 12:00", "Sun, 01 Mar 2026 12:00 GMT", "46082,5"),
+    *("1:30", "9:05 am", "20260301_120000", "1772366400000", ""),
 ]
 TIMES = [-(2**63) / 1000, -62135596800, -0.001, 0, 0.001, 1e9, 2e9, 2e9 + 31, (2**63 - 1) / 1000]
 
@@ -140,4 +150,36 @@ def _manifests(rng):
                 problem.detail.encode()
 
 
-TARGETS = {"records": _records, "batches": _batches, "manifests": _manifests}
+def _times(rng):
+    texts = [_mutated(rng, rng.choice(TIME_CELLS).encode()).decode(errors="replace") for _ in range(2)]
+    settings = FileSettings(date_order=rng.choice([None, "year_first"]), bare_times=rng.choice([None, "excel"]))
+    assert all(
+        each is None or isinstance(each, ValueError) or 0 <= each < 1e10 for each in parse_times(texts, settings)
+    )
+    with tempfile.TemporaryDirectory() as folder, suppress(WoodError):
+        name = re.sub(r"[/\0]", "-", texts[0])[:60]
+        Path(folder, f"dock_{name}.jpg").touch()
+        Path(folder, "notes.csv").write_text(f"start\tend\ttext\n{texts[1]}\t{rng.choice(TIME_CELLS)}\tgear\n")
+        read_manifest(Path(folder), settings=settings)
+
+
+def _videos(rng):
+    suffix, data = rng.choice(_recordings())
+    with tempfile.TemporaryDirectory() as folder, suppress(WoodError):
+        (path := Path(folder, f"dock.{suffix}")).write_bytes(_mutated(rng, data))
+        times = [row.time for row in read_manifest(path, fps=5) if row.time is not None]
+        assert times == sorted(set(times))
+
+
+@cache
+def _recordings():
+    kinds = (
+        ("mp4", "mp4", "libx264"),
+        ("ts", "mpegts", "libx264"),
+        ("mkv", "matroska", "libx265"),
+        ("avi", "avi", "mjpeg"),
+    )
+    return [(suffix, recording(form, 6, codec=codec)) for suffix, form, codec in kinds]
+
+
+TARGETS = {"times": _times, "videos": _videos, "records": _records, "batches": _batches, "manifests": _manifests}

@@ -10,11 +10,12 @@ class SchemaRegistry:
     """It gives each schema back as it was posted. While `status` is set, it answers only that."""
 
     def __init__(self):
-        self.schemas, self.status = [], None
+        self.schemas, self.asked, self.status = [], [], None
         registry = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
+                registry.asked.append(self.path)
                 body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
                 status, answer = registry._answer([*map(unquote, urlsplit(self.path).path.split("/")[1:])], body)
                 self.send_response(status)

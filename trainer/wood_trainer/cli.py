@@ -65,8 +65,9 @@ def check(
     config: ConfigOption = None,
 ) -> None:
     """Find unreadable files, duplicates, leaks across groups and uninformative texts. Exits with 1 if there are any."""
-    needs_text = False not in load_settings(config).every("notes")
-    rows = read_rows(manifest, column, needs_text=needs_text, fps=fps, source=source)
+    settings = load_settings(config)
+    needs_text = False not in settings.every("notes")
+    rows = read_rows(manifest, column, settings, needs_text=needs_text, fps=fps, source=source)
 
     from wood_trainer.data.audit import REMEDIES, audit
 
@@ -144,8 +145,8 @@ def fit(
     recipe = Recipe(margin, weight, hinge=hinge, gates=sparsity, factors=factors, omitted_faults=omitted)
     settings = load_settings(config, kafka=kafka, redis=redis, prefix=prefix)
     needs_text = False not in settings.every("notes") and not (manifest and is_saved_sample(manifest))
-    rows = read_rows(manifest, column, needs_text=needs_text, fps=fps, source=source) if manifest else []
-    outlier_rows = read_rows(outliers, column, borrowed=True) if outliers else []
+    rows = read_rows(manifest, column, settings, needs_text=needs_text, fps=fps, source=source) if manifest else []
+    outlier_rows = read_rows(outliers, column, settings, borrowed=True) if outliers else []
     _check_new_folder(out)
     details: dict[str, object] = {}
     if since:
@@ -163,7 +164,13 @@ def fit(
     from wood_trainer.tuning.process_group import joined, own_device
 
     origin = Manifests(
-        pairs=manifest, outliers=outliers, columns=column or [], fps=fps, source=source, needs_text=needs_text
+        settings=settings.file_settings(),
+        pairs=manifest,
+        outliers=outliers,
+        columns=column or [],
+        fps=fps,
+        source=source,
+        needs_text=needs_text,
     ).stored()
     job = Job(rows, outlier_rows, out, preset.value, recipe, seed, cache, origin | details, settings)
     hardware = choose_hardware(own_device(settings.device), settings.precision)

@@ -7,8 +7,10 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple, Self
 from urllib.parse import urlsplit
 
@@ -32,7 +34,8 @@ LEASE_S = 300
 # It tells nobody of an alert that ends before its group is next flushed, so each fires for at least this long.
 HOLD_S = 60
 # An end is repeated for this long, in case Alertmanager restarts before it has passed it on.
-REPEAT_END_S = 900
+# Its messages list the alert for as long.
+REPEAT_END_S = 2 * HOLD_S
 # How long an incident that is gone from Redis without an end may take to be written there again.
 RECALL_S = 300
 AT_ONCE = 500
@@ -199,14 +202,14 @@ class _Entry:
             self.firing_since = self.firing_since or time.monotonic()
             self.is_announced |= _has_lasted(self.firing_since, HOLD_S)
 
-    def body(self, labels: Iterable[tuple[str, str]]) -> dict[str, Any]:
+    def body(self, labels: Iterable[tuple[str, str]], ahead: timedelta) -> dict[str, Any]:
         ends_at = self.ends_at if self.ends_at and self.is_resolved else datetime.now(UTC) + timedelta(seconds=LEASE_S)
         return {
             "labels": dict(labels),
             "annotations": self.annotations,
             "generatorURL": self.annotations.get("link", ""),
-            "startsAt": min(self.starts_at, ends_at).isoformat(),  # Our own clock may have been set back.
-            "endsAt": ends_at.isoformat(),
+            "startsAt": (min(self.starts_at, ends_at) + ahead).isoformat(),  # Our own clock may have been set back.
+            "endsAt": (ends_at + ahead).isoformat(),
         }
 
 
@@ -216,7 +219,7 @@ class _Instance:
     def __init__(self, settings: Settings, name: str, url: str) -> None:
         self._name, self._url, self._token = name, url, settings.alertmanager_token
         self._entries: dict[frozenset[tuple[str, str]], _Entry] = {}
-        self._resend_at = 0.0
+        self._resend_at, self._ahead = 0.0, timedelta()
         self._is_new, self._was_reached = True, False
         self.failure: str | None = None
         self.looks: queue.SimpleQueue[_Look | None] = queue.SimpleQueue()
@@ -259,8 +262,12 @@ class _Instance:
             return
         # Even with nothing to say, so that a wrong address shows before there is an incident.
         for start in range(0, len(due) or 1, AT_ONCE):
-            post(self._url, [entry.body(labels) for labels, entry in due[start : start + AT_ONCE]], self._token)
-            metrics.WEBHOOK_POSTS.labels("delivered").inc()
+            bodies = [entry.body(labels, self._ahead) for labels, entry in due[start : start + AT_ONCE]]
+            if self._has_moved_its_clock(post(self._url, bodies, self._token)):
+                self._resend_at = 0.0
+                return
+        # Repeats are no messages, and would hide that a webhook gets none.
+        metrics.WEBHOOK_POSTS.labels("delivered").inc(any(entry.is_due for _, entry in due))
         for labels, entry in due:
             entry.note_sent()
             if _has_lasted(entry.resolved_since, REPEAT_END_S):
@@ -271,6 +278,14 @@ class _Instance:
         if self.failure:
             log.info("alertmanager_recovered", instance=self._name)
             self.failure = None
+
+    def _has_moved_its_clock(self, date: str) -> bool:
+        """It compares each end with its own clock, so from one that is far behind it would get only ended alerts."""
+        with suppress(ValueError, TypeError):
+            if abs((ahead := parsedate_to_datetime(date) - datetime.now(UTC)) - self._ahead).total_seconds() > RESEND_S:
+                self._ahead = ahead
+                return True
+        return False
 
     def _note_failure(self, error: Exception) -> None:
         if (failure := failure_of(self._name, error)) != self.failure:

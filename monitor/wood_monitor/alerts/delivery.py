@@ -132,8 +132,8 @@ def failure_of(name: str, error: Exception) -> str:
     return f"{name} {error if isinstance(error, DeliveryError) else f'fails ({type(error).__name__})'}"
 
 
-def post(url: str, body: object, token: SecretStr | None) -> None:
-    """Post JSON, and follow no redirect. Raises DeliveryError."""
+def post(url: str, body: object, token: SecretStr | None) -> str:
+    """Post JSON, follow no redirect, and return the answer's Date header, which may be empty. Raises DeliveryError."""
     headers = {"Authorization": f"Bearer {token.get_secret_value()}"} if token else {}
     try:
         with requests.post(
@@ -144,3 +144,4 @@ def post(url: str, body: object, token: SecretStr | None) -> None:
         raise DeliveryError(f"cannot be reached ({type(error).__name__})") from None
     if status >= HTTPStatus.MULTIPLE_CHOICES:
         raise DeliveryError(f"answers {status}", status)
+    return response.headers.get("Date", "")

@@ -1,6 +1,7 @@
 """Published alerts in Redis: those of open and of past incidents, and those that wait for a receiver."""
 
 import hashlib
+import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
@@ -28,6 +29,7 @@ class Outbox:
         self._client, self._settings = client, settings
         self._keys = keys = Keys(settings)
         self._firing, self._past = keys.firing_alerts, keys.resolved_alerts
+        self._token = uuid.uuid4().hex.encode()
         self._routes = [*([WEBHOOK] if settings.webhook_url else []), *map(route_of, settings.notify)]
 
     def add(self, alerts: Sequence[Alert]) -> None:
@@ -72,7 +74,10 @@ class Outbox:
         """`send` the oldest waiting alerts, unless another replica is delivering. Return whether there were any."""
         unsent = self._keys.unsent_alerts(route)
         lease = self._client.lock(f"{unsent}:lease", timeout=LEASE_S)
-        if not self.owed(route) or not lease.acquire(blocking=False):
+        if not self.owed(route):
+            return False
+        # A call that timed out may have taken it for us.
+        if not lease.acquire(blocking=False, token=self._token) and self._client.get(lease.name) != self._token:
             return False
         try:
             entries: Any = self._client.lrange(unsent, 0, most - 1)
@@ -84,7 +89,7 @@ class Outbox:
             return any(writes.execute())
         finally:
             with suppress(LockNotOwnedError):
-                lease.release()
+                lease.do_release(self._token)
 
     def owed(self, route: str) -> int:
         """How many alerts are waiting."""

@@ -4,10 +4,13 @@ Cameras take passwords in every part of a URL, so no message quotes any of one. 
 """
 
 import re
+import ssl
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import quote, unquote, urlsplit
+
+import certifi
 
 from wood_monitor.errors import WoodError
 from wood_monitor.settings import Settings
@@ -15,6 +18,9 @@ from wood_monitor.settings.capture import Camera
 
 SCHEMES = ("rtsp", "rtsps", "http", "https")
 MAX_SOURCE_CHARACTERS = 200
+LOGIN = re.compile(r"([^:/?#]*):?([^/?#]*)@")
+# OpenSSL's X509_V_FLAG_NO_CHECK_TIME, which Python has no name for.
+AT_ANY_TIME = 0x200000
 
 
 @dataclass(frozen=True)
@@ -24,10 +30,33 @@ class Feed:
     source: str
     location: str = field(repr=False)
     fps: float | None
+    certificate: Path | None = None
 
     @property
     def is_file(self) -> bool:
         return self.location.startswith("/")
+
+    @property
+    def scheme(self) -> str:
+        return self.location.partition("://")[0]
+
+    @property
+    def login(self) -> tuple[str, str] | None:
+        parts = urlsplit(self.location)
+        return None if parts.username is None else (unquote(parts.username), unquote(parts.password or ""))
+
+    @property
+    def without_login(self) -> str:
+        return (parts := urlsplit(self.location))._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+
+    def tls(self) -> ssl.SSLContext:
+        """A camera's own certificate seldom has its address, and its clock is seldom set, so neither counts there."""
+        context = ssl.create_default_context(cafile=self.certificate)
+        if self.certificate:
+            context.check_hostname, context.verify_flags = False, ssl.VERIFY_X509_PARTIAL_CHAIN | AT_ANY_TIME
+        else:
+            context.load_verify_locations(certifi.where())
+        return context
 
 
 def choose_feeds(locations: Sequence[str], sources: Sequence[str], fps: float | None, settings: Settings) -> list[Feed]:
@@ -47,10 +76,19 @@ def choose_feeds(locations: Sequence[str], sources: Sequence[str], fps: float | 
         raise WoodError(f"--source {unknown[0]} has no URL, and `cameras` lists only {', '.join(settings.cameras)}")
     else:
         cameras = {source: settings.cameras[source] for source in sources or settings.cameras}
-    return [
-        Feed(source, _checked(source, camera.url.get_secret_value()), fps or camera.fps or settings.capture_fps)
-        for source, camera in cameras.items()
-    ]
+    return [_feed(source, camera, fps, settings) for source, camera in cameras.items()]
+
+
+def _feed(source: str, camera: Camera, fps: float | None, settings: Settings) -> Feed:
+    location, fps = _checked(source, camera.url.get_secret_value()), fps or camera.fps or settings.capture_fps
+    feed = Feed(source, location, fps, camera.certificate or settings.capture_certificate)
+    try:
+        if feed.certificate:
+            feed.tls()
+    except OSError as error:
+        cause = "it holds no certificate in the PEM format" if isinstance(error, ssl.SSLError) else error.strerror
+        raise WoodError(f"{source}: cannot use the certificate {feed.certificate}: {cause}") from None
+    return feed
 
 
 def _checked(source: str, location: str) -> str:
@@ -59,8 +97,10 @@ def _checked(source: str, location: str) -> str:
         return _checked_file(source, location)
     if scheme.lower() not in SCHEMES:
         raise WoodError(f"{source}: the URL should start with one of {', '.join(f'{each}://' for each in SCHEMES)}")
+    if login := LOGIN.match(location, len(scheme) + len(is_url)):
+        rest = ":".join(quote(each, safe="%") for each in login.groups()) + location[login.end() - 1 :]
     try:
-        parts = urlsplit(location)
+        parts = urlsplit(f"//{rest}")
         is_sound = bool(parts.hostname) and parts.port != 0
     except ValueError:
         is_sound = False

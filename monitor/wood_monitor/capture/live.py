@@ -1,27 +1,24 @@
 """Sends a camera's frames, and connects again whenever it is lost."""
 
+import io
 import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from threading import Event
 
 import av
 import structlog
-from av.container import InputContainer
 
+from wood_monitor.capture.failures import NO_PICTURE, CameraError
 from wood_monitor.capture.feeds import Feed
 from wood_monitor.capture.outlet import Outlet
 from wood_monitor.capture.playback import play
 from wood_monitor.capture.sampler import Sampler
-from wood_monitor.capture.video import (
-    NoPictureError,
-    cause_of,
-    is_recording,
-    is_refused_login,
-    is_still,
-    open_video,
-    sound_frames,
-)
+from wood_monitor.capture.video import is_recording, open_stream, sound_frames
+from wood_monitor.capture.web import WebCamera
 from wood_monitor.data.video import as_image_file
+from wood_monitor.errors import UnreadableError
 from wood_monitor.settings import Settings
 from wood_monitor.sources.source import Command
 
@@ -31,6 +28,7 @@ FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.5, 5
 # Cameras lock an account that keeps trying.
 FIRST_LOGIN_PAUSE_S, LONGEST_LOGIN_PAUSE_S = 20, 900
 OFFLINE_AFTER_S = 20
+ENDED = "the stream ended"
 
 
 def offline(source: str, cause: str, since: float) -> Command:
@@ -44,6 +42,7 @@ class LiveCamera:
     def __init__(self, feed: Feed, outlet: Outlet, settings: Settings, stop: Event) -> None:
         self._feed, self._outlet, self._settings, self._stop = feed, outlet, settings, stop
         self._sampler = Sampler(feed.fps)
+        self._web = WebCamera(feed, settings.capture_timeout_s) if feed.scheme.startswith("http") else None
         self._trouble: str | None = "it has sent no picture yet"
         self._pause_s, self._lost_at = FIRST_PAUSE_S, time.time()
 
@@ -56,31 +55,48 @@ class LiveCamera:
     def run(self) -> None:
         while not self._stop.is_set():
             try:
-                with open_video(self._feed, self._settings.capture_timeout_s) as video:
+                if self._web and self._send_pictures(self._web):
+                    self._stop.wait(max(0, self._sampler.due - time.monotonic()))
+                    continue
+                with open_stream(self._feed, self._settings.capture_timeout_s) as video:
                     if is_recording(video):
                         self._trouble = None
                         play(video, self._feed, self._outlet, self._settings, self._stop, fast=False)
                         return
-                    is_snapshot = is_still(video)
-                    self._send_frames(video)
-            except (av.FFmpegError, NoPictureError) as error:
-                self._pause(cause_of(error), is_refused_login(error))
-            else:
-                if is_snapshot:
-                    self._stop.wait(max(0, self._sampler.due - time.monotonic()))
-                elif not self._stop.is_set():
-                    self._pause("the stream ended")
+                    self._send_frames(sound_frames(video, self._wants))
+                raise CameraError(ENDED)
+            except CameraError as error:
+                if not self._stop.is_set():
+                    self._pause(str(error), error.is_refusal)
 
-    def _send_frames(self, video: InputContainer) -> None:
+    def _send_pictures(self, web: WebCamera) -> bool:
+        """Send a snapshot, or MJPEG for as long as it lasts. Return False if the answer is video."""
+        count = decoded = 0
+        with web.pictures() as pictures:
+            if pictures is None:
+                return False
+            for count, picture in enumerate(pictures, 1):
+                if self._stop.is_set():
+                    return True
+                if count == 1 or self._sampler.due <= time.monotonic():
+                    decoded += self._send_frames(_frames_of(picture))
+        if not decoded or (web.is_stream and count > 1):
+            raise CameraError(ENDED if decoded else NO_PICTURE)
+        return True
+
+    def _send_frames(self, frames: Iterable[av.VideoFrame]) -> int:
         """They go by when they arrive, because a camera's own clock is seldom set, and MJPEG has none."""
-        for frame in sound_frames(video, self._wants):
+        count = 0
+        for frame in frames:
             if self._stop.is_set():
-                return
+                break
+            count += 1
             self._sampler.note_taken(time.monotonic())
             self._outlet.offer(as_image_file(frame, self._settings.capture_max_side), time.time())
             if self._trouble:
                 log.info("camera_connected", source=self._feed.source, width=frame.width, height=frame.height)
                 self._trouble, self._pause_s = None, FIRST_PAUSE_S
+        return count
 
     def _wants(self, is_key_frame: bool) -> bool:
         return self._sampler.wants(time.monotonic(), is_key_frame) or self._stop.is_set()
@@ -93,3 +109,9 @@ class LiveCamera:
         least_s, most_s = (FIRST_LOGIN_PAUSE_S, LONGEST_LOGIN_PAUSE_S) if is_refused else (0, LONGEST_PAUSE_S)
         self._stop.wait(pause_s := min(max(self._pause_s, least_s), most_s))
         self._pause_s = 2 * pause_s
+
+
+def _frames_of(picture: bytes) -> Iterator[av.VideoFrame]:
+    """One, or none if it is damaged."""
+    with suppress(av.FFmpegError, CameraError, UnreadableError), av.open(io.BytesIO(picture), "r") as video:
+        yield next(sound_frames(video))

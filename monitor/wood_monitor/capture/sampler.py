@@ -1,9 +1,7 @@
-"""Which of a video's frames to keep."""
+"""Which of a camera's frames to keep."""
 
 import math
 
-# Containers round their timestamps, often to a millisecond.
-ROUNDING_S = 0.0005
 USUAL_PERIOD_S, USUAL_KEY_GAP_S = 1, 3
 JITTER = 1.15
 
@@ -19,11 +17,6 @@ class Sampler:
         self._period_s = 1 / fps if fps else USUAL_PERIOD_S
         self._longest_key_gap_s = JITTER * (self._period_s if fps else USUAL_KEY_GAP_S)
         self._key_at, self._key_gap_s = math.inf, 0.0
-
-    def takes(self, time: float) -> bool:
-        if is_due := time + ROUNDING_S >= self.due:
-            self.note_taken(time)
-        return is_due
 
     def note_taken(self, time: float) -> None:
         # Counting from when it was due keeps the rate exact, although frames come a little early or late.

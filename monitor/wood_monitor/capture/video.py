@@ -1,22 +1,22 @@
-"""Opens cameras and files with FFmpeg, and decodes their frames."""
+"""Opens a camera's stream with FFmpeg, and decodes its frames."""
 
 import errno
 import math
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, cast
+from contextlib import ExitStack, contextmanager
 
 import av
+import certifi
 from av.container import InputContainer
-from av.stream import Stream
 
-from wood_monitor.capture.decoder import LazyDecoder
+from wood_monitor.capture.failures import NO_PICTURE, PATIENCE_S, REFUSED, SILENCE, CameraError
 from wood_monitor.capture.feeds import Feed
-from wood_monitor.data.video import LENIENT_METADATA
+from wood_monitor.capture.rtsp_relay import relayed
+from wood_monitor.data.video import IS_BEFORE_19, LENIENT_METADATA
+from wood_monitor.data.video_decoder import LazyDecoder
+from wood_monitor.errors import UnreadableError
 
-SILENCE = "it has stopped sending"
-# Some cameras send a whole picture this seldom, and nothing can be decoded before one.
-KEY_FRAME_PATIENCE_S = 60
 LIVE_OPTIONS = {
     # UDP loses packets, and the smears that they leave would be blamed on the lens.
     "rtsp_transport": "tcp",
@@ -24,37 +24,56 @@ LIVE_OPTIONS = {
     # By default FFmpeg studies a stream for five seconds, which makes the first frames that old.
     "analyzeduration": "100000",
     "fpsprobesize": "0",
-    # Cameras sign their own certificates. FFmpeg's default differs between the versions that PyAV bundles.
-    "tls_verify": "0",
+    "tls_verify": "1",
+    "http_proxy": "",
+}
+CAUSES = {
+    errno.EIO: "reading failed, as when a connection breaks or a host's name is unknown",
+    errno.EPROTONOSUPPORT: "it refuses RTSP over TCP; allow that in the camera's settings",
 }
 
 
-class NoPictureError(Exception):
-    """The feed gave nothing to look at."""
+@contextmanager
+def open_stream(feed: Feed, timeout_s: float) -> Iterator[InputContainer]:
+    """Any failure while it is open raises CameraError, since FFmpeg's own errors quote the URL."""
+    options = LIVE_OPTIONS | {"ca_file": str(feed.certificate or certifi.where())}
 
+    def opened(url: str) -> InputContainer:
+        started = time.monotonic()
+        try:
+            video: InputContainer = av.open(url, "r", options=options, timeout=timeout_s, **LENIENT_METADATA)
+            return parts.enter_context(video)
+        except av.InvalidDataError:
+            if time.monotonic() - started >= timeout_s:  # FFmpeg takes an RTSP server's silence for nonsense.
+                raise CameraError(SILENCE) from None
+            raise
 
-def open_video(feed: Feed, timeout_s: float) -> InputContainer:
-    """Open the feed. Describe a failure with `cause_of`, since FFmpeg's own errors quote the URL."""
-    options = {"pattern_type": "none"} | ({} if feed.is_file else LIVE_OPTIONS)  # A % in a name is no frame number.
-    started, timeout = time.monotonic(), None if feed.is_file else timeout_s
-    # A fragment is never sent. It hides a final .jpg, for which FFmpeg would need a Content-Length.
-    location = feed.location + "#" * feed.location.startswith("http")
     try:
-        return cast(InputContainer, av.open(location, options=options, timeout=timeout, **LENIENT_METADATA))
+        with ExitStack() as parts:
+            try:
+                video = opened(
+                    parts.enter_context(relayed(feed, timeout_s)) if feed.scheme == "rtsps" else feed.location
+                )
+            except av.HTTPUnauthorizedError:
+                if feed.scheme != "rtsp" or not IS_BEFORE_19:
+                    raise
+                video = opened(parts.enter_context(relayed(feed, timeout_s, only_for_sha_256=True)))
+            yield video
+    except (av.HTTPUnauthorizedError, av.HTTPForbiddenError):
+        raise CameraError(REFUSED, is_refusal=True) from None
+    except av.ExitError:
+        raise CameraError(SILENCE) from None
     except av.InvalidDataError:
-        if timeout and time.monotonic() - started >= timeout:  # FFmpeg takes an RTSP server's silence for nonsense.
-            raise NoPictureError(SILENCE) from None
-        raise
-
-
-def is_still(video: InputContainer) -> bool:
-    """Whether this is an image file, such as a camera's snapshot."""
-    return video.format.name == "image2" or video.format.name.endswith("_pipe")
+        raise CameraError("it is not a video or a picture, or it is damaged") from None
+    except av.FFmpegError as error:
+        raise CameraError(CAUSES.get(error.errno or 0, str(error.strerror))) from None
+    except UnreadableError as problem:
+        raise CameraError(problem.detail) from None
 
 
 def is_recording(video: InputContainer) -> bool:
-    """Whether this has an end, as a video file on a web server does."""
-    return bool(video.duration) and video.format.name not in ("rtsp", "mpjpeg", "mjpeg") and not is_still(video)
+    """Whether this has an end, as a video file on a web server does. A relay's stream has no size."""
+    return bool(video.duration) and video.format.name != "rtsp" and (video.size or 0) > 0
 
 
 def sound_frames(video: InputContainer, wants: Callable[[bool], bool] = lambda _: True) -> Iterator[av.VideoFrame]:
@@ -62,45 +81,15 @@ def sound_frames(video: InputContainer, wants: Callable[[bool], bool] = lambda _
 
     `wants` is told whether each is a key frame. One that it declines is decoded only if a later one needs it.
     """
-    if not (stream := video.streams.best("video")) or not stream.codec_context:
-        raise NoPictureError("it has no video that FFmpeg can decode")
-    decoder, has_begun, wanted_since = LazyDecoder(video, stream), False, time.monotonic()
-    for packet in _packets(video, stream):
+    decoder, has_begun, wanted_since = LazyDecoder(video), False, time.monotonic()
+    for packet in video.demux(decoder.stream):
         decoder.add(packet)
         if wants(packet.is_keyframe) or wanted_since < math.inf:
             wanted_since = min(wanted_since, time.monotonic())
             for frame in decoder.catch_up():
                 has_begun, wanted_since = True, math.inf
                 yield frame
-        if time.monotonic() - wanted_since > KEY_FRAME_PATIENCE_S:
-            raise NoPictureError(f"none of its pictures could be decoded for {KEY_FRAME_PATIENCE_S} s")
+        if time.monotonic() - wanted_since > PATIENCE_S:
+            raise CameraError(NO_PICTURE)
     if not has_begun:
-        raise NoPictureError("it has no picture that can be decoded")
-
-
-def is_refused_login(error: Exception) -> bool:
-    """Whether the camera turned down the user or the password."""
-    return isinstance(error, av.HTTPUnauthorizedError | av.HTTPForbiddenError)
-
-
-def cause_of(error: av.FFmpegError | NoPictureError) -> str:
-    """Say why a feed failed, without its URL."""
-    if isinstance(error, NoPictureError):
-        return str(error)
-    if is_refused_login(error):
-        return "the camera refused the user or password"
-    if isinstance(error, av.ExitError):
-        return SILENCE
-    if isinstance(error, av.InvalidDataError):
-        return "it is not a video or a picture, or it is damaged"
-    if error.errno == errno.EIO:
-        return "reading failed, as when a connection breaks or a host's name is unknown"
-    return str(error.strerror)
-
-
-def _packets(video: InputContainer, stream: Stream) -> Iterator["av.Packet[Any]"]:
-    try:
-        yield from video.demux(stream)
-    except av.FFmpegError as error:
-        if error.errno != errno.EIO or not is_still(video):  # So ends a snapshot that has no Content-Length.
-            raise
+        raise CameraError(NO_PICTURE)

@@ -75,7 +75,9 @@ def score(
     """Write a verdict for each pair in a manifest, or each frame of footage. Needs no server."""
     settings = load_settings(config, model=model)
     settings.model_folder()
-    rows = read_rows(manifest, column, needs_text=False not in settings.every("notes"), fps=fps, source=source)
+    rows = read_rows(
+        manifest, column, settings, needs_text=False not in settings.every("notes"), fps=fps, source=source
+    )
     settings = _for_footage(settings, rows)
     _check_out(out, manifest)
 
@@ -99,7 +101,7 @@ def replay(
     """Write the verdicts and alerts that the daemon would give recorded pairs, in their own time. Needs no server."""
     if not (settings := _for_its_model(load_settings(config, model=model))).model:
         notices.print("There is no --model, so only the pictures are checked.")
-    rows = read_rows(manifest, column, needs_text=False, fps=fps, source=source)
+    rows = read_rows(manifest, column, settings, needs_text=False, fps=fps, source=source)
     settings = _for_footage(settings, rows)
     if not any(row.has_text for row in rows) and settings.every("notes") == {True}:
         raise WoodError(f"the manifest {manifest} has no text: name it with --column text=NAME, or set `notes: false`")
@@ -131,7 +133,7 @@ def send(
 
     settings = load_settings(config, kafka=kafka, redis=redis, prefix=prefix)
     named = None if source == DEFAULT_SOURCE else source
-    rows = read_rows(manifest, column, needs_text=False not in settings.every("notes"), fps=fps, source=named)
+    rows = read_rows(manifest, column, settings, needs_text=False not in settings.every("notes"), fps=fps, source=named)
     if unnoted := [each for each in sources_without_notes(rows) if settings.of(each).notes]:
         warn(f"{', '.join(unnoted)}: no notes, so the frames stay `unpaired` unless the monitor has `notes: false`")
     sent = send_rows(rows, settings, source, rate)
@@ -179,7 +181,7 @@ def demo(
     from wood_monitor.local.demo.show import run_demo
 
     site.exit_on_signals(1)
-    run_demo(read_rows(data, column, fps=fps) if data else None, backbone, stay)
+    run_demo(read_rows(data, column, load_settings(), fps=fps) if data else None, backbone, stay)
 
 
 def _for_its_model(settings: Settings) -> Settings:

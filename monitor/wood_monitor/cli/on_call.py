@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from wood_monitor.errors import WoodError
+from wood_monitor.output_files import replacing
 from wood_monitor.settings import load_settings
 from wood_monitor.terminal import notices, print_json, print_table, warn
 from wood_monitor.terminal.options import (
@@ -94,7 +95,8 @@ def explain(
 
     found = explain_record(load_settings(config, model=model, kafka=kafka, redis=redis, prefix=prefix), record_id)
     if found.picture:
-        sheet(found.picture, found).save(out, "PNG")
+        with replacing(out) as file:
+            sheet(found.picture, found).save(file, "PNG")
     if as_json:
         return print_json(explanation_fields(found) | {"picture": as_text(out) if found.picture else None})
     print_explanation(found)

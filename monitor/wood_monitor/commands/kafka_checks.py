@@ -39,7 +39,10 @@ def check_kafka(settings: Settings) -> Iterator[Finding]:
         topics = {each["name"]: each for each in admin.describe_topics([*settings.topics.values(), settings.labels])}
         brokers = len(admin.describe_cluster()["brokers"])
         if (version := patches.broker_version(admin)) < LEAST_KAFKA:
-            yield failure("broker", f"it is Kafka {version[0]}.{version[1]}", "upgrade it to 2.8 or later")
+            detail = f"it answers like Kafka {version[0]}.{version[1]}, which has no topic ids"
+            yield warning(
+                "broker", detail, "upgrade to Kafka 2.8 or Redpanda 25.2, so that a recreated topic is noticed"
+            )
         lacking = list(_lacking_rights(admin, topics, settings))
         hidden = [name for name, topic in topics.items() if topic["error_code"] == TopicAuthorizationFailedError.errno]
         present = [name for name, topic in topics.items() if not topic["error_code"]]

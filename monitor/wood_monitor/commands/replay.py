@@ -12,6 +12,7 @@ from wood_monitor.data.manifest import Row
 from wood_monitor.errors import UnreadableError, WoodError
 from wood_monitor.messages import Alert
 from wood_monitor.model.inputs.decoding import on_decoder_threads
+from wood_monitor.output_files import replacing
 from wood_monitor.settings import Settings
 from wood_monitor.sources.inspection import Inspector, numpy_on_one_thread
 from wood_monitor.stream.records import MAX_NAME_CHARACTERS
@@ -38,10 +39,9 @@ def replay_rows(
         inspector = Inspector(scorer, settings)
         batches = in_batches(timed, inspector.batch_size, "Replaying")
         pairs = (pair for batch in batches for pair in on_decoder_threads(inspector.pair_of, batch))
-        out.parent.mkdir(parents=True, exist_ok=True)
-        file = parts.enter_context(out.open("w", encoding="utf-8"))
+        file = parts.enter_context(replacing(out))
         for verdict, alerts in inspector.play(pairs, inspector.sources()):
-            file.writelines(message.model_dump_json() + "\n" for message in (verdict, *alerts))
+            file.writelines(message.model_dump_json().encode() + b"\n" for message in (verdict, *alerts))
             statuses[verdict.status] += 1
             incidents |= {alert.incident_id: alert for alert in alerts}
     return statuses, list(incidents.values())

@@ -11,6 +11,7 @@ from wood_monitor.messages import DEFAULT_SOURCE, Status, Verdict
 from wood_monitor.model.encoders.cpu_threads import batch_threads
 from wood_monitor.model.inputs.decoding import on_decoder_threads
 from wood_monitor.model.loading import load_scorer
+from wood_monitor.output_files import replacing
 from wood_monitor.settings import Settings
 from wood_monitor.sources.inspection import BATCHES_AT_ONCE, DecodedPair, Inspector
 from wood_monitor.terminal import in_batches
@@ -44,9 +45,8 @@ class FileScorer:
 def score_rows(rows: Sequence[Row], settings: Settings, out: Path) -> Counter[Status]:
     """Write one verdict for each row, in order."""
     scorer, counts = FileScorer(settings), Counter[Status]()
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with out.open("w", encoding="utf-8") as file:
+    with replacing(out) as file:
         for verdict in scorer.verdicts(in_batches(rows, scorer.batch_size, "Scoring")):
             counts[verdict.status] += 1
-            file.write(verdict.model_dump_json() + "\n")
+            file.write(verdict.model_dump_json().encode() + b"\n")
     return counts

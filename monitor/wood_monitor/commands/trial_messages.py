@@ -24,7 +24,7 @@ def try_receivers(settings: Settings) -> Iterator[tuple[str, str | None]]:
     labels = {"alertname": "WoodTrial", "monitor": settings.prefix, "incident_id": f"trial-{now.timestamp():.0f}"}
     body = webhook_body(labels, {"summary": f"{TRIAL.title}. {TRIAL.text}"}, now, None, settings.console)
     lapsing = [body["alerts"][0] | {"endsAt": (now + timedelta(seconds=HOLD_S)).isoformat()}]
-    trials: dict[str, Callable[[], None]] = {
+    trials: dict[str, Callable[[], object]] = {
         each.name: partial(each.say, TRIAL, card, True) for each in people_of(settings)
     }
     if url := settings.webhook_url:

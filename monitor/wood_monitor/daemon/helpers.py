@@ -85,7 +85,7 @@ class Helpers:
     ) -> None:
         self._run, self._settings, self._is_overloaded, self._has_room = run, settings, is_overloaded, has_room
         self._helpers: dict[int, _Helper] = {}
-        self._coping_at = time.monotonic()
+        self._coping_at, self._was_full = time.monotonic(), False
         self._closed = threading.Event()
         self._thread: threading.Thread | None = None
 
@@ -150,4 +150,9 @@ class Helpers:
         is_overloaded = self._is_overloaded() or any(report.is_overloaded for report in reports)
         if not is_overloaded or len(reports) < len(self._helpers):
             self._coping_at = now
-        return now - self._coping_at >= OVERLOADED_S and self._has_room(running + 1)
+        if now - self._coping_at < OVERLOADED_S:
+            return False
+        if not (has_room := self._has_room(running + 1)) and not self._was_full:
+            log.warning("no_room_for_a_helper", processes=running, remedy="add a replica, or on a GPU cores and memory")
+        self._was_full = not has_room
+        return has_room

@@ -4,6 +4,7 @@ from typing import Any
 
 from wood_monitor.data.spool import Spooled
 from wood_monitor.errors import UnreadableError
+from wood_monitor.notes import as_note
 from wood_monitor.text import as_text, is_null
 
 Record = dict[str, Any]
@@ -23,15 +24,12 @@ def as_tag(cell: object, any_case: bool = True) -> str:
     return "" if is_null(cell, any_case) else as_text(cell).strip()
 
 
-def as_note(cell: object, name: str) -> str | None:
-    """A cell as a note, or None for a null. Raises UnreadableError, with `name` for the cell, if it is no text."""
-    if isinstance(cell, Spooled | bytes):
-        try:
-            cell = (cell if isinstance(cell, bytes) else cell.read_bytes()).decode("utf-8-sig")
-        except UnicodeDecodeError:
-            raise UnreadableError("bad_row", f"{name} is not UTF-8") from None
-    if isinstance(cell, list | dict | bool):
-        raise UnreadableError("bad_row", f"{name} is a {type(cell).__name__}, and not one text")
-    if isinstance(cell, str) and "\0" in cell:
-        raise UnreadableError("bad_row", f"{name} has NUL characters, so it is binary or UTF-16")
-    return None if is_null(cell) else as_text(cell)
+def cell_note(cell: object, name: str) -> str | None:
+    """As `as_note`, for a cell or a file that may still be in bytes."""
+    try:
+        content = cell.read_bytes() if isinstance(cell, Spooled) else cell
+        return as_note(content.decode("utf-8-sig") if isinstance(content, bytes) else content, name)
+    except UnicodeDecodeError:
+        raise UnreadableError("bad_row", f"{name} is not UTF-8") from None
+    except UnreadableError as problem:
+        raise UnreadableError("bad_row", problem.detail) from None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from wood_monitor.data.cells import as_note
+from wood_monitor.data.cells import cell_note
 from wood_monitor.data.files import is_picture, is_video
 from wood_monitor.data.row import Row
 from wood_monitor.errors import UnreadableError
@@ -38,7 +38,7 @@ def find_note_files(files: Sequence[Path]) -> dict[Path, Path]:
 def read_note_file(path: Path) -> str | None:
     """The note in a .txt file, or None for a null. Raises UnreadableError."""
     try:
-        return as_note(path.read_bytes(), as_text(path.name))
+        return cell_note(path.read_bytes(), as_text(path.name))
     except OSError as error:
         raise UnreadableError("bad_row", f"{as_text(path.name)} cannot be read: {error.strerror}") from None
 

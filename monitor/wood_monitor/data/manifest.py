@@ -7,15 +7,16 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 
 from wood_monitor.data import folders
-from wood_monitor.data.cells import Entry, Record, as_note, as_tag
+from wood_monitor.data.cells import Entry, Record, as_tag, cell_note
 from wood_monitor.data.files import files_below, is_picture, is_video
 from wood_monitor.data.footage import Footage
 from wood_monitor.data.json_files import read_json
 from wood_monitor.data.row import Row
 from wood_monitor.data.spool import Spooled
 from wood_monitor.data.tables import Key, read_csv, read_parquet
-from wood_monitor.data.times import parse_time
+from wood_monitor.data.times import Time, on_date, parse_times
 from wood_monitor.errors import UnreadableError, WoodError
+from wood_monitor.settings.files import FileSettings
 from wood_monitor.text import as_text, is_null
 
 __all__ = ["FIELDS", "Row", "read_manifest"]
@@ -36,6 +37,7 @@ def read_manifest(
     fps: float | None = None,
     source: str | None = None,
     notify: Callable[[str], None] = lambda _: None,
+    settings: FileSettings | None = None,
 ) -> list[Row]:
     """Return every row, bad ones too. `columns` maps our field names to the file's.
 
@@ -44,7 +46,7 @@ def read_manifest(
     `Footage` does. `source` is for footage and for rows that name none. `notify` is told what the user should know.
     """
     columns = {field: name.strip().lower() for field, name in (columns or {}).items()}
-    footage = Footage(fps, source, columns.get("text", "text"), notify)
+    footage = Footage(fps, source, columns.get("text", "text"), notify, settings := settings or FileSettings())
     try:
         if not path.stat().st_size and is_video(path):
             raise ValueError("it is empty")
@@ -53,7 +55,7 @@ def read_manifest(
         elif is_video(path):
             rows = footage.read_video(path)
         else:
-            rows = _read_table(path, columns, borrowed, needs_text)
+            rows = _read_table(path, columns, borrowed, needs_text, settings)
     except UnicodeDecodeError as error:
         raise WoodError(f"cannot read the manifest {path}: it is not UTF-8; save it as UTF-8") from error
     except (OSError, ValueError, csv.Error) as error:
@@ -65,14 +67,14 @@ def read_manifest(
 
 def _read_folder(folder: Path, columns: Columns, borrowed: bool, needs_text: bool, footage: Footage) -> list[Row]:
     if index := folders.index_of(folder):
-        return _read_table(index, columns, borrowed, needs_text)
+        return _read_table(index, columns, borrowed, needs_text, footage.settings)
     files = files_below(folder)
     notes = folders.find_note_files(files)
     has_videos = any(map(is_video, files))
     if any(map(is_picture, notes)) or (notes and not has_videos and not any(map(is_picture, files))):
         return list(folders.read_pairs(folder, files, notes, needs_text, footage.notify))
     if index := folders.index_of_split(folder, files):
-        return _read_table(index, columns, borrowed, needs_text)
+        return _read_table(index, columns, borrowed, needs_text, footage.settings)
     rows = footage.read_folder(folder, files)
     tables = [path for path in files if path.suffix.lower() in TABLE_SUFFIXES]
     advice = f"; if {tables[0]} lists the pairs, name it instead" if tables else ""
@@ -83,7 +85,7 @@ def _read_folder(folder: Path, columns: Columns, borrowed: bool, needs_text: boo
     return rows
 
 
-def _read_table(path: Path, columns: Columns, borrowed: bool, needs_text: bool) -> list[Row]:
+def _read_table(path: Path, columns: Columns, borrowed: bool, needs_text: bool, settings: FileSettings) -> list[Row]:
     records = list(_read_entries(path, columns))
     present = {name for _, record in records if isinstance(record, dict) for name in record}
     if not present:
@@ -99,7 +101,11 @@ def _read_table(path: Path, columns: Columns, borrowed: bool, needs_text: bool) 
                 f"the manifest {path} has no column '{wanted[field]}', only {', '.join(sorted(present))}; "
                 f"name the right one with --column {field}=NAME"
             )
-    return [_to_row(place, record, wanted, path.parent, needs_text) for place, record in records]
+    dicts = [record if isinstance(record, dict) else {} for _, record in records]
+    times = parse_times(
+        [on_date(as_tag(each.get("date")), as_tag(each.get(wanted["time"]))) for each in dicts], settings
+    )
+    return [_to_row(*entry, time, wanted, path.parent, needs_text) for entry, time in zip(records, times, strict=True)]
 
 
 def _read_entries(path: Path, columns: Columns) -> Iterator[Entry]:
@@ -117,7 +123,7 @@ def _read_entries(path: Path, columns: Columns) -> Iterator[Entry]:
     raise ValueError("expected a .jsonl, .json, .csv, .tsv or .parquet file, a video or a folder")
 
 
-def _to_row(place: str, record: Record | str, wanted: Columns, folder: Path, needs_text: bool) -> Row:
+def _to_row(place: str, record: Record | str, time: Time, wanted: Columns, folder: Path, needs_text: bool) -> Row:
     if isinstance(record, str):
         return Row(place, place, UnreadableError("bad_row", record))
     cells = {field: record.get(name) for field, name in wanted.items()}
@@ -128,16 +134,12 @@ def _to_row(place: str, record: Record | str, wanted: Columns, folder: Path, nee
     content: Path | Spooled | UnreadableError
     text = None
     try:
-        text = as_note(cells["text"], f"'{wanted['text']}'")
+        text = cell_note(cells["text"], f"'{wanted['text']}'")
         if text is None and needs_text:
             raise UnreadableError("bad_row", f"'{wanted['text']}' is missing, null or NaN")
         content = image if isinstance(image, Spooled) else _image_file(folder, name, wanted["image"])
     except UnreadableError as unusable:
         content = unusable.bare()
-    try:
-        time, problem = parse_time(as_tag(cells["time"])), ""
-    except ValueError as error:
-        time, problem = None, str(error)
     return Row(
         place,
         as_tag(cells["id"]) or as_text(name) or place,
@@ -147,8 +149,8 @@ def _to_row(place: str, record: Record | str, wanted: Columns, folder: Path, nee
         category=as_tag(cells["category"]),
         group=as_tag(cells["group"]),
         label=as_tag(cells["label"]),
-        time=time,
-        time_problem=problem,
+        time=None if isinstance(time, ValueError) else time,
+        time_problem=str(time) if isinstance(time, ValueError) else "",
         has_text=text is not None,
     )
 

@@ -4,20 +4,27 @@ import csv
 import math
 import re
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from wood_monitor.data.cells import Record, as_note, as_tag
+from wood_monitor.data.cells import Record, as_tag, cell_note
 from wood_monitor.data.tables import Key, read_csv
-from wood_monitor.data.times import parse_time
+from wood_monitor.data.times import DAY_S, FIRST_CLOCK_SECOND, TIME_OF_DAY, Time, on_date, parse_times
 from wood_monitor.errors import UnreadableError, WoodError
+from wood_monitor.settings.files import FileSettings
 
-OFFSET = re.compile(r"(\d+:){0,2}\d+([.,]\d*)?")
-# A smaller number counts from the start of the footage. As a time since 1970, this is in 2001.
-FIRST_CLOCK_SECOND = 1e9
+COLUMNS = ("start", "end", "date", "source", "text")
+ELAPSED = re.compile(r"(\d+:){1,2}\d+([.,]\d*)?")
 # Frames' times are sums of rounded numbers.
 EARLY_S = 0.0005
+
+
+class Moment(NamedTuple):
+    """`seconds` are since 1970, or if too few for that, since the footage's start. It may also be a time `of_day`."""
+
+    seconds: float | None
+    of_day: float | None = None
 
 
 class Span(NamedTuple):
@@ -29,23 +36,59 @@ class Span(NamedTuple):
     end: float | None
     text: str | None
 
-    def counted_from(self, origin: float) -> "Span":
-        """The span in seconds since 1970, for footage that starts at `origin`."""
 
-        def absolute(time: float) -> float:
-            return time if time >= FIRST_CLOCK_SECOND else origin + time
+class Note(NamedTuple):
+    """A row of a table, before it is known when the footage starts."""
 
-        return self._replace(start=absolute(self.start), end=None if self.end is None else absolute(self.end))
+    place: str
+    source: str
+    start: Moment
+    end: Moment
+    text: str | None
 
 
-def read_spans(path: Path, text_column: str) -> list[Span]:
+def read_notes(path: Path, text_column: str, settings: FileSettings, notify: Callable[[str], None]) -> list[Note]:
     """Raises WoodError for any row that cannot be read, since its frames would silently get another note or none."""
     try:
-        return list(_spans(path, text_column))
+        entries = list(read_csv(path, {"text", text_column}, Key({"start"}, _is_a_time)))
+        notes = list(_notes(path.name, entries, text_column, settings))
     except UnicodeDecodeError:
         raise WoodError(f"cannot read the notes {path}: it is not UTF-8; save it as UTF-8") from None
     except (OSError, ValueError, csv.Error) as error:
         raise WoodError(f"cannot read the notes {path}: {getattr(error, 'strerror', None) or error}") from None
+    if others := {name for _, record in entries for name in record if name} - {*COLUMNS, text_column}:
+        notify(
+            f"Ignoring the columns {', '.join(sorted(others))} of {path.name}, and reading only {', '.join(COLUMNS)}"
+        )
+    return notes
+
+
+def placed(notes: Sequence[Note], first: float, last: float, settings: FileSettings) -> list[Span]:
+    """In seconds since 1970, for footage between these times. Raises WoodError if they may be times of day too."""
+    midnight = first - first % DAY_S
+
+    def of_day(moment: Moment) -> float:
+        """On the footage's first day, or on the next if only that has frames then."""
+        time = midnight + (moment.of_day or 0)
+        return time + DAY_S if time < first and time + DAY_S <= last else time
+
+    def absolute(moment: Moment) -> float | None:
+        if moment.of_day is not None and (moment.seconds is None or settings.bare_times == "time_of_day"):
+            return of_day(moment)
+        seconds = moment.seconds
+        return first + seconds if seconds is not None and seconds < FIRST_CLOCK_SECOND else seconds
+
+    if not settings.bare_times and first >= FIRST_CLOCK_SECOND and all(each.start.of_day is not None for each in notes):
+        for note in notes:
+            if first <= of_day(note.start) <= last and of_day(note.start) != absolute(note.start):
+                raise WoodError(
+                    f"cannot place the notes ({note.place}): the start may be a time of day, or count from the "
+                    "footage's first frame; set `bare_times` to time_of_day or elapsed"
+                )
+    spans = [Span(each.place, each.source, absolute(each.start) or 0, absolute(each.end), each.text) for each in notes]
+    if wrong := next((each for each in spans if each.end is not None and each.end <= each.start), None):
+        raise WoodError(f"cannot place the notes ({wrong.place}): its end is not after its start")
+    return spans
 
 
 def spans_at(times: Sequence[float], spans: Sequence[Span]) -> list[Span | None]:
@@ -59,35 +102,40 @@ def spans_at(times: Sequence[float], spans: Sequence[Span]) -> list[Span | None]
     return found
 
 
-def _spans(path: Path, text_column: str) -> Iterator[Span]:
-    for place, record in read_csv(path, {"text", text_column}, Key({"start"}, _is_a_time)):
+def _notes(
+    name: str, entries: Sequence[tuple[str, Record | str]], text_column: str, settings: FileSettings
+) -> Iterator[Note]:
+    records = [record if isinstance(record, dict) else {} for _, record in entries]
+    cells = [on_date(as_tag(each.get("date")), as_tag(each.get(edge))) for each in records for edge in ("start", "end")]
+    moments = map(_moment, cells, parse_times(cells, settings))
+    for place, record in entries:
         try:
             if isinstance(record, str):
                 raise ValueError(record)
-            yield _span(f"{path.name}, {place}", record, text_column if text_column in record else "text")
+            start, end, column = next(moments), next(moments), text_column if text_column in record else "text"
+            if start == Moment(None) or column not in record:
+                raise ValueError(f"it needs a 'start' and a 'text', and has {', '.join(filter(record.get, record))}")
+            text = cell_note(record[column], f"'{column}'")
         except (ValueError, UnreadableError) as error:
             raise ValueError(f"{place}: {error}") from None
+        source = as_tag(record.get("source"), any_case=False)
+        yield Note(f"{name}, {place}", source, start, end, text if text and text.strip() else None)
 
 
-def _span(place: str, record: Record, text_column: str) -> Span:
-    start, end = (_seconds(as_tag(record.get(name))) for name in ("start", "end"))
-    if start is None or text_column not in record:
-        raise ValueError(f"it needs a 'start' and a 'text', and has {', '.join(filter(record.get, record))}")
-    if end is not None and end <= start and (start < FIRST_CLOCK_SECOND) == (end < FIRST_CLOCK_SECOND):
-        raise ValueError("its end is not after its start")
-    text = as_note(record[text_column], f"'{text_column}'")
-    source = as_tag(record.get("source"), any_case=False)
-    return Span(place, source, start, end, text if text and text.strip() else None)
-
-
-def _seconds(cell: str) -> float | None:
-    if ":" in cell and OFFSET.fullmatch(cell):
-        return sum(float(part) * 60.0**power for power, part in enumerate(cell.replace(",", ".").split(":")[::-1]))
-    return parse_time(cell)
+def _moment(cell: str, time: Time) -> Moment:
+    seconds = of_day = None
+    if ELAPSED.fullmatch(cell):
+        seconds = sum(float(part) * 60.0**power for power, part in enumerate(cell.replace(",", ".").split(":")[::-1]))
+    if TIME_OF_DAY.fullmatch(cell) and isinstance(
+        found := parse_times([f"1970-01-01 {cell}"], FileSettings())[0], float
+    ):
+        of_day = found
+    if seconds is not None or of_day is not None:
+        return Moment(seconds, of_day)
+    if isinstance(time, ValueError):
+        raise time
+    return Moment(time)
 
 
 def _is_a_time(cell: str) -> bool:
-    try:
-        return _seconds(cell) is not None
-    except ValueError:
-        return False
+    return bool(re.fullmatch(r"\d[-\d:.,/+ TZapmAPM]*", cell))

@@ -6,6 +6,8 @@ import tempfile
 import weakref
 from dataclasses import dataclass
 
+from wood_monitor.output_files import writing_to
+
 
 class Spool:
     """An append-only temporary file of byte strings, in which equal contents are kept once.
@@ -14,7 +16,7 @@ class Spool:
     """
 
     def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115, it lives as long as the rows that point into it.
+        self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115, it lives as long as the rows that point into it.
         self._starts: dict[bytes, int] = {}
         weakref.finalize(self, self._file.close)
 
@@ -22,8 +24,9 @@ class Spool:
         digest = hashlib.sha256(data).digest()
         if digest not in self._starts:
             self._starts[digest] = self._file.tell()
-            self._file.write(data)
-            self._file.flush()
+            place = f"{tempfile.gettempdir()} (set TMPDIR to use another place)"
+            with writing_to(place), open(self._file.fileno(), "wb", closefd=False) as file:
+                file.write(data)
         return Spooled(self, self._starts[digest], len(data))
 
     def read(self, start: int, size: int) -> bytes:

@@ -60,7 +60,13 @@ def read_parquet(path: Path) -> Iterator[Entry]:
         return spool.add(value) if isinstance(value, bytes) else value
 
     with pyarrow.parquet.ParquetFile(path, buffer_size=PARQUET_BUFFER_BYTES, pre_buffer=False) as file:
-        records = (record for batch in file.iter_batches(PARQUET_BATCH) for record in batch.to_pylist())
+        # Python's own times have no room for nanoseconds.
+        fields = [
+            each.with_type(pyarrow.string()) if pyarrow.types.is_timestamp(each.type) else each
+            for each in file.schema_arrow
+        ]
+        batches = (batch.cast(pyarrow.schema(fields)) for batch in file.iter_batches(PARQUET_BATCH))
+        records = (record for batch in batches for record in batch.to_pylist())
         for number, record in enumerate(records, 1):
             yield f"row {number}", fold_names(set_aside(record))
 

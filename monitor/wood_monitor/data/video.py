@@ -1,28 +1,34 @@
-"""A video file's frames, sampled and upright, one at a time."""
+"""A recording's frames, sampled and upright, one at a time."""
 
 import io
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import av
+import numpy as np
 from av.container import InputContainer
-from PIL import Image
+from PIL import Image, ImageOps
 
-from wood_monitor.data.times import as_clock, parse_time
+from wood_monitor.data.frame_times import steps_between
+from wood_monitor.data.times import as_clock, seconds_of
+from wood_monitor.data.video_decoder import LazyDecoder
 from wood_monitor.errors import UnreadableError
-from wood_monitor.settings.capture import MAX_SIDE
 
 JPEG_QUALITY = 90
-# A file may claim to be this much longer than its frames, in seconds or in frames, before it counts as cut short.
+# A file may claim to be this much longer than its packets, in seconds or in frames, before it counts as cut short.
 END_SLACK = 2
 # Timestamps are rounded, so a frame may come a little before it is due.
 EARLY_S = 0.002
 FALLBACK_FPS = 25
 # Before version 19, PyAV refuses a title that is not UTF-8 unless told this. From 19 on, it refuses the argument.
-LENIENT_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
+IS_BEFORE_19 = int(av.__version__.split(".")[0]) < 19
+LENIENT_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if IS_BEFORE_19 else {}
+# The colour matrices, by H.273's numbers, that FFmpeg can convert from.
+KNOWN_MATRICES, UNSPECIFIED_MATRIX = (0, 1, 2, 4, 5, 6, 7, 9), 2
 
 
 class Facts(NamedTuple):
@@ -34,93 +40,104 @@ class Facts(NamedTuple):
 
 def read_facts(path: Path) -> Facts:
     """Raises UnreadableError if the file cannot be opened as a video."""
-    with _opened(path) as container:
-        try:
-            created_at = parse_time(container.metadata.get("creation_time"))
-        except ValueError:
-            created_at = None
-        return Facts(_length_s(container) or (container.duration or 0) / av.time_base or None, created_at)
-
-
-def sample_frames(path: Path, fps: float) -> Iterator[tuple[float, bytes]]:
-    """Yield up to `fps` image files for each second, each with its offset from the first frame.
-
-    Damage raises UnreadableError, once all the frames that can be decoded have been yielded.
-    """
-    with _opened(path) as container:
-        due_s = 0.0
-        for offset_s, frame in _sound_frames(container):
-            if offset_s + EARLY_S >= due_s:
-                due_s = (math.floor((offset_s + EARLY_S) * fps) + 1) / fps
-                yield offset_s, as_image_file(frame, MAX_SIDE)
-
-
-def as_image_file(frame: av.VideoFrame, max_side: int) -> bytes:
-    """An upright JPEG, or a 16-bit PNG for deep grey video such as a thermal camera's."""
-    scale = min(1, max_side / max(frame.width, frame.height))
-    width, height = (max(1, round(scale * side)) for side in (frame.width, frame.height))
-    is_deep = frame.format.name.startswith("gray") and frame.format.components[0].bits > 8
-    scaled = frame.reformat(width, height, "gray16le" if is_deep else "rgb24", interpolation="AREA")
-    image, file = Image.fromarray(scaled.to_ndarray()).rotate(frame.rotation, expand=True), io.BytesIO()
-    image.save(file, "PNG" if is_deep else "JPEG", quality=JPEG_QUALITY)
-    return file.getvalue()
-
-
-def step_between(previous: float | None, time: float | None, usual_step_s: float) -> float:
-    """The seconds between two frames. A raw stream has no times, and those of joined recordings jump back."""
-    return time - previous if previous is not None and time is not None and time > previous else usual_step_s
+    with open_recording(path) as container:
+        stream, created_at = LazyDecoder(container).stream, None
+        with suppress(ValueError):
+            created_at = seconds_of(datetime.fromisoformat(container.metadata.get("creation_time", "")))
+        return Facts(_length_s(stream) or (container.duration or 0) / av.time_base or None, created_at)
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[InputContainer]:
+def open_recording(path: Path) -> Iterator[InputContainer]:
+    """Raises UnreadableError, also for whatever FFmpeg fails at while it is open."""
     try:
-        # FFmpeg would take the start of a relative name with a colon for a protocol.
-        with av.open(str(path.absolute()), **LENIENT_METADATA) as container:
-            if not container.streams.video:
-                raise UnreadableError("not_an_image", "the file has no video track")
-            if container.streams.video[0].codec_context is None:
-                raise UnreadableError("not_an_image", "FFmpeg has no decoder for the video's codec")
+        # FFmpeg would take the start of a relative name with a colon for a protocol, and a % for a frame's number.
+        with av.open(str(path.absolute()), options={"pattern_type": "none"}, **LENIENT_METADATA) as container:
             yield container
-    except (FileNotFoundError, PermissionError) as error:
+    except (av.error.FileNotFoundError, av.error.PermissionError) as error:
         raise UnreadableError("missing_image", f"the video cannot be opened: {error.strerror}") from None
     except av.FFmpegError as error:
         detail = f"the file is damaged, cut short or no video (FFmpeg: {error.strerror})"
         raise UnreadableError("damaged_image", detail) from None
 
 
-def _sound_frames(container: InputContainer) -> Iterator[tuple[float, av.VideoFrame]]:
-    stream = container.streams.video[0]
-    stream.thread_type = "SLICE"  # Threads for whole frames hide the decoder's errors.
-    usual_step_s = step_s = 1 / float(stream.average_rate or FALLBACK_FPS)
-    offset_s, previous, damaged_at = None, None, None
-    for packet in container.demux(stream):
-        try:
-            frames = packet.decode()
-        except av.FFmpegError:
-            frames, damaged_at = [], damaged_at or as_clock(offset_s or 0)
-        for frame in frames:
-            assert isinstance(frame, av.VideoFrame)
-            step_s = step_between(previous, frame.time, usual_step_s)
-            offset_s, previous = 0.0 if offset_s is None else offset_s + step_s, frame.time
-            if frame.is_corrupt:
-                damaged_at = damaged_at or as_clock(offset_s)
-            else:
-                yield offset_s, frame
-    if offset_s is None:
-        raise UnreadableError("damaged_image", "the video has no frame that can be decoded")
-    if (length_s := _length_s(container)) and length_s - offset_s > END_SLACK * max(1, step_s, usual_step_s):
-        raise UnreadableError(
-            "damaged_image", f"the video is cut short at {as_clock(offset_s)} of {as_clock(length_s)}"
+def sample_frames(container: InputContainer, fps: float, max_side: int) -> Iterator[tuple[float, bytes]]:
+    """Yield up to `fps` image files for each second, each with its offset from the start.
+
+    Damage raises UnreadableError, once all the sound frames have been yielded.
+    """
+    reading, offset_s, due_s = _Reading(container), 0.0, 0.0
+    for step_s, frame in steps_between(reading.stamped_frames(), reading.usual_step_s):
+        offset_s += step_s
+        if (time := reading.lost_s + offset_s) + EARLY_S >= due_s:
+            due_s = (math.floor((time + EARLY_S) * fps) + 1) / fps
+            yield time, as_image_file(frame, max_side)
+    if problem := reading.problem():
+        raise UnreadableError("damaged_image", problem)
+
+
+def as_image_file(frame: av.VideoFrame, max_side: int) -> bytes:
+    """An upright JPEG, or for deep grey video such as a thermal camera's, a 16-bit PNG of the same counts."""
+    scale, bits = min(1, max_side / max(frame.width, frame.height)), min(frame.format.components[0].bits, 16)
+    width, height = (max(1, round(scale * side)) for side in (frame.width, frame.height))
+    is_deep = frame.format.name.startswith("gray") and bits > 8
+    if frame.colorspace not in KNOWN_MATRICES:
+        frame.colorspace = UNSPECIFIED_MATRIX
+    pixels = frame.reformat(width, height, "gray16le" if is_deep else "rgb24", interpolation="AREA").to_ndarray()
+    image, file = Image.fromarray(pixels.astype(np.uint16) >> 16 - bits if is_deep else pixels), io.BytesIO()
+    if matrix := frame.side_data.get("DISPLAYMATRIX"):
+        a, b, _, c, d, *_ = np.frombuffer(bytes(matrix), np.int32).tolist()
+        image = (ImageOps.flip(image) if a * d < b * c else image).rotate(
+            round(-math.degrees(math.atan2(b, a))), expand=True
         )
-    if damaged_at:
-        raise UnreadableError("damaged_image", f"the video has damaged frames, first near {damaged_at}")
+    image.save(file, "PNG" if is_deep else "JPEG", quality=JPEG_QUALITY)
+    return file.getvalue()
 
 
-def _length_s(container: InputContainer) -> float | None:
-    """That of the pictures alone, since a sound track may be longer."""
-    stream = container.streams.video[0]
-    if stream.duration and stream.time_base:
-        return float(stream.duration * stream.time_base)
-    if container.duration and len(container.streams) == 1:
-        return (container.duration - (container.start_time or 0)) / av.time_base
-    return None
+class _Reading:
+    """One pass through a recording, which notes what is wrong with it. Its start is `lost_s` before its first frame."""
+
+    def __init__(self, container: InputContainer) -> None:
+        self._container, self._decoder = container, LazyDecoder(container)
+        stream = self._decoder.stream
+        self.usual_step_s, self.lost_s = 1 / float(stream.guessed_rate or stream.average_rate or FALLBACK_FPS), 0.0
+        self._has_frames, self._read_s, self._longest_step_s = False, 0.0, 1.0
+        self._damaged_at: float | None = None
+
+    def stamped_frames(self) -> Iterator[tuple[float | None, av.VideoFrame]]:
+        decoder, start_s, count = self._decoder, (self._container.start_time or 0) / av.time_base, 0
+        for packet in self._container.demux():  # With the sound, which may be the longer track.
+            is_picture = packet.stream.index == decoder.stream.index
+            tick_s, stamps = (
+                float(packet.time_base or 0),
+                [each for each in (packet.dts, packet.pts) if each is not None],
+            )
+            place_s = max(stamps) * tick_s - start_s if stamps else count * self.usual_step_s
+            self._longest_step_s = max(self._longest_step_s, (packet.duration or 0) * tick_s)
+            self._read_s, count = max(self._read_s, place_s), count + is_picture
+            if not is_picture:
+                continue
+            decoder.add(packet)
+            frames = decoder.catch_up()
+            self._has_frames |= bool(frames)
+            if decoder.is_broken and not self._has_frames:
+                self.lost_s = count * self.usual_step_s
+            elif decoder.is_broken and self._damaged_at is None:
+                self._damaged_at = max(place_s, 0)
+            # A raw stream has no stamps, so only this count shows how long its damage lasted.
+            yield from ((count * self.usual_step_s if frame.time is None else frame.time, frame) for frame in frames)
+
+    def problem(self) -> str | None:
+        whole = self._container  # Matroska counts its duration from 0, and not from its first frame.
+        length_s = _length_s(self._decoder.stream) or ((whole.duration or 0) - (whole.start_time or 0)) / av.time_base
+        if not self._has_frames:
+            return "the video has no frame that can be decoded"
+        if length_s - self._read_s > END_SLACK * max(self._longest_step_s, self.usual_step_s):
+            return f"the video is cut short at {as_clock(self._read_s)} of {as_clock(length_s)}"
+        if self._damaged_at is not None:
+            return f"the video has damaged frames, first near {as_clock(self._damaged_at)}"
+        return f"the video's start cannot be decoded, up to {as_clock(self.lost_s)}" if self.lost_s else None
+
+
+def _length_s(stream: av.VideoStream) -> float | None:
+    return float(stream.duration * stream.time_base) if stream.duration and stream.time_base else None

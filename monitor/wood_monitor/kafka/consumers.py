@@ -26,7 +26,7 @@ class RecordConverter:
     def __init__(self, settings: Settings) -> None:
         self._decoders: dict[str, Callable[[Record], Record]] = {}
         for role, name in (("frames", settings.frames_format), ("reports", settings.reports_format)):
-            if name != "plain":
+            if name not in ("plain", "text"):
                 try:
                     from wood_monitor.kafka.schemas import SchemaDecoder
                 except ImportError:

@@ -121,6 +121,7 @@ class _Client(NamedTuple):
     id: str
     secret: str
     scope: str | None
+    audience: str | None
     ca_file: Path | None
     timeout_s: float
 
@@ -130,7 +131,12 @@ class _Client(NamedTuple):
         secret = settings.kafka_oauth_client_secret
         if not (url and name and secret):
             raise WoodError("oauthbearer needs kafka_oauth_token_url with a client id and its secret")
-        rest = settings.kafka_oauth_scope, settings.kafka_oauth_ca_file, settings.connect_timeout_s
+        rest = (
+            settings.kafka_oauth_scope,
+            settings.kafka_oauth_audience,
+            settings.kafka_oauth_ca_file,
+            settings.connect_timeout_s,
+        )
         return cls(url.get_secret_value(), name, secret.get_secret_value(), *rest)
 
 
@@ -141,7 +147,7 @@ class _Grant(BaseModel):
 
 def _request_token(client: _Client) -> tuple[str, float | None]:
     """No message quotes an error or an answer, since those may hold the URL, the secret or a token."""
-    form = {"grant_type": "client_credentials", "scope": client.scope}
+    form = {"grant_type": "client_credentials", "scope": client.scope, "audience": client.audience}
     verify = str(client.ca_file) if client.ca_file else True
     post = partial(requests.post, client.url, timeout=client.timeout_s, verify=verify, allow_redirects=False)
     refusals = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNAUTHORIZED)

@@ -97,10 +97,15 @@ class _BoundedFetcher(Fetcher):  # type: ignore[misc]
         def take(self, n: int) -> list[Any]:
             self._maybe_raise_next_inline_exception()
             records, limit = [], self.bytes_read + POLL_BYTES
-            for record in self.record_iterator:
-                records.append(record)
-                if len(records) == n or self.bytes_read >= limit:
-                    break
+            try:
+                for record in self.record_iterator:
+                    records.append(record)
+                    if len(records) == n or self.bytes_read >= limit:
+                        break
+            except Exception as error:  # As kafka-python does, since it has moved past the good ones.
+                if not records:
+                    raise
+                self._next_inline_exception = error
             return records
 
         def _unpack_records(self, partition: Any, records: MemoryRecords, *deserializers: Any) -> Any:

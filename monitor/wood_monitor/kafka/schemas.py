@@ -5,12 +5,14 @@ import io
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from importlib import import_module
 from typing import IO, Any
 
 import fastavro
+from cachetools import TTLCache
 from confluent_kafka.schema_registry import Schema, SchemaRegistryClient, SchemaRegistryError
 from confluent_kafka.schema_registry.common.serde import SchemaId
 from google.protobuf import descriptor_pb2, descriptor_pool, json_format, message_factory
@@ -24,7 +26,7 @@ from wood_monitor.stream.values import parsed_json
 SCHEMA_TYPES = {"avro": "AVRO", "protobuf": "PROTOBUF", "json_schema": "JSON"}
 ID_HEADER = "__value_schema_id"
 NO_SUCH_SUBJECT_VERSION_OR_SCHEMA = (40401, 40402, 40403)
-TIMEOUT_S, REMEMBERED_SCHEMAS = 3, 1000
+TIMEOUT_S, REMEMBERED_SCHEMAS, REMEMBERED_MISS_S = 3, 1000, 5
 
 Reader = Callable[[IO[bytes], list[int]], Any]
 
@@ -35,6 +37,7 @@ class SchemaDecoder:
     def __init__(self, settings: Settings, role: str, format_name: str) -> None:
         self._settings, self._role, self._format = settings, role, format_name
         self._reader_for = lru_cache(REMEMBERED_SCHEMAS)(self._new_reader)
+        self._misses: TTLCache[object, UnreadableError] = TTLCache(REMEMBERED_SCHEMAS, REMEMBERED_MISS_S)
 
     def __call__(self, record: Record) -> Record:
         """It raises SchemaRegistryDownError if it needs a schema that it cannot get now."""
@@ -55,7 +58,8 @@ class SchemaDecoder:
             raise self._misfit("has no schema registry's prefix") from None
         if self._format == "json_schema":  # Its schema is not needed to read it.
             return parsed_json(payload.read())
-        read = self._reader_for(str(named.guid) if named.guid else named.id)
+        schema_id = str(named.guid) if named.guid else named.id
+        read = self._misses.get(schema_id) or self._reader_for(schema_id)
         if isinstance(read, UnreadableError):
             raise read.bare()
         try:
@@ -72,9 +76,7 @@ class SchemaDecoder:
         try:
             with self._connect() as registry:
                 schema = (
-                    registry.get_schema_by_guid(schema_id, form)
-                    if is_guid
-                    else registry.get_schema(schema_id, fmt=form)
+                    registry.get_schema_by_guid(schema_id, form) if is_guid else self._by_id(registry, schema_id, form)
                 )
                 schemas = {**_references(registry, schema, form), "": schema}
         except Exception as error:
@@ -82,16 +84,32 @@ class SchemaDecoder:
             if isinstance(error, SchemaRegistryError) and (
                 error.error_code in NO_SUCH_SUBJECT_VERSION_OR_SCHEMA or (is_guid and error.http_status_code == 404)
             ):
-                # Raised, so that it is not remembered: the id may be registered later.
-                raise UnreadableError("unknown_schema", f"the registry has no schema {schema_id}") from None
+                # Raised, so that it is not remembered for long: the id may be registered later.
+                self._misses[schema_id] = miss = UnreadableError(
+                    "unknown_schema", f"the registry has no schema {schema_id}"
+                )
+                raise miss.bare() from None
             cause = getattr(error, "http_status_code", type(error).__name__)  # Its text may hold the URL.
             raise SchemaRegistryDownError(f"the schema registry does not give schema {schema_id} ({cause})") from None
         if (kind := schema.schema_type or "AVRO") != SCHEMA_TYPES[self._format]:
             return self._misfit(f"has a schema of type {kind}")
+        if form and re.search(r"[;{]", schema.schema_str or ""):
+            raise SchemaRegistryDownError("the schema registry gives Protobuf as text, and not as a descriptor")
         try:
-            return _avro_reader(schemas) if self._format == "avro" else _protobuf_reader(schemas)
+            return _avro_reader(schemas, self._fields_in_use()) if self._format == "avro" else _protobuf_reader(schemas)
         except Exception as error:
             return UnreadableError("unknown_schema", f"schema {schema_id} cannot be used ({type(error).__name__})")
+
+    def _by_id(self, registry: SchemaRegistryClient, schema_id: int, form: str | None) -> Schema:
+        """The subject selects the schema's context. A producer may name its subjects in another way, though."""
+        with suppress(SchemaRegistryError):
+            return registry.get_schema(schema_id, f"{self._settings.topics[self._role]}-value", form)
+        return registry.get_schema(schema_id, fmt=form)
+
+    def _fields_in_use(self) -> set[str]:
+        settings = self._settings
+        paths = settings.id_field, settings.source_field, settings.text_field, *settings.report_fields
+        return {re.split(r"[.:]", path)[-1] for path in (*paths, settings.frame_key, settings.report_key)}
 
     def _connect(self) -> SchemaRegistryClient:
         settings = self._settings
@@ -113,9 +131,18 @@ def _references(registry: SchemaRegistryClient, schema: Schema, form: str | None
     return found
 
 
-def _avro_reader(schemas: dict[str, Schema]) -> Reader:
+def _avro_reader(schemas: dict[str, Schema], fields_in_use: set[str]) -> Reader:
+    def plain(part: Any, is_used: bool = False) -> Any:
+        """A registry checks no default, and fastavro would fail at an odd value of a type that nobody reads."""
+        if not isinstance(part, dict):
+            return [plain(each, is_used) for each in part] if isinstance(part, list) else part
+        is_used = is_used or str(part.get("name")) in fields_in_use
+        return {
+            key: plain(part[key], is_used) for key in part if key != "default" and (is_used or key != "logicalType")
+        }
+
     named: dict[str, Any] = {}
-    parsed = [fastavro.parse_schema(json.loads(each.schema_str or ""), named) for each in schemas.values()]
+    parsed = [fastavro.parse_schema(plain(json.loads(each.schema_str or "")), named) for each in schemas.values()]
     return lambda payload, _: fastavro.schemaless_reader(payload, parsed[-1], None)
 
 

@@ -38,7 +38,8 @@ class Sender:
         if text is not None:
             # As JSON, so that a text which itself looks like JSON stays text.
             _, text_field = self._settings.report_fields
-            records.append(("reports", json.dumps({text_field: text}).encode(), []))
+            report = text if self._settings.reports_format == "text" else json.dumps({text_field: text})
+            records.append(("reports", report.encode(), []))
         for role, value, headers in records:
             with self._noting_too_large(key.decode()):
                 sent = self._producer.send(self._settings.topics[role], value, key, headers, timestamp_ms=now_ms)

@@ -38,15 +38,24 @@ def load_scorer(settings: Settings, folder: Path | None = None, beside: Scorer |
         if settings.device == "auto":
             choices.append(choose_hardware("cpu", settings.precision))
     for hardware in dict.fromkeys(choices):
-        model = load_model(folder, hardware, beside.backbone if beside else None)
-        scorer = Scorer(model, beside.batch_size if beside else settings.batch_size)
-        if hardware.device.type == "cpu":
-            return scorer
-        if (gap := disagreement(scorer, folder)) <= 1:
+        try:
+            model = load_model(folder, hardware, beside.backbone if beside else None)
+            scorer = Scorer(model, beside.batch_size if beside else settings.batch_size)
+            if hardware.device.type == "cpu":
+                return scorer
+            gap = disagreement(scorer, folder)
+        except RuntimeError as error:  # A GPU that is full fails in many ways.
+            if hardware.device.type == "cpu":
+                raise
+            failure = f"the GPU fails with {folder} ({str(error).splitlines()[0]}); free its memory"
+            log.error("gpu_unusable", cause=failure)
+            continue
+        if gap <= 1:
             log.info("scores_match_the_cpu", share_of_tolerance=round(gap, 2))
             return scorer
         log.error("scores_differ_from_the_cpu", hardware=str(hardware), times_the_tolerance=f"{gap:.1f}")
-    raise WoodError(f"the GPU's scores for {folder} differ from the CPU's; try `precision: float32`, or `device: cpu`")
+        failure = f"the GPU's scores for {folder} differ from the CPU's; try `precision: float32`"
+    raise WoodError(f"{failure}, or `device: cpu`")
 
 
 def disagreement(scorer: Scorer, folder: Path) -> float:

@@ -15,6 +15,7 @@ from filelock import FileLock
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from wood_monitor.errors import WoodError, list_problems
+from wood_monitor.output_files import replacing
 
 FORMAT_VERSION: Final = 1
 POINTER_FILE = "registry.json"
@@ -249,17 +250,9 @@ def folder_of_version(model_or_registry: Path, version: str) -> Path:
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    """Replace a file's content atomically.
-
-    Readers see the old content or the new, also after a kill or a power cut. There must be one writer.
-    """
-    staging = path.with_name(".writing")
-    try:
-        staging.write_bytes(content)
-        _sync(staging)
-        staging.replace(path)
-    finally:
-        staging.unlink(missing_ok=True)
+    """Readers see the old content or the new, also after a power cut."""
+    with replacing(path) as file:
+        file.write(content)
     _sync(path.parent)
 
 

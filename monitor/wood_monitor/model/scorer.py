@@ -1,6 +1,7 @@
 """The one path from decoded pairs to scores, for files and streams alike."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -24,6 +25,9 @@ from wood_monitor.settings.pictures import RangeSetting
 from wood_monitor.stations.things import VECTOR_TYPE
 
 log = structlog.get_logger(__name__)
+
+# Only torch's own allocator has a class of error for it.
+LACK_OF_MEMORY = re.compile("out of memory|ALLOC_FAILED")
 
 
 class Scorer:
@@ -140,7 +144,9 @@ class Scorer:
             size = min(self._largest_batch or count, count - len(scores))
             try:
                 scores += score(slice(len(scores), len(scores) + size))
-            except torch.OutOfMemoryError as error:
+            except RuntimeError as error:
+                if not isinstance(error, torch.OutOfMemoryError) and not LACK_OF_MEMORY.search(str(error)):
+                    raise
                 if size == 1:
                     raise WoodError(f"{self.hardware.device} has too little free memory to score one pair") from error
                 self._largest_batch = size // 2

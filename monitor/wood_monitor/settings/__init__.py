@@ -15,7 +15,7 @@ from pydantic import AnyHttpUrl, PrivateAttr, SecretStr, ValidationError, field_
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
 from wood_monitor.errors import WoodError, list_problems, safe_name
-from wood_monitor.settings import capture, groups, pictures
+from wood_monitor.settings import capture, files, groups, pictures
 from wood_monitor.settings.cameras import Period
 
 ENVIRONMENT_PREFIX = "WOOD_"
@@ -49,6 +49,7 @@ class Settings(
     groups.InputSettings,
     pictures.PictureSettings,
     capture.CaptureSettings,
+    files.FileSettings,
     groups.NoteSettings,
     groups.CameraSettings,
     groups.AlertSettings,

@@ -1,5 +1,6 @@
 """The settings of `capture`."""
 
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import BaseModel, Field, SecretStr, model_validator
@@ -17,6 +18,7 @@ class Camera(BaseModel, frozen=True, extra="forbid"):
 
     url: SecretStr
     fps: Fps | None = None
+    certificate: Path | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -28,11 +30,14 @@ class CaptureSettings(Group, title="Capture"):
     """[capture.md](capture.md) explains these."""
 
     cameras: dict[str, Camera] = Field(default={})
-    """What `capture` reads when it is given no URL. A source's name leads to a URL or a file, or to its `url` and
-    `fps`. The URLs are never logged."""
+    """What `capture` reads when it is given no URL. A source's name leads to a URL or a file, or to its `url`,
+    `fps` and `certificate`. The URLs are never logged."""
     capture_fps: Fps | None = None
     """The frames to send each second, for a camera with no `fps` of its own. By default it is one, or a stream's
     [key frames](capture.md#which-frames-are-sent) if those come a little less often. Flag: `--fps`."""
+    capture_certificate: Path | None = None
+    """A PEM file of the [certificates to trust](capture.md#certificates), for a camera with no `certificate` of its
+    own. By default the public authorities are trusted."""
     capture_max_side: int = Field(default=MAX_SIDE, ge=224)
     """A picture with a longer side is scaled down to this many pixels."""
     capture_timeout_s: float = Field(default=10, gt=0)

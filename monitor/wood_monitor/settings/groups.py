@@ -148,6 +148,8 @@ class SecuritySettings(Group, title="Security"):
     """Our secret there."""
     kafka_oauth_scope: str | None = None
     """The scopes to ask it for, separated by spaces."""
+    kafka_oauth_audience: str | None = None
+    """The audience to ask it for, which Auth0 needs."""
     kafka_oauth_ca_file: Path | None = None
     """The authorities that may sign its certificate, in PEM. By default the public ones."""
     kafka_oauth_token_file: Path | None = None
@@ -165,6 +167,8 @@ class SecuritySettings(Group, title="Security"):
     """For an encrypted key."""
     redis_password: SecretStr | None = None
     """Used where the URL has none. It needs no escaping."""
+    redis_sentinel_username: str | None = None
+    """For Sentinels with access lists."""
     redis_sentinel_password: SecretStr | None = None
     """For Sentinels that ask for one."""
 
@@ -192,8 +196,8 @@ class InputSettings(Group, title="Input"):
     frames_format: Format = "plain"
     """`plain` is an image file or JSON. `avro`, `protobuf` and `json_schema` are values [from a schema registry's
     serializers](messages.md#avro-protobuf-and-json-schema)."""
-    reports_format: Format = "plain"
-    """The same for the reports, where `plain` is text or JSON."""
+    reports_format: Format | Literal["text"] = "plain"
+    """The same for the reports, where `plain` is text or JSON. With `text`, even a value like `[12]` is the note."""
     schema_registry_url: SecretStr | None = None
     """The registry's address, or several with commas. `avro` and `protobuf` need it. It is never logged."""
     schema_registry_login: SecretStr | None = None

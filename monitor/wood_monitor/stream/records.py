@@ -6,9 +6,10 @@ from typing import Any, Literal
 
 from wood_monitor.errors import UnreadableError
 from wood_monitor.messages import DEFAULT_SOURCE, Position
+from wood_monitor.notes import as_note
 from wood_monitor.settings import Settings
 from wood_monitor.stream.keys import join_key, kept
-from wood_monitor.stream.values import Fields, as_note, field_text, find, frame_content, from_base64, report_content
+from wood_monitor.stream.values import Fields, field_text, find, frame_content, from_base64, report_content, report_text
 from wood_monitor.text import shortened
 
 OPTIONAL_NOTE = ("note", b"optional")  # A frame's header.
@@ -146,12 +147,15 @@ def parse_report(record: Record, settings: Settings) -> Report:
     key, (id_field, text_field) = None, settings.report_fields
     try:
         key = _key(settings.report_key, id_field, record, None)  # So that its frames learn why it cannot be read.
-        content = content_of("reports", record)
+        is_text = settings.reports_format == "text" and record.value is not None and not record.problem
+        content = report_text(record.value or b"") if is_text else content_of("reports", record)
         key = _key(settings.report_key, id_field, record, content)
         if content is None:
             raise UnreadableError("missing_text", "the report has no value, or only a null")
         if not isinstance(content, str | Mapping):
-            raise UnreadableError("wrong_format", "the report should be one text or one object, and not a list of them")
+            raise UnreadableError(
+                "wrong_format", "the report is a JSON list; if it is the note, set reports_format to text"
+            )
         is_bare = isinstance(content, str)
         text = as_note(content, "the report") if is_bare else as_note(find(content, text_field), f"'{text_field}'")
         if text is None:

@@ -7,25 +7,19 @@ import math
 import re
 import string
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from wood_monitor.errors import UnreadableError
-from wood_monitor.text import KEPT_CHARACTERS, as_text, is_null
+from wood_monitor.notes import as_note
+from wood_monitor.text import KEPT_CHARACTERS, as_text
 
 Fields = Mapping[str, Any]
 
 # Each takes up to 100 bytes once parsed, and a million of them compress to almost nothing.
 MAX_JSON_VALUES = 1_000_000
 # Text such as "{see above}" is no JSON, but a report that starts like this was meant to be.
-STARTS_LIKE_JSON = re.compile(r'\s*(\[\s*)?\{\s*("(\\.|[^"\\]){0,256}"\s*:|\}\s*$)|\s*\[')
-JSON_STRING = re.compile(r'\s*"(?:\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})|[^"\\]++)*+"\s*')
-# Python's str() of a dict, Kafka Connect's of a struct, and XML.
-WRAPPED = re.compile(r"\s*(\{'[^']{1,256}': |Struct\{\w+=|<\?xml )")
-# Control codes, except for white space, escapes, and the frames and separators that barcode scanners add.
-BINARY = re.compile(r"[\x00\x01\x05-\x08\x0e-\x1a]")
-# So many of those that scanners add are UTF-16 with no mark, as Cyrillic's is.
-SCANNER_CODES, MOST_SCANNER_CODES = "\x02\x03\x04", 1 / 3
-UTF_16 = re.compile(rb"\xff\xfe|\xfe\xff|([^\0]\0){2}|(\0[^\0]){2}")
+STARTS_LIKE_AN_OBJECT = re.compile(r'\{\s*"(\\.|[^"\\]){0,256}"\s*:')
 # A schema's id, and then JSON or an image. Some image formats start with zeros too.
 REGISTERED_FRAME = re.compile(rb"\0\0(?!\0\0\0|\x01\0|..(ftyp|jP))...(\{|.{1,512}?(\xff\xd8\xff|\x89PNG))", re.DOTALL)
 BARE_BASE64 = re.compile(rb'"?(data:|/9j/|_9j_|iVBORw|UklGR|Qk[0-3]|SUkq|TU0A|R0lGOD)')
@@ -48,31 +42,29 @@ def report_content(value: bytes | None) -> Any:
         return None
     if value.startswith(b"\0\0"):
         raise _needs_a_format("reports")
-    if UTF_16.match(value.rstrip(b"\0") + b"\0"):
-        raise UnreadableError("not_utf8", "the report is UTF-16, and should be UTF-8")
-    try:
-        text = value.decode("utf-8-sig").rstrip("\0\x1a")  # C strings, fixed fields and DOS files end in these.
-    except UnicodeDecodeError:
-        raise UnreadableError("not_utf8", "the report is not UTF-8") from None
+    text = report_text(value)
     if as_note(text[:KEPT_CHARACTERS], "the report") is None:
         return None
-    if JSON_STRING.fullmatch(text):  # It went through one serializer too many.
-        return report_content(as_text(json.loads(text, strict=False)).encode())
-    return parsed_json(text.encode()) if _is_meant_as_json(text) else text
+    if not (bare := text.strip()).startswith(("{", "[", '"')):
+        return text
+    try:
+        content = parsed_json(bare.encode())
+    except UnreadableError as problem:
+        has_words_after = getattr(problem.__context__, "msg", "") == "Extra data" and not bare.endswith("}")
+        if STARTS_LIKE_AN_OBJECT.match(bare) and not has_words_after:
+            raise
+        return text
+    # A string went through one serializer too many.
+    return report_content(as_text(content).encode()) if isinstance(content, str) else content
 
 
-def as_note(value: object, what: str) -> str | None:
-    """A whole report or a field as a note, or None if it stands for a missing one."""
-    if isinstance(value, list | dict | bytes | bool):
-        raise UnreadableError("bad_field", f"{what} should be text or a number")
-    if is_null(value):
-        return None
-    text = as_text(value).rstrip("\0")
-    if BINARY.search(text) or sum(map(text.count, SCANNER_CODES)) > max(3, MOST_SCANNER_CODES * len(text)):
-        raise UnreadableError("wrong_format", f"{what} is binary, and not text")
-    if WRAPPED.match(text):
-        raise UnreadableError("wrong_format", f"{what} is an object or XML written out as text; send JSON or the note")
-    return text
+def report_text(value: bytes) -> str:
+    """The value as it stands."""
+    with suppress(UnicodeDecodeError):
+        text = value.decode("utf-8-sig").rstrip("\0\x1a")  # C strings, fixed fields and DOS files end in these.
+        if "\0" not in text[:2]:
+            return text
+    raise UnreadableError("not_utf8", "the report is not UTF-8")
 
 
 def parsed_json(value: bytes) -> Any:
@@ -115,17 +107,3 @@ def from_base64(text: str, what: str) -> bytes:
 def _needs_a_format(role: str) -> UnreadableError:
     detail = f"the value is binary, with a schema registry's prefix; set {role}_format to avro, protobuf or json_schema"
     return UnreadableError("wrong_format", detail)
-
-
-def _is_meant_as_json(text: str) -> bool:
-    if not STARTS_LIKE_JSON.match(text):
-        return False
-    is_object = text.lstrip().startswith("{")
-    is_closed = text.rstrip().endswith("}" if is_object else "]")
-    if (len(text) > MAX_JSON_VALUES and (is_object or is_closed)) or (is_object and is_closed):
-        return True
-    try:
-        end = json.JSONDecoder(strict=False).raw_decode(text.strip())[1]
-    except (ValueError, RecursionError):
-        return is_object  # It was cut short.
-    return end == len(text.strip())  # Or words follow it.

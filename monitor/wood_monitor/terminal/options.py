@@ -9,6 +9,7 @@ import typer
 
 from wood_monitor.data.manifest import FIELDS, Row, read_manifest
 from wood_monitor.errors import WoodError
+from wood_monitor.settings.files import FileSettings
 from wood_monitor.terminal import notices
 from wood_monitor.text import as_text, printable
 
@@ -45,6 +46,7 @@ FootageSourceOption = Annotated[
 def read_rows(
     manifest: Path,
     column_options: list[str] | None,
+    settings: FileSettings,
     borrowed: bool = False,
     needs_text: bool = True,
     fps: float | None = None,
@@ -64,6 +66,7 @@ def read_rows(
         needs_text,
         fps=fps,
         source=source,
+        settings=settings,
         notify=lambda line: notices.print(printable(line)),
     )
 

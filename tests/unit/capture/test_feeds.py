@@ -33,15 +33,18 @@ def played(path, fps=1, fast=True):
     return sent
 
 
+def taken(fps, times):
+    sampler = Sampler(fps)
+    return [time for time in times if time + 1e-6 >= sampler.due and not sampler.note_taken(time)]
+
+
 @pytest.mark.parametrize(("filmed", "wanted", "kept"), [(25, 1, 100), (30, 7, 700), (25, 25, 2500), (2, 5, 200)])
 def test_sampling_keeps_the_rate_or_else_every_frame(filmed, wanted, kept):
-    sampler = Sampler(wanted)
-    assert sum(sampler.takes(round(number / filmed, 3)) for number in range(100 * filmed)) == kept
+    assert len(taken(wanted, [number / filmed for number in range(100 * filmed)])) == kept
 
 
 def test_a_gap_is_not_made_up_for():
-    sampler = Sampler(1)
-    assert [time for time in (0, 0.5, 60.2, 60.3, 61, 61.2) if sampler.takes(time)] == [0, 60.2, 61.2]
+    assert taken(1, [0, 0.5, 60.2, 60.3, 61, 61.2]) == [0, 60.2, 61.2]
 
 
 @pytest.mark.parametrize("name", ["clip.mp4", "100%d.mkv", "a:b.ts"])
@@ -79,7 +82,7 @@ def test_a_large_frame_is_scaled_down_and_a_thermal_one_keeps_its_depth():
 
 def test_a_file_that_is_no_video_is_named(tmp_path):
     (tmp_path / "clip.mp4").write_bytes(b"not a video")
-    with pytest.raises(WoodError, match=r"clip\.mp4: it is not a video"):
+    with pytest.raises(WoodError, match=r"clip\.mp4: .* or no video"):
         played(tmp_path / "clip.mp4")
 
 

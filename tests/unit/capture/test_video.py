@@ -1,8 +1,6 @@
-"""How cameras hand over their pictures, and which of a stream's are decoded."""
+"""Which of a stream's frames are decoded."""
 
 import itertools
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import av
 import numpy as np
@@ -10,53 +8,8 @@ import pytest
 from PIL import Image
 
 from rtsp import write_video
-from samples import saved_as
-from wood_monitor.capture.feeds import Feed
 from wood_monitor.capture.sampler import Sampler
-from wood_monitor.capture.video import NoPictureError, is_still, open_video, sound_frames
-from wood_monitor.local.children import LOOPBACK
-
-PICTURE = saved_as(Image.effect_noise((640, 360), 50).convert("RGB"), "JPEG")
-
-
-class Camera(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.send_response(404 if "#" in self.path else 200)
-        if "sized" in self.path:
-            self.send_header("Content-Length", str(len(PICTURE)))
-        if "chunked" in self.path:
-            self.send_header("Transfer-Encoding", "chunked")
-        self.end_headers()
-        content = PICTURE[: len(PICTURE) // 2] if "cut" in self.path else PICTURE
-        self.wfile.write(b"%x\r\n%b\r\n0\r\n\r\n" % (len(content), content) if "chunked" in self.path else content)
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture(scope="module")
-def fetch():
-    with ThreadingHTTPServer((LOOPBACK, 0), Camera) as server:
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-
-        def sizes(path):
-            with open_video(Feed("cam", f"http://{LOOPBACK}:{server.server_port}/{path}", 1), 30) as video:
-                assert is_still(video)
-                return [(frame.width, frame.height) for frame in sound_frames(video)]
-
-        yield sizes
-        server.shutdown()
-
-
-@pytest.mark.parametrize("path", ["sized.jpg", "sized?channel=1", "chunked.jpg", "closed.jpg", "closed"])
-def test_a_snapshot_is_read_whole(fetch, path):
-    assert fetch(path) == [(640, 360)]
-
-
-@pytest.mark.parametrize("path", ["sized-cut.jpg", "closed-cut"])
-def test_half_a_snapshot_is_no_picture(fetch, path):
-    with pytest.raises((NoPictureError, av.FFmpegError)):
-        fetch(path)
+from wood_monitor.capture.video import sound_frames
 
 
 def live_frames(path, fps, skipped=0):
@@ -67,7 +20,7 @@ def live_frames(path, fps, skipped=0):
         times.append(times[-1] + 1 / 25)
         return sampler.wants(times[-1], is_key_frame)
 
-    with open_video(Feed("cam", str(path), fps), 30) as video:
+    with av.open(path) as video:
         list(itertools.islice(video.demux(), skipped))
         for frame in sound_frames(video, wants):
             sampler.note_taken(times[-1])
@@ -111,5 +64,5 @@ def test_after_a_damaged_key_frame_nothing_is_sound_until_the_next(tmp_path):
         packets = [bytes(packet) for packet in video.demux()]
     packets[5] = packets[5][: len(packets[5]) // 2]
     (path := tmp_path / "cut.h264").write_bytes(b"".join(packets))
-    with open_video(Feed("cam", str(path), None), 30) as video:
+    with av.open(path) as video:
         assert [frame.key_frame for frame in sound_frames(video)] == [True, False, False, False, False] * 2

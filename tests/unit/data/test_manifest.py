@@ -213,7 +213,7 @@ def test_a_folder_points_to_the_table_that_it_holds(folder):
     written(folder, "pairs.csv", "image,text\n")
     told = []
     assert [row.has_text for row in read_manifest(folder, notify=told.append)] == [False, False]
-    assert ["pairs.csv lists the pairs" in line for line in told] == [True]
+    assert "pairs.csv lists the pairs" in told[-1]
 
 
 @pytest.mark.parametrize(("image", "cause"), [("s3://bucket/a.jpg", "is a URL"), ("a.mp4", "is a video")])

@@ -1,5 +1,8 @@
+import io
+import json
 from contextlib import closing
 
+import fastavro
 import pytest
 
 from schema_registry import SchemaRegistry
@@ -87,3 +90,31 @@ def test_a_schema_whose_reference_is_gone_rejects_its_record_and_stalls_nothing(
     for each in schemas.schemas:
         each["subject"] = "another"
     assert reader(schemas, "protobuf")(value).problem.cause == "unknown_schema"
+
+
+def test_a_field_that_is_not_read_may_have_any_default_and_value(schemas):
+    def schema(**oddities):
+        key = {"name": "id", "type": {"type": "int", "logicalType": "date"}}
+        unused = {"name": "at", "type": {"type": "long", **oddities.pop("type", {})}, **oddities}
+        return {"type": "record", "name": "Part", "fields": [key, {"name": "text", "type": "string"}, unused]}
+
+    registered = schema(default=None, type={"logicalType": "timestamp-millis"})
+    schemas.schemas.append({"id": 1, "subject": "parts", "schema": json.dumps(registered)})
+    fastavro.schemaless_writer(payload := io.BytesIO(), schema(), {"id": 1, "text": "gear", "at": 2**63 - 1})
+    settings = load_settings(schema_registry_url=schemas.url)
+    record = Record(Position(topic="t", partition=0, offset=0), 0, None, b"\0\0\0\0\1" + payload.getvalue(), {})
+    report = parse_report(SchemaDecoder(settings, "reports", "avro")(record), settings)
+    assert (report.key, report.text) == (b"1970-01-02", "gear")
+
+
+def test_an_unknown_schema_is_asked_for_under_its_subject_and_not_again_for_each_record(schemas):
+    read = reader(schemas, "avro")
+    assert {read(b"\0\0\0\0\x63gear").problem.cause for _ in range(50)} == {"unknown_schema"}
+    assert ["subject=wood.reports-value" in path for path in schemas.asked] == [True, False]
+
+
+def test_a_registry_that_gives_protobuf_as_text_stalls_and_rejects_nothing(schemas):
+    value = serialized("protobuf", schemas.url, 17, note="gear")
+    schemas.schemas[-1]["schema"] = 'syntax = "proto3"; message Part { int64 id = 1; }'
+    with pytest.raises(SchemaRegistryDownError, match="Protobuf as text"):
+        reader(schemas, "protobuf")(value)

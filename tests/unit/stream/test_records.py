@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from wood_monitor.data.manifest import read_manifest
 from wood_monitor.messages import Position
 from wood_monitor.settings import Settings
 from wood_monitor.stream.records import Record, parse_frame, parse_report
@@ -211,3 +212,15 @@ def test_a_whole_number_that_was_written_as_a_float_is_the_same_key():
 @pytest.mark.parametrize("quote", [b"", b'"'])
 def test_a_frame_may_be_any_usual_format_in_base64(start, quote):
     assert parse_frame(record(quote + base64.b64encode(start + IMAGE) + quote), DEFAULTS).image == start + IMAGE
+
+
+@pytest.mark.parametrize("note", ["[12]", '"A"', '{"text": "gear"}'])
+def test_under_the_format_text_the_value_is_the_note(note):
+    assert parse_report(record(note.encode()), Settings.model_construct(reports_format="text")).text == note
+
+
+@pytest.mark.parametrize("note", ["gear", "[OK]", "NaN", "g\x01ar", "{'text': 'gear'}", "\x02A7\x03", "gear\0", False])
+def test_a_manifest_and_the_stream_agree_on_what_is_a_note(note, tmp_path):
+    (path := tmp_path / "pairs.jsonl").write_text(json.dumps({"image": "a.jpg", "text": note}))
+    (row,), report = read_manifest(path), parse_report(record({"text": note}), DEFAULTS)
+    assert (row.text, row.has_text) == (report.text, not report.problem)

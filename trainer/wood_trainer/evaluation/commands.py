@@ -8,6 +8,7 @@ from rich.console import Console
 
 from wood_monitor.data.footage import USUAL_FPS
 from wood_monitor.errors import WoodError
+from wood_monitor.output_files import replacing
 from wood_monitor.settings import load_settings
 from wood_monitor.terminal import notices
 from wood_monitor.terminal.options import (
@@ -53,9 +54,9 @@ def evaluate(
         raise WoodError("--prompt-baselines learn from the model's training pairs, and need --train")
     settings = load_settings(config, model=model)
     settings.model_folder()
-    rows = read_rows(manifest, column, needs_text=False, fps=fps, source=source)
+    rows = read_rows(manifest, column, settings, needs_text=False, fps=fps, source=source)
     foreign_rows, training_rows, outlier_rows = (
-        read_rows(path, column, borrowed=True) if path else [] for path in (foreign, train, outliers)
+        read_rows(path, column, settings, borrowed=True) if path else [] for path in (foreign, train, outliers)
     )
     if report:
         if report.suffix.lower() not in (".html", ".htm") or report.is_dir():
@@ -82,6 +83,6 @@ def evaluate(
     if report:
         from wood_trainer.evaluation.report import render_report
 
-        report.parent.mkdir(parents=True, exist_ok=True)
-        report.write_text(render_report(evaluation, loaded.backbone), encoding="utf-8")
+        with replacing(report) as file:
+            file.write(render_report(evaluation, loaded.backbone).encode())
         notices.print(f"Wrote {report}")

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from wood_monitor.data.manifest import Row
 from wood_monitor.errors import WoodError
+from wood_monitor.settings.files import FileSettings
 from wood_monitor.terminal import warn
 from wood_monitor.terminal.options import read_rows
 from wood_trainer.retraining.saved_sample import is_saved_sample
@@ -27,6 +28,7 @@ class Manifests(BaseModel):
     fps: float | None = None
     source: str | None = None
     needs_text: bool = True
+    settings: dict[str, Any] = {}  # Those for reading files that were set.
 
     def stored(self) -> dict[str, object]:
         """The entry for model.json's `training`, with absolute paths."""
@@ -64,7 +66,12 @@ def read_base_set(given: Manifests, training: Mapping[str, Any], registry: Path)
         )
     columns = given.columns if given.pairs and given.columns else recorded.columns
     needs_text = recorded.needs_text and not is_saved_sample(pairs)
-    rows = read_rows(pairs, columns, True, needs_text, recorded.fps, recorded.source)
-    outlier_rows = read_rows(outliers, columns, borrowed=True) if outliers else []
-    found = recorded.model_copy(update={"pairs": pairs, "outliers": outliers, "columns": columns})
+    settings = FileSettings(
+        **(recorded.settings | given.settings if given.pairs else given.settings | recorded.settings)
+    )
+    rows = read_rows(pairs, columns, settings, True, needs_text, recorded.fps, recorded.source)
+    outlier_rows = read_rows(outliers, columns, settings, borrowed=True) if outliers else []
+    found = recorded.model_copy(
+        update={"pairs": pairs, "outliers": outliers, "columns": columns, "settings": settings.file_settings()}
+    )
     return BaseSet(found, rows, outlier_rows)

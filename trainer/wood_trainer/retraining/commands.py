@@ -64,7 +64,7 @@ def retrain(
     def attempt(report: Report) -> tuple[Outcome, str]:
         from wood_trainer.retraining import first_model, run
 
-        manifests = Manifests(pairs=base, outliers=outliers, columns=column or [])
+        manifests = Manifests(pairs=base, outliers=outliers, columns=column or [], settings=settings.file_settings())
         request = run.Request(registry, settings, manifests, data, shadow, backbone)
         return run.retrain(request, report) if registry.read().current else first_model.start(request, report)
 

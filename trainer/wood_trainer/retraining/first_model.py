@@ -31,7 +31,7 @@ def start(request: Request, report: Report) -> tuple[Outcome, str]:
     if base := manifests.pairs:
         needs_text = False not in settings.every("notes") and not is_saved_sample(base)
         manifests = manifests.model_copy(update={"needs_text": needs_text})
-        rows = read_rows(base, manifests.columns, needs_text=needs_text)
+        rows = read_rows(base, manifests.columns, settings, needs_text=needs_text)
         report.pairs = {"base": len(rows)}
     else:
         data = read_data(request)
@@ -49,7 +49,7 @@ def start(request: Request, report: Report) -> tuple[Outcome, str]:
     backbone = Backbone(request.backbone or DEFAULT_BACKBONE, choose_hardware(settings.device, settings.precision))
     data = readable_rows(data, backbone, "--data")
     rows += [replace(row, label="") for row in data if row.label != "ood"]
-    outliers = read_rows(manifests.outliers, manifests.columns, borrowed=True) if manifests.outliers else []
+    outliers = read_rows(manifests.outliers, manifests.columns, settings, borrowed=True) if manifests.outliers else []
     work = registry.root / "work"
     shutil.rmtree(work, ignore_errors=True)  # What a failed first run has left.
     work.mkdir()

@@ -12,6 +12,7 @@ from wood_monitor.model.cache import forget_unused
 from wood_monitor.model.hardware import choose_hardware
 from wood_monitor.model.registry import Outcome, Registry
 from wood_monitor.settings import Settings
+from wood_monitor.settings.files import FileSettings
 from wood_monitor.sources.threshold import scores_needed
 from wood_monitor.terminal.options import read_rows
 from wood_trainer.data.checks import MIN_PAIRS, readable_rows, without_a_sole_category
@@ -116,7 +117,11 @@ def _split_by_time(rows: list[Row]) -> list[Row]:
 
 def read_data(request: Request) -> list[Row]:
     """The rows of `--data`. Any label but a normal one marks a fault, as it does for `evaluate`."""
-    rows = read_rows(request.data, request.manifests.columns, borrowed=True) if request.data else []
+    rows = (
+        read_rows(request.data, request.manifests.columns, FileSettings(**request.manifests.settings), borrowed=True)
+        if request.data
+        else []
+    )
     labelled = [
         replace(row, label=row.label and ("ok" if row.label.lower() in NORMAL_LABELS else "ood")) for row in rows
     ]
