@@ -5,7 +5,7 @@ import subprocess
 import threading
 import time
 from contextlib import ExitStack, closing, suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from socket import create_server
@@ -287,3 +287,19 @@ def test_the_example_is_valid_and_routes_each_alert(name, receiver_name):
     subprocess.run([amtool, "check-config", EXAMPLE], check=True)
     routes = [amtool, "config", "routes", "test", f"--config.file={EXAMPLE}", f"alertname={name}"]
     assert subprocess.check_output(routes, text=True).strip() == receiver_name
+
+
+def test_a_replica_whose_clock_is_an_hour_slow_still_gets_its_alert_to_fire(start, publish, told, monkeypatch):
+    class Slow(datetime):
+        @classmethod
+        def now(cls, zone):
+            return datetime.now(zone) - timedelta(hours=1)
+
+    monkeypatch.setattr(alertmanager, "datetime", Slow)
+    monkeypatch.setattr(alertmanager, "LEASE_S", 60)
+    start()
+    before = posts("delivered")
+    time.sleep(3 * QUICK["RESEND_S"])
+    assert posts("delivered") == before  # Or a dead webhook would seem to get its messages.
+    publish(FAULT, "cam")
+    eventually(lambda: told("cam") == ["firing"])

@@ -37,6 +37,7 @@ def token_server(tls=None):
                 return self.answer(401, {"error": "invalid_client", "error_description": f"not {login} or {form}"})
             if state.status != 200 or state.body:
                 return self.answer(state.status, state.body or {})
+            state.audience = form.get("audience")
             state.issued.append(jwt("monitor", form.get("scope"), state.life_s))
             return self.answer(200, {"access_token": state.issued[-1], "expires_in": state.life_s})
 

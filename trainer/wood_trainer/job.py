@@ -28,7 +28,7 @@ from wood_trainer.seeds import seed_views
 from wood_trainer.stations import fit_stations
 
 # The factors find damage in a quarter of the encoder. Only the paper's classifier needs whole passes.
-DAMAGED_COPIES_WITH_FACTORS = 160
+DAMAGED_COPIES_WITH_FACTORS = 80
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ HOLD_S = 60
 REPEAT_END_S = 2 * HOLD_S
 # How long an incident that is gone from Redis without an end may take to be written there again.
 RECALL_S = 300
-AT_ONCE = 500
+AT_ONCE, CLOCK_SLACK_S = 500, 30
 
 
 class Alertmanager:
@@ -282,7 +282,10 @@ class _Instance:
     def _has_moved_its_clock(self, date: str) -> bool:
         """It compares each end with its own clock, so from one that is far behind it would get only ended alerts."""
         with suppress(ValueError, TypeError):
-            if abs((ahead := parsedate_to_datetime(date) - datetime.now(UTC)) - self._ahead).total_seconds() > RESEND_S:
+            if (
+                abs((ahead := parsedate_to_datetime(date) - datetime.now(UTC)) - self._ahead).total_seconds()
+                > CLOCK_SLACK_S
+            ):
                 self._ahead = ahead
                 return True
         return False

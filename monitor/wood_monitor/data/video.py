@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import av
 import numpy as np
 from av.container import InputContainer
+from av.sidedata.sidedata import SideDataContainer
 from PIL import Image, ImageOps
 
 from wood_monitor.data.frame_times import steps_between
@@ -85,7 +86,8 @@ def as_image_file(frame: av.VideoFrame, max_side: int) -> bytes:
         frame.colorspace = UNSPECIFIED_MATRIX
     pixels = frame.reformat(width, height, "gray16le" if is_deep else "rgb24", interpolation="AREA").to_ndarray()
     image, file = Image.fromarray(pixels.astype(np.uint16) >> 16 - bits if is_deep else pixels), io.BytesIO()
-    if matrix := frame.side_data.get("DISPLAYMATRIX"):
+    # `frame.side_data` would make a cycle, and keep the frame's memory until the next collection.
+    if matrix := SideDataContainer(frame).get("DISPLAYMATRIX"):
         a, b, _, c, d, *_ = np.frombuffer(bytes(matrix), np.int32).tolist()
         image = (ImageOps.flip(image) if a * d < b * c else image).rotate(
             round(-math.degrees(math.atan2(b, a))), expand=True

@@ -6,10 +6,14 @@ import sys
 
 import pytest
 import zstandard
+from kafka import TopicPartition
+from kafka.errors import CorruptRecordError
+from kafka.record import MemoryRecords
 from kafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
 from kafka.record.util import encode_varint
 
 from wood_monitor.kafka.batches import StreamedBatch
+from wood_monitor.kafka.patches import _BoundedFetcher
 
 CAPPED = """
 import resource, sys, psutil
@@ -64,3 +68,11 @@ def test_it_reads_what_kafka_python_does(codec):
 def test_a_batch_that_inflates_far_past_the_memory_is_read_or_refused_record_by_record(megabytes, expected):
     result = subprocess.run([sys.executable, "-c", CAPPED], input=zeros_in_zstd(megabytes), capture_output=True)
     assert result.stdout.decode().strip() == str(expected), result.stderr
+
+
+def test_the_records_before_a_wrong_checksum_are_given_first():
+    records = MemoryRecords(built(0, 3) + built(0, 3)[:-1] + b"?")
+    fetched = _BoundedFetcher.PartitionRecords(0, TopicPartition("t", 0), records)
+    assert [record.offset for record in fetched.take(10)] == [0, 1, 2]
+    with pytest.raises(CorruptRecordError):
+        fetched.take(10)

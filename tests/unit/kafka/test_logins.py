@@ -167,3 +167,8 @@ def test_what_msk_lacks_is_named(monkeypatch, host, variables, message):
 def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "botocore.session", None)
     assert "[msk]" in refusal(kafka_sasl_mechanism="aws_msk_iam")
+
+
+def test_the_token_server_is_told_the_audience(tokens):
+    logins.OAuthLogin(load_settings(**tokens.settings, kafka_oauth_audience="brokers")).token()
+    assert tokens.audience == "brokers"

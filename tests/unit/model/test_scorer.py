@@ -153,7 +153,7 @@ def with_memory_for(pairs, model_folder, monkeypatch):
     def limited(images):
         sizes.append(len(images))
         if len(images) > pairs:
-            raise torch.OutOfMemoryError
+            raise torch.OutOfMemoryError if len(sizes) == 1 else RuntimeError("CUBLAS_STATUS_ALLOC_FAILED")
         return encode(images)
 
     monkeypatch.setattr(scorer, "_encode_images", limited)

@@ -24,7 +24,7 @@ from wood_trainer.factors.gaussians import fit_texture_gaussian
 CLEAN, BLUR = -1, list(DISTORTIONS).index("blur")
 # The kinds take turns. Blur is the commonest fault and the hardest to tell from a soft scene, so it has two.
 TURNS = (CLEAN, CLEAN, *range(len(DISTORTIONS)), BLUR)
-COPIES_PER_IMAGE, MAX_PICTURES = 24, 1000
+COPIES_PER_IMAGE, MAX_PICTURES = 24, 500
 # The root mean square, as a share of the picture's own contrast.
 VISIBLE_CHANGE = 0.03
 
