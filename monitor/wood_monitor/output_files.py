@@ -8,14 +8,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+DESCRIPTORS = ("/dev", "/dev/fd", "/proc/self/fd")
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Yield a file that takes the path's place once it is whole, also after a kill. There must be one writer."""
-    if path.exists() and not path.is_file():  # Such as /dev/stdout.
-        with writing_to(path), path.open("wb") as file:
+    if str(path.parent) in DESCRIPTORS or (path.exists() and not path.is_file()):
+        with writing_to(path), path.open("ab") as file:
             yield file
         return
     target = path.resolve()

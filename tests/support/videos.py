@@ -7,11 +7,13 @@ import numpy as np
 from PIL import Image
 
 
-def write_video(path, pictures, fps=1, rotation=0, created_at=None, codec="mpeg4", **options):
+def write_video(path, pictures, fps=1, rotation=0, created_at=None, codec="mpeg4", timecode=None, **options):
     """`pictures` are Pillow images or image files' bytes. `options` are the container's."""
     pictures = [Image.open(io.BytesIO(each)) if isinstance(each, bytes) else each for each in pictures]
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", container_options=options) as container:
+        if timecode:
+            container.metadata["timecode"] = timecode
         if created_at:
             container.metadata["creation_time"] = created_at
         stream = container.add_stream(codec, fps, options={"qmax": "3"} if codec == "mpeg4" else {})

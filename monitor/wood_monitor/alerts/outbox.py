@@ -77,8 +77,10 @@ class Outbox:
         if not self.owed(route):
             return False
         # A call that timed out may have taken it for us.
-        if not lease.acquire(blocking=False, token=self._token) and self._client.get(lease.name) != self._token:
-            return False
+        if not lease.acquire(blocking=False, token=self._token):
+            if self._client.get(lease.name) != self._token:
+                return False
+            self._client.expire(lease.name, LEASE_S)
         try:
             entries: Any = self._client.lrange(unsent, 0, most - 1)
             if alerts := list(filter(None, map(_parsed, entries))):

@@ -54,6 +54,7 @@ class Feed:
         context = ssl.create_default_context(cafile=self.certificate)
         if self.certificate:
             context.check_hostname, context.verify_flags = False, ssl.VERIFY_X509_PARTIAL_CHAIN | AT_ANY_TIME
+            context.set_ciphers("DEFAULT:@SECLEVEL=1")  # Many cameras still have keys of 1,024 bits.
         else:
             context.load_verify_locations(certifi.where())
         return context

@@ -3,7 +3,7 @@
 import io
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
 from threading import Event
 
@@ -16,7 +16,7 @@ from wood_monitor.capture.outlet import Outlet
 from wood_monitor.capture.playback import play
 from wood_monitor.capture.sampler import Sampler
 from wood_monitor.capture.video import is_recording, open_stream, sound_frames
-from wood_monitor.capture.web import WebCamera
+from wood_monitor.capture.web import Answer, WebCamera
 from wood_monitor.data.video import as_image_file
 from wood_monitor.errors import UnreadableError
 from wood_monitor.settings import Settings
@@ -55,34 +55,37 @@ class LiveCamera:
     def run(self) -> None:
         while not self._stop.is_set():
             try:
-                if self._web and self._send_pictures(self._web):
-                    self._stop.wait(max(0, self._sampler.due - time.monotonic()))
-                    continue
-                with open_stream(self._feed, self._settings.capture_timeout_s) as video:
-                    if is_recording(video):
-                        self._trouble = None
-                        play(video, self._feed, self._outlet, self._settings, self._stop, fast=False)
+                with self._web.answer() if self._web else nullcontext(Answer()) as answer:
+                    if answer.pictures:
+                        self._send_pictures(answer.pictures, answer.is_mjpeg)
+                    else:
+                        self._send_video(answer.video)
                         return
-                    self._send_frames(sound_frames(video, self._wants))
-                raise CameraError(ENDED)
+                self._stop.wait(max(0, self._sampler.due - time.monotonic()))
             except CameraError as error:
                 if not self._stop.is_set():
                     self._pause(str(error), error.is_refusal)
 
-    def _send_pictures(self, web: WebCamera) -> bool:
-        """Send a snapshot, or MJPEG for as long as it lasts. Return False if the answer is video."""
+    def _send_video(self, stream: object) -> None:
+        """Return once a recording has been played. A live stream's end is a failure."""
+        with open_stream(self._feed, self._settings.capture_timeout_s, stream) as video:
+            if not stream and is_recording(video):
+                self._trouble = None
+                play(video, self._feed, self._outlet, self._settings, self._stop, fast=False)
+                return
+            self._send_frames(sound_frames(video, self._wants))
+        raise CameraError(ENDED)
+
+    def _send_pictures(self, pictures: Iterable[bytes], is_mjpeg: bool) -> None:
+        """Send a snapshot, or MJPEG for as long as it lasts."""
         count = decoded = 0
-        with web.pictures() as pictures:
-            if pictures is None:
-                return False
-            for count, picture in enumerate(pictures, 1):
-                if self._stop.is_set():
-                    return True
-                if count == 1 or self._sampler.due <= time.monotonic():
-                    decoded += self._send_frames(_frames_of(picture))
-        if not decoded or (web.is_stream and count > 1):
+        for count, picture in enumerate(pictures, 1):
+            if self._stop.is_set():
+                return
+            if count == 1 or self._sampler.due <= time.monotonic():
+                decoded += self._send_frames(_frames_of(picture))
+        if not decoded or (is_mjpeg and count > 1):
             raise CameraError(ENDED if decoded else NO_PICTURE)
-        return True
 
     def _send_frames(self, frames: Iterable[av.VideoFrame]) -> int:
         """They go by when they arrive, because a camera's own clock is seldom set, and MJPEG has none."""

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import av
 import certifi
@@ -12,7 +13,7 @@ from av.container import InputContainer
 
 from wood_monitor.capture.failures import NO_PICTURE, PATIENCE_S, REFUSED, SILENCE, CameraError
 from wood_monitor.capture.feeds import Feed
-from wood_monitor.capture.rtsp_relay import relayed
+from wood_monitor.capture.rtsp_relay import asks_for_sha_256, relayed
 from wood_monitor.data.video import IS_BEFORE_19, LENIENT_METADATA
 from wood_monitor.data.video_decoder import LazyDecoder
 from wood_monitor.errors import UnreadableError
@@ -34,14 +35,20 @@ CAUSES = {
 
 
 @contextmanager
-def open_stream(feed: Feed, timeout_s: float) -> Iterator[InputContainer]:
-    """Any failure while it is open raises CameraError, since FFmpeg's own errors quote the URL."""
+def open_stream(feed: Feed, timeout_s: float, stream: object = None) -> Iterator[InputContainer]:
+    """Open the feed's `stream`, or else its URL. Failures become CameraError, since FFmpeg's quote the URL."""
     options = LIVE_OPTIONS | {"ca_file": str(feed.certificate or certifi.where())}
 
-    def opened(url: str) -> InputContainer:
+    def opened(place: Any, agent: str = "") -> InputContainer:
         started = time.monotonic()
         try:
-            video: InputContainer = av.open(url, "r", options=options, timeout=timeout_s, **LENIENT_METADATA)
+            video: InputContainer = av.open(
+                place,
+                "r",
+                options=options | ({"user_agent": agent} if agent else {}),
+                timeout=timeout_s,
+                **LENIENT_METADATA,
+            )
             return parts.enter_context(video)
         except av.InvalidDataError:
             if time.monotonic() - started >= timeout_s:  # FFmpeg takes an RTSP server's silence for nonsense.
@@ -51,13 +58,16 @@ def open_stream(feed: Feed, timeout_s: float) -> Iterator[InputContainer]:
     try:
         with ExitStack() as parts:
             try:
-                video = opened(
-                    parts.enter_context(relayed(feed, timeout_s)) if feed.scheme == "rtsps" else feed.location
+                is_relayed = feed.scheme == "rtsps"
+                video = (
+                    opened(*parts.enter_context(relayed(feed, timeout_s)))
+                    if is_relayed
+                    else opened(stream or feed.location)
                 )
             except av.HTTPUnauthorizedError:
-                if feed.scheme != "rtsp" or not IS_BEFORE_19:
+                if not (feed.scheme == "rtsp" and IS_BEFORE_19 and asks_for_sha_256(feed, timeout_s)):
                     raise
-                video = opened(parts.enter_context(relayed(feed, timeout_s, only_for_sha_256=True)))
+                video = opened(*parts.enter_context(relayed(feed, timeout_s)))
             yield video
     except (av.HTTPUnauthorizedError, av.HTTPForbiddenError):
         raise CameraError(REFUSED, is_refusal=True) from None
@@ -67,6 +77,8 @@ def open_stream(feed: Feed, timeout_s: float) -> Iterator[InputContainer]:
         raise CameraError("it is not a video or a picture, or it is damaged") from None
     except av.FFmpegError as error:
         raise CameraError(CAUSES.get(error.errno or 0, str(error.strerror))) from None
+    except IndexError:  # So PyAV ends a stream that has gained a track.
+        raise CameraError(SILENCE) from None
     except UnreadableError as problem:
         raise CameraError(problem.detail) from None
 
@@ -86,7 +98,7 @@ def sound_frames(video: InputContainer, wants: Callable[[bool], bool] = lambda _
         decoder.add(packet)
         if wants(packet.is_keyframe) or wanted_since < math.inf:
             wanted_since = min(wanted_since, time.monotonic())
-            for frame in decoder.catch_up():
+            for frame in decoder.catch_up()[-1:]:
                 has_begun, wanted_since = True, math.inf
                 yield frame
         if time.monotonic() - wanted_since > PATIENCE_S:

@@ -1,5 +1,6 @@
 """Rows from videos and plain folders of frames, each with a source, a time and any note that holds then."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
@@ -22,7 +23,9 @@ from wood_monitor.text import as_text
 USUAL_FPS, FASTEST_FPS = 1.0, 60
 # To learn from, each source gives at least the first, and all together give at most the second.
 FEWEST_FRAMES, MOST_FRAMES = 120, 2000
-SHARED_NOTES = "notes"
+SHARED_NOTES, HEADER_BYTES = "notes", 4096
+# So many pictures with no time, or this share, may lie among timed ones, as a recorder's latest snapshot does.
+FEW_STRAYS, STRAY_SHARE = 2, 0.05
 TABLE_SUFFIXES, WORKBOOK_SUFFIXES = (".csv", ".tsv"), (".xlsx", ".xls", ".ods", ".numbers")
 NOTE_SUFFIXES = (".txt", *TABLE_SUFFIXES, *WORKBOOK_SUFFIXES)
 
@@ -59,14 +62,13 @@ class Footage:
     settings: FileSettings
     _places: list[str] = field(default_factory=list, init=False)
     _used: set[str] = field(default_factory=set, init=False)
-    _unread: list[Path] = field(default_factory=list, init=False)  # The files that may hold notes.
+    _unread: set[Path] = field(default_factory=set, init=False)  # The files that may hold notes.
+    _tables: dict[tuple[Path, str], list[Path]] = field(default_factory=lambda: defaultdict(list), init=False)
 
     def read_video(self, path: Path) -> list[Row]:
         """Raises ValueError if it gives no frame at all."""
         notes = [each for each in path.parent.iterdir() if each.suffix.lower() in NOTE_SUFFIXES]
-        own = [
-            each for each in notes if path.name.lower().startswith(stem := each.stem.lower()) or stem == SHARED_NOTES
-        ]
+        own = [each for each in notes if (stem := each.stem.lower()) in path.name.lower() or stem == SHARED_NOTES]
         rows = self.read_folder(path.parent, [path, *own])
         if isinstance(rows[0].image, UnreadableError):
             raise ValueError(rows[0].image.detail)
@@ -75,10 +77,12 @@ class Footage:
     def read_folder(self, folder: Path, files: Sequence[Path]) -> list[Row]:
         """The rows of the pictures and videos among `files`, source by source. A damaged video adds a bad row."""
         media, by_source = [path for path in files if is_video(path) or is_picture(path)], defaultdict(list)
-        for each in (named := read_names(folder, media, self.settings)):
-            by_source[self.source or each.source].append(each)
+        for each in (named := read_names(folder, media, self.settings, self.source)):
+            by_source[each.source].append(each)
         note_files = find_note_files(files)
-        self._unread = [path for path in files if path.suffix.lower() in NOTE_SUFFIXES]
+        self._unread = {path for path in files if path.suffix.lower() in NOTE_SUFFIXES}
+        for path in (each for each in files if each.suffix.lower() in TABLE_SUFFIXES):
+            self._tables[path.parent, path.stem.lower()].append(path)
         self._leave_out(folder, set(files) - {*media, *self._unread}, "neither pictures nor videos by name")
         self._leave_out(folder, set(media) - {each.path for each in named}, "they do not fit `footage_pattern`")
         shared, spool, rows = self._table(folder / SHARED_NOTES), Spool(), []
@@ -90,7 +94,7 @@ class Footage:
                 frames += self._with_notes(self._clip(video, reel, spool), notes, reel.start)
             frames += self._pictures(folder, own, reel.end)
             frames = [replace(row, source=source, is_footage=True) for row in frames]
-            for notes in (self._table(folder / source), shared):
+            for notes in (self._table(folder / source, is_optional=True), shared):
                 frames = self._with_notes(frames, [note for note in notes if note.source in ("", source)])
             self._describe(source, frames)
             rows += frames
@@ -121,10 +125,13 @@ class Footage:
             {each.path.parent for each in files if is_video(each.path)},
         )
         counts = Counter(each.time for each in pictures if each.time is not None)
+        untimed = [each for each in pictures if each.time is None]
+        are_timed = len(untimed) <= min(max(FEW_STRAYS, STRAY_SHARE * len(pictures)), counts.total() - 1)
+        # If a name of the same form has no time, the others hold counts that only look like times.
+        forms = {_form_of(each.name) for each in pictures if each.time is not None}
+        are_timed &= not any(_form_of(each.name) in forms for each in untimed)
         # A time that many share is that of their recording, as in `run_20260301_120000/0001.jpg`.
-        are_timed = 2 * counts.total() > len(pictures) and max(counts.values()) <= min(
-            FASTEST_FPS, max(1, counts.total() - 1)
-        )
+        are_timed &= max(counts.values(), default=0) <= min(FASTEST_FPS, max(1, counts.total() - 1))
         strays = {each.path for each in pictures if each.time is None and (are_timed or each.path.parent in filmed)}
         self._leave_out(folder, strays, "they have no time, unlike their source's other frames")
         kept, step_s = [each for each in pictures if each.path not in strays], 1 / (self.fps or USUAL_FPS)
@@ -155,15 +162,11 @@ class Footage:
                 self.notify(f"Reading {name}: {problem.detail}")
         return rows
 
-    def _table(self, stem: Path) -> list[Note]:
-        """The notes of the table of that name, unless it has been read already."""
+    def _table(self, stem: Path, is_optional: bool = False) -> list[Note]:
+        """The notes of the table of that name, unless it has been read. One that `is_optional` may hold no notes."""
         notes = []
-        for path in self._unread.copy():
-            if (
-                path.parent == stem.parent
-                and path.stem.lower() == stem.name.lower()
-                and path.suffix.lower() in TABLE_SUFFIXES
-            ):
+        for path in self._tables.pop((stem.parent, stem.name.lower()), ()):
+            if not is_optional or b"start" in path.read_bytes()[:HEADER_BYTES].lower():
                 self._unread.remove(path)
                 notes += read_notes(path, self.text_column, self.settings, self.notify)
         self._places += [note.place for note in notes]
@@ -173,7 +176,7 @@ class Footage:
         """A video's .txt file holds for all of it."""
         if not note_file:
             return []
-        self._unread = [path for path in self._unread if path != note_file]
+        self._unread.discard(note_file)
         try:
             text = (read_note_file(note_file) or "").strip()
         except UnreadableError as problem:
@@ -201,6 +204,10 @@ def sources_without_notes(rows: Sequence[Row]) -> list[str]:
     """The sources of footage in which no frame has a note."""
     filmed = {row.source for row in rows if row.is_footage and row.time is not None}
     return sorted(filmed - {row.source for row in rows if row.has_text})
+
+
+def _form_of(name: str) -> str:
+    return re.sub(r"\d", "0", name)
 
 
 def _time_of(row: Row) -> float:

@@ -14,7 +14,7 @@ from wood_monitor.data.json_files import read_json
 from wood_monitor.data.row import Row
 from wood_monitor.data.spool import Spooled
 from wood_monitor.data.tables import Key, read_csv, read_parquet
-from wood_monitor.data.times import Time, on_date, parse_times
+from wood_monitor.data.times import Time, on_dates, parse_times
 from wood_monitor.errors import UnreadableError, WoodError
 from wood_monitor.settings.files import FileSettings
 from wood_monitor.text import as_text, is_null
@@ -102,9 +102,8 @@ def _read_table(path: Path, columns: Columns, borrowed: bool, needs_text: bool, 
                 f"name the right one with --column {field}=NAME"
             )
     dicts = [record if isinstance(record, dict) else {} for _, record in records]
-    times = parse_times(
-        [on_date(as_tag(each.get("date")), as_tag(each.get(wanted["time"]))) for each in dicts], settings
-    )
+    days, cells = ([as_tag(each.get(name)) for each in dicts] for name in ("date", wanted["time"]))
+    times = parse_times(on_dates(days, cells, settings), settings)
     return [_to_row(*entry, time, wanted, path.parent, needs_text) for entry, time in zip(records, times, strict=True)]
 
 

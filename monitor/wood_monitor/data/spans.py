@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from wood_monitor.data.cells import Record, as_tag, cell_note
 from wood_monitor.data.tables import Key, read_csv
-from wood_monitor.data.times import DAY_S, FIRST_CLOCK_SECOND, TIME_OF_DAY, Time, on_date, parse_times
+from wood_monitor.data.times import DAY_S, FIRST_CLOCK_SECOND, TIME_OF_DAY, Time, on_dates, parse_times
 from wood_monitor.errors import UnreadableError, WoodError
 from wood_monitor.settings.files import FileSettings
 
@@ -72,23 +72,29 @@ def placed(notes: Sequence[Note], first: float, last: float, settings: FileSetti
         time = midnight + (moment.of_day or 0)
         return time + DAY_S if time < first and time + DAY_S <= last else time
 
-    def absolute(moment: Moment) -> float | None:
-        if moment.of_day is not None and (moment.seconds is None or settings.bare_times == "time_of_day"):
-            return of_day(moment)
-        seconds = moment.seconds
-        return first + seconds if seconds is not None and seconds < FIRST_CLOCK_SECOND else seconds
+    def is_of_day(moment: Moment) -> bool:
+        return moment.of_day is not None and (moment.seconds is None or settings.bare_times == "time_of_day")
+
+    def absolute(moment: Moment) -> float:
+        seconds = moment.seconds or 0
+        return seconds if seconds >= FIRST_CLOCK_SECOND else of_day(moment) if is_of_day(moment) else first + seconds
+
+    def span(note: Note) -> Span:
+        start, end = absolute(note.start), None if note.end == Moment(None) else absolute(note.end)
+        if end is not None and note.end.of_day is not None and end < start - DAY_S / 2:
+            end += DAY_S  # It is after midnight.
+        if end is not None and end <= start:
+            raise WoodError(f"cannot place the notes ({note.place}): its end is not after its start")
+        return Span(note.place, note.source, start, end, note.text)
 
     if not settings.bare_times and first >= FIRST_CLOCK_SECOND and all(each.start.of_day is not None for each in notes):
-        for note in notes:
+        for note in (each for each in notes if (each.start.seconds or 0) < FIRST_CLOCK_SECOND):
             if first <= of_day(note.start) <= last and of_day(note.start) != absolute(note.start):
                 raise WoodError(
                     f"cannot place the notes ({note.place}): the start may be a time of day, or count from the "
                     "footage's first frame; set `bare_times` to time_of_day or elapsed"
                 )
-    spans = [Span(each.place, each.source, absolute(each.start) or 0, absolute(each.end), each.text) for each in notes]
-    if wrong := next((each for each in spans if each.end is not None and each.end <= each.start), None):
-        raise WoodError(f"cannot place the notes ({wrong.place}): its end is not after its start")
-    return spans
+    return list(map(span, notes))
 
 
 def spans_at(times: Sequence[float], spans: Sequence[Span]) -> list[Span | None]:
@@ -106,8 +112,9 @@ def _notes(
     name: str, entries: Sequence[tuple[str, Record | str]], text_column: str, settings: FileSettings
 ) -> Iterator[Note]:
     records = [record if isinstance(record, dict) else {} for _, record in entries]
-    cells = [on_date(as_tag(each.get("date")), as_tag(each.get(edge))) for each in records for edge in ("start", "end")]
-    moments = map(_moment, cells, parse_times(cells, settings))
+    cells = [as_tag(each.get(edge)) for each in records for edge in ("start", "end")]
+    dated = on_dates([as_tag(each.get("date")) for each in records for _ in range(2)], cells, settings)
+    moments = map(_moment, cells, parse_times(dated, settings))
     for place, record in entries:
         try:
             if isinstance(record, str):
@@ -130,11 +137,9 @@ def _moment(cell: str, time: Time) -> Moment:
         found := parse_times([f"1970-01-01 {cell}"], FileSettings())[0], float
     ):
         of_day = found
-    if seconds is not None or of_day is not None:
-        return Moment(seconds, of_day)
-    if isinstance(time, ValueError):
+    if isinstance(time, ValueError) and seconds is None and of_day is None:
         raise time
-    return Moment(time)
+    return Moment(time if isinstance(time, float) else seconds, of_day)
 
 
 def _is_a_time(cell: str) -> bool:

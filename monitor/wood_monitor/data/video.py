@@ -2,6 +2,7 @@
 
 import io
 import math
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -25,6 +26,8 @@ END_SLACK = 2
 # Timestamps are rounded, so a frame may come a little before it is due.
 EARLY_S = 0.002
 FALLBACK_FPS = 25
+# FFmpeg would take a % in a name for a frame's number, and a restarted clock for one that has run for another day.
+FILE_OPTIONS = {"pattern_type": "none", "correct_ts_overflow": "0"}
 # Before version 19, PyAV refuses a title that is not UTF-8 unless told this. From 19 on, it refuses the argument.
 IS_BEFORE_19 = int(av.__version__.split(".")[0]) < 19
 LENIENT_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if IS_BEFORE_19 else {}
@@ -52,8 +55,8 @@ def read_facts(path: Path) -> Facts:
 def open_recording(path: Path) -> Iterator[InputContainer]:
     """Raises UnreadableError, also for whatever FFmpeg fails at while it is open."""
     try:
-        # FFmpeg would take the start of a relative name with a colon for a protocol, and a % for a frame's number.
-        with av.open(str(path.absolute()), options={"pattern_type": "none"}, **LENIENT_METADATA) as container:
+        # FFmpeg would take the start of a relative name with a colon for a protocol.
+        with av.open(str(path.absolute()), options=FILE_OPTIONS, **LENIENT_METADATA) as container:
             yield container
     except (av.error.FileNotFoundError, av.error.PermissionError) as error:
         raise UnreadableError("missing_image", f"the video cannot be opened: {error.strerror}") from None
@@ -87,7 +90,7 @@ def as_image_file(frame: av.VideoFrame, max_side: int) -> bytes:
     pixels = frame.reformat(width, height, "gray16le" if is_deep else "rgb24", interpolation="AREA").to_ndarray()
     image, file = Image.fromarray(pixels.astype(np.uint16) >> 16 - bits if is_deep else pixels), io.BytesIO()
     # `frame.side_data` would make a cycle, and keep the frame's memory until the next collection.
-    if matrix := SideDataContainer(frame).get("DISPLAYMATRIX"):
+    if matrix := SideDataContainer(frame).get("DISPLAYMATRIX"):  # type: ignore[call-arg]
         a, b, _, c, d, *_ = np.frombuffer(bytes(matrix), np.int32).tolist()
         image = (ImageOps.flip(image) if a * d < b * c else image).rotate(
             round(-math.degrees(math.atan2(b, a))), expand=True
@@ -107,27 +110,40 @@ class _Reading:
         self._damaged_at: float | None = None
 
     def stamped_frames(self) -> Iterator[tuple[float | None, av.VideoFrame]]:
-        decoder, start_s, count = self._decoder, (self._container.start_time or 0) / av.time_base, 0
-        for packet in self._container.demux():  # With the sound, which may be the longer track.
-            is_picture = packet.stream.index == decoder.stream.index
-            tick_s, stamps = (
-                float(packet.time_base or 0),
-                [each for each in (packet.dts, packet.pts) if each is not None],
-            )
-            place_s = max(stamps) * tick_s - start_s if stamps else count * self.usual_step_s
-            self._longest_step_s = max(self._longest_step_s, (packet.duration or 0) * tick_s)
-            self._read_s, count = max(self._read_s, place_s), count + is_picture
-            if not is_picture:
-                continue
+        decoder, count = self._decoder, 0  # A raw stream has no stamps, so its frames are counted, with the lost ones.
+        for place_s, packet in self._packets():
             decoder.add(packet)
-            frames = decoder.catch_up()
-            self._has_frames |= bool(frames)
-            if decoder.is_broken and not self._has_frames:
+            for frame in decoder.catch_up():
+                yield count * self.usual_step_s if frame.time is None else frame.time, frame
+                self._has_frames, count = True, count + 1
+            count += decoder.is_broken
+            if not self._has_frames:
                 self.lost_s = count * self.usual_step_s
             elif decoder.is_broken and self._damaged_at is None:
                 self._damaged_at = max(place_s, 0)
-            # A raw stream has no stamps, so only this count shows how long its damage lasted.
-            yield from ((count * self.usual_step_s if frame.time is None else frame.time, frame) for frame in frames)
+
+    def _packets(self) -> Iterator[tuple[float, "av.Packet[Any]"]]:
+        """The pictures' packets and their places. The sound is read too, since it may be the longer track."""
+        start_s, count = (self._container.start_time or 0) / av.time_base, 0
+        held: deque[tuple[float, av.Packet[Any]]] = deque()
+        with suppress(IndexError):  # So PyAV ends a file that has gained a track.
+            for packet in (each for each in self._container.demux() if each.stream.type in ("video", "audio")):
+                tick_s, stamps = (
+                    float(packet.time_base or 0),
+                    [each for each in (packet.dts, packet.pts) if each is not None],
+                )
+                place_s = max(stamps) * tick_s - start_s if stamps else count * self.usual_step_s
+                self._longest_step_s = max(self._longest_step_s, (packet.duration or 0) * tick_s)
+                self._read_s = max(self._read_s, place_s)
+                if packet.stream.index == self._decoder.stream.index:
+                    # Where two files were joined, MPEG-TS flags the last packets of the first.
+                    for _, earlier in held if packet.is_keyframe and self._container.format.name == "mpegts" else ():
+                        earlier.is_corrupt = False
+                    held.append((place_s, packet))
+                    count += 1
+                if len(held) > 2:
+                    yield held.popleft()
+        yield from held
 
     def problem(self) -> str | None:
         whole = self._container  # Matroska counts its duration from 0, and not from its first frame.

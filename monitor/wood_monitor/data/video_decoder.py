@@ -7,7 +7,9 @@ from typing import Any, cast
 import av
 from av.bitstream import BitStreamFilterContext
 from av.container import InputContainer
+from av.video.frame import PictureType
 
+from wood_monitor.data.frame_times import REORDERED_FRAMES
 from wood_monitor.data.h264 import FrameNumbers
 from wood_monitor.errors import UnreadableError
 
@@ -32,12 +34,14 @@ class LazyDecoder:
         if not stream.codec_context:
             raise UnreadableError("not_an_image", "FFmpeg has no decoder for the video's codec")
         self.stream, self._codec = cast(av.VideoStream, stream), stream.codec_context
+        self._codec.thread_count = 1  # Threads hide the errors in H.264.
         self._codec.options = {"err_detect": "explode"} if self._codec.name in SILENT_CODECS else {}
         self._filter = (
             BitStreamFilterContext(WITHOUT_HEVC_MESSAGES, stream, stream) if self._codec.name == "hevc" else None
         )
         self._numbers = FrameNumbers(self._codec.extradata or b"") if self._codec.name == "h264" else None
         self._waiting: deque[av.Packet[Any]] = deque()
+        self._unproven: list[av.VideoFrame] = []  # B-frames come out before the frame that they build on.
         self.is_broken, self._is_fresh, self._key_bytes = True, False, math.inf
         # With intra refresh, a key packet only begins a picture, which is whole by the next. So none can be skipped.
         self._has_intra_refresh = self._is_refreshing = False
@@ -46,6 +50,7 @@ class LazyDecoder:
         if packet.is_keyframe and (self.is_broken or (self._waiting and not self._has_intra_refresh)):
             self._codec.flush_buffers()
             self._waiting.clear()
+            self._unproven.clear()
             self.is_broken, self._is_fresh = False, bool(self._numbers) and not packet.is_discard
             if self._numbers:
                 self._numbers.expected = None
@@ -62,7 +67,11 @@ class LazyDecoder:
             if (decoded := self._decode(packet)) is None:
                 self.is_broken = True
                 self._waiting.clear()
-            frames = decoded or []
+            frames = []
+            for frame in decoded or ():
+                self._unproven.append(frame)
+                if frame.pict_type != PictureType.B or len(self._unproven) > REORDERED_FRAMES:
+                    frames, self._unproven = frames + self._unproven, []
             self._is_refreshing &= not is_key_frame
             if frames and self._is_fresh:
                 self._is_fresh, self._is_refreshing = False, not frames[0].key_frame

@@ -136,7 +136,8 @@ def _avro_reader(schemas: dict[str, Schema], fields_in_use: set[str]) -> Reader:
         """A registry checks no default, and fastavro would fail at an odd value of a type that nobody reads."""
         if not isinstance(part, dict):
             return [plain(each, is_used) for each in part] if isinstance(part, list) else part
-        is_used = is_used or str(part.get("name")) in fields_in_use
+        # A field that is read may refer to a `fixed` type by its name.
+        is_used = is_used or str(part.get("name")) in fields_in_use or part.get("type") == "fixed"
         return {
             key: plain(part[key], is_used) for key in part if key != "default" and (is_used or key != "logicalType")
         }

@@ -47,7 +47,7 @@ def load_scorer(settings: Settings, folder: Path | None = None, beside: Scorer |
         except RuntimeError as error:  # A GPU that is full fails in many ways.
             if hardware.device.type == "cpu":
                 raise
-            failure = f"the GPU fails with {folder} ({str(error).splitlines()[0]}); free its memory"
+            failure = f"the GPU fails with {folder} ({error!r:.200}); try another"
             log.error("gpu_unusable", cause=failure)
             continue
         if gap <= 1:

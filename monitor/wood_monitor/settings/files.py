@@ -44,8 +44,8 @@ class FileSettings(Group, title="Manifests and footage"):
         has_date = parts & {"%Y", "%y"} and parts & {"%m", "%b"} and "%d" in parts
         if parts - {"{source}", "*", "%s"} and not has_date:
             raise ValueError("should have a year, a month and a day, or no time at all")
-        if "%I" in parts and "%p" not in parts:
-            raise ValueError("needs %p to go with %I")
+        if ("%I" in parts) != ("%p" in parts):
+            raise ValueError("needs %I and %p together, or %H alone")
         return pattern
 
     def file_settings(self) -> dict[str, Any]:

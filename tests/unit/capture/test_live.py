@@ -58,6 +58,19 @@ def test_a_redirect_keeps_the_login(method):
     assert numbers(locked(camera, "pw", method), "http://viewer:pw@{}/cam", most=3) == [7, 7, 7]
 
 
+def test_another_host_gets_no_login():
+    logins = []
+
+    def elsewhere(request):
+        logins.append(request.headers["Authorization"])
+        request.reply(401, b"", 'WWW-Authenticate: Basic realm="lens"')
+
+    with serving(elsewhere) as address:
+        location = f"Location: http://{address.replace('127.0.0.1', 'localhost')}/"
+        camera = locked(lambda request: request.reply(302, b"", location), "pw", "Basic")
+        assert (numbers(camera, "http://viewer:pw@{}/cam"), logins) == (REFUSED, [None, None])
+
+
 def test_no_proxy_is_asked(monkeypatch):
     with serving(lambda request: request.reply(502)) as proxy:
         monkeypatch.setenv("http_proxy", f"http://{proxy}")
@@ -105,8 +118,16 @@ def test_a_snapshot_is_sent_upright(orientation):
     assert np.abs(np.asarray(Image.open(io.BytesIO(sent)), float) - upright).mean() < 3
 
 
-def test_an_error_in_words_is_no_picture_and_is_not_tried_again_at_once():
-    troubles = numbers(lambda request: request.reply(200, b'[{"error": "login failed"}]'))
+def test_a_jpeg_may_lack_its_end_and_an_empty_answer_is_no_refusal():
+    assert numbers(lambda request: request.reply(200, jpeg(7)[:-2])) == [7]
+    assert [pause_s for _, pause_s in numbers(lambda request: request.reply(200))] == [0.5, 1]
+
+
+@pytest.mark.parametrize(
+    "page", [b'[\n {"error": "login failed"}]', b"\xef\xbb\xbf<p>\xc3\xa4", b"Error\r\nBad Request!"]
+)
+def test_an_error_in_words_is_no_picture_and_is_not_tried_again_at_once(page):
+    troubles = numbers(lambda request: request.reply(200, page))
     assert [(cause[:21], pause_s) for cause, pause_s in troubles] == [
         ("it answered with text", 20),
         ("it answered with text", 40),
@@ -115,8 +136,8 @@ def test_an_error_in_words_is_no_picture_and_is_not_tried_again_at_once():
 
 def test_a_relay_that_ends_its_stream_is_asked_again():
     stream = recording("mp4", 20, movflags="empty_moov+frag_keyframe")
-    with serving(lambda request: request.reply(200, stream, is_sized=False)) as address:
-        pictures, troubles = captured(f"http://{address}/live.mp4", most=100)
+    with serving(locked(lambda request: request.reply(200, stream, is_sized=False), "pw", "SHA-256")) as address:
+        pictures, troubles = captured(f"http://viewer:pw@{address}/live.mp4", most=100)
     assert (list(map(number_of, pictures)).count(0), [pause_s for _, pause_s in troubles]) == (2, [0.5, 0.5])
 
 

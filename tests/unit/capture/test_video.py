@@ -43,7 +43,7 @@ PAN = [BLOTS[:, 4 * number :][:, :256].copy() for number in range(250)]
         (5, None, [0, *range(25, 250, 25)]),
         (25, 0.2, [0, 125]),
         (50, 1, [0, 29, *range(50, 250, 25)]),
-        (125, None, [0, 87, 112, 125, *range(162, 250, 25)]),
+        (140, None, [0, 87, 112, 137, *range(162, 250, 25)]),
     ],
 )
 @pytest.mark.parametrize("b_frames", ["0", "2"])

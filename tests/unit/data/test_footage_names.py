@@ -29,7 +29,10 @@ def read(*names, **settings):
         ("dock_20260301131005_20260301132005.mp4", "dock"),
         ("dock/2026-03-01T14-10-05+0100.mp4", "dock"),
         ("dock/2026-03-01T08-10-05-0500.mp4", "dock"),
-        ("dock/20260301_131005-0500.jpg", "dock"),
+        ("dock_2026-03-01_14-10-05 GMT+1.mp4", "dock"),
+        ("ch1-01-2026-03-01_13-10-05.mp4", "ch1-01"),
+        ("dock/2026/03/01/13/10/05.jpg", "dock"),
+        ("2026-03-01/1/20260301_131005.mp4", "1"),
         ("dock 2026-03-01 at 1.10.05 PM.mov", "dock"),
         ("dock_01.03.2026_13.10.05.avi", "dock"),
         ("PXL_20260301_131005000.mp4", "PXL"),
@@ -43,7 +46,9 @@ def test_the_default_reads_a_date_with_its_time(name, source):
     assert read(name) == [(source, 0)]
 
 
-@pytest.mark.parametrize("name", ["10.20.30.40.mp4", "dock/2026-03-01/17.jpg", "cam_01_02.mp4", "frame_000123456.png"])
+@pytest.mark.parametrize(
+    "name", ["10.20.30.40.mp4", "dock/2026-03-01/17.jpg", "cam_01_02.mp4", "000000000001.png", "01-01-03-01-02.mp4"]
+)
 def test_other_digits_are_no_time(name):
     assert read(name)[0][1] is None
 
@@ -61,6 +66,11 @@ def test_days_are_in_the_order_that_all_the_names_allow():
         ["2026-03-01/13/dock/10.05.mp4"],
         ["13.10.05-13.20.05[M][0@0][0].dav"],
         ["dock_20260301_1310.mp4"],
+        ["dock_01Mar2026_131005.mp4"],
+        ["dock/20260301/13/10.mp4"],
+        ["recordings/2026-03-01/13/dock/10.05.mp4"],
+        ["DJI_20260301131005_0001_D.MP4", "DJI_20260301141005_0002_D.MP4"],
+        ["car/2026-03-01_13-10-05-front.mp4", "car/2026-03-01_13-10-05-back.mp4"],
         ["dock_260301_131005.mp4"],
         ["07-20260301131005.mkv", "08-20260301141005.mkv"],
     ],
@@ -69,6 +79,15 @@ def test_names_whose_time_or_source_would_be_a_guess_are_refused(names):
     with pytest.raises(ValueError, match="set `footage_pattern`"):
         read(*names)
     assert {time for _, time in read(*names, footage_pattern="*")} == {None}
+
+
+def test_a_count_after_a_hyphen_is_no_zone():
+    assert {time for _, time in read(*(f"20260301T131005-{count:04}.jpg" for count in (99, 100, 101)))} == {0}
+
+
+def test_counts_that_look_like_times_lose_no_picture(tmp_path):
+    frames, _ = told_of(tmp_path, [f"a/20260301_{count:06}.jpg" for count in range(62)])
+    assert frames == [("a", second) for second in range(62)]
 
 
 def test_the_manual_has_patterns_for_six_recorders():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from videos import number_of, numbered, recording
+from videos import number_of, numbered, recording, write_video
 from wood_monitor.data.frame_times import steps_between
 from wood_monitor.data.manifest import read_manifest
 from wood_monitor.data.video import as_image_file
@@ -51,8 +51,12 @@ def test_a_wild_stamp_moves_no_frame(read, wild):
 
 
 def test_joined_recordings_follow_one_another_and_a_real_gap_stays(read):
-    frames, problem = read("ts", 2 * recording("mpegts", 30))
-    assert (frames, problem) == ({place: place % 30 for place in range(60)}, None)
+    for count in (30, 37):
+        late = recording("mpegts", count, output_ts_offset="5000")
+        assert read("ts", late + recording("mpegts", count)) == (
+            {place: place % count for place in range(2 * count)},
+            None,
+        )
     paused = recording("matroska", change=lambda number, data, pts: (data, pts + 600 * (number >= 30)))
     assert read("mkv", paused) == ({number + 600 * (number >= 30): number for number in range(60)}, None)
 
@@ -101,6 +105,15 @@ def test_a_key_frame_that_is_cut_short_is_not_given_nor_are_those_built_on_it(re
     )
 
 
+@pytest.mark.parametrize(("coding", "last_sound"), [("bframes=3:b-adapt=0", 24), ("slices=3", 27)])
+def test_no_frame_is_given_that_builds_on_a_damaged_one_or_has_a_damaged_slice(read, coding, last_sound):
+    def cut(number, data, pts):
+        return data[:-12] if pts == 28 else data, pts
+
+    frames, problem = read("mkv", recording("matroska", coding=coding, change=cut))
+    assert (frames, "damaged" in problem) == (in_place(range(last_sound + 1), range(40, 60)), True)
+
+
 def test_a_cameras_own_faulty_message_is_no_damage(read):
     message = b"\0\0\1\x4e\x01\x05\x40cut short\x80"
     content = recording("hevc", codec="libx265", change=lambda _, data, pts: (message + data, pts))
@@ -116,6 +129,12 @@ def test_a_cut_file_with_sound_is_known_to_be_cut(read):
     whole = recording("matroska", sound=True)
     assert read("mkv", whole)[1] is None
     assert "cut short at 0:00:02" in read("mkv", whole[: len(whole) * 2 // 5])[1]
+
+
+def test_a_cut_file_with_a_timecode_is_known_to_be_cut(read, tmp_path):
+    pictures = [Image.fromarray(numbered(number)) for number in range(60)]
+    whole = write_video(tmp_path / "a.mov", pictures, 10, timecode="01:00:00:00", movflags="faststart").read_bytes()
+    assert "cut short" in read("mov", whole[: len(whole) * 2 // 5])[1]
 
 
 def test_a_cover_picture_is_not_the_video(read):

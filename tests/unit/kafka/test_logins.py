@@ -170,5 +170,7 @@ def test_the_missing_extra_is_named(monkeypatch):
 
 
 def test_the_token_server_is_told_the_audience(tokens):
-    logins.OAuthLogin(load_settings(**tokens.settings, kafka_oauth_audience="brokers")).token()
+    logins.OAuthLogin(
+        load_settings(**tokens.settings, kafka_security_protocol="sasl_ssl", kafka_oauth_audience="brokers")
+    ).token()
     assert tokens.audience == "brokers"
