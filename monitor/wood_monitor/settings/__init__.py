@@ -71,7 +71,16 @@ class Settings(
 
     _variants: dict[tuple[str, ...], "Settings"] = PrivateAttr(default_factory=dict)
 
-    @field_validator("log_level", "kafka_security_protocol", "kafka_sasl_mechanism", mode="before")
+    @field_validator(
+        "log_level",
+        "kafka_security_protocol",
+        "kafka_sasl_mechanism",
+        "frames_format",
+        "reports_format",
+        "date_order",
+        "bare_times",
+        mode="before",
+    )
     @classmethod
     def _any_case(cls, value: object) -> object:
         return value.lower() if isinstance(value, str) else value
