@@ -26,6 +26,31 @@ PROBLEM_KINDS: tuple[ProblemKind, ...] = get_args(ProblemKind)
 DEFAULT_SOURCE = "default"
 SHORT_ID = 8  # So many characters of an incident's id will do for a person.
 NO_MODEL = "none"  # In place of a version.
+# For people: by a diagnosis's cause, or with none by the reason.
+TITLES = {
+    "covered": "Lens covered",
+    "too_dark": "Too dark",
+    "too_bright": "Too bright",
+    "moved": "Camera turned",
+    "other_view": "Another camera's view",
+    "resized": "Size changed",
+    "defocused": "Out of focus",
+    "dirty": "Lens dirty",
+    "offline": "Offline",
+    "unknown_note": "Unknown note",
+    "lag": "Notes out of step",
+    "other_source": "Another source's notes",
+    "stuck": "Note is stuck",
+    **dict.fromkeys(["wrong_note", "misaligned"], "Note does not fit"),
+    "unfamiliar": "Unfamiliar part",
+    "new_domain": "Unfamiliar picture",
+    **dict.fromkeys(["damaged", "noisy"], "Picture degraded"),
+    "frozen": "Frozen",
+    "silent": "No pictures",
+    "unpaired": "Note missing",
+    "rejected": "Unreadable",
+    **dict.fromkeys(["lost", "retention", "topic_recreated"], "Frames lost"),
+}
 
 
 class Region(BaseModel):
@@ -129,6 +154,12 @@ class Verdict(BaseModel):
     checked: list[Check] = []
     learned: float | None = None
 
+    @property
+    def title(self) -> str:
+        """What is wrong with it in a few plain words, or "Normal"."""
+        cause = self.diagnosis.cause if self.diagnosis else self.reason if self.status == "ood" else self.status
+        return TITLES.get(cause or "", "Normal")
+
 
 class Alert(BaseModel):
     """The start (`firing`) or the end (`resolved`) of an incident at one source, with its evidence."""
@@ -151,6 +182,17 @@ class Alert(BaseModel):
     silenced: bool = False
     diagnosis: Diagnosis | None = None
     accepted: bool = False
+    repaired_at: datetime | None = None
+
+    @property
+    def ended_at(self) -> datetime | None:
+        """For people. An incident resolves only once its repair has held for a while."""
+        return self.repaired_at or self.resolved_at
+
+    @property
+    def title(self) -> str:
+        """Its cause in a few plain words."""
+        return TITLES[self.diagnosis.cause if self.diagnosis else self.reason]
 
     def evidence(self) -> str:
         """What its counts mean, in words. It is empty for a source that is silent."""

@@ -5,12 +5,14 @@ import json
 
 import numpy as np
 import pytest
+from filelock import FileLock
 from PIL import Image
 
 from browser import loaded_pictures, press, shows, watched_page
 from harness import Line, Site, eventually
 from samples import saved_as
 from staging import cameras
+from wood_monitor.model.registry import Registry
 
 
 @pytest.fixture
@@ -121,3 +123,45 @@ def test_the_console_accepts_an_incident_takes_that_back_and_shows_the_mask(site
         assert statuses(site, "lorry") == {"ood"}
         shows(page, "/models", "Only the pictures are checked")
         shows(page, f"/record?id={site.judge(1, a='lorry')['a'][0]['id']}", "Latest normal examples")
+
+
+def test_an_incident_lasts_until_its_repair_and_a_retired_cameras_is_only_closed(site, browser):
+    daemon = site.line.start()
+    paged_by_a_lorry(site)
+    site.judge(30, a="normal")
+    site.judge(12, a="defocused")
+    with watched_page(browser, daemon) as page:
+        shows(page, "/incidents", "Out of focus", ".firing")
+        assert "for 12 s." in page.locator(".resolved").inner_text()
+        page.goto("/source?name=a")
+        press(page, "Retire…")
+        page.get_by_label("Why").fill("  ")
+        assert not page.get_by_label("Why").evaluate("field => field.checkValidity()")
+        page.get_by_label("Why").fill("taken down")
+        press(page, "Retire")
+        shows(page, "/incidents", "Out of focus closed")
+        assert page.goto("/decide?name=a&action=retire").status == 200
+        assert "taken down" in page.locator(".decisions").inner_text()
+
+
+def test_the_first_retrain_shows_while_it_runs(line, browser, tmp_path):
+    (registry := Registry(tmp_path / "models")).create()
+    line.model = registry.root
+    with watched_page(browser, line.start().wait_until_ready()) as page:
+        with FileLock(registry.retraining_lock):
+            shows(page, "/models", "One is running now. None has ended yet.")
+        shows(page, "/models", "Retraining None has run.")
+
+
+def test_each_of_six_incidents_has_its_card_and_a_slow_picture_is_asked_for_again(line, browser):
+    site, daemon = Site(line, cameras(6)), line.start()
+    site.judge(50, **dict.fromkeys(site.cameras, "normal"))
+    site.judge(12, **dict.fromkeys(site.cameras, "defocused"))
+    site.incidents("firing", 6)
+    with watched_page(browser, daemon) as page:
+        shows(page, "/", " ".join(["Out of focus"] * 6), ".incidents .incident")
+        assert page.locator(".wall .incident").all_inner_texts() == ["Out of focus"] * 6
+        page.route("**/picture?*", lambda route: route.fulfill(status=503), times=4)
+        page.reload()
+        page.wait_for_function("() => [...document.images].some(each => each.tries)")
+        eventually(lambda: all(loaded_pictures(page, "main")), timeout_s=12)  # Before the page reloads itself.

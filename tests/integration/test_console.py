@@ -4,6 +4,7 @@ import json
 import re
 import threading
 from contextlib import closing
+from datetime import datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -15,6 +16,7 @@ from harness import Line, eventually
 from samples import belt_pairs, yard_pairs
 from wood_monitor.kafka.history import open_history
 from wood_monitor.kafka.label_log import read_decisions
+from wood_monitor.messages import TITLES
 from wood_monitor.settings import load_settings
 
 ODD_SOURCE = '<img src=x onerror="alert(1)">&a=b/../#?\x1b[2J'
@@ -84,6 +86,29 @@ def test_an_incident_leads_to_its_records_and_users_text_stays_text(line, page):
     assert page.locator(".record img").evaluate_all("all => all.map(each => each.naturalWidth > 0)") == [True, True]
 
 
+def test_a_tile_says_its_cause_in_plain_words_and_a_normal_record_shows_no_fault(line, page, monitor):
+    page.goto("/")
+    title = page.locator(".wall .firing .incident").inner_text()
+    assert (title in TITLES.values(), sources_of(monitor)[ODD_SOURCE]["causes"]) == (True, [title])
+    assert page.locator(".incidents .incident").inner_text() == title
+    normal = next(each for each in line.read("verdicts") if each["status"] == "ok")
+    page.goto(f"/record?id={normal['id']}")
+    assert (page.locator("h1 .tag").inner_text(), page.locator("progress").count()) == ("Normal", 0)
+
+
+def test_times_are_in_the_readers_zone_and_a_reload_keeps_the_focus(line, browser):
+    with browser.new_context(base_url=line.open.address, timezone_id="Asia/Kolkata") as context:
+        (page := context.new_page()).clock.install()
+        page.goto("/source?name=calm")
+        page.get_by_role("button", name="Retire…").focus()
+        page.evaluate("document.querySelector('#state h1').append('old')")
+        page.clock.fast_forward(20_000)
+        page.locator("#state h1", has_not_text="old").wait_for()
+        assert page.evaluate("document.activeElement.value") == "retire"
+        moment = datetime.fromisoformat((time := page.locator("footer time")).get_attribute("datetime"))
+        assert time.inner_text() == f"{moment + timedelta(hours=5.5):%F %T} GMT+5:30"
+
+
 @pytest.mark.parametrize("viewport", [WIDE, NARROW], ids=["wide", "narrow"])
 def test_each_page_fits_the_screen_and_its_pictures_load(page, viewport):
     page.set_viewport_size(viewport)
@@ -135,8 +160,12 @@ def test_the_buttons_label_silence_and_rebaseline(line, page, monitor):
     assert re.fullmatch(
         rf"It is silenced until .* UTC \({re.escape(ODD_TEXT)}\)\.", page.get_by_role("status").inner_text()
     )
+    assert page.locator(".incidents .idle").all_inner_texts() == ["silenced"]
     press(page, "Change the silence…")
-    press(page, "End the silence")
+    assert page.get_by_label("Why").input_value() == ODD_TEXT
+    page.get_by_label("Why").fill("")
+    with page.expect_navigation():
+        page.get_by_label("Why").press("Enter")
     assert sources_of(monitor)[ODD_SOURCE]["silence"] is None
     press(page, "Rebaseline…")
     page.get_by_label("Why").fill("a new product")
@@ -176,6 +205,7 @@ def test_an_incidents_example_is_its_own_sources_where_another_uses_the_same_id(
     page.get_by_label("Record id").fill(f" {example} ")
     press(page, "Explain")
     assert page.locator(".gallery bdi").all_inner_texts() == ["reusing", ODD_SOURCE.replace("\x1b", "\\x1b")]
+    assert page.locator(".gallery a").evaluate_all("all => all.every(each => each.scrollWidth <= each.clientWidth)")
     page.locator(".gallery a").first.click()
     assert page.locator("blockquote").inner_text() == "another camera's note"
     assert re.search(r"at \d{4}-\d\d-\d\d \d\d:\d\d:\d\d UTC", page.locator("h1 + p").inner_text())

@@ -88,6 +88,6 @@ def test_the_demo_runs_on_a_users_pairs_and_ignores_their_settings(tmp_path, sma
     result = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     # A random backbone sees that the scene is strange, but not why. test_real_backbone.py checks the reason.
-    assert "ALERT FIRING   camera-3: " in result.stdout
-    assert "ALERT RESOLVED camera-3: " in result.stdout
+    assert "ALERT FIRING   camera-1: " in result.stdout
+    assert "ALERT RESOLVED camera-1: " in result.stdout
     assert "Each of the 260 frames got one verdict." in result.stdout

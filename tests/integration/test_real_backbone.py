@@ -19,6 +19,7 @@ from wood_monitor.model.backbone import Backbone
 from wood_monitor.model.hardware import choose_hardware
 from wood_monitor.model.inputs.texts import normalise_text
 from wood_monitor.model.loading import load_scorer
+from wood_monitor.model.registry import Registry
 from wood_monitor.settings import DEFAULT_BACKBONE, load_settings
 from wood_trainer.fit import fit_model
 from wood_trainer.job import Job
@@ -135,3 +136,38 @@ def test_the_console_shows_where_the_damage_is_and_follows_a_change_of_cause(bac
         send("mended", left[30:36], right[30:36])
         send("late", with_notes_of(left[1:], left), right[1:])
         shows(page, "/source?name=left", "notes run one record behind", ".firing .cause")
+
+
+@pytest.mark.long
+def test_a_new_part_that_is_labelled_in_the_console_passes_after_a_retrain(backbone, line, browser, command, tmp_path):
+    rng, registry = np.random.default_rng(3), Registry(tmp_path / "models")
+    usual, springs = (
+        [scenes.station_pair(rng, 0, is_new=new) for _ in range(n)] for new, n in ((False, 96), (True, 36))
+    )
+    manifest = write_manifest(tmp_path, usual[:80], source=["cam"] * 80, time=range(80))
+    assert command("wood-trainer", "fit", manifest, "--out", tmp_path / "model").status == 0
+    assert command("wood-trainer", "promote", tmp_path / "model", "--registry", registry.root).status == 0
+    line.model = registry.root
+    daemon = line.start(threads=2)
+
+    def flagged(name, pairs):
+        count, ids = len(line.read("verdicts")), line.pairs(name, pairs)
+        return sum(line.verdicts(count + len(ids))[each]["status"] == "ood" for each in ids)
+
+    assert flagged("usual", usual[80:]) <= 2
+    assert (count := flagged("new", springs[:24])) >= 22
+    with watched_page(browser, daemon) as page:
+        line.producer.send(f"{line.prefix}.frames", usual[0][0], b"bare", [("source", b"cam"), ("note", b"optional")])
+        line.verdicts(41)
+        shows(page, "/record?id=bare", "Latest normal examples")
+        assert (page.locator("progress").count(), "similarity" in page.locator("main").inner_text()) == (0, False)
+
+        page.goto("/review?name=cam")
+        assert page.locator(".choice", has_text="spring").count() == count
+        page.get_by_role("button", name="Choose all").click()
+        page.get_by_role("button", name="Normal").click()
+        page.locator("form.review:not([aria-busy])").wait_for()
+        assert command("wood-trainer", "retrain", "--registry", registry.root, *line.flags).status == 0
+        shows(page, "/models", f"Serving {registry.current()}")
+    assert flagged("same", springs[:24]) <= 2
+    assert flagged("others", springs[24:]) <= 2

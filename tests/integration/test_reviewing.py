@@ -10,6 +10,7 @@ from harness import Line, eventually
 from samples import thumbnails, yard_pairs
 from wood_monitor.kafka.history import open_history
 from wood_monitor.kafka.label_log import labels_in, read_decisions
+from wood_monitor.messages import Verdict
 from wood_monitor.settings import load_settings
 from wood_trainer.retraining.labelled import read_labelled
 from wood_trainer.retraining.traffic import collect
@@ -46,6 +47,12 @@ def learned_from(line, folder):
     return {row.id: (row.label, row.read_image(), row.text) for _, row in read_labelled(folder, 500)}
 
 
+def saved(page, button=None):
+    if button:
+        page.get_by_role("button", name=button, exact=True).click()
+    page.locator("form.review:not([aria-busy])").wait_for()
+
+
 def test_every_flagged_record_can_be_reached_and_many_labelled_at_once(line, page):
     flagged = {each["id"] for each in line.read("verdicts") if each["source"] == "yard" and each["status"] == "ood"}
     shows(page, "/review?name=yard", f"0 of {len(flagged)} are labelled")
@@ -53,11 +60,17 @@ def test_every_flagged_record_can_be_reached_and_many_labelled_at_once(line, pag
     with page.expect_navigation():  # The keys do nothing until the page's script has loaded.
         page.get_by_role("link", name="Review its flagged records").click()
     first = page.locator(".choice bdi").all_inner_texts()
-    with page.expect_navigation():
-        for key in ("ArrowRight", "Shift+ArrowRight", "ArrowRight", "ArrowRight", "Space", "f"):
-            page.keyboard.press(key)
-    with page.expect_navigation():  # It has gone on to the next one.
-        page.keyboard.press("n")
+    for key in (
+        "ArrowRight",
+        "Shift+ArrowRight",
+        "ArrowRight",
+        "ArrowRight",
+        "Space",
+        "f",
+        "n",
+    ):  # It goes on to the next.
+        page.keyboard.press(key)
+    saved(page)
     expected = {first[0]: "ood", first[1]: "ood", first[3]: "ood", first[4]: "ok"}
     assert {name: label.label for name, label in labels_of(line).items()} == expected
     assert page.locator(".choice .label").all_inner_texts() == ["faulty", "faulty", "faulty", "normal"]
@@ -69,9 +82,40 @@ def test_every_flagged_record_can_be_reached_and_many_labelled_at_once(line, pag
     assert (len(flagged) > 100, sorted(first + second)) == (True, sorted(flagged))
     page.get_by_role("button", name="Choose all").click()
     page.get_by_label("Why").fill("a new fence")
-    press(page, "Normal")
+    saved(page, "Normal")
     assert {name for name, label in labels_of(line).items() if label.why == "a new fence"} == set(second)
     shows(page, "/source?name=yard", f"Labelled {len(second)} records as normal a new fence", ".decisions")
+
+
+def test_keys_that_are_pressed_while_a_label_is_saving_reach_their_own_records(line, page):
+    held = []
+    page.route("**/labels?*", lambda route: route.continue_() if held else held.append(route))
+    page.goto("/review?name=yard")
+    page.get_by_role("button", name="Normal").click()
+    assert page.get_by_role("alert").inner_text() == "Choose some pictures first."
+    names = page.locator(".choice bdi").all_inner_texts()
+    page.locator(".choice input").nth(20).focus()
+    for key in ("n", "ArrowRight", "f"):
+        page.keyboard.press(key)
+    page.wait_for_timeout(300)
+    held[0].continue_()
+    saved(page)
+    labels = labels_of(line)
+    assert [name in labels and labels[name].label for name in names[20:23]] == ["ok", False, "ood"]
+
+
+def test_review_shows_each_records_note_and_cause(line, page):
+    page.goto("/review?name=yard")
+    card = page.locator(".choice", has_text="foreign-109")
+    verdict = Verdict(**next(each for each in line.read("verdicts") if each["id"] == "foreign-109"))
+    assert (card.locator("q").inner_text(), card.locator("strong").inner_text()) == (FOREIGN[109][1], verdict.title)
+    assert verdict.title in (
+        "Unfamiliar part",
+        "Unfamiliar picture",
+        "Note does not fit",
+        "Picture degraded",
+        "Unknown note",
+    )
 
 
 def test_a_label_is_shown_corrected_and_withdrawn(line, page, monitor, tmp_path):
@@ -106,7 +150,7 @@ def test_an_overwritten_file_is_neither_shown_nor_learned_as_the_frame_that_was_
     shows(page, "/review?name=by-uri", "0 of 2")
     assert loaded_pictures(page, ".gallery") == [True, False]
     page.get_by_role("button", name="Choose all").click()
-    press(page, "Faulty")
+    saved(page, "Faulty")
     assert page.locator(".choice .label").all_inner_texts() == ["faulty", "faulty, pair not kept"]
     file.write_bytes(line.calm[0][0])
     shows(page, "/record?id=uri-0", "There is no picture: the file at its image_uri has changed")

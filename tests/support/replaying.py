@@ -8,7 +8,18 @@ from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-COMPARED = ("state", "reason", "diagnosis", "started_at", "fired_at", "resolved_at", "frames", "flagged", "example_ids")
+COMPARED = (
+    "state",
+    "reason",
+    "diagnosis",
+    "started_at",
+    "fired_at",
+    "resolved_at",
+    "repaired_at",
+    "frames",
+    "flagged",
+    "example_ids",
+)
 # With fewer, a second process would take longer to start than it saves.
 FRAMES_WORTH_A_PROCESS = 5000
 

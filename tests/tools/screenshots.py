@@ -38,7 +38,7 @@ def main(folder: Path):
 
         try:
             address = wait_for(r"will be at (\S+)")[1]
-            wait_for("FIRING +camera-3")  # The wall is at its most telling while the faults last.
+            wait_for("FIRING +camera-4")  # The wall is at its most telling while the faults last.
             save_pages(browser, address, {"sources": ""}, folder)
             wait_for("stays at")
             save_pages(browser, address, PAGES, folder)

@@ -13,7 +13,7 @@ from redis.client import Pipeline
 
 from wood_monitor import packed_embeddings
 from wood_monitor.alerts.diagnosis import RecentEmbeddings
-from wood_monitor.messages import Alert, Position, Verdict
+from wood_monitor.messages import TITLES, Alert, Position, Verdict
 from wood_monitor.redis_client import Keys
 from wood_monitor.settings import Settings
 
@@ -35,6 +35,7 @@ class Example(BaseModel):
     frame: Position
     report: Position | None
     time: float | None = None  # The frame's own.
+    cause: str | None = None
     image_digest: str | None = None
     copy_name: str | None = None  # If Redis has a copy of its picture, for an incident.
 
@@ -45,11 +46,16 @@ class Example(BaseModel):
             id=verdict.id,
             at=now,
             reason=verdict.reason,
+            cause=verdict.diagnosis.cause if verdict.diagnosis else None,
             frame=verdict.frame,
             report=verdict.report,
             time=verdict.time.timestamp() if verdict.time else None,
             image_digest=verdict.image_digest,
         )
+
+    @property
+    def title(self) -> str:
+        return TITLES.get(self.cause or self.reason or "", "")
 
     @property
     def incident_time(self) -> float:

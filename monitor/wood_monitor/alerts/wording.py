@@ -48,11 +48,11 @@ def words_for(alerts: Sequence[Alert], settings: Settings) -> Words:
         lines[MAX_LINES:] = [f"And {sum(map(len, list(groups.values())[MAX_LINES:]))} more."]
     first, *others = latest
     if others:
-        troubled, mended = ({each.source for each in latest if each.state == state} for state in ("firing", "resolved"))
-        parts = {"in trouble": len(troubled), "back to normal": len(mended - troubled)}
-        title = ", ".join(f"{count} source{'s' * (count > 1)} {state}" for state, count in parts.items() if count)
+        states = {each.source: _state(each) for each in sorted(latest, key=lambda each: not each.resolved_at)}
+        counts = [(state, [*states.values()].count(state)) for state in ("in trouble", "back to normal", "closed")]
+        title = ", ".join(f"{count} source{'s' * (count > 1)} {state}" for state, count in counts if count)
     else:
-        title = f"{_names([first])}: {'back to normal' if first.resolved_at else _news(first).rstrip('.')}"
+        title = f"{_names([first])}: {_state(first) if first.resolved_at else _news(first).rstrip('.')}"
         lines.append(f"Incident {first.incident_id[:SHORT_ID]}")
     return Words(title, "\n".join(lines), link_to(list(latest), settings))
 
@@ -77,6 +77,11 @@ def what_is_wrong(alert: Alert) -> str:
     return alert.diagnosis.summary if alert.diagnosis else MEANINGS[alert.reason]
 
 
+def _state(alert: Alert) -> str:
+    """A source that was retired or rebaselined, or frames that were lost, are not back to normal."""
+    return "back to normal" if alert.repaired_at or alert.accepted else "closed" if alert.resolved_at else "in trouble"
+
+
 def _news(alert: Alert) -> str:
     what = _as_text(what_is_wrong(alert))
     ending = "Someone has accepted this as normal" if alert.accepted else "This is over"
@@ -90,7 +95,7 @@ def _names(alerts: Sequence[Alert]) -> str:
 
 def _when(alerts: Sequence[Alert], settings: Settings) -> str:
     start = _moment(min(each.started_at for each in alerts), settings)
-    ends = [each.resolved_at for each in alerts if each.resolved_at]
+    ends = [each.ended_at for each in alerts if each.ended_at]
     return f"It began {start}, and ended {_moment(max(ends), settings)}." if ends else f"It began {start}."
 
 

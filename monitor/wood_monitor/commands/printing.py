@@ -21,7 +21,7 @@ def print_fleet(fleet: Fleet) -> None:
         print_table(["Source", "Note"], notes)
     if fleet.incidents:
         incidents = map(_incident_row, fleet.incidents)
-        print_table(["Id", "Source", "Reason", "Fired (UTC)", "Diagnosis", "Example"], incidents, "Open incidents")
+        print_table(["Id", "Source", "Cause", "Fired (UTC)", "Diagnosis", "Example"], incidents, "Open incidents")
     if fleet.problems:
         problems = [[each.replica, f"{each.started_at:%m-%d %H:%M}", each.summary] for each in fleet.problems]
         print_table(["Replica", "Since (UTC)", "Problem"], problems, "The monitor's own problems")
@@ -37,7 +37,7 @@ def _incident_row(alert: Alert) -> list[object]:
     return [
         alert.incident_id[:SHORT_ID],
         alert.source,
-        alert.reason,
+        alert.title,
         f"{alert.fired_at:%m-%d %H:%M}",
         cause,
         "".join(map(str, example)),

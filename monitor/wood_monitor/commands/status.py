@@ -32,6 +32,7 @@ class SourceStatus(BaseModel):
     source: str
     state: State
     reasons: list[AlertReason]
+    causes: list[str] = []  # The same incidents in plain words.
     frames_per_minute: float
     flag_rate: float | None
     threshold: float | None
@@ -45,7 +46,7 @@ class SourceStatus(BaseModel):
 
     def words(self) -> list[str]:
         """Its state in a few words."""
-        words: list[str] = [*self.reasons, *([self.state] if self.state not in ("incident", "learning") else [])]
+        words: list[str] = [*self.causes, *([self.state] if self.state not in ("incident", "learning") else [])]
         if self.learned is not None:
             words.append(f"learning {self.learned:.0%}")
         others = {
@@ -118,6 +119,7 @@ def _status(source: Source, trend: Trend, last: float | None, now: float, is_bli
         source=source.name,
         state="incident" if incidents else "unknown" if is_blind else "ok" if is_active else "idle",
         reasons=[each.reason for each in incidents],
+        causes=[each.alert(source.name).title for each in incidents],
         frames_per_minute=totals[FRAMES] / max((now - trend.start) / 60 - first, 1),
         flag_rate=totals[FLAGGED] / totals[SCORED] if totals[SCORED] else None,
         threshold=known[-1] if len(known) else None,

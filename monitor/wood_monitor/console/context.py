@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -10,13 +10,16 @@ from typing import TYPE_CHECKING
 import redis
 from fastapi import Response
 
-from wood_monitor.alerts.samples import Examples
+from wood_monitor.alerts.samples import Example, Examples
+from wood_monitor.commands.pairs import PairFinder
 from wood_monitor.commands.status import Health, read_health
 from wood_monitor.console import rendering
 from wood_monitor.console.kafka_lane import KafkaLane
+from wood_monitor.data.image_store import ImageStore
 from wood_monitor.errors import WoodError
+from wood_monitor.kafka.history import History
 from wood_monitor.kafka.label_log import DecisionLog
-from wood_monitor.messages import Decision
+from wood_monitor.messages import Decision, Position
 from wood_monitor.settings import Settings
 
 if TYPE_CHECKING:
@@ -28,8 +31,10 @@ DOUBLE_CLICK_S = 3
 class Context:
     """`scorer` returns the serving model's scorer."""
 
-    def __init__(self, settings: Settings, client: redis.Redis, scorer: Callable[[], "Scorer | None"]) -> None:
-        self.settings, self.client, self.scorer = settings, client, scorer
+    def __init__(
+        self, settings: Settings, client: redis.Redis, store: ImageStore, scorer: Callable[[], "Scorer | None"]
+    ) -> None:
+        self.settings, self.client, self.store, self.scorer = settings, client, store, scorer
         self.examples = Examples(client, settings)
         self._lane, self._log = KafkaLane(settings), DecisionLog(settings)
         self._decisions: list[Decision] = []
@@ -50,6 +55,17 @@ class Context:
         except WoodError as error:
             return self._decisions, f"Labels and rebaselines may be missing here: {error}."
         return self._decisions, None
+
+    def notes(self, examples: Sequence[Example], patience_s: float) -> dict[Position, str]:
+        """The notes of those that have one, by their frames. If Kafka is slow, the page does without."""
+
+        def read(history: History) -> dict[Position, str]:
+            pairs = PairFinder(history, self.store, self.settings).find(examples)
+            return {each.frame: text for each, (_, text) in zip(examples, pairs, strict=True) if text}
+
+        with suppress(WoodError):
+            return self._lane.run(read, patience_s) if examples else {}
+        return {}
 
     def once(self, request: Hashable, action: Callable[[], object]) -> object:
         """Do it, unless the same request is being done or has only just been. Then share that one's outcome."""

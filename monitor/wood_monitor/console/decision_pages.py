@@ -7,7 +7,7 @@ from http import HTTPStatus
 from time import time
 from typing import Annotated, Literal
 
-from fastapi import Form, HTTPException, Response
+from fastapi import Form, Response
 
 from wood_monitor.alerts.history import find_incident
 from wood_monitor.alerts.incident_pictures import IncidentPictures
@@ -81,8 +81,8 @@ class DecisionPages:
         incident: str | None = None,
     ) -> Response:
         fleet = read_fleet(self._context.client, self._settings, time(), only=name)
-        if not fleet.sources:
-            raise HTTPException(HTTPStatus.NOT_FOUND, f"the monitor knows no source called {name}")
+        if not fleet.sources:  # As on going back after retiring it.
+            return redirect("source", name=name)
         alert = find_incident(self._context.client, self._settings, incident) if incident else None
         is_past = alert and alert.resolved_at
         during = (

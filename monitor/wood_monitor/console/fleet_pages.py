@@ -25,7 +25,7 @@ from wood_monitor.sources.trends import KEPT_HOURS, Trends
 from wood_monitor.views.scenes import Scene
 
 SOURCES_A_PAGE, INCIDENTS_A_PAGE = 48, 24
-FIRST_INCIDENTS, FIRST_FLAGGED, LISTED = 4, 12, 30
+OPEN_INCIDENTS, FIRST_INCIDENTS, FIRST_FLAGGED = 12, 4, 12
 DECISIONS_PATIENCE_S = 2
 LABEL_WORDS = {"ok": "normal", "ood": "faulty"}
 QUEUED = "Your decision was queued behind the source's earlier frames. It takes effect once those are judged."
@@ -39,6 +39,8 @@ class Incident(NamedTuple):
     after: Example | None
     is_recovering: bool
     scene: Scene | None  # While its source remembers that.
+    is_silenced: bool
+    note: str | None  # That came with `after`, if the incident is about notes.
 
 
 class FleetPages:
@@ -59,7 +61,7 @@ class FleetPages:
             health=fleet,
             fleet=fleet,
             states=Counter(each.state for each in fleet.sources),
-            incidents=self._with_pictures(fleet.incidents[:FIRST_INCIDENTS], fleet),
+            incidents=self._with_pictures(fleet.incidents[:OPEN_INCIDENTS], fleet),
             tiles=list(
                 zip(page.items, self._context.examples.latest(names), self._trends.read(names, 1, now), strict=True)
             ),
@@ -107,11 +109,10 @@ class FleetPages:
 
     def models(self) -> Response:
         """Show the model that this replica serves, and its registry's changes and retrainings."""
-        if not (scorer := self._context.scorer()):
-            return self._context.page("models.html", scorer=None)
-        registry = Registry(self._settings.model_folder())
-        pointer = registry.read() if registry.exists() else None
-        return self._context.page("models.html", scorer=scorer, pointer=pointer, runs=registry.retrainings(LISTED))
+        registry = Registry(self._settings.model) if self._settings.model else None
+        return self._context.page(
+            "models.html", scorer=self._context.scorer(), registry=registry if registry and registry.exists() else None
+        )
 
     def _resolved(self, name: str | None) -> list[Alert]:
         return [each for each in self._outbox.published_resolved() if name in (None, each.source)]
@@ -121,15 +122,25 @@ class FleetPages:
         latest = self._context.examples.latest([alert.source for alert in alerts])
         sources = read_sources(self._client, self._settings, {alert.source for alert in alerts})
         scenes = {scene.incident: scene for each in sources.values() for scene in each.learned.view.scenes.kept}
+        afters = [
+            during if alert.resolved_at else now for alert, (_, during), now in zip(alerts, kept, latest, strict=True)
+        ]
+        noted = [after for alert, after in zip(alerts, afters, strict=True) if after and alert.reason == "misaligned"]
+        notes, silenced = (
+            self._context.notes(noted, DECISIONS_PATIENCE_S),
+            {each.source for each in fleet.sources if each.silence},
+        )
         return [
             Incident(
                 alert,
                 before,
-                during if alert.resolved_at else now,
+                after,
                 alert.incident_id in fleet.recovering,
                 scenes.get(alert.incident_id),
+                alert.silenced or (alert.source in silenced and not alert.resolved_at),
+                notes.get(after.frame) if after and alert.reason == "misaligned" else None,
             )
-            for alert, (before, during), now in zip(alerts, kept, latest, strict=True)
+            for alert, (before, _), after in zip(alerts, kept, afters, strict=True)
         ]
 
 

@@ -19,7 +19,6 @@ from wood_monitor.console import rendering
 from wood_monitor.console.context import Context
 from wood_monitor.console.kafka_lane import KafkaLane
 from wood_monitor.console.rendering import Page, PageNumber, Why, redirect
-from wood_monitor.data.image_store import ImageStore
 from wood_monitor.errors import UnreadableError, WoodError
 from wood_monitor.kafka.history import History, open_history
 from wood_monitor.kafka.label_log import labels_in
@@ -64,8 +63,8 @@ class Review:
 class RecordPages:
     """Thumbnails have a lane of their own, so that no page waits behind them."""
 
-    def __init__(self, context: Context, store: ImageStore) -> None:
-        self._context, self._settings, self._store = context, context.settings, store
+    def __init__(self, context: Context) -> None:
+        self._context, self._settings, self._store = context, context.settings, context.store
         self._records, self._pictures = KafkaLane(self._settings), KafkaLane(self._settings)
 
     def record(self, wanted: Annotated[Wanted, Depends()]) -> Response:
@@ -89,7 +88,7 @@ class RecordPages:
         incident = self._incident(wanted.incident) if wanted.incident else None
         records = [each for each in flagged if each.at <= until and (not incident or each.is_during(incident))]
         decisions, warning = self._context.decisions(DECISIONS_PATIENCE_S)
-        labels = labels_in(decisions)
+        labels, page = labels_in(decisions), Page.of(records, wanted.number, RECORDS_A_PAGE)
         return self._context.page(
             "review.html",
             query={
@@ -98,7 +97,8 @@ class RecordPages:
                 "until": max((each.at for each in records), default=None),
             },
             incident=incident,
-            page=Page.of(records, wanted.number, RECORDS_A_PAGE),
+            page=page,
+            notes=self._context.notes(page.items, PICTURE_PATIENCE_S),
             labelled=sum((each.frame, each.id) in labels for each in records),
             kept=KEPT_FLAGGED if len(flagged) == KEPT_FLAGGED else None,
             labels=labels,

@@ -17,6 +17,7 @@ from wood_monitor.commands.drawing import with_heat
 from wood_monitor.commands.labels import what_retraining_gets
 from wood_monitor.console import charts
 from wood_monitor.console.guard import HEADERS
+from wood_monitor.messages import TITLES
 from wood_monitor.model.inputs.images import as_jpeg
 from wood_monitor.sources.observation import as_datetime
 from wood_monitor.text import printable
@@ -72,7 +73,7 @@ def _span(length: timedelta) -> str:
     seconds = max(length.total_seconds(), 0)
     for unit, size in (("d", 86_400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * size:
-            return f"{seconds // size:.0f} {unit}"
+            return f"{seconds / size:.0f} {unit}"
     return f"{seconds:.0f} s"
 
 
@@ -83,7 +84,7 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals |= {"link": link, "charts": charts, "with_heat": with_heat, "root": "./"}
+_templates.globals |= {"link": link, "charts": charts, "with_heat": with_heat, "titles": TITLES, "root": "./"}
 _templates.filters |= {
     "printable": printable,
     "span": _span,

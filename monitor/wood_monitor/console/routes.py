@@ -22,8 +22,8 @@ def console_routes(
     settings: Settings, client: redis.Redis, store: ImageStore, scorer: Callable[[], "Scorer | None"]
 ) -> APIRouter:
     """Each handler is served under its own name. `scorer` returns the serving model's scorer."""
-    context, router = Context(settings, client, scorer), APIRouter()
-    fleet, records, decisions = FleetPages(context), RecordPages(context, store), DecisionPages(context)
+    context, router = Context(settings, client, store, scorer), APIRouter()
+    fleet, records, decisions = FleetPages(context), RecordPages(context), DecisionPages(context)
     router.get("/")(fleet.overview)
     for view in (
         fleet.incidents,

@@ -81,8 +81,8 @@ def describe(message: Published) -> str:
     """Summarise a message in one printable line for a person."""
     if isinstance(message, Alert):
         evidence = message.evidence() or f"from {message.started_at.isoformat(timespec='seconds')}"
-        state = message.state.upper()
-        line = f"ALERT {state:<8} {message.source}: {message.reason}, {evidence}, incident {message.incident_id}"
+        state, cause = message.state.upper(), f"{message.title} ({message.reason})"
+        line = f"ALERT {state:<8} {message.source}: {cause}, {evidence}, incident {message.incident_id}"
         line += f"; {message.diagnosis.summary}" if message.diagnosis else ""
         line += " (silenced)" * message.silenced + " (accepted)" * message.accepted
     elif isinstance(message, DeadLetter):
@@ -95,6 +95,7 @@ def describe(message: Published) -> str:
     else:
         outcome = " ".join(filter(None, [message.status, message.reason]))
         numbers = f"score {message.score:+.2f}, threshold {message.threshold:+.2f}" if message.score is not None else ""
+        outcome = outcome if message.status == "ok" else f"{message.title} ({outcome})"
         line = f"{outcome:<14} {message.source} {message.id}  {message.detail or numbers}".rstrip()
         line += f"; {message.diagnosis.summary}" if message.diagnosis else ""
         line += " (learning its view)" * (message.view == "learning")

@@ -1,5 +1,6 @@
 """A folder of immutable model versions, and a pointer to the one that serves. docs/formats.md has its format."""
 
+import fcntl
 import filecmp
 import json
 import os
@@ -69,13 +70,14 @@ class Retraining(BaseModel):
 class Registry:
     """Reads and changes a folder of model versions: promotions, shadows and rollbacks.
 
-    Readers take no lock and write nothing. A version is whole on disk before the pointer names it.
+    Readers never wait, and write nothing. A version is whole on disk before the pointer names it.
     """
 
     def __init__(self, root: Path) -> None:
         self.root = root
         self._versions = root / "versions"
         self._reports = root / "reports"
+        self.retraining_lock = root / ".retrain.lock"
 
     def exists(self) -> bool:
         return (self.root / POINTER_FILE).exists()
@@ -165,6 +167,15 @@ class Registry:
             with suppress(OSError, ValidationError):
                 found.append(Retraining.model_validate_json(path.read_bytes()))
         return found
+
+    def is_retraining(self) -> bool:
+        """Whether a run holds its lock. This takes that for an instant."""
+        try:
+            with self.retraining_lock.open() as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
 
     def last_report_time(self, outcome: Outcome) -> float:
         """When a retraining last had this outcome, in seconds since 1970, or 0 if no report says so."""

@@ -91,6 +91,13 @@ class Settings(
         """A secret that was made with `echo` ends in one, which no header can carry."""
         return value.strip() if isinstance(value, str) else value
 
+    @field_validator("http_token")
+    @classmethod
+    def _is_hard_to_guess(cls, value: SecretStr | None) -> SecretStr | None:
+        if value is not None and len(value) < 16:
+            raise ValueError("needs at least 16 characters; `openssl rand -hex 16` makes a good one")
+        return value
+
     @field_validator("webhook_url", "kafka_oauth_token_url", "schema_registry_url")
     @classmethod
     def _is_a_web_address(cls, value: SecretStr | None) -> SecretStr | None:

@@ -340,7 +340,7 @@ class ObservationSettings(Group, title="Observation"):
     """Serves the [console](console.md), `/healthz`, `/readyz` and `/metrics`. Flag: `--http-port`."""
     http_host: str = "127.0.0.1"
     """The address of that port."""
-    http_token: SecretStr | None = Field(default=None, min_length=16)
+    http_token: SecretStr | None = None
     """At least 16 characters, which the [console](console.md#who-can-use-it) then asks for. Without one it answers only
     on loopback."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"

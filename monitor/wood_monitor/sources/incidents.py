@@ -74,6 +74,7 @@ class Incident(BaseModel):
     example_frames: list[Position] = []
     suspect_at: datetime | None = None
     calm_frames: int = 0
+    calm_since: datetime | None = None
     suspect_share: float = 1.0  # Of about the last RECENT_FRAMES.
     is_recovering: bool = False
     # A fault in a picture shows in several ways. These are the ones met before it fired, or while it was growing.
@@ -100,9 +101,9 @@ class Incident(BaseModel):
         self.is_recovering = has_fallen or self.excess == 0
         self.flagged += is_suspect if vote.is_flagged is None else vote.is_flagged
         if not is_suspect:
-            self.calm_frames += 1
+            self.calm_frames, self.calm_since = self.calm_frames + 1, self.calm_since or at
             return False
-        self.suspect_at, self.calm_frames = at, 0
+        self.suspect_at, self.calm_frames, self.calm_since = at, 0, None
         self.reasons[vote.reason] = self.reasons.get(vote.reason, 0) + 1
         if self.fired_at:
             return False
@@ -132,6 +133,7 @@ class Incident(BaseModel):
             source=source,
             reason=self.reason,
             resolved_at=resolved_at and max(resolved_at, self.fired_at),
+            repaired_at=resolved_at and self.calm_since and max(self.calm_since, self.fired_at),
         )
 
     @property

@@ -113,7 +113,10 @@ class Source(BaseModel):
         is_late = not self.clock.advance(stamp, arrival, is_overtaken, may_go_back=not self.incidents)
         self.frames, self.model_version, self.is_retired = self.frames + 1, frame.model_version, False
         self.scale = frame.scale
-        alerts = self._end(as_datetime(arrival), "silent") if arrival > self.arrived else []
+        alerts = []
+        for silent in self._of("silent") if arrival > self.arrived else []:
+            silent.calm_since = as_datetime(arrival)
+            alerts += self._resolve(silent, silent.calm_since)
         self.arrived, now = max(self.arrived, arrival), as_datetime(self.clock.now)
         always_ignored, settings = settings.view_ignore, settings.at(now)
         if self.is_rebaseline_due and not is_late and (frame.scores or frame.view_input):

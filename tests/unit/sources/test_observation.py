@@ -50,4 +50,4 @@ def test_a_model_with_no_factors_misses_only_a_note_that_is_required(other_model
 
 def test_an_id_cannot_drive_the_terminal():
     line = describe(Verdict(id="a\x1b[2J\nb", source="傷", status="unpaired", model_version="v"))
-    assert line == "unpaired       傷 a\\x1b[2J\\nb"
+    assert line == "Note missing (unpaired) 傷 a\\x1b[2J\\nb"

@@ -34,7 +34,7 @@ def test_a_source_is_silent_from_the_limit_until_its_next_frame():
     rig.seconds["cam"] = 40 * DAY_S
     rig.send()
     assert rig.story() == [("firing", "silent"), ("resolved", "silent")]
-    times = rig.alerts[1].started_at, rig.alerts[1].fired_at, rig.alerts[1].resolved_at
+    times = rig.alerts[1].started_at, rig.alerts[1].fired_at, rig.alerts[1].repaired_at
     assert [(each - NOW).total_seconds() for each in times] == [1, 601, 40 * DAY_S]
 
 
@@ -113,6 +113,15 @@ def test_a_retired_camera_ends_its_incidents_is_not_missed_and_leaves_its_name_f
     rig.sources.use_model("later", {"cam": CameraRig().learn().sources["cam"].learned.view.pack()})
     rig.learn(station=7)
     assert rig.story() == [("firing", "covered"), ("resolved", "covered")]
+    assert rig.alerts[1].repaired_at is None
+
+
+def test_an_incident_ends_with_the_first_good_frame_after_its_last_bad_one():
+    rig = CameraRig().learn()
+    rig.play(covered(film(10)) + film(2) + covered(film(3)) + film(30))
+    firing, resolved = rig.alerts
+    assert (firing.repaired_at, resolved.repaired_at - resolved.started_at) == (None, timedelta(seconds=15))
+    assert resolved.resolved_at - resolved.repaired_at >= timedelta(seconds=10)
 
 
 def test_one_gap_that_is_met_twice_is_one_incident_with_both_counts():

@@ -24,7 +24,7 @@ def run_once(registry: Registry, attempt: Attempt, wait: bool = False) -> Report
     process ends, however that happens.
     """
     try:
-        with FileLock(registry.root / ".retrain.lock", blocking=wait):
+        with FileLock(registry.retraining_lock, timeout=-1 if wait else 1):
             report = Report(started_at=datetime.now(UTC))
             try:
                 report.outcome, report.reason = attempt(report)

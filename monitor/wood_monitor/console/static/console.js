@@ -1,11 +1,33 @@
-// Reloading in place, and the keys for review. Every page also works without it.
+// Reloading in place, the reader's time zone, and the keys for review. Every page also works without it.
 "use strict";
 
 const RELOAD_MS = 15_000;
 const PATIENCE_MS = 10_000;
+const PICTURE_RETRIES = 2;
 
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 const regionsOf = (page) => all("[data-live]", page).map((region) => region.id).join();
+
+function withLocalTimes(page) {
+  for (const time of all("time[datetime]", page)) {
+    const moment = new Date(time.dateTime);
+    const zone = moment.toLocaleTimeString("en-GB", { timeZoneName: "short" }).split(" ").pop();
+    time[time.title ? "title" : "textContent"] = `${moment.toLocaleString("sv-SE")} ${zone}`;
+  }
+  return page;
+}
+
+// The page that a request leads to. A failure is thrown with its cause in words.
+async function ask(url, options) {
+  const answer = await fetch(url, options).catch(() => Promise.reject(new Error("The monitor does not answer.")));
+  const page = withLocalTimes(new DOMParser().parseFromString(await answer.text(), "text/html"));
+  if (answer.ok) return page;
+  throw new Error(page.getElementById("problem")?.textContent ?? `The answer was ${answer.status}.`);
+}
+
+function warn(words) {
+  Object.assign(document.getElementById("stale"), { textContent: words, hidden: !words });
+}
 
 // Only the regions marked as live are replaced, and they hold nothing that can be typed into.
 function show(fresh) {
@@ -20,23 +42,21 @@ function show(fresh) {
       loaded.delete(image.getAttribute("src"));
       if (same) image.replaceWith(same);
     }
+    const focused = all("a, button", region).find((each) => each === document.activeElement);
     region.replaceWith(successor);
+    const isSame = (each) => each.href === focused.href && each.value === focused.value && each.closest("[id]").id === focused.closest("[id]").id;
+    if (focused) all("a, button", successor).find(isSame)?.focus({ preventScroll: true });
   }
 }
 
 async function reload() {
   let problem = "";
   try {
-    const answer = await fetch(location.pathname + location.search, { signal: AbortSignal.timeout(PATIENCE_MS) });
-    const fresh = new DOMParser().parseFromString(await answer.text(), "text/html");
-    if (answer.ok) show(fresh);
-    else problem = fresh.getElementById("problem")?.textContent ?? `The answer was ${answer.status}.`;
-  } catch {
-    problem = "The monitor does not answer.";
+    show(await ask(location.pathname + location.search, { signal: AbortSignal.timeout(PATIENCE_MS) }));
+  } catch (error) {
+    problem = error.message;
   }
-  const banner = document.getElementById("stale");
-  banner.textContent = problem && `This page is out of date, and keeps trying. ${problem}`;
-  banner.hidden = !problem;
+  warn(problem && `This page is out of date, and keeps trying. ${problem}`);
   document.body.classList.toggle("stale", Boolean(problem));
   if (problem) document.title = "Out of date · wood-monitor";
   setTimeout(reload, RELOAD_MS);
@@ -67,14 +87,36 @@ function offerKeys(form) {
     } else return;
     event.preventDefault();
   });
+  // Labels are saved behind the scenes and in order, so that no key is lost or reaches another record meanwhile.
+  let saving = Promise.resolve();
+  const tagOf = (box) => box.closest(".choice").querySelector(".saved");
   form.addEventListener("submit", (event) => {
-    if (!boxes.some((box) => box.checked)) return event.preventDefault();
-    sessionStorage.place = boxes.findLastIndex((box) => box.checked) + 1;
+    event.preventDefault();
+    const chosen = boxes.filter((box) => box.checked);
+    if (!chosen.length) return warn("Choose some pictures first.");
+    const body = new URLSearchParams(new FormData(form, event.submitter));
+    warn("");
+    form.elements.why.value = "";
+    for (const box of chosen) [box.checked, tagOf(box).textContent] = [false, "Saving…"];
+    (boxes[boxes.indexOf(chosen.at(-1)) + 1] ?? chosen.at(-1)).focus();
+    const own = (saving = saving.then(() => save(body, chosen)).then(() => own === saving && (form.ariaBusy = null)));
+    form.ariaBusy = "true";
   });
-  boxes[sessionStorage.place]?.focus(); // After labelling, go on with the next one.
-  delete sessionStorage.place;
+  async function save(body, chosen) {
+    try {
+      const fresh = await ask(form.action, { method: "post", body });
+      const successors = new Map(all("[name=record]", fresh).map((box) => [box.value, tagOf(box).childNodes]));
+      for (const box of chosen) tagOf(box).replaceChildren(...(successors.get(box.value) ?? ["Saved"]));
+      document.getElementById("progress").textContent = fresh.getElementById("progress").textContent;
+    } catch (error) {
+      for (const box of chosen) tagOf(box).textContent = "Not saved";
+      warn(`A label may not have been saved. ${error.message}`);
+    }
+  }
+  window.addEventListener("beforeunload", (event) => form.ariaBusy && event.preventDefault());
 }
 
+withLocalTimes(document);
 if ("reloads" in document.body.dataset) setTimeout(reload, RELOAD_MS);
 all("form.review").forEach(offerKeys);
 
@@ -87,6 +129,11 @@ document.addEventListener("submit", (event) => {
 });
 window.addEventListener("pageshow", (event) => event.persisted && location.reload());
 
-const markMissing = (image) => (image.alt = "No picture: it is gone, has changed, or cannot be read now.");
+// A busy monitor may only have been slow.
+function markMissing(image) {
+  image.alt = "No picture: it is gone, has changed, or cannot be read now.";
+  if ((image.tries = (image.tries ?? 0) + 1) > PICTURE_RETRIES) return;
+  setTimeout(() => image.setAttribute("src", image.getAttribute("src")), 3000 * image.tries);
+}
 document.addEventListener("error", (event) => event.target.matches?.("img") && markMissing(event.target), true);
 all("img").filter((image) => image.complete && image.currentSrc && !image.naturalWidth).forEach(markMissing);

@@ -18,6 +18,7 @@ NOTES = ("{colour} {part} on the belt", "{colour} {part}, no marks", "checked on
 YARD_NOTES = ("lorry in the yard", "trees by the gate", "delivery waiting outside")
 
 Colour = tuple[int, int, int]
+Outline = Callable[[ImageDraw.ImageDraw], None]
 
 
 def belt_pair(rng: np.random.Generator, unlike: str = "") -> tuple[bytes, str]:
@@ -31,18 +32,20 @@ def belt_pair(rng: np.random.Generator, unlike: str = "") -> tuple[bytes, str]:
         draw.rectangle([0, top, SIDE, top + 26], fill=(165, 168, 172), outline=(20, 20, 20), width=2)
         for left in range(20, SIDE, 40):
             draw.circle((left, top + 13), 5, fill=(70, 70, 70))
-    _lay_part(image, colour, part, int(rng.integers(170, 215)), rng)
+    _lay_part(image, colour, PARTS[part], int(rng.integers(170, 215)), rng)
     return _photograph(image, rng), str(rng.choice(NOTES)).format(colour=colour, part=part)
 
 
-def station_pair(rng: np.random.Generator, station: int, pan: float = 0) -> tuple[bytes, str]:
+def station_pair(rng: np.random.Generator, station: int, pan: float = 0, is_new: bool = False) -> tuple[bytes, str]:
     """A JPEG of one part from a fixed camera above a workbench, and a note about it.
 
-    `pan` turns the camera right, by up to half of its picture.
+    `pan` turns the camera right, by up to half of its picture. A part that `is_new` is a spring, which is never seen
+    otherwise.
     """
     colour, part = _choose_part(rng, "")
+    part, outline = ("spring", _spring) if is_new else (part, PARTS[part])
     image = _workbench(station).copy()
-    _lay_part(image, colour, part, int(rng.integers(150, 175)), rng)
+    _lay_part(image, colour, outline, int(rng.integers(150, 175)), rng)
     left = round(SIDE * (0.5 + pan))
     view = image.crop((left, 0, left + SIDE, SIDE))
     return _photograph(view, rng), str(rng.choice(NOTES)).format(colour=colour, part=part)
@@ -89,9 +92,9 @@ def _choose_part(rng: np.random.Generator, unlike: str) -> tuple[str, str]:
     return colour, str(rng.choice([name for name in PARTS if name not in unlike]))
 
 
-def _lay_part(image: Image.Image, colour: str, part: str, size: int, rng: np.random.Generator) -> None:
+def _lay_part(image: Image.Image, colour: str, outline: Outline, size: int, rng: np.random.Generator) -> None:
     shape = Image.new("L", (200, 200))
-    PARTS[part](ImageDraw.Draw(shape))
+    outline(ImageDraw.Draw(shape))
     shape = shape.rotate(rng.uniform(-40, 40), Image.Resampling.BICUBIC).resize((size, size))
     left, top = (
         (side - size) // 2 + int(shift) for side, shift in zip(image.size, rng.integers(-24, 25, 2), strict=True)
@@ -138,12 +141,12 @@ def _washer(draw: ImageDraw.ImageDraw) -> None:
     draw.circle((100, 100), 46, fill=0)
 
 
-PARTS: dict[str, Callable[[ImageDraw.ImageDraw], None]] = {
-    "gear": _gear,
-    "bolt": _bolt,
-    "plate": _plate,
-    "washer": _washer,
-}
+def _spring(draw: ImageDraw.ImageDraw) -> None:
+    for left in range(10, 160, 21):
+        draw.ellipse([left, 50, left + 36, 150], outline=255, width=8)
+
+
+PARTS: dict[str, Outline] = {"gear": _gear, "bolt": _bolt, "plate": _plate, "washer": _washer}
 
 
 def _vary(colour: Colour, rng: np.random.Generator) -> Colour:

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from wood_monitor.kafka.follower import Published
-from wood_monitor.local.demo.script import CAMERAS, CUT_OFF, FAULTS, NEW, NEW_CAMERA, NO_NOTE, NORMAL, Shot
+from wood_monitor.local.demo.script import CAMERAS, CUT_OFF, NEW, NO_NOTE, NORMAL, TURNED, Shot
 from wood_monitor.messages import Alert, Verdict
 
 MARKS = {
@@ -18,7 +18,7 @@ MARKS = {
     "unpaired": ("?", "yellow"),
     "rejected": ("!", "magenta"),
 }
-RIGHT_STATUS = {NORMAL: "ok", NEW: "ok", CUT_OFF: "rejected", NO_NOTE: "unpaired"}
+RIGHT_STATUS = {NORMAL: "ok", NEW: "ok", TURNED: "ok", CUT_OFF: "rejected", NO_NOTE: "unpaired"}
 
 
 class Scoreboard:
@@ -38,7 +38,7 @@ class Scoreboard:
             self._alerts[message.incident_id] = message
 
     def saw_a_fault_fire_and_resolve(self) -> bool:
-        return any(alert.state == "resolved" and alert.source in FAULTS for alert in self._alerts.values())
+        return any(alert.repaired_at for alert in self._alerts.values())
 
     def live(self) -> Table:
         """A table with a row for each camera: a mark for each verdict so far, and its incidents."""
@@ -52,29 +52,27 @@ class Scoreboard:
 
     def summary(self) -> Table:
         """A table of right and wrong verdicts for each staged case. Every shot must have its verdict."""
-        columns = ("Staged", "Right", "Wrong", "Reasons given", "Alert")
+        columns = ("Staged", "Right", "Wrong", "Causes given", "Alert")
         table = Table(*columns, title="Caught and missed", box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-        faults = {shot.staged: shot.source for shot in self._shots if shot.staged not in RIGHT_STATUS}
-        alerts = {fault: "; ".join(self._incidents(camera)) or "missed" for fault, camera in faults.items()}
-        for staged in (*alerts, NEW, CUT_OFF, NO_NOTE, NORMAL):
-            if not (verdicts := [self.verdicts[shot.id] for shot in self._shots if shot.staged == staged]):
-                continue
+        cameras = {shot.staged: shot.source for shot in self._shots}
+        for staged in sorted(cameras, key=lambda each: (each in RIGHT_STATUS, each != TURNED, each)):
+            verdicts = [self.verdicts[shot.id] for shot in self._shots if shot.staged == staged]
             expected = RIGHT_STATUS.get(staged, "ood")
             right = sum(verdict.status == expected for verdict in verdicts)
-            reasons = Counter(verdict.reason for verdict in verdicts if verdict.reason)
+            causes = Counter(verdict.title for verdict in verdicts if verdict.status == "ood")
             table.add_row(
                 staged,
                 f"{right} {'caught' if expected == 'ood' else expected}",
                 f"{len(verdicts) - right} {'flagged' if expected == 'ok' else 'missed'}",
-                "\n".join(f"{count} {reason}" for reason, count in reasons.most_common()),
-                "; ".join(self._incidents(NEW_CAMERA)) or "none" if staged == NEW else alerts.get(staged, ""),
+                "\n".join(f"{count} {cause}" for cause, count in causes.most_common()),
+                "" if staged in (NORMAL, CUT_OFF, NO_NOTE) else "\n".join(self._incidents(cameras[staged])) or "none",
             )
         return table
 
     def _incidents(self, camera: str) -> list[str]:
         states = {"firing": "FIRING", "resolved": "resolved"}
         return [
-            f"{alert.diagnosis.cause if alert.diagnosis else alert.reason} {states[alert.state]}"
+            f"{alert.title}: {'accepted' if alert.accepted else states[alert.state]}"
             for alert in self._alerts.values()
             if alert.source == camera
         ]

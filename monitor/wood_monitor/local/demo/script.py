@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -23,15 +23,19 @@ ROUNDS = 52
 FAULTY_ROUNDS = 14
 PAN = 0.2
 
-NORMAL, SWAPPED, SMEARED, TURNED = "normal pairs", "swapped notes", "smeared lens", "turned camera"
-CUT_OFF, NO_NOTE, NEW, COVERED = "cut-off file", "missing note", "new camera", "covered lens"
-# Each camera's fault, and the round in which it starts.
-FAULTS = {"camera-1": (SWAPPED, 6), "camera-2": (SMEARED, 9), "camera-3": (TURNED, 12)}
-HEALTHY_CAMERA, NEW_CAMERA = "camera-4", "camera-5"
-MISHAPS = {20: CUT_OFF, 24: NO_NOTE}
-WITHOUT_NOTES = {SWAPPED: COVERED, NO_NOTE: NORMAL}
-KNOWN_CAMERAS = (*FAULTS, HEALTHY_CAMERA)
-CAMERAS = (*KNOWN_CAMERAS, NEW_CAMERA)
+NORMAL, NEW_PART, WRONG_NOTE, COVERED = "normal pairs", "new part", "wrong note", "covered lens"
+TURNED, CUT_OFF, NO_NOTE, NEW = "turned on purpose", "cut-off file", "missing note", "new camera"
+SMEARED = "smeared lens"  # Footage has no new part to show.
+# What each camera shows, and in which rounds. The turn is a false alarm, and stays.
+FAULTS = {
+    "camera-1": (NEW_PART, range(4, 4 + FAULTY_ROUNDS)),
+    "camera-2": (WRONG_NOTE, range(6, 6 + FAULTY_ROUNDS)),
+    "camera-3": (COVERED, range(9, 9 + FAULTY_ROUNDS)),
+    "camera-4": (TURNED, range(14, ROUNDS)),
+}
+TURNED_CAMERA, NEW_CAMERA = "camera-4", "camera-5"
+MISHAPS = {("camera-4", 2): CUT_OFF, ("camera-3", 46): NO_NOTE}
+CAMERAS = (*FAULTS, NEW_CAMERA)
 
 
 @dataclass(frozen=True)
@@ -58,15 +62,14 @@ def rendered_script() -> Script:
     """Make the script from synthetic footage of fixed cameras, the same on every run."""
     rng = np.random.default_rng(0)
 
-    def film(camera: str, is_turned: bool = False) -> Row:
-        return replace(_row(*scenes.station_pair(rng, CAMERAS.index(camera), PAN * is_turned)), source=camera)
+    def film(camera: str, staged: str = NORMAL) -> Row:
+        pair = scenes.station_pair(rng, CAMERAS.index(camera), PAN * (staged == TURNED), staged == NEW_PART)
+        return replace(_row(*pair), source=camera)
 
     training = [
-        replace(film(camera), time=number)
-        for number in range(TRAINING_PAIRS // len(KNOWN_CAMERAS))
-        for camera in KNOWN_CAMERAS
+        replace(film(camera), time=number) for number in range(TRAINING_PAIRS // len(FAULTS)) for camera in FAULTS
     ]
-    return _script(training, film, lambda row: scenes.belt_pair(rng, unlike=row.text)[1], rng)
+    return _script(training, film, lambda row: scenes.belt_pair(rng, unlike=row.text)[1], {}, rng)
 
 
 def own_script(rows: Sequence[Row]) -> Script:
@@ -93,10 +96,11 @@ def own_script(rows: Sequence[Row]) -> Script:
 
     traffic = itertools.cycle(held_out)
 
-    def film(_: str, is_turned: bool) -> Row:
-        return replace(next(traffic), image=scenes.yard_pair(rng)[0]) if is_turned else next(traffic)
+    def film(_: str, staged: str) -> Row:
+        return replace(next(traffic), image=scenes.yard_pair(rng)[0]) if staged == NEW_PART else next(traffic)
 
-    return _script([replace(row, source="") for row in training[:TRAINING_PAIRS]], film, wrong_text, rng)
+    photographs = [replace(row, source="") for row in training[:TRAINING_PAIRS]]
+    return _script(photographs, film, wrong_text, {TURNED: NORMAL}, rng)
 
 
 def footage_script(rows: Sequence[Row]) -> Script:
@@ -117,39 +121,43 @@ def footage_script(rows: Sequence[Row]) -> Script:
         held_out = min(ROUNDS, len(reel) // 2)
         earlier, latest = reel[:-held_out], reel[-held_out:]
         traffic[camera] = itertools.cycle(latest + latest[-2:0:-1])  # There and back, so that the picture never jumps.
-        if camera in KNOWN_CAMERAS:
-            count = min(len(earlier), TRAINING_PAIRS // len(KNOWN_CAMERAS))
+        if camera in FAULTS:
+            count = min(len(earlier), TRAINING_PAIRS // len(FAULTS))
             chosen = np.linspace(0, len(earlier) - 1, count).round().astype(int)
             training += [replace(earlier[index], source=camera) for index in chosen]
 
     def as_played(row: Row) -> Row:
         return row if has_notes else replace(row, text="", has_text=False)
 
-    def film(camera: str, is_turned: bool) -> Row:
+    def film(camera: str, staged: str) -> Row:
         row = as_played(next(traffic[camera]))
-        return replace(row, image=scenes.turned(_picture(row), PAN)) if is_turned else row
+        return replace(row, image=scenes.turned(_picture(row), PAN)) if staged == TURNED else row
 
     def wrong_text(row: Row) -> str:
         others = sorted({other.text for other in training} - {row.text}) or scenes.YARD_NOTES
         return others[rng.integers(len(others))]
 
-    return _script(list(map(as_played, training)), film, wrong_text, rng)
+    instead = {NEW_PART: SMEARED} | ({} if has_notes else {WRONG_NOTE: NORMAL, NO_NOTE: NORMAL})
+    return _script(list(map(as_played, training)), film, wrong_text, instead, rng)
 
 
 def _script(
-    training: list[Row], film: Callable[[str, bool], Row], wrong_text: Callable[[Row], str], rng: np.random.Generator
+    training: list[Row],
+    film: Callable[[str, str], Row],
+    wrong_text: Callable[[Row], str],
+    instead: Mapping[str, str],
+    rng: np.random.Generator,
 ) -> Script:
-    """`film` gives a camera's next pair, as it would be if the camera were turned or not."""
+    """`film` gives a camera's next pair for what is staged. `instead` replaces the cases that this data cannot show."""
     shots = []
     for number, camera in itertools.product(range(ROUNDS), CAMERAS):
-        staged = _staged(camera, number)
-        row = film(camera, staged == TURNED)
-        if not row.has_text:
-            staged = WITHOUT_NOTES.get(staged, staged)
+        fault, rounds = FAULTS.get(camera, (NEW, range(ROUNDS)))
+        staged = fault if number in rounds else MISHAPS.get((camera, number), NORMAL)
+        row = film(camera, staged := instead.get(staged, staged))
         shot = Shot(f"{camera}-{number:02}", camera, staged, row.read_image(), row.text if row.has_text else None)
         if len(shot.image) > MAX_FRAME_BYTES:
             shot = replace(shot, image=scenes.as_jpeg(_picture(row)))
-        if staged == SWAPPED:
+        if staged == WRONG_NOTE:
             shot = replace(shot, text=wrong_text(row))
         elif staged == SMEARED:
             shot = replace(shot, image=scenes.smeared(_picture(row)))
@@ -161,15 +169,6 @@ def _script(
             shot = replace(shot, text=None)
         shots.append(shot)
     return Script(training, [_row(*scenes.yard_pair(rng)) for _ in range(OUTLIER_PAIRS)], shots)
-
-
-def _staged(camera: str, number: int) -> str:
-    if camera == NEW_CAMERA:
-        return NEW
-    if camera == HEALTHY_CAMERA:
-        return MISHAPS.get(number, NORMAL)
-    fault, start = FAULTS[camera]
-    return fault if start <= number < start + FAULTY_ROUNDS else NORMAL
 
 
 def _readable(rows: Sequence[Row], rng: np.random.Generator) -> Iterator[Row]:

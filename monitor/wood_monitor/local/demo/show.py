@@ -8,9 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
+from pydantic import SecretStr
 from rich.console import Console
 from rich.live import Live
 
+from wood_monitor.commands.decisions import accept_incident
 from wood_monitor.data.manifest import Row
 from wood_monitor.errors import WoodError
 from wood_monitor.kafka import clients
@@ -18,9 +20,9 @@ from wood_monitor.kafka.follower import Follower, describe
 from wood_monitor.kafka.sender import Sender
 from wood_monitor.local.children import free_port
 from wood_monitor.local.demo.scoreboard import Scoreboard
-from wood_monitor.local.demo.script import Script, Shot, footage_script, own_script, rendered_script
+from wood_monitor.local.demo.script import TURNED, Script, Shot, footage_script, own_script, rendered_script
 from wood_monitor.local.servers import Stack, local_stack
-from wood_monitor.messages import Verdict
+from wood_monitor.messages import SHORT_ID, Alert, Verdict
 from wood_monitor.settings import ENVIRONMENT_PREFIX, OUTPUT_ROLES, Settings
 
 PACE = {"join_window_s": 5, "join_disorder_s": 0.5, "batch_size": 8}
@@ -29,6 +31,7 @@ PHOTOGRAPHS = {"fixed_view": False, "alert_limit": 4, "alert_slack": 0.3}
 # A fixed camera's fault must last some seconds, so its footage cannot be played faster.
 FOOTAGE_PER_S, PHOTOGRAPHS_PER_S = 4, 8
 MAX_IN_FLIGHT = 24
+ACCEPTED_AFTER = 0.55  # This share of the frames, so that the false alarm can be seen first.
 SILENCE_TIMEOUT_S = 180
 LAST_ALERTS_WAIT_S = 2
 MONITOR = (sys.executable, "-m", "wood_monitor")
@@ -57,7 +60,7 @@ def run_demo(rows: Sequence[Row] | None, backbone: str, stay: bool) -> None:
         defaults = {name: Settings.model_fields[name].default or "by hardware" for name in changes}
         listed = ", ".join(f"{name} {value} (default {defaults[name]})" for name, value in changes.items())
         console.print(f"To be quick, it has {listed}. All else is at its default.")
-        settings = Settings.model_construct(kafka=stack.kafka_address)
+        settings = Settings.model_construct(kafka=stack.kafka_address, redis=SecretStr(stack.redis_url))
         clients.ensure_daemon_topics(settings)
         flags = [f"--model={model}", f"--kafka={stack.kafka_address}", f"--redis={stack.redis_url}"]
         port = free_port()
@@ -70,7 +73,7 @@ def run_demo(rows: Sequence[Row] | None, backbone: str, stay: bool) -> None:
             stack.check_running()
             daemon.check_running()
 
-        _announce("4/4 Streaming five cameras: three go wrong for a while, and one is new to the model")
+        _announce("4/4 Streaming five cameras: some go wrong for a while, and one is new to the model")
         with clients.explained(settings):
             board = _stream(script.shots, FOOTAGE_PER_S if is_footage else PHOTOGRAPHS_PER_S, settings, check_running)
         console.print(board.summary())
@@ -138,7 +141,8 @@ def _write_manifest(rows: Sequence[Row], folder: Path) -> Path:
 
 def _stream(shots: Sequence[Shot], per_s: float, settings: Settings, check_running: Callable[[], None]) -> Scoreboard:
     """Send no faster than the monitor answers, so that the table shows the present."""
-    board = Scoreboard(shots)
+    board, turned = Scoreboard(shots), {shot.source for shot in shots if shot.staged == TURNED}
+    false_alarms: list[str] = []
     sent, next_send, last_heard = 0, 0.0, time.monotonic()
     with (
         closing(Sender(settings)) as sender,
@@ -160,6 +164,15 @@ def _stream(shots: Sequence[Shot], per_s: float, settings: Settings, check_runni
                     board.add(message)
                     if not isinstance(message, Verdict):
                         console.print(describe(message), soft_wrap=True)
+                    if isinstance(message, Alert) and message.state == "firing" and message.source in turned:
+                        false_alarms.append(message.incident_id)
                 view.update(board.live(), refresh=True)
+            while false_alarms and len(board.verdicts) > ACCEPTED_AFTER * len(shots):
+                incident = false_alarms.pop()[:SHORT_ID]
+                console.print(f"That camera was turned on purpose, so: wood-monitor accept {incident}", style="bold")
+                try:
+                    console.print(accept_incident(settings, incident, TURNED))
+                except WoodError as refusal:  # With the user's footage, it may be about the notes.
+                    console.print(str(refusal))
     console.line()
     return board

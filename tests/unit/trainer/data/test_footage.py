@@ -9,8 +9,7 @@ import pytest
 
 from filming import station_pairs
 from samples import belt_pairs, write_manifest, yard_pairs
-from wood_monitor.data.manifest import Row
-from wood_monitor.data.times import parse_time
+from wood_monitor.data.manifest import Row, read_manifest
 from wood_monitor.model.artifact import load_model
 from wood_monitor.model.hardware import choose_hardware
 from wood_trainer.data.audit import audit
@@ -23,14 +22,18 @@ def rows_of(pairs, source=""):
     return [Row(str(n), f"{source}{n}", image, text, source, time=START + n) for n, (image, text) in enumerate(pairs)]
 
 
+def time_in_a_manifest(cell, folder):
+    return read_manifest(write_manifest(folder, belt_pairs(1, seed=0), time=[cell]))[0].time
+
+
 @pytest.fixture(scope="module")
 def footage():
     return rows_of(station_pairs(60, 0), "a") + rows_of(station_pairs(60, 1), "b")
 
 
 @pytest.mark.parametrize("cell", ["2026-01-01T01:00:00+01:00", "2026-01-01 00:00", START, f"{START}000", f"{START},0"])
-def test_a_time_is_read_as_people_save_it(cell):
-    assert parse_time(cell) == START
+def test_a_time_is_read_as_people_save_it(cell, tmp_path):
+    assert time_in_a_manifest(cell, tmp_path) == START
 
 
 @pytest.mark.parametrize(
@@ -49,8 +52,8 @@ def test_a_time_is_read_as_people_save_it(cell):
         ("1772366400500", 1_772_366_400.5),
     ],
 )
-def test_digits_are_a_date_in_utc_only_where_they_spell_one(cell, seconds):
-    assert parse_time(cell) == seconds
+def test_digits_are_a_date_in_utc_only_where_they_spell_one(cell, seconds, tmp_path):
+    assert time_in_a_manifest(cell, tmp_path) == seconds
 
 
 @pytest.mark.parametrize("named", [True, False])
@@ -126,7 +129,11 @@ def test_replay_checks_a_camera_that_has_no_notes(replay, monkeypatch):
 
 @pytest.mark.parametrize(
     ("time", "message"),
-    [("noon", "line 2 of the manifest: its time, noon"), ("20260231120000", "neither ISO 8601"), ("", "has no `time`")],
+    [
+        ("noon", "line 2 of the manifest: its time, noon"),
+        ("20260231120000", "its time, 20260231120000"),
+        ("", "has no `time`"),
+    ],
 )
 def test_replay_refuses_a_wrong_time_before_it_writes(replay, time, message):
     result, messages = replay(station_pairs(2, 0), time=[START, time])

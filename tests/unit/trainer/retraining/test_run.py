@@ -105,7 +105,7 @@ def test_a_category_that_every_pair_has_leaves_the_gate_its_wrong_texts(command,
 
 
 def test_a_second_run_does_not_start(command, registry):
-    with FileLock(registry.root / ".retrain.lock"):
+    with FileLock(registry.retraining_lock):
         result = command("wood-trainer", "retrain", "--registry", registry.root)
     assert (result.status, result.err) == (1, f"error: another retrain is running on {registry.root}\n")
 
