@@ -146,8 +146,7 @@ def test_an_incident_lasts_until_its_repair_and_a_retired_cameras_is_only_closed
 
 def test_the_first_retrain_shows_while_it_runs(line, browser, tmp_path):
     (registry := Registry(tmp_path / "models")).create()
-    line.model = registry.root
-    with watched_page(browser, line.start().wait_until_ready()) as page:
+    with watched_page(browser, line.start(data=tmp_path).wait_until_ready()) as page:
         with FileLock(registry.retraining_lock):
             shows(page, "/models", "One is running now. None has ended yet.")
         shows(page, "/models", "Retraining None has run.")

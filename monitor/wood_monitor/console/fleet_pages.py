@@ -19,7 +19,7 @@ from wood_monitor.console.context import Context
 from wood_monitor.console.rendering import Page, PageNumber
 from wood_monitor.kafka.label_log import labels_in
 from wood_monitor.messages import Alert, Decision, Label, Rebaseline
-from wood_monitor.model.registry import Registry
+from wood_monitor.model.registry import IN_DATA_FOLDER, Registry
 from wood_monitor.sources.observation import as_datetime
 from wood_monitor.sources.trends import KEPT_HOURS, Trends
 from wood_monitor.views.scenes import Scene
@@ -109,10 +109,9 @@ class FleetPages:
 
     def models(self) -> Response:
         """Show the model that this replica serves, and its registry's changes and retrainings."""
-        registry = Registry(self._settings.model) if self._settings.model else None
-        return self._context.page(
-            "models.html", scorer=self._context.scorer(), registry=registry if registry and registry.exists() else None
-        )
+        folder = self._settings.model or (self._settings.data and self._settings.data / IN_DATA_FOLDER)
+        registry = Registry(folder) if folder and Registry(folder).exists() else None
+        return self._context.page("models.html", scorer=self._context.scorer(), registry=registry)
 
     def _resolved(self, name: str | None) -> list[Alert]:
         return [each for each in self._outbox.published_resolved() if name in (None, each.source)]

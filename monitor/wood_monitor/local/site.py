@@ -24,7 +24,7 @@ from wood_monitor.local.children import Child, Children
 from wood_monitor.local.data_folder import cap_topics, own_data_folder
 from wood_monitor.local.servers import local_stack
 from wood_monitor.messages import Problem
-from wood_monitor.model.registry import Registry
+from wood_monitor.model.registry import IN_DATA_FOLDER, Registry
 from wood_monitor.settings import ENVIRONMENT_PREFIX, Settings, changed
 from wood_monitor.terminal import notices
 from wood_monitor.text import printable
@@ -92,7 +92,7 @@ def watch_site(
         client = cleanup.enter_context(redis_client.connect(settings))
         children = cleanup.enter_context(Children(is_gentle=True))
         values |= {"cameras": json.dumps(cameras)} | ({"model": settings.model} if settings.model else {})
-        registry = Registry(settings.model or folder / "models")
+        registry = Registry(settings.model or folder / IN_DATA_FOLDER)
 
         def has_model() -> bool:
             return registry.exists() and bool(registry.read().current)

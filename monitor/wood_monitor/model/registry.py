@@ -20,6 +20,7 @@ from wood_monitor.output_files import replacing
 
 FORMAT_VERSION: Final = 1
 POINTER_FILE = "registry.json"
+IN_DATA_FOLDER = "models"
 REMEMBERED_CHANGES = 200
 REMEMBERED_REPORTS = 200
 
