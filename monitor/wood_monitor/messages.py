@@ -29,7 +29,7 @@ NO_MODEL = "none"  # In place of a version.
 # For people: by a diagnosis's cause, or with none by the reason.
 TITLES = {
     "covered": "Lens covered",
-    "too_dark": "Too dark",
+    "too_dark": "Dark or covered",
     "too_bright": "Too bright",
     "moved": "Camera turned",
     "other_view": "Another camera's view",

@@ -1,4 +1,4 @@
-"""Checks and measurements on fixed cameras' footage. docs/cameras.md has the results."""
+"""Checks and measurements on fixed cameras' footage."""
 
 import json
 import os

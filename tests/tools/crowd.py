@@ -1,4 +1,4 @@
-"""Times the console with 1,000 sources, each with a full day of history. docs/console.md has the results."""
+"""Times the console with 1,000 sources, each with a full day of history. docs/performance.md has the results."""
 
 import statistics
 import tempfile

@@ -1,4 +1,4 @@
-"""A model's life on real pairs, through the real commands, Kafka and Redis. docs/retraining.md has the results.
+"""A model's life on real pairs, through the real commands, Kafka and Redis.
 
 Run it as `PYTHONPATH=tests/support:tests/tools python -m lifecycle --help`.
 """

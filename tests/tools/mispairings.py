@@ -1,4 +1,4 @@
-"""Stages swaps, lags and random mismatches of real pairs, and counts right diagnoses. docs/on-call.md has the results.
+"""Stages swaps, lags and random mismatches of real pairs, and counts right diagnoses.
 
 Run it as `PYTHONPATH=tests/support:tests/tools python -m mispairings --help`.
 """

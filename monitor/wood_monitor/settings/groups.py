@@ -65,7 +65,7 @@ class Group(BaseModel, frozen=True, use_attribute_docstrings=True):
 
 class ModelSettings(Group, title="Model"):
     model: Path | None = None
-    """A model folder or a [registry](retraining.md#the-registry). With none, only pictures are checked.
+    """A model folder or a [registry](retraining.md). With none, only pictures are checked.
     Flag: `--model`."""
     device: Device = "auto"
     """`cpu`, `cuda` or `cuda:N`. `auto` takes CUDA where there is one. `fit` uses it too."""
@@ -189,13 +189,13 @@ class InputSettings(Group, title="Input"):
     report_text_field: str | None = None
     """The same for `text_field`."""
     frame_key: KeyPlace = "key"
-    """What a frame is [paired by](messages.md#pairing-by-a-field-or-header): its record's `key`, `header:NAME`,
+    """What a frame is [paired by](kafka.md#pairing-by-a-field-or-header): its record's `key`, `header:NAME`,
     `field:NAME` in its value, or `key:NAME` in a JSON key."""
     report_key: KeyPlace = "key"
     """The same for a report."""
     frames_format: Format = "plain"
     """`plain` is an image file or JSON. `avro`, `protobuf` and `json_schema` are values [from a schema registry's
-    serializers](messages.md#avro-protobuf-and-json-schema)."""
+    serializers](kafka.md#avro-protobuf-and-json-schema)."""
     reports_format: Format | Literal["text"] = "plain"
     """The same for the reports, where `plain` is text or JSON. With `text`, even a value like `[12]` is the note."""
     schema_registry_url: SecretStr | None = None
@@ -214,7 +214,7 @@ class InputSettings(Group, title="Input"):
     join_window_s: float = Field(default=30, ge=0)
     """The most that a frame's and its report's timestamps may differ."""
     report_lifetime_s: float = Field(default=0, ge=0)
-    """How long a report [stands](messages.md#notes-that-stand-until-they-are-replaced) for later frames with its key,
+    """How long a report [stands](kafka.md#notes-that-stand-until-they-are-replaced) for later frames with its key,
     unless it is replaced. It is never less than `join_window_s`."""
     join_disorder_s: float = Field(default=2, ge=0)
     """The most that a record's timestamp may lag its arrival at the broker, clock skew included. Every joined verdict
@@ -265,7 +265,7 @@ class CameraSettings(Group, title="Fixed cameras"):
     """How long such a source's picture must stand still, as well as for `frozen_after_frames`. A codec that repeats a
     still scene gets 15 times as long."""
     skip_unchanged: bool = True
-    """Whether a frame that repeats a recent picture and note [skips the model](cameras.md#unchanged-frames)."""
+    """Whether a frame that repeats a recent picture and note [skips the model](judging.md#unchanged-frames)."""
 
 
 class SourceSettings(Group, title="Single sources"):
@@ -278,7 +278,7 @@ class SourceSettings(Group, title="Single sources"):
 
 
 class AlertSettings(Group, title="Threshold and alerts"):
-    """[calibration.md](calibration.md) explains these."""
+    """[judging.md](judging.md) explains these."""
 
     false_alarm_rate: float = Field(default=0.05, gt=0, le=0.5)
     """The share of normal pairs to flag. The model must have been calibrated on at least 1 / rate pairs: all of its

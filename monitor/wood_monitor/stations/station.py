@@ -1,4 +1,4 @@
-"""One source's calibration, by `fit` or by its own first frames. docs/stations.md gives the method."""
+"""One source's calibration, by `fit` or by its own first frames. docs/judging.md gives the method."""
 
 import math
 from collections import Counter

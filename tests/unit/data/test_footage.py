@@ -230,9 +230,9 @@ def test_the_demo_streams_later_frames_than_it_trains_on_and_covers_a_lens_if_th
 @pytest.mark.long
 def test_a_model_fitted_on_a_video_with_no_notes_reports_a_covered_lens(command, tmp_path):
     images = [image for image, _ in station_pairs(45, 0)]
-    dark = [scenes.covered(Image.open(io.BytesIO(image))) for image in images[:8]]
+    taped = [scenes.covered(Image.open(io.BytesIO(image))) for image in images[:8]]
     earlier = write_video(tmp_path / "monday.mp4", images[:40])
-    later = write_video(tmp_path / "tuesday/dock.mp4", images[40:] + dark)
+    later = write_video(tmp_path / "tuesday/dock.mp4", images[40:] + taped)
     backbone = write_backbone(tmp_path / "backbone", image_size=224, patch_size=56)
     model, out = tmp_path / "model", tmp_path / "out.jsonl"
 
@@ -246,7 +246,7 @@ def test_a_model_fitted_on_a_video_with_no_notes_reports_a_covered_lens(command,
     assert command("wood-monitor", "replay", later, "--model", model, "--out", out).status == 0
     *verdicts, alert, _ = map(json.loads, out.read_text().splitlines())
     assert [verdict["status"] for verdict in verdicts] == ["ok"] * 5 + ["ood"] * 7
-    assert (alert["source"], alert["diagnosis"]["cause"]) == ("dock", "too_dark")
+    assert (alert["source"], alert["diagnosis"]["cause"]) == ("dock", "covered")
 
 
 @pytest.mark.parametrize("verb", ["score", "replay"])

@@ -45,7 +45,8 @@ def find_cameras(rows: Sequence[Row]) -> Footage:
 def in_stretches(rows: Sequence[Row], footage: Footage, gap_share: float = GAP_SHARE) -> list[Row]:
     """The rows with a `group` for each stretch of footage, less those in the gaps between stretches.
 
-    Each camera's rows follow the others, in the order of time.
+    Each camera's rows follow the others, in the order of time. A row that has a label, or that is in a stretch
+    already, is never left out.
     """
     if not footage:
         return list(rows)
@@ -61,7 +62,11 @@ def in_stretches(rows: Sequence[Row], footage: Footage, gap_share: float = GAP_S
         gap = math.ceil(gap_share * len(parts[0]))
         group_of = {index: groups[families[index]] for index in indexes}
         for number, (group, run) in enumerate(groupby(indexes, group_of.__getitem__)):
-            kept += [replace(rows[index], group=group, camera=camera) for index in list(run)[gap if number else 0 :]]
+            kept += [
+                replace(row, group=group, camera=camera)
+                for place, row in enumerate(rows[index] for index in run)
+                if not number or place >= gap or row.label or row.camera
+            ]
     filmed = set(chain(*footage))
     others = [
         (row, family) for index, (row, family) in enumerate(zip(rows, families, strict=True)) if index not in filmed
@@ -137,9 +142,15 @@ def _views_in(sample: Sequence[Picture]) -> tuple[list[Map], float]:
 
 
 def _in_order(rows: Sequence[Row], indexes: list[int]) -> list[int]:
-    """By `time`, or else as they stand. If they were shuffled, each is followed by the one most like it."""
-    if all(rows[index].time is not None for index in indexes):
-        return sorted(indexes, key=lambda index: rows[index].time or 0)
+    """By `time`, and then those that have none."""
+    timed = sorted((index for index in indexes if rows[index].time is not None), key=lambda n: rows[n].time or 0)
+    return timed + _unshuffled(rows, [index for index in indexes if rows[index].time is None])
+
+
+def _unshuffled(rows: Sequence[Row], indexes: list[int]) -> list[int]:
+    """As they stand, or if they were shuffled, each followed by the one most like it."""
+    if len(indexes) < 3:
+        return indexes
     thumbnails = _thumbnails([rows[index] for index in indexes])
     steps = np.linalg.norm(np.diff(thumbnails, axis=0), axis=1)
     jumps = np.linalg.norm(thumbnails - np.random.default_rng(0).permutation(thumbnails), axis=1)

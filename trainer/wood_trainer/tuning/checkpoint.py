@@ -1,4 +1,4 @@
-"""Where a tuning run has got to. docs/formats.md describes the format."""
+"""Where a tuning run has got to. Tensors are `weights/<name>` and Adam's `<moment>/<name>`."""
 
 import os
 from collections import defaultdict

@@ -78,8 +78,11 @@ def smeared(image: Image.Image) -> bytes:
 
 
 def covered(image: Image.Image) -> bytes:
-    """The picture behind a dark cloth, which lets a trace of light through."""
-    return as_jpeg(image.convert("RGB").point(lambda value: value // 20))
+    """The picture with brown tape over its upper three quarters."""
+    tape = Image.new("L", image.size)
+    tape.paste(255, (0, 0, image.width, 3 * image.height // 4))
+    edge = tape.filter(ImageFilter.GaussianBlur(0.02 * image.height))
+    return as_jpeg(Image.composite(Image.new("RGB", image.size, (130, 100, 65)), image.convert("RGB"), edge))
 
 
 def turned(image: Image.Image, share: float) -> bytes:

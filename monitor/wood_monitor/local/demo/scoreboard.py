@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from rich import box
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from wood_monitor.kafka.follower import Published
@@ -43,7 +43,9 @@ class Scoreboard:
     def live(self) -> Table:
         """A table with a row for each camera: a mark for each verdict so far, and its incidents."""
         legend = "   ".join(f"{mark} {status}" for status, (mark, _) in MARKS.items())
-        table = Table("Source", "Verdicts", "Incident", caption=legend, box=None, pad_edge=False)
+        table = Table(
+            "Source", Column("Verdicts", overflow="fold"), "Incident", caption=legend, box=None, pad_edge=False
+        )
         for camera in CAMERAS:
             ids = [shot.id for shot in self._shots if shot.source == camera]
             marks = [_mark(self.verdicts[id]) if id in self.verdicts else " " for id in ids]

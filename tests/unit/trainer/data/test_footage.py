@@ -153,3 +153,15 @@ def test_a_verdict_says_whether_its_frame_was_unchanged(replay, monkeypatch, ski
     _, verdicts = replay(station_pairs(1, 0) * 4, source="a" * 4)
     assert [verdict["unchanged"] for verdict in verdicts] == [False, False, skips, skips]
     assert {verdict["status"] for verdict in verdicts} == {"ok"}
+
+
+def test_a_challenger_keeps_its_labelled_pairs_and_those_that_are_in_stretches_already():
+    rows = rows_of(station_pairs(80, 0), "a")
+    base = in_stretches(rows, find_footage(rows))
+    labelled = [
+        replace(row, id=f"new{row.id}", time=None, label="ok") for row in rows_of(station_pairs(104, 0)[80:], "a")
+    ]
+    kept = in_stretches(both := labelled + base, find_footage(both))
+    assert len(base) < 80
+    assert [row.id for row in kept[: len(base)]] == [row.id for row in base]
+    assert sorted(row.id for row in kept[len(base) :]) == sorted(row.id for row in labelled)
