@@ -111,9 +111,7 @@ def connect(settings: Settings) -> redis.Redis:
         raise WoodError("bad setting: redis: should be a URL such as redis://HOST:PORT/0") from None
     except redis.RedisError as error:
         kind = WoodError if isinstance(error, redis.AuthenticationError) else RedisUnreachableError
-        advice = (
-            "redis_sentinels" if settings.redis_sentinels else "--redis, or start a local one with `wood-monitor stack`"
-        )
+        advice = "redis_sentinels" if settings.redis_sentinels else "--redis, or start `wood-monitor watch` or `stack`"
         raise kind(f"cannot reach Redis ({describe(error)}); check {advice}") from error
     return client
 

@@ -163,7 +163,7 @@ def test_the_buttons_label_silence_and_rebaseline(line, page, monitor):
     assert page.locator(".incidents .idle").all_inner_texts() == ["silenced"]
     press(page, "Change the silence…")
     assert page.get_by_label("Why").input_value() == ODD_TEXT
-    page.get_by_label("Why").fill("")
+    page.keyboard.press("Backspace")  # The former reason is selected, so that a new one replaces it.
     with page.expect_navigation():
         page.get_by_label("Why").press("Enter")
     assert sources_of(monitor)[ODD_SOURCE]["silence"] is None

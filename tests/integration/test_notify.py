@@ -52,7 +52,7 @@ def test_an_alert_reaches_mail_mqtt_and_chat_with_its_pictures_while_another_rec
         assert before[:, :100].std() > 10 > 3 > now[:, :100].std()
         assert f"{daemon.address}/incidents?name=%3Cb%3Egate" in message["message"]
         assert eventually(lambda: any("covers the lens" in each for each in mqtt.messages))
-        (letter,) = eventually(lambda: [each for each in mail.messages() if "covers the lens" in each["Subject"]])
+        (letter,) = eventually(lambda: [each for each in mail.messages() if "Lens covered" in each["Subject"]])
         assert [each["ContentType"] for each in letter["Attachments"]] == ["image/jpeg"] * 2
         assert (bool(letter["HTML"]), "gate" in letter["Text"], "@everyone" in message["message"]) == (
             False,
@@ -84,7 +84,7 @@ def test_a_message_waits_for_its_receiver_and_goes_without_pictures_if_those_are
         assert "400" in eventually(lambda: running.failure)
         chat.status = 200
         eventually(lambda: chat.messages and not running.failure)
-    assert [(each["title"], each["attachments"]) for each in chat.messages] == [("cam: The pictures look damaged", [])]
+    assert [(each["title"], each["attachments"]) for each in chat.messages] == [("cam: Picture degraded", [])]
 
 
 def test_a_long_message_is_cut_to_the_services_limit_and_keeps_its_link(client, prefix, chat, courier, monkeypatch):
@@ -107,7 +107,7 @@ def test_an_address_that_bounces_neither_floods_nor_holds_up_the_other(client, p
                 rig.publish(scores)
                 eventually(lambda: not rig.outbox.owed(route_of(rig.settings.notify[0])))
         assert [each["Subject"] for each in mail.messages()] == [
-            "cam: The pictures look damaged",
+            "cam: Picture degraded",
             "cam: back to normal",
         ]
     assert running.failure.startswith("Receiver 1 (E-Mail) cannot reach 1 of its targets")

@@ -104,6 +104,21 @@ def test_keys_that_are_pressed_while_a_label_is_saving_reach_their_own_records(l
     assert [name in labels and labels[name].label for name in names[20:23]] == ["ok", False, "ood"]
 
 
+def test_a_held_key_labels_one_record_and_no_key_runs_on_into_the_pages_last(line, page):
+    page.goto("/review?name=yard")
+    names, before = page.locator(".choice bdi").all_inner_texts(), labels_of(line)
+    page.locator(".choice input").nth(40).focus()
+    for _ in range(5):
+        page.keyboard.down("n")
+    page.keyboard.up("n")
+    page.locator(".choice input").last.focus()
+    for key in ("n", "ArrowRight", "f"):
+        page.keyboard.press(key)
+    saved(page)
+    fresh = {name: each.label for name, each in labels_of(line).items() if name not in before}
+    assert fresh == {names[40]: "ok", names[-1]: "ok"}
+
+
 def test_review_shows_each_records_note_and_cause(line, page):
     page.goto("/review?name=yard")
     card = page.locator(".choice", has_text="foreign-109")

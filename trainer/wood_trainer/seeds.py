@@ -37,12 +37,12 @@ def seed_views(rows: Sequence[Row], examples: Examples | None, scales: Scales, s
     seeds, cameras = Seeds({}, {}), _named_cameras(rows, settings)
     cosines = (examples.images * examples.texts).sum(1).tolist() if examples and cameras else None
     for source, indexes in progress(cameras.items(), len(cameras), "Learning each view") if cameras else ():
-        view, trial, flags = View(), None, []
+        view, trial, flags, time = View(), None, [], -1.0
         for number, index in enumerate(indexes):
             row = rows[index]
             pixels, _, size = Decoder(scales=scales).row(row)
             frame = ViewInput.of(pixels, size, cosines[index] if cosines and row.has_text else None)
-            time = number if row.time is None else row.time
+            time = time + 1 if row.time is None else row.time
             if number >= (1 - TRIED_SHARE) * len(indexes):
                 trial = trial or view.model_copy(deep=True)
                 finding = trial.check_frame(frame, time, settings.of(source), "none")

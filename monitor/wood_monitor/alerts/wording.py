@@ -52,7 +52,7 @@ def words_for(alerts: Sequence[Alert], settings: Settings) -> Words:
         counts = [(state, [*states.values()].count(state)) for state in ("in trouble", "back to normal", "closed")]
         title = ", ".join(f"{count} source{'s' * (count > 1)} {state}" for state, count in counts if count)
     else:
-        title = f"{_names([first])}: {_state(first) if first.resolved_at else _news(first).rstrip('.')}"
+        title = f"{_names([first])}: {_state(first) if first.resolved_at else first.title}"
         lines.append(f"Incident {first.incident_id[:SHORT_ID]}")
     return Words(title, "\n".join(lines), link_to(list(latest), settings))
 
@@ -84,7 +84,8 @@ def _state(alert: Alert) -> str:
 
 def _news(alert: Alert) -> str:
     what = _as_text(what_is_wrong(alert))
-    ending = "Someone has accepted this as normal" if alert.accepted else "This is over"
+    ending = "This is over" if alert.repaired_at else "This was closed with no repair"
+    ending = "Someone has accepted this as normal" if alert.accepted else ending
     return f'{ending} ("{what.rstrip(".")}").' if alert.resolved_at else what
 
 

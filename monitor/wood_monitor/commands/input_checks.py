@@ -48,7 +48,7 @@ def check_pairing(
     ):
         return failure("pairing", "most recent frames have no key", f"set {keys}")
     if not gaps and not all(frame.problem or frame.note_need == "required" for frame in frames):
-        return passed("pairing", "the recent frames are from sources that have no notes")
+        return passed("pairing", "the recent frames need no notes")
     judged = [(frame, gap) for frame, gap in gaps if gap <= window_s or frame.time + window_s < now]
     if not gaps or len(judged) < (1 - HARMLESS_SHARE) * len(gaps):
         detail = f"{len(gaps) - len(judged):,} of {len(gaps):,} usable frames still wait for a report"

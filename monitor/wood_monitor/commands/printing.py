@@ -6,7 +6,7 @@ from typing import Any
 from wood_monitor.commands.budget import Budget
 from wood_monitor.commands.explain import Explanation
 from wood_monitor.commands.status import RECENT_MINUTES, Fleet, SourceStatus
-from wood_monitor.messages import SHORT_ID, Alert
+from wood_monitor.messages import NO_MODEL, SHORT_ID, Alert
 from wood_monitor.terminal import print_table, warn
 from wood_monitor.text import printable
 
@@ -14,7 +14,7 @@ from wood_monitor.text import printable
 def print_fleet(fleet: Fleet) -> None:
     """Print a table of the sources, and any open incidents and problems."""
     headings = ["Source", "State", "Frames/min", "Flagged", "Threshold"]
-    model = f", under the model {fleet.model_version}" if fleet.model_version else ""
+    model = f", under the model {fleet.model_version}" if fleet.model_version not in (None, NO_MODEL) else ""
     rows = map(_row, fleet.sources)
     print_table(headings, rows, printable(f"The last {RECENT_MINUTES} minutes{model}"))
     if notes := [[each.source, " ".join(each.notes)] for each in fleet.sources if each.notes]:

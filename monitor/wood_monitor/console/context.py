@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import redis
+from cachetools import LRUCache
 from fastapi import Response
 
 from wood_monitor.alerts.samples import Example, Examples
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from wood_monitor.model.scorer import Scorer
 
 DOUBLE_CLICK_S = 3
+KEPT_NOTES, NOTE_LENGTH = 1000, 200
 
 
 class Context:
@@ -38,6 +40,7 @@ class Context:
         self.examples = Examples(client, settings)
         self._lane, self._log = KafkaLane(settings), DecisionLog(settings)
         self._decisions: list[Decision] = []
+        self._notes_lane, self._notes = KafkaLane(settings), LRUCache[Position, str](KEPT_NOTES)  # Only it uses them.
         self._lock = threading.Lock()
         self._last_request: Hashable = None
         self._last_done: Future[tuple[float, object]] = Future()
@@ -60,11 +63,15 @@ class Context:
         """The notes of those that have one, by their frames. If Kafka is slow, the page does without."""
 
         def read(history: History) -> dict[Position, str]:
-            pairs = PairFinder(history, self.store, self.settings).find(examples)
-            return {each.frame: text for each, (_, text) in zip(examples, pairs, strict=True) if text}
+            unread = [each for each in examples if each.frame not in self._notes]
+            pairs = PairFinder(history, self.store, self.settings).find(unread) if unread else []
+            self._notes.update(
+                (each.frame, (text or "")[:NOTE_LENGTH]) for each, (_, text) in zip(unread, pairs, strict=True)
+            )
+            return {each.frame: note for each in examples if (note := self._notes.get(each.frame))}
 
         with suppress(WoodError):
-            return self._lane.run(read, patience_s) if examples else {}
+            return self._notes_lane.run(read, patience_s) if examples else {}
         return {}
 
     def once(self, request: Hashable, action: Callable[[], object]) -> object:

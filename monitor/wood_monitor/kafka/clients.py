@@ -192,7 +192,7 @@ def explained(settings: Settings) -> Iterator[None]:
         yield
     except KafkaTimeoutError as error:
         cause = f" ({failures.last})" if failures.last else ""
-        advice = " and kafka_security_protocol, or start a local one with `wood-monitor stack`"
+        advice = " and kafka_security_protocol, or start `wood-monitor watch` or `stack`"
         if settings.kafka_security_protocol != "plaintext":  # A refusal often arrives as a bare disconnection.
             credential = {
                 "oauthbearer": "that the brokers accept the token's issuer, audience, scope and kafka_oauth_extensions",

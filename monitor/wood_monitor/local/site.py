@@ -107,6 +107,8 @@ def watch_site(
             parts.append(Part(start, start(), may_finish, time.monotonic()))
             return parts[-1]
 
+        if settings.model or has_model():
+            notices.print("Loading the model. Its first verdicts can take a minute.")
         had_model, monitor = has_model(), part("The monitor", "wood_monitor", "run")
         _wait_until_running(monitor.child, client, settings)
         if not given:
@@ -153,5 +155,6 @@ def _states(fleet: Fleet, cameras: Collection[str]) -> dict[str, str]:
     for alert in reversed(fleet.incidents):
         is_unlisted = alert.reason == "silent" and alert.source not in cameras
         advice = " It is not in `cameras`. If it is gone for good, `wood-monitor retire` it."
-        states[alert.source] = what_is_wrong(alert) + advice * is_unlisted
+        is_recovering = alert.incident_id in fleet.recovering
+        states[alert.source] = "recovering" if is_recovering else what_is_wrong(alert) + advice * is_unlisted
     return states

@@ -14,6 +14,7 @@ from wood_monitor.views.limits import LIMITS
 MAX_EXAMPLES = 5
 # An incident is recovering while under this share of its latest frames is suspect, and its sum is well below the limit.
 RECENT_FRAMES, RECOVERING_SHARE, RECOVERING_EXCESS = 8, 0.2, 0.85
+RELAPSE_SHARE = 0.4  # Fewer suspect frames than this are chance, and do not undo a repair.
 # A sum this near to its limit or to zero is there.
 ROUNDING = 1e-9
 # A frame weighs over 1 only from so many frames into a run that is this dense, so that no slow trickle adds up.
@@ -103,7 +104,9 @@ class Incident(BaseModel):
         if not is_suspect:
             self.calm_frames, self.calm_since = self.calm_frames + 1, self.calm_since or at
             return False
-        self.suspect_at, self.calm_frames, self.calm_since = at, 0, None
+        self.suspect_at, self.calm_frames = at, 0
+        if self.excess == rule.limit or self.suspect_share >= RELAPSE_SHARE:
+            self.calm_since = None
         self.reasons[vote.reason] = self.reasons.get(vote.reason, 0) + 1
         if self.fired_at:
             return False

@@ -86,7 +86,7 @@ def by_threshold(
     else:
         verdict = frame.verdict(scores, threshold.current)
         if scores and verdict.score is not None:
-            excess = -math.inf if may_be_fixed else threshold.excess(scores.score)
+            excess = -math.inf if may_be_fixed and frame.role != "station" else threshold.excess(scores.score)
             suspicion = Suspicion(excess, scores.reason, scores.diagnosis)
     verdict.view = trial.state if trial else None
     followed = verdict.score if suspicion else None

@@ -385,7 +385,10 @@ class Source(BaseModel):
         return [incident.alert(self.name, at)] if incident.fired_at else []
 
     def _end(self, at: datetime, *kinds: str) -> list[Alert]:
-        return [alert for incident in self._of(*kinds) for alert in self._resolve(incident, at)]
+        """With no repair."""
+        for incident in (incidents := self._of(*kinds)):
+            incident.calm_since = None
+        return [alert for incident in incidents for alert in self._resolve(incident, at)]
 
     def _set_silence(self, silence: Silence | None) -> list[Alert]:
         """An incident that outlasts the silence in which it fired is announced again."""

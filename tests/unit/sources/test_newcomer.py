@@ -157,3 +157,12 @@ def test_five_notes_for_each_picture_page_nobody_during_the_trial():
 def test_a_picture_alone_is_judged_on_the_scale_that_its_source_taught_itself(damage, status):
     verdict = taught().send(scores=Scores("noisy", damage), role="newcomer", note="optional")
     assert (verdict.status, verdict.checked) == (status, ["picture"])
+
+
+def test_a_known_stations_wrong_notes_count_while_it_is_tried_for_a_view():
+    rig = StationRig()
+    rig.send(role="station")
+    rig.sources["cam"].learned.view.matches = 1  # Two of its pictures happened to look alike.
+    for number in range(10):
+        rig.send(scores=Scores("misaligned", 8 + number), role="station")
+    assert (rig.sources["cam"].learned.view.may_be_fixed, rig.story()) == (True, [("firing", "misaligned")])

@@ -6,6 +6,7 @@ import pytest
 
 from filming import CameraRig, covered, film
 from scores import NOW, Rig, normal
+from wood_monitor.alerts.wording import words_for
 from wood_monitor.sources.source import Source
 from wood_monitor.stream.join_state import JoinState
 from wood_monitor.stream.offsets import Checkpoint
@@ -107,13 +108,23 @@ def test_undo_brings_back_the_threshold_for_a_day(after_s, threshold):
 def test_a_retired_camera_ends_its_incidents_is_not_missed_and_leaves_its_name_free():
     rig = CameraRig().learn()
     rig.sources.use_model("next", {"cam": rig.sources["cam"].learned.view.pack()})
-    rig.play(covered(film(10)))
+    rig.play(covered(film(10)) + film(1))
     rig.command("retire")
     tick(rig, DAY_S)
     rig.sources.use_model("later", {"cam": CameraRig().learn().sources["cam"].learned.view.pack()})
     rig.learn(station=7)
     assert rig.story() == [("firing", "covered"), ("resolved", "covered")]
-    assert rig.alerts[1].repaired_at is None
+    assert (rig.alerts[1].repaired_at, words_for(rig.alerts, rig.settings).title) == (None, "cam: closed")
+
+
+def test_stray_flags_do_not_put_off_a_repair():
+    rig = Rig()
+    rig.score([*(normal(100) + 9), *normal(900)])
+    resolved = rig.alerts[1]
+    assert resolved.flagged > 110
+    assert (
+        100 <= (resolved.repaired_at - NOW).total_seconds() < 108 < 500 < (resolved.resolved_at - NOW).total_seconds()
+    )
 
 
 def test_an_incident_ends_with_the_first_good_frame_after_its_last_bad_one():

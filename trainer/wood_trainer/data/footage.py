@@ -45,8 +45,7 @@ def find_cameras(rows: Sequence[Row]) -> Footage:
 def in_stretches(rows: Sequence[Row], footage: Footage, gap_share: float = GAP_SHARE) -> list[Row]:
     """The rows with a `group` for each stretch of footage, less those in the gaps between stretches.
 
-    Each camera's rows follow the others, in the order of time. A row that has a label, or that is in a stretch
-    already, is never left out.
+    Each camera's rows follow the others, in the order of time. A row that has a group already is never left out.
     """
     if not footage:
         return list(rows)
@@ -65,7 +64,7 @@ def in_stretches(rows: Sequence[Row], footage: Footage, gap_share: float = GAP_S
             kept += [
                 replace(row, group=group, camera=camera)
                 for place, row in enumerate(rows[index] for index in run)
-                if not number or place >= gap or row.label or row.camera
+                if not number or place >= gap or row.group
             ]
     filmed = set(chain(*footage))
     others = [

@@ -70,6 +70,8 @@ function offerKeys(form) {
     const wanted = !boxes.every((box) => box.checked);
     for (const box of boxes) box.checked = wanted;
   });
+  let finished; // The page's last, if it has just been labelled and there was none to move on to.
+  form.addEventListener("focusout", () => (finished = null));
   document.addEventListener("keydown", (event) => {
     if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input:not([type=checkbox])")) return;
     const here = boxes.indexOf(document.activeElement);
@@ -82,7 +84,9 @@ function offerKeys(form) {
       if (event.shiftKey) for (const box of passed) box.checked = true;
       boxes[there].focus();
     } else if (button) {
-      if (button !== chooseAll && here >= 0 && !boxes.some((box) => box.checked)) boxes[here].checked = true;
+      if (event.repeat) return event.preventDefault(); // Or a key that is held would label the whole page.
+      const isMeant = button !== chooseAll && here >= 0 && boxes[here] !== finished;
+      if (isMeant && !boxes.some((box) => box.checked)) boxes[here].checked = true;
       button.click();
     } else return;
     event.preventDefault();
@@ -93,19 +97,21 @@ function offerKeys(form) {
   form.addEventListener("submit", (event) => {
     event.preventDefault();
     const chosen = boxes.filter((box) => box.checked);
-    if (!chosen.length) return warn("Choose some pictures first.");
+    if (!chosen.length) return form.ariaBusy || warn("Choose some pictures first.");
     const body = new URLSearchParams(new FormData(form, event.submitter));
-    warn("");
+    if (!boxes.some((box) => !box.checked && tagOf(box).textContent === "Not saved")) warn("");
     form.elements.why.value = "";
     for (const box of chosen) [box.checked, tagOf(box).textContent] = [false, "Saving…"];
     (boxes[boxes.indexOf(chosen.at(-1)) + 1] ?? chosen.at(-1)).focus();
+    finished = chosen.at(-1);
     const own = (saving = saving.then(() => save(body, chosen)).then(() => own === saving && (form.ariaBusy = null)));
     form.ariaBusy = "true";
   });
   async function save(body, chosen) {
     try {
       const fresh = await ask(form.action, { method: "post", body });
-      const successors = new Map(all("[name=record]", fresh).map((box) => [box.value, tagOf(box).childNodes]));
+      const known = fresh.querySelector("main .notice.bad") ? [] : all("[name=record]", fresh);
+      const successors = new Map(known.map((box) => [box.value, tagOf(box).childNodes]));
       for (const box of chosen) tagOf(box).replaceChildren(...(successors.get(box.value) ?? ["Saved"]));
       document.getElementById("progress").textContent = fresh.getElementById("progress").textContent;
     } catch (error) {
@@ -117,6 +123,7 @@ function offerKeys(form) {
 }
 
 withLocalTimes(document);
+document.querySelector("input[autofocus]")?.select();
 if ("reloads" in document.body.dataset) setTimeout(reload, RELOAD_MS);
 all("form.review").forEach(offerKeys);
 

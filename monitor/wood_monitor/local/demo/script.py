@@ -33,7 +33,7 @@ FAULTS = {
     "camera-3": (COVERED, range(9, 9 + FAULTY_ROUNDS)),
     "camera-4": (TURNED, range(14, ROUNDS)),
 }
-TURNED_CAMERA, NEW_CAMERA = "camera-4", "camera-5"
+NEW_CAMERA = "camera-5"
 MISHAPS = {("camera-4", 2): CUT_OFF, ("camera-3", 46): NO_NOTE}
 CAMERAS = (*FAULTS, NEW_CAMERA)
 

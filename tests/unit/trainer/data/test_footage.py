@@ -159,7 +159,7 @@ def test_a_challenger_keeps_its_labelled_pairs_and_those_that_are_in_stretches_a
     rows = rows_of(station_pairs(80, 0), "a")
     base = in_stretches(rows, find_footage(rows))
     labelled = [
-        replace(row, id=f"new{row.id}", time=None, label="ok") for row in rows_of(station_pairs(104, 0)[80:], "a")
+        replace(row, id=f"new{row.id}", time=None, group=row.id) for row in rows_of(station_pairs(104, 0)[80:], "a")
     ]
     kept = in_stretches(both := labelled + base, find_footage(both))
     assert len(base) < 80
