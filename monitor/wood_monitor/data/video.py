@@ -126,8 +126,9 @@ class _Reading:
         """The pictures' packets and their places. The sound is read too, since it may be the longer track."""
         start_s, count = (self._container.start_time or 0) / av.time_base, 0
         held: deque[tuple[float, av.Packet[Any]]] = deque()
+        tracks = (*self._container.streams.video, *self._container.streams.audio)
         with suppress(IndexError):  # So PyAV ends a file that has gained a track.
-            for packet in (each for each in self._container.demux() if each.stream.type in ("video", "audio")):
+            for packet in (each for each in self._container.demux() if each.stream in tracks):
                 tick_s, stamps = (
                     float(packet.time_base or 0),
                     [each for each in (packet.dts, packet.pts) if each is not None],
@@ -135,7 +136,7 @@ class _Reading:
                 place_s = max(stamps) * tick_s - start_s if stamps else count * self.usual_step_s
                 self._longest_step_s = max(self._longest_step_s, (packet.duration or 0) * tick_s)
                 self._read_s = max(self._read_s, place_s)
-                if packet.stream.index == self._decoder.stream.index:
+                if packet.stream is self._decoder.stream:
                     # Where two files were joined, MPEG-TS flags the last packets of the first.
                     for _, earlier in held if packet.is_keyframe and self._container.format.name == "mpegts" else ():
                         earlier.is_corrupt = False
