@@ -25,7 +25,7 @@ def write_video(path, pictures, fps, **coding):
         stream = video.add_stream("libx264", rate=fps, options=options if "b" in coding else options | {"crf": "18"})
         for number, picture in enumerate(pictures):
             if not number:
-                stream.height, stream.width = picture.shape[:2]
+                stream.codec_context.height, stream.codec_context.width = picture.shape[:2]
             video.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
         video.mux(stream.encode())
     return path

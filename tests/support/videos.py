@@ -17,7 +17,7 @@ def write_video(path, pictures, fps=1, rotation=0, created_at=None, codec="mpeg4
         if created_at:
             container.metadata["creation_time"] = created_at
         stream = container.add_stream(codec, fps, options={"qmax": "3"} if codec == "mpeg4" else {})
-        stream.width, stream.height = pictures[0].size
+        stream.codec_context.width, stream.codec_context.height = pictures[0].size
         if rotation:
             stream.set_display_rotation(rotation)
         for picture in pictures:
@@ -50,10 +50,13 @@ def number_of(image_file):
 def recording(form, count=60, fps=10, codec="libx264", coding="", change=None, sound=False, **muxing):
     """A file's bytes, with a key frame in every 20. `change` gets each packet's number, and its content and stamp."""
     tuning = f"keyint=20:scenecut=0:bframes=0:open-gop=0:{coding}"
-    options = {"crf": "12", "x264-params": tuning, "x265-params": f"{tuning}:log-level=none:pools=none"}
+    options = {
+        "libx264": {"crf": "12", "x264-params": tuning},
+        "libx265": {"crf": "12", "x265-params": f"{tuning}:log-level=none:pools=none"},
+    }.get(codec, {"qmax": "2"})
     with av.open(file := io.BytesIO(), "w", form, container_options=muxing) as container:
-        stream = container.add_stream(codec, fps, options if "x26" in codec else {"qmax": "2"}, width=128, height=96)
-        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        stream = container.add_stream(codec, fps, options, width=128, height=96)
+        stream.codec_context.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
         track = container.add_stream("pcm_s16le", 8000, layout="mono") if sound else None
         frames = [av.VideoFrame.from_ndarray(numbered(number)) for number in range(count)]
         for number, packet in enumerate([each for frame in [*frames, None] for each in stream.encode(frame)]):

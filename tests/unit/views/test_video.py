@@ -15,7 +15,7 @@ from filming import film, with_a_clock
 def coded(path, frames, key_interval, quality):
     with av.open(path, "w") as file:
         stream = file.add_stream("libx264", 1, {"g": str(key_interval), "crf": str(quality), "preset": "veryfast"})
-        stream.height, stream.width = frames[0].shape[:2]
+        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
         for frame in frames:
             file.mux(stream.encode(av.VideoFrame.from_ndarray(frame)))
         file.mux(stream.encode())
