@@ -19,7 +19,7 @@ from wood_monitor.settings import Settings
 from wood_monitor.terminal import notices, warn
 from wood_trainer.data.checks import check_pairing, check_pairs, readable_rows, without_a_sole_category
 from wood_trainer.data.examples import Examples, encode_examples, with_damaged_copies
-from wood_trainer.data.footage import find_footage, in_stretches, with_neighbours_grouped
+from wood_trainer.data.footage import GAP_SHARE, find_footage, in_stretches, with_neighbours_grouped
 from wood_trainer.data.notes import as_read, note_habits
 from wood_trainer.data.scales import find_scales
 from wood_trainer.heads.crossfit import Calibration
@@ -47,7 +47,7 @@ class Job:
     cameras: Cameras = field(default_factory=Cameras)  # Found by `checked`.
     scales: Scales | None = None  # Likewise.
 
-    def checked(self, backbone: Backbone) -> Self:
+    def checked(self, backbone: Backbone, gap_share: float = GAP_SHARE) -> Self:
         """Return the job with its rows ready to train on, or raise `WoodError` if they are too few.
 
         Unreadable and omitted rows are dropped, deep frames get their brightness scales, fixed cameras' footage is
@@ -61,7 +61,7 @@ class Job:
         if footage := find_footage(rows):
             notices.print(f"Fixed cameras found: {len(footage)}. Their footage is held out in stretches of time.")
         cameras = note_habits(rows, self.settings, bool(footage))
-        rows = as_read(in_stretches(rows, footage), self.settings, cameras.drops_codes)
+        rows = as_read(in_stretches(rows, footage, gap_share), self.settings, cameras.drops_codes)
         check_pairs(rows := with_neighbours_grouped(rows))
         outlier_rows = as_read(
             readable_rows(self.outlier_rows, backbone, "outliers"), self.settings, cameras.drops_codes

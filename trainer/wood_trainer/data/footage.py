@@ -45,7 +45,7 @@ def find_cameras(rows: Sequence[Row]) -> Footage:
 def in_stretches(rows: Sequence[Row], footage: Footage, gap_share: float = GAP_SHARE) -> list[Row]:
     """The rows with a `group` for each stretch of footage, less those in the gaps between stretches.
 
-    Each camera's rows follow the others, in the order of time. A row that has a group already is never left out.
+    Each camera's rows follow the others, in the order of time.
     """
     if not footage:
         return list(rows)
@@ -61,11 +61,7 @@ def in_stretches(rows: Sequence[Row], footage: Footage, gap_share: float = GAP_S
         gap = math.ceil(gap_share * len(parts[0]))
         group_of = {index: groups[families[index]] for index in indexes}
         for number, (group, run) in enumerate(groupby(indexes, group_of.__getitem__)):
-            kept += [
-                replace(row, group=group, camera=camera)
-                for place, row in enumerate(rows[index] for index in run)
-                if not number or place >= gap or row.group
-            ]
+            kept += [replace(rows[index], group=group, camera=camera) for index in list(run)[gap if number else 0 :]]
     filmed = set(chain(*footage))
     others = [
         (row, family) for index, (row, family) in enumerate(zip(rows, families, strict=True)) if index not in filmed

@@ -85,7 +85,8 @@ class Contest:
             shutil.rmtree(stale, ignore_errors=True)
         backbone, seed = self._current.backbone, self._current.description.training.get("seed", 0)
         job = Job(rows, self._outliers, folder, "fast", self._recipe, seed, self.cache, details, self._settings)
-        fit_model(job.checked(backbone), backbone)
+        # The pools' footage has its gaps already, and no labelled pair may fall into a new one.
+        fit_model(job.checked(backbone, gap_share=0), backbone)
         return load_model(folder, backbone.hardware, backbone)  # As a replica would, so that it is known to load.
 
     def _test(

@@ -2,7 +2,6 @@
 
 import base64
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
@@ -62,7 +61,7 @@ def read_labelled(folder: Path, limit: int) -> list[tuple[float, Row]]:
             continue
         label, image = copy.label, spool.add(base64.b64decode(copy.image))
         row = Row(str(label.frame), label.id, image, copy.text, label.source, label=label.label, has_text=copy.has_text)
-        pairs.append((label.at.timestamp(), replace(row, group=row.place)))  # So that no gap in footage takes it.
+        pairs.append((label.at.timestamp(), row))
     pairs.sort(key=lambda pair: (pair[0], pair[1].place))
     latest = {pair for kind in ("ok", "ood") for pair in [each for each in pairs if each[1].label == kind][-limit:]}
     _name_left_out([pair[1].id for pair in pairs if pair not in latest], "older than the latest retrain_max_pairs")

@@ -155,13 +155,13 @@ def test_a_verdict_says_whether_its_frame_was_unchanged(replay, monkeypatch, ski
     assert {verdict["status"] for verdict in verdicts} == {"ok"}
 
 
-def test_a_challenger_keeps_its_labelled_pairs_and_those_that_are_in_stretches_already():
-    rows = rows_of(station_pairs(80, 0), "a")
-    base = in_stretches(rows, find_footage(rows))
-    labelled = [
-        replace(row, id=f"new{row.id}", time=None, group=row.id) for row in rows_of(station_pairs(104, 0)[80:], "a")
-    ]
-    kept = in_stretches(both := labelled + base, find_footage(both))
-    assert len(base) < 80
-    assert [row.id for row in kept[: len(base)]] == [row.id for row in base]
-    assert sorted(row.id for row in kept[len(base) :]) == sorted(row.id for row in labelled)
+def test_a_challenger_is_fitted_on_every_pair_of_its_pool_with_the_labelled_ones(command, camera_model, tmp_path):
+    registry, frames = tmp_path / "registry", station_pairs(144, 0)
+    base = write_manifest(tmp_path / "base", frames[:120], source="a" * 120, time=range(120))
+    labelled = write_manifest(tmp_path / "labelled", frames[120:], source="a" * 24, label=["ok"] * 24)
+    assert command("wood-trainer", "promote", camera_model, "--registry", registry).status == 0
+
+    result = command("wood-trainer", "retrain", "--registry", registry, "--base", base, "--data", labelled, "--json")
+    pools = json.loads(result.out)["pairs"]
+    assert (pools["trained on"] + pools["frozen"], pools["recent"]) == (120 - 11 + 24, 0)
+    assert f"Fitting on {pools['trained on']} pairs" in result.err
