@@ -67,8 +67,8 @@ def _fit_classifier(centred: Tensor, classes: Tensor, freedom: float) -> tuple[T
     count = int(classes.max()) + 1
     weights, bias = torch.zeros(count, centred.shape[1]), torch.zeros(count)
     if count > 1:
-        fitted = LogisticRegression(C=freedom, max_iter=1000).fit(
-            functional.normalize(centred).numpy(), classes.numpy()
+        fitted = LogisticRegression(max_iter=1000).fit(
+            functional.normalize(centred).numpy(), classes.numpy(), sample_weight=freedom
         )
         first = count - len(fitted.coef_)
         weights[first:], bias[first:] = torch.tensor(fitted.coef_), torch.tensor(fitted.intercept_)

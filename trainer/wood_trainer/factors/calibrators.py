@@ -55,15 +55,16 @@ class Calibrator(NamedTuple):
 def learned(normal: Tensor, faulty: Tensor, reason: OodReason, freedom: float = 1) -> Calibrator:
     """Fit a calibrator by logistic regression with balanced classes, whose logit is the log-likelihood ratio.
 
-    With no faulty examples, it gives a constant ratio too low to count. `freedom` is scikit-learn's C.
+    With no faulty examples, it gives a constant ratio too low to count. `freedom` weighs the examples against the
+    penalty, as does the C that scikit-learn is withdrawing.
     """
     if not len(faulty):
         return Calibrator(torch.zeros(normal.shape[1], dtype=torch.double), NEVER, SOFT_CAPS[reason], reason)
     features = torch.cat([normal, faulty]).double()
     spread, centre = torch.std_mean(features, 0)
     spread.clamp_(min=MIN_SPREAD)
-    fitted = LogisticRegression(C=freedom, class_weight="balanced", max_iter=1000)
-    fitted.fit(((features - centre) / spread).numpy(), [0] * len(normal) + [1] * len(faulty))
+    fitted = LogisticRegression(class_weight="balanced", max_iter=1000)
+    fitted.fit(((features - centre) / spread).numpy(), [0] * len(normal) + [1] * len(faulty), sample_weight=freedom)
     weights = torch.tensor(fitted.coef_[0]) / spread
     return Calibrator(weights, float(fitted.intercept_[0] - weights @ centre), SOFT_CAPS[reason], reason)
 
