@@ -1,6 +1,7 @@
 """Labels, in a real browser: many at once, remembered, withdrawn, and of use to a retraining."""
 
 import json
+import re
 from contextlib import closing
 
 import pytest
@@ -131,6 +132,20 @@ def test_review_shows_each_records_note_and_cause(line, page):
         "Picture degraded",
         "Unknown note",
     )
+
+
+def test_an_incident_about_notes_never_quotes_a_right_one(line, page):
+    images, texts = zip(*line.calm, strict=True)
+    wrong = [(image, text) for image in images for text in texts if (image, text) not in line.calm]
+    line.pairs("mixed", wrong, "bench")
+    card = page.locator(".incidents li", has_text="bench")
+    eventually(lambda: page.goto("/incidents?name=bench") and card.locator("q").count())
+
+    line.pairs("mended", [line.calm[0]], "bench")
+    eventually(lambda: page.goto("/source?name=bench") and "mended-0" in page.locator("figure").first.inner_html())
+    shown = re.search(r"mixed-(\d+)", card.locator("figure").last.inner_html())
+    assert shown, "the incident shows the right pair"
+    assert card.locator("q").inner_text() == wrong[int(shown[1])][1]
 
 
 def test_a_label_is_shown_corrected_and_withdrawn(line, page, monitor, tmp_path):

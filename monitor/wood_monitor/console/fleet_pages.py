@@ -32,11 +32,12 @@ QUEUED = "Your decision was queued behind the source's earlier frames. It takes 
 
 
 class Incident(NamedTuple):
-    """An alert with its pictures. `after` is the latest frame while it is open, and then one from its time."""
+    """An alert with its pictures. `after` is the latest frame if `is_now`, and otherwise one from its time."""
 
     alert: Alert
     before: Example | None
     after: Example | None
+    is_now: bool
     is_recovering: bool
     scene: Scene | None  # While its source remembers that.
     is_silenced: bool
@@ -122,7 +123,8 @@ class FleetPages:
         sources = read_sources(self._client, self._settings, {alert.source for alert in alerts})
         scenes = {scene.incident: scene for each in sources.values() for scene in each.learned.view.scenes.kept}
         afters = [
-            during if alert.resolved_at else now for alert, (_, during), now in zip(alerts, kept, latest, strict=True)
+            now if _speaks_for(now, alert) else during
+            for alert, (_, during), now in zip(alerts, kept, latest, strict=True)
         ]
         noted = [after for alert, after in zip(alerts, afters, strict=True) if after and alert.reason == "misaligned"]
         notes, silenced = (
@@ -134,13 +136,20 @@ class FleetPages:
                 alert,
                 before,
                 after,
+                _speaks_for(now, alert),
                 alert.incident_id in fleet.recovering,
                 scenes.get(alert.incident_id),
                 alert.silenced or (alert.source in silenced and not alert.resolved_at),
                 notes.get(after.frame) if after and alert.reason == "misaligned" else None,
             )
-            for alert, (before, _), after in zip(alerts, kept, afters, strict=True)
+            for alert, (before, _), after, now in zip(alerts, kept, afters, latest, strict=True)
         ]
+
+
+def _speaks_for(latest: Example | None, alert: Alert) -> bool:
+    """A clear picture shows a lens's repair, but a right note or a usual part would look like the accused."""
+    is_about_pairs = alert.reason == "misaligned" or bool(alert.diagnosis and alert.diagnosis.cause == "unfamiliar")
+    return not alert.resolved_at and (not is_about_pairs or bool(latest and latest.reason == alert.reason))
 
 
 def _as_entries(decisions: Sequence[Decision]) -> list[Entry]:
