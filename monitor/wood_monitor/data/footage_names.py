@@ -38,7 +38,10 @@ SEEMS_A_TIME = re.compile(
 )
 # Enough for a video in a folder that has a date.
 MAY_BE_A_TIME = re.compile(r"(?<!\d)(?:[0-5]\d[-_.][0-5]\d|[0-2]\d[0-5]\d[0-5]\d)(?!\d)")
+# Enough for a picture in such a folder, if all of its source's are so. A count would pass 0060, or end before it.
+MAY_BE_A_MINUTE = re.compile(r"(?<!\d)(?P<hour>[01]\d|2[0-3])[-_.h]?[0-5]\d$")
 ADVICE = "set `footage_pattern` to say where the source and the time are, as docs/footage.md shows, or to * for no time"
+UNREAD = f"seems to hold a time that was not read; {ADVICE}"
 
 
 class Named(NamedTuple):
@@ -100,12 +103,22 @@ def _by_default(paths: Sequence[Path], names: Sequence[str], settings: FileSetti
         if isinstance(time, ValueError):
             doubts[each.source].append((path, f"{name}: {time}"))
         elif time is None and _seems_timed(PurePosixPath(name)):
-            doubts[each.source].append((path, f"{name} seems to hold a time that was not read; {ADVICE}"))
+            doubts[each.source].append((path, f"{name} {UNREAD}"))
     sizes = Counter(each.source for each in named)
     for source, own in doubts.items():  # Among many pictures, a few random names look like times.
         if serious := [doubt for path, doubt in own if is_video(path) or 2 * len(own) > sizes[source]]:
             raise ValueError(serious[0])
+    _check_minutes([each for each in named if each.time is None])
     return named
+
+
+def _check_minutes(untimed: Sequence[Named]) -> None:
+    """Raise ValueError if a source's files are named like `2026-03-01/1310.jpg`."""
+    minutes = [(each, NAMED_DAY.search(each.name) and MAY_BE_A_MINUTE.search(each.path.stem)) for each in untimed]
+    counted = {each.source for each, minute in minutes if not minute}
+    for each, minute in minutes:
+        if minute and int(minute["hour"]) and each.source not in counted:
+            raise ValueError(f"{each.name} {UNREAD}")
 
 
 def _check_sources(clips: Sequence[Named]) -> None:

@@ -72,6 +72,9 @@ def test_days_are_in_the_order_that_all_the_names_allow():
         ["DJI_20260301131005_0001_D.MP4", "DJI_20260301141005_0002_D.MP4"],
         ["car/2026-03-01_13-10-05-front.mp4", "car/2026-03-01_13-10-05-back.mp4"],
         ["dock_260301_131005.mp4"],
+        ["dock/2026-03-01/1359.jpg", "dock/2026-03-01/1400.jpg"],
+        ["dock/2026/03/01/snap_13-10.jpg"],
+        ["dock/2026-03-01/1310.mp4"],
         ["07-20260301131005.mkv", "08-20260301141005.mkv"],
     ],
 )
@@ -79,6 +82,11 @@ def test_names_whose_time_or_source_would_be_a_guess_are_refused(names):
     with pytest.raises(ValueError, match="set `footage_pattern`"):
         read(*names)
     assert {time for _, time in read(*names, footage_pattern="*")} == {None}
+
+
+@pytest.mark.parametrize("counts", [range(1, 40), range(1, 1400), range(1150, 1210)])
+def test_counts_in_a_days_folder_are_no_minutes(counts):
+    assert set(read(*(f"dock/2026-03-01/{count:04}.jpg" for count in counts))) == {("dock", None)}
 
 
 def test_a_count_after_a_hyphen_is_no_zone():
