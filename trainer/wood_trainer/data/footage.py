@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain, groupby
+from itertools import chain
 
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
@@ -55,13 +55,11 @@ def in_stretches(rows: Sequence[Row], footage: Footage, gap_share: float = GAP_S
     groups, kept = dict[int, str](), []
     for camera, indexes in enumerate(footage, 1):
         parts = np.array_split(indexes, max(1, min(wanted, len(indexes) // MIN_STRETCH_FRAMES)))
-        for part in parts:
-            name = f"camera {camera} from {rows[part[0]].image_identity()[:12]}"
-            groups |= {families[index]: name for index in part.tolist() if families[index] not in groups}
-        gap = math.ceil(gap_share * len(parts[0]))
-        group_of = {index: groups[families[index]] for index in indexes}
-        for number, (group, run) in enumerate(groupby(indexes, group_of.__getitem__)):
-            kept += [replace(rows[index], group=group, camera=camera) for index in list(run)[gap if number else 0 :]]
+        for number, part in enumerate(each.tolist() for each in parts):
+            own = [index for index in part if families[index] not in groups]
+            groups |= {families[n]: f"camera {camera} from {rows[own[0]].image_identity()[:12]}" for n in own}
+            gap = set(own[: math.ceil(gap_share * len(parts[0]))] if number else ())
+            kept += [replace(rows[n], group=groups[families[n]], camera=camera) for n in part if n not in gap]
     filmed = set(chain(*footage))
     others = [
         (row, family) for index, (row, family) in enumerate(zip(rows, families, strict=True)) if index not in filmed

@@ -75,6 +75,15 @@ def test_neighbouring_frames_never_fall_into_different_groups(footage, grouped):
     assert all(groups.get((source, time + 1), group) == group for (source, time), group in groups.items())
 
 
+@pytest.mark.parametrize("recurs", ["group", "file"])
+def test_a_group_or_a_file_that_recurs_costs_no_more_than_the_gaps(footage, recurs):
+    again = {"group": "lot 1"} if recurs == "group" else {"image": footage[0].image}
+    rows = [row if n % 2 else replace(row, **again) for n, row in enumerate(footage[:60])]
+    kept = in_stretches(rows, [list(range(60))])
+    assert (len(kept), len({row.group for row in kept})) == (60 - 11, 12)
+    assert len({row.group for row in kept if row.time % 2 == 0}) == 1
+
+
 def test_check_takes_footage_for_what_it_is_and_names_a_bad_time(footage):
     rows = [replace(row, text="belt running") for row in footage]
     rows[3] = replace(rows[3], time=None, time_problem="noon")
