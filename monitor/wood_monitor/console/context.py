@@ -40,7 +40,9 @@ class Context:
         self.examples = Examples(client, settings)
         self._lane, self._log = KafkaLane(settings), DecisionLog(settings)
         self._decisions: list[Decision] = []
-        self._notes_lane, self._notes = KafkaLane(settings), LRUCache[Position, str](KEPT_NOTES)  # Only it uses them.
+        self._notes_lane = KafkaLane(settings)
+        # Only that lane uses them. They go by id too, since a topic that is made anew repeats its positions.
+        self._notes = LRUCache[tuple[Position, str], str](KEPT_NOTES)
         self._lock = threading.Lock()
         self._last_request: Hashable = None
         self._last_done: Future[tuple[float, object]] = Future()
@@ -63,12 +65,13 @@ class Context:
         """The notes of those that have one, by their frames. If Kafka is slow, the page does without."""
 
         def read(history: History) -> dict[Position, str]:
-            unread = [each for each in examples if each.frame not in self._notes]
+            unread = [each for each in examples if (each.frame, each.id) not in self._notes]
             pairs = PairFinder(history, self.store, self.settings).find(unread) if unread else []
             self._notes.update(
-                (each.frame, (text or "")[:NOTE_LENGTH]) for each, (_, text) in zip(unread, pairs, strict=True)
+                ((each.frame, each.id), (text or "")[:NOTE_LENGTH])
+                for each, (_, text) in zip(unread, pairs, strict=True)
             )
-            return {each.frame: note for each in examples if (note := self._notes.get(each.frame))}
+            return {each.frame: note for each in examples if (note := self._notes.get((each.frame, each.id)))}
 
         with suppress(WoodError):
             return self._notes_lane.run(read, patience_s) if examples else {}

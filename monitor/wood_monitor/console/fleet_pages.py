@@ -126,7 +126,7 @@ class FleetPages:
             now if _speaks_for(now, alert) else during
             for alert, (_, during), now in zip(alerts, kept, latest, strict=True)
         ]
-        noted = [after for alert, after in zip(alerts, afters, strict=True) if after and alert.reason == "misaligned"]
+        noted = [after for alert, after in zip(alerts, afters, strict=True) if after and _is_about_notes(alert)]
         notes, silenced = (
             self._context.notes(noted, DECISIONS_PATIENCE_S),
             {each.source for each in fleet.sources if each.silence},
@@ -140,15 +140,19 @@ class FleetPages:
                 alert.incident_id in fleet.recovering,
                 scenes.get(alert.incident_id),
                 alert.silenced or (alert.source in silenced and not alert.resolved_at),
-                notes.get(after.frame) if after and alert.reason == "misaligned" else None,
+                notes.get(after.frame) if after and _is_about_notes(alert) else None,
             )
             for alert, (before, _), after, now in zip(alerts, kept, afters, latest, strict=True)
         ]
 
 
+def _is_about_notes(alert: Alert) -> bool:
+    return alert.reason == "misaligned" or bool(alert.diagnosis and alert.diagnosis.cause == "unknown_note")
+
+
 def _speaks_for(latest: Example | None, alert: Alert) -> bool:
     """A clear picture shows a lens's repair, but a right note or a usual part would look like the accused."""
-    is_about_pairs = alert.reason == "misaligned" or bool(alert.diagnosis and alert.diagnosis.cause == "unfamiliar")
+    is_about_pairs = _is_about_notes(alert) or bool(alert.diagnosis and alert.diagnosis.cause == "unfamiliar")
     return not alert.resolved_at and (not is_about_pairs or bool(latest and latest.reason == alert.reason))
 
 

@@ -152,7 +152,8 @@ def _states(fleet: Fleet, cameras: Collection[str]) -> dict[str, str]:
         states[each.source] = (
             f"learning {(each.learned or 0) // 0.25 / 4:.0%}" if each.state == "learning" else each.state
         )
-    for alert in reversed(fleet.incidents):
+    # The last one written stands, which is the newest of those that are not recovering.
+    for alert in sorted(fleet.incidents, key=lambda each: (each.incident_id not in fleet.recovering, each.fired_at)):
         is_unlisted = alert.reason == "silent" and alert.source not in cameras
         advice = " It is not in `cameras`. If it is gone for good, `wood-monitor retire` it."
         is_recovering = alert.incident_id in fleet.recovering

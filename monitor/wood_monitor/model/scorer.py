@@ -58,7 +58,7 @@ class Scorer:
     def warm(self) -> None:
         """Meet every shape of batch now, so that no frame waits for a graph to be captured.
 
-        The largest comes first, so that the others fit into its memory.
+        The largest comes first, so that those after it fit into its memory.
         """
         backbone = self.backbone
         on_a_cpu = [self.batch_size, 2, 1] if self.hardware.compiles else [1]  # A row alone is compiled apart.

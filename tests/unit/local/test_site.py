@@ -4,8 +4,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from scores import Rig
+from wood_monitor.alerts.history import recovering_incidents
+from wood_monitor.alerts.wording import what_is_wrong
+from wood_monitor.commands.status import Fleet
 from wood_monitor.daemon import health
-from wood_monitor.local.site import Part
+from wood_monitor.local.site import Part, _states
 
 
 def ended(status):
@@ -32,3 +36,14 @@ def test_files_are_played_again_only_if_their_player_was_killed(status, is_resta
 def test_a_disk_is_nearly_full_by_both_its_share_and_its_bytes(tmp_path, monkeypatch, total_gb, free_gb, is_short):
     monkeypatch.setattr(health.shutil, "disk_usage", lambda _: (total_gb * 10**9, 0, free_gb * 10**9))
     assert bool(health.lack_of_room(tmp_path)) == is_short
+
+
+def test_a_source_is_not_called_recovering_while_an_older_fault_lasts():
+    rig, high = Rig(), [9 + n / 100 for n in range(40)]
+    rig.score([*high, *[None] * 60])
+    while not (recovering := recovering_incidents([rig.sources["cam"]])):
+        rig.score(high)
+    lasting, mended = rig.alerts
+    assert set(recovering) == {mended.incident_id}
+    fleet = Fleet.model_construct(sources=[], incidents=[mended, lasting], recovering=recovering)
+    assert _states(fleet, ["cam"]) == {"cam": what_is_wrong(lasting)}
