@@ -80,10 +80,8 @@ class Diagnoser:
         self._named = {each.incident_id for each in ours if traced_cause(each) or each.incident_id in self._named}
         version = next(iter(self._examples.models()), "") if ours else ""
         for alert in sorted(ours, key=lambda alert: self._tried_at[alert.incident_id]):
-            age_s, tried_at = (
-                (now - self._seen_at[alert.incident_id]).total_seconds(),
-                self._tried_at[alert.incident_id],
-            )
+            age_s = (now - self._seen_at[alert.incident_id]).total_seconds()
+            tried_at = self._tried_at[alert.incident_id]
             if alert.incident_id in self._named:
                 is_due = abs(age_s - tried_at) >= RETEST_S and alert.incident_id not in recovering
             else:

@@ -94,10 +94,8 @@ class WebCamera:
             if location := response.get_redirect_location():
                 url, is_challenged = _redirected(url.url, location), False
             elif response.status == HTTPStatus.UNAUTHORIZED and self._feed.login and is_trusted and not is_challenged:
-                self._sign, is_challenged = (
-                    signer(response.headers.getlist("WWW-Authenticate"), *self._feed.login),
-                    True,
-                )
+                self._sign = signer(response.headers.getlist("WWW-Authenticate"), *self._feed.login)
+                is_challenged = True
             elif response.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
                 self._sign = None  # Or each attempt would count as two logins.
                 raise CameraError(REFUSED, is_refusal=True)

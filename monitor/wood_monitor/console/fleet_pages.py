@@ -127,10 +127,8 @@ class FleetPages:
             for alert, (_, during), now in zip(alerts, kept, latest, strict=True)
         ]
         noted = [after for alert, after in zip(alerts, afters, strict=True) if after and _is_about_notes(alert)]
-        notes, silenced = (
-            self._context.notes(noted, DECISIONS_PATIENCE_S),
-            {each.source for each in fleet.sources if each.silence},
-        )
+        notes = self._context.notes(noted, DECISIONS_PATIENCE_S)
+        silenced = {each.source for each in fleet.sources if each.silence}
         return [
             Incident(
                 alert,

@@ -174,10 +174,8 @@ class Mirror:
         is_old = time.monotonic() - self._templates_at > TEMPLATES_INTERVAL_S
         if is_old or self._client.hlen(self._keys.templates) != len(self.templates):
             packed: Any = self._client.hgetall(self._keys.templates)
-            self._templates_at, self.templates = (
-                time.monotonic(),
-                {
-                    name.decode(): unit(np.frombuffer(data, "<f2").astype(np.float32).reshape(THUMBNAIL, THUMBNAIL))
-                    for name, data in packed.items()
-                },
-            )
+            self.templates = {
+                name.decode(): unit(np.frombuffer(data, "<f2").astype(np.float32).reshape(THUMBNAIL, THUMBNAIL))
+                for name, data in packed.items()
+            }
+            self._templates_at = time.monotonic()

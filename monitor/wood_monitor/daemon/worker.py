@@ -187,10 +187,8 @@ class Worker:
                 raise frame.problem.bare()
             image = self._store.image_of(frame)
             digest = digest_of(image) if frame.image_uri else None
-            pixel_range, for_view = (
-                self._settings.of(frame.source).pixel_range,
-                self._wants_view(inspector, frame.source),
-            )
+            pixel_range = self._settings.of(frame.source).pixel_range
+            for_view = self._wants_view(inspector, frame.source)
             decoded: Decoded = inspector.decoder.frame(image, frame.source, pixel_range, for_view)
         except UnreadableError as problem:
             decoded = problem.bare()

@@ -120,10 +120,8 @@ class Footage:
 
     def _pictures(self, folder: Path, files: Sequence[Named], start: float) -> list[Row]:
         """If they have no times of their own, they follow one another from `start`."""
-        pictures, filmed = (
-            [each for each in files if not is_video(each.path)],
-            {each.path.parent for each in files if is_video(each.path)},
-        )
+        pictures = [each for each in files if not is_video(each.path)]
+        filmed = {each.path.parent for each in files if is_video(each.path)}
         counts = Counter(each.time for each in pictures if each.time is not None)
         untimed = [each for each in pictures if each.time is None]
         are_timed = len(untimed) <= min(max(FEW_STRAYS, STRAY_SHARE * len(pictures)), counts.total() - 1)

@@ -154,10 +154,8 @@ def _date_in_doubt(cell: str) -> re.Match[str] | None:
 def _dates_of(found: re.Match[str]) -> dict[DateOrder | None, date]:
     """By each order in which these numbers make a date."""
     first, second, last, dates = int(found[1]), int(found[3]), int(found[4]), {}
-    year, may_lead = (
-        last if len(found[4]) == 4 else last + (1900 if last >= 70 else 2000),
-        len(found[1]) == len(found[4]),
-    )
+    year = last if len(found[4]) == 4 else last + (1900 if last >= 70 else 2000)
+    may_lead = len(found[1]) == len(found[4])
     readings = (year, second, first), (year, first, second), ((2000 + first) * may_lead, second, last)
     for order, parts in zip(get_args(DateOrder), readings, strict=True):
         with suppress(ValueError):

@@ -129,10 +129,8 @@ class _Reading:
         tracks = (*self._container.streams.video, *self._container.streams.audio)
         with suppress(IndexError):  # So PyAV ends a file that has gained a track.
             for packet in (each for each in self._container.demux() if each.stream in tracks):
-                tick_s, stamps = (
-                    float(packet.time_base or 0),
-                    [each for each in (packet.dts, packet.pts) if each is not None],
-                )
+                tick_s = float(packet.time_base or 0)
+                stamps = [each for each in (packet.dts, packet.pts) if each is not None]
                 place_s = max(stamps) * tick_s - start_s if stamps else count * self.usual_step_s
                 self._longest_step_s = max(self._longest_step_s, (packet.duration or 0) * tick_s)
                 self._read_s = max(self._read_s, place_s)

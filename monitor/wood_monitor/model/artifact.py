@@ -89,30 +89,6 @@ class Model:
         return self.factors.patch_classifiers if self.factors else None
 
 
-def describe(
-    backbone: Backbone, scoring: Scoring, cameras: Cameras, training: dict[str, Any], digests: dict[str, str]
-) -> Description:
-    """Make a new model's description, whose version is the time and the start of the heads' digest.
-
-    A model that is not saved yet has no `digests`.
-    """
-    now = datetime.now(UTC)
-    return Description(
-        format_version=FORMAT_VERSION,
-        version=f"{now:%Y%m%d-%H%M%S}-{digests.get(HEADS_FILE, '')[:8]}",
-        created_at=now,
-        backbone=backbone.name,
-        backbone_revision=backbone.revision,
-        kept_tokens=backbone.kept_tokens,
-        temperature=scoring.temperature,
-        without=scoring.without,
-        drops_codes=cameras.drops_codes,
-        scales=backbone.scales,
-        sha256=digests,
-        training=training,
-    )
-
-
 def save_model(
     folder: Path,
     backbone: Backbone,
@@ -136,7 +112,21 @@ def save_model(
     for name, by_source in {VIEWS_FILE: cameras.seeds, STATIONS_FILE: stations}.items():
         files |= {name: safetensors.torch.save(_as_tensors(by_source))} if by_source else {}
     digests = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
-    description = describe(backbone, scoring, cameras, training, digests)
+    now = datetime.now(UTC)
+    description = Description(
+        format_version=FORMAT_VERSION,
+        version=f"{now:%Y%m%d-%H%M%S}-{digests[HEADS_FILE][:8]}",
+        created_at=now,
+        backbone=backbone.name,
+        backbone_revision=backbone.revision,
+        kept_tokens=backbone.kept_tokens,
+        temperature=scoring.temperature,
+        without=scoring.without,
+        drops_codes=cameras.drops_codes,
+        scales=backbone.scales,
+        sha256=digests,
+        training=training,
+    )
     files[DESCRIPTION_FILE] = description.model_dump_json(indent=2).encode() + b"\n"
     folder = folder.resolve()
     staging = folder.with_name(f".{folder.name}.{uuid.uuid4().hex}")

@@ -42,10 +42,8 @@ class ScoringHead:
         outputs = self._heads(features.vectors, texts)
         contrastive, classifier = self._scoring.logits(outputs.similarity.double(), outputs.normal_logits.double())
         log_odds = ood_log_odds(contrastive, classifier)
-        chances, cosines = (
-            torch.stack([log_odds, contrastive, classifier], 1).sigmoid(),
-            (features.vectors * texts).sum(1),
-        )
+        chances = torch.stack([log_odds, contrastive, classifier], 1).sigmoid()
+        cosines = (features.vectors * texts).sum(1)
         if (factors := self.factors) is None:
             return Columns(
                 log_odds, outputs.reason_logits, chances, cosines, outputs.images, outputs.texts, cosines[:0]

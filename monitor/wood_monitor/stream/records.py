@@ -77,10 +77,6 @@ class Frame:
     image_uri: str | None = None
     note_need: NoteNeed = "required"
 
-    @property
-    def has_known_source(self) -> bool:
-        return is_known_source(self.source, self.problem.cause if self.problem else None)
-
 
 def is_known_source(source: str, cause: str | None) -> bool:
     """Whether a frame's source can be trusted, given the `cause` for which it was rejected, if any.

@@ -106,10 +106,8 @@ def _likeness(picture: Picture, anchors: Sequence[Picture], reach: int) -> float
     def parts(each: Picture) -> Map:
         return each.structure[4:-4, 4:-4].reshape(4, 12, 4, 12).swapaxes(1, 2).reshape(16, -1)
 
-    own, keys = (
-        parts(picture.shifted(*register(picture, template_of(anchors), reach).shake)),
-        np.array(list(map(parts, anchors))),
-    )
+    own = parts(picture.shifted(*register(picture, template_of(anchors), reach).shake))
+    keys = np.array(list(map(parts, anchors)))
     lengths = np.linalg.norm(own, axis=1)
     key_lengths = np.linalg.norm(keys, axis=2)
     cosines = ((keys * own).sum(2) / (lengths * key_lengths + 1e-6)).max(0)

@@ -7,6 +7,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 
+from wood_monitor.model.inputs import images
 from wood_monitor.model.inputs.images import Pixels
 
 Values = NDArray[np.floating | np.integer]
@@ -20,9 +21,7 @@ def to_pixels(values: Values) -> Pixels:
 
 def as_jpeg(pixels: Pixels, quality: int) -> Pixels:
     """Return the picture as it looks after JPEG compression."""
-    buffer = io.BytesIO()
-    Image.fromarray(pixels).save(buffer, "JPEG", quality=quality)
-    return np.asarray(Image.open(buffer))
+    return np.asarray(Image.open(io.BytesIO(images.as_jpeg(Image.fromarray(pixels), quality))))
 
 
 def blur(pixels: Pixels, rng: Generator) -> Values:

@@ -1,6 +1,6 @@
 """What is wrong with a manifest, found without a model."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Literal
 
@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 from pydantic import BaseModel
 
+from wood_monitor.data.grouping import grouped
 from wood_monitor.data.manifest import Row
 from wood_monitor.errors import UnreadableError
 from wood_monitor.model.inputs.images import Pixels, decode
@@ -100,7 +101,4 @@ def _uninformative_texts(rows: Sequence[tuple[Row, str]]) -> Iterator[Problem]:
 
 def _sets(rows: Iterable[tuple[Row, str]], key: Callable[[Row, str], Hashable]) -> Iterable[list[tuple[Row, str]]]:
     """In the order of their first members."""
-    sets = defaultdict(list)
-    for row, image in rows:
-        sets[key(row, image)].append((row, image))
-    return sets.values()
+    return grouped(rows, lambda each: key(*each)).values()

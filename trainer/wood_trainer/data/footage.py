@@ -9,6 +9,7 @@ from itertools import chain
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
+from wood_monitor.data.grouping import grouped
 from wood_monitor.data.groups import related_rows
 from wood_monitor.data.manifest import Row
 from wood_monitor.model.inputs.decoding import Decoder
@@ -36,9 +37,7 @@ def find_footage(rows: Sequence[Row]) -> Footage:
 
 def find_cameras(rows: Sequence[Row]) -> Footage:
     """As `find_footage`, but in the rows' own order, since finding that of shuffled frames compares every two."""
-    by_source = defaultdict(list)
-    for index, row in enumerate(rows):
-        by_source[row.source].append(index)
+    by_source = grouped(range(len(rows)), lambda index: rows[index].source)
     return [camera for indexes in by_source.values() for camera in _cameras_among(rows, indexes)]
 
 
@@ -75,15 +74,15 @@ def with_neighbours_grouped(rows: Sequence[Row]) -> list[Row]:
     images = {index: row.image_identity() for index, row in enumerate(rows) if row.time is not None}
     copies = Counter(images.values())
     timed = sorted((rows[n].time or 0, n) for n, image in images.items() if copies[image] == 1 and not rows[n].group)
-    counts, series, grouped = Counter((row.source, row.text) for row in rows), defaultdict(list), list(rows)
+    counts, series, result = Counter((row.source, row.text) for row in rows), defaultdict(list), list(rows)
     for _, index in timed:
         source, text = rows[index].source, rows[index].text
         series[source, text if counts[source, text] >= MIN_STRETCHES else None].append(index)
     for indexes in series.values():
         for part in np.array_split(indexes, min(len(indexes), MIN_TOTAL_STRETCHES)):
             for index in part:
-                grouped[index] = replace(rows[index], group=f"stretch from row {part[0]}")
-    return grouped
+                result[index] = replace(rows[index], group=f"stretch from row {part[0]}")
+    return result
 
 
 def share_next_to(frames: Sequence[Row], others: Sequence[Row]) -> float:

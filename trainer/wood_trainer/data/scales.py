@@ -1,12 +1,12 @@
 """Finds the brightness scale of each source whose frames have more than 8 bits."""
 
 import math
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import chain
 
 import numpy as np
 
+from wood_monitor.data.grouping import grouped
 from wood_monitor.data.manifest import Row
 from wood_monitor.messages import DEFAULT_SOURCE
 from wood_monitor.model.inputs.brightness import FLAT_SHARE, Levels, Scales
@@ -27,9 +27,7 @@ def find_scales(rows: Sequence[Row], settings: Settings, earlier: Scales) -> Sca
 
     A retrained model keeps its `earlier` scales, since the cameras' views were learned in them.
     """
-    by_source = defaultdict(list)
-    for row in rows:
-        by_source[row.source or DEFAULT_SOURCE].append(row)
+    by_source = grouped(rows, lambda row: row.source or DEFAULT_SOURCE)
     deep = {source: levels for source, own in by_source.items() if (levels := _measured(own))}
     unset = {source: levels for source, levels in deep.items() if settings.of(source).pixel_range == "model"}
     found = _learned(unset) if earlier == Scales() else earlier
@@ -77,10 +75,7 @@ def _share_shown(values: PixelRange, shown: PixelRange) -> float:
 
 
 def _report(deep: Mapping[str, Sequence[Levels]], scales: Scales) -> None:
-    sources = defaultdict(list)
-    for source in deep:
-        sources[scales.of(source).range].append(source)
-    for shown, names in sources.items():
+    for shown, names in grouped(deep, lambda source: scales.of(source).range).items():
         subject = f"deep frames of {names[0]}" + (f" and {len(names) - 1} more" if names[1:] else "")
         if shown is None:
             notices.print(f"The {subject} are scaled one by one. `pixel_range` sets one scale for them.")

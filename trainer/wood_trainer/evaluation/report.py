@@ -13,6 +13,7 @@ from PIL import Image
 from sklearn.metrics import roc_curve
 
 from wood_monitor.model.backbone import Backbone
+from wood_monitor.model.inputs.images import as_jpeg
 from wood_trainer.evaluation.cases import NORMAL
 from wood_trainer.evaluation.metrics import Mask, Values
 from wood_trainer.evaluation.run import Evaluation
@@ -84,14 +85,12 @@ def _roc_curves(scores: Mapping[str, Values], normal: Mask, faulty: Mask) -> str
 def _drawing(figure: Figure) -> str:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="svg", metadata={"Date": None})
-    return _data_address("image/svg+xml", buffer)
+    return _data_address("image/svg+xml", buffer.getvalue())
 
 
 def _picture(image: Image.Image) -> str:
-    buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=90)
-    return _data_address("image/jpeg", buffer)
+    return _data_address("image/jpeg", as_jpeg(image, 90))
 
 
-def _data_address(media_type: str, content: io.BytesIO) -> str:
-    return f"data:{media_type};base64,{base64.b64encode(content.getvalue()).decode()}"
+def _data_address(media_type: str, content: bytes) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"

@@ -1,11 +1,11 @@
 """Runs each baseline that the inputs allow, on the backbone as it was before any tuning."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 
+from wood_monitor.data.grouping import grouped
 from wood_monitor.data.manifest import Row
 from wood_monitor.errors import WoodError
 from wood_monitor.model.artifact import Model
@@ -79,9 +79,7 @@ def score_baselines(
 
 def score_prompt_baselines(cases: Sequence[Case], rows: Sequence[Row], backbone: Backbone) -> dict[str, Tensor]:
     """Score the cases with GL-MCM, CoOp and LoCoOp. The last two learn from a few training images of each category."""
-    by_category = defaultdict(list)
-    for row in {row.image_identity(): row for row in rows if row.category}.values():
-        by_category[row.category].append(row)
+    by_category = grouped({row.image_identity(): row for row in rows if row.category}.values(), lambda r: r.category)
     if len(by_category) < 2:
         notices.print("GL-MCM, CoOp and LoCoOp need training pairs of two or more categories")
         return {}

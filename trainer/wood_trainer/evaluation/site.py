@@ -2,7 +2,6 @@
 
 import itertools
 import statistics
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Self
@@ -11,6 +10,7 @@ import numpy as np
 from PIL import Image, ImageFilter
 from pydantic import BaseModel
 
+from wood_monitor.data.grouping import grouped
 from wood_monitor.messages import DEFAULT_SOURCE
 from wood_monitor.model.inputs.images import Pixels
 from wood_monitor.sources.fleet import Sources
@@ -92,9 +92,7 @@ HEADINGS = ("Source", "Faults caught", "Time to an alert", "False alerts", "Fals
 
 def try_site(cases: Sequence[Case], judge: Judge, foreign: Sequence[Case] | None) -> dict[str, SourceResult]:
     """Replay each source's cases in the order of time. Unless `foreign` is None, faults are then staged on it."""
-    by_source, results = defaultdict(list), {}
-    for case in cases:
-        by_source[case.row.source or DEFAULT_SOURCE].append(case)
+    by_source, results = grouped(cases, lambda case: case.row.source or DEFAULT_SOURCE), {}
     for name, own in progress(sorted(by_source.items()), len(by_source), "Replaying each source"):
         is_timed = all(case.row.time is not None for case in own)
         own = own if is_timed else [replace(case, row=replace(case.row, time=at)) for at, case in enumerate(own)]

@@ -3,11 +3,11 @@
 import math
 import random
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, zip_longest
 
+from wood_monitor.data.grouping import grouped, in_turns
 from wood_monitor.data.image_store import ImageStore
 from wood_monitor.data.manifest import Row
 from wood_monitor.data.spool import Spool, Spooled
@@ -46,7 +46,8 @@ def sample_topics(settings: Settings, since: float) -> tuple[list[Row], Counter[
         as_row(pair.frame, images[pair.frame.position], pair.text if settings.of(pair.frame.source).notes else None)
         for pair in pairs
     ]
-    rows = sorted(_in_turns(usable)[: settings.retrain_max_pairs], key=lambda row: (row.time, row.place))
+    queues = grouped(sorted(usable, key=lambda row: scrambled(row.place)), lambda row: row.source)
+    rows = sorted(in_turns(queues.values())[: settings.retrain_max_pairs], key=lambda row: (row.time, row.place))
     print_counts("Frames", Counter(f"from {row.source}{'' if row.has_text else ' with no note'}" for row in rows))
     print_counts("Left out", left_out)
     return rows, left_out
@@ -135,10 +136,3 @@ def _warn_of_unpaired(pairs: Sequence[Pair], settings: Settings) -> None:
             f"no frame of {', '.join(sources)} has a note, so `run` will call them unpaired; "
             "set `notes: false`, or ask `wood-monitor doctor` why they do not pair"
         )
-
-
-def _in_turns(rows: Sequence[Row]) -> list[Row]:
-    by_source = defaultdict(list)
-    for row in sorted(rows, key=lambda row: scrambled(row.place)):
-        by_source[row.source].append(row)
-    return list(filter(None, chain.from_iterable(zip_longest(*by_source.values()))))

@@ -7,6 +7,7 @@ from pathlib import Path
 from wood_monitor.data.manifest import Row
 from wood_monitor.data.tables import PARQUET_BATCH
 from wood_monitor.errors import WoodError
+from wood_monitor.output_files import replacing
 from wood_monitor.terminal import notices
 
 FORMAT_KEY, FORMAT_VERSION = b"wood_format_version", 1
@@ -20,15 +21,10 @@ def save_sample(rows: Sequence[Row], folder: Path, stem: str) -> Path:
     columns = {"image": "binary", "text": "string", "time": "float64"} | dict.fromkeys(TAGS, "string")
     schema = pyarrow.schema(columns, metadata={FORMAT_KEY: str(FORMAT_VERSION)})
     path = folder / f"{stem}-{datetime.now(UTC):%Y%m%d-%H%M%S}.parquet"
-    staging = path.with_name(f".{path.name}")
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        with pyarrow.parquet.ParquetWriter(staging, schema, compression="none", write_statistics=False) as writer:
-            for start in range(0, len(rows), PARQUET_BATCH):
-                writer.write(pyarrow.Table.from_pylist(list(map(_cells, rows[start : start + PARQUET_BATCH])), schema))
-        staging.rename(path)
-    finally:
-        staging.unlink(missing_ok=True)
+    options = {"compression": "none", "write_statistics": False}
+    with replacing(path) as file, pyarrow.parquet.ParquetWriter(file, schema, **options) as writer:
+        for start in range(0, len(rows), PARQUET_BATCH):
+            writer.write(pyarrow.Table.from_pylist(list(map(_cells, rows[start : start + PARQUET_BATCH])), schema))
     notices.print(f"Saved the {len(rows):,} pairs as {path}, which `retrain` will need")
     return path
 

@@ -5,9 +5,10 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
-from itertools import chain, zip_longest
+from operator import attrgetter
 from typing import NamedTuple
 
+from wood_monitor.data.grouping import grouped, in_turns
 from wood_monitor.messages import Alert, Decision, Position, Rebaseline
 from wood_monitor.settings import Settings
 
@@ -19,6 +20,7 @@ CHANCE = 2
 PAIRS_OF_A_CHANGE = 200
 
 Trouble = Alert | Decision
+SOURCE = attrgetter("source")
 
 
 class ScoredVerdict(NamedTuple):
@@ -48,7 +50,11 @@ def select(
     calm = _outside(incidents, unlabelled)
     sound = _of_sound_sources(calm, settings.false_alarm_rate + settings.alert_slack)
     # For each source, since a small one gets an equal turn. Then for all, since chance forgives a small one much.
-    usable = [each for own in _by_source(sound) for each in _without_excess_flags(own, settings.false_alarm_rate)]
+    usable = [
+        each
+        for own in grouped(sound, SOURCE).values()
+        for each in _without_excess_flags(own, settings.false_alarm_rate)
+    ]
     usable = _without_excess_flags(usable, settings.false_alarm_rate)
     left_out = {
         "during an incident": len(unlabelled) - len(calm),
@@ -65,7 +71,7 @@ def changes_first(usable: Sequence[ScoredVerdict], rebaselines: Iterable[Rebasel
     """
     changed_at = {change.source: change.at.timestamp() for change in rebaselines if not change.undone_at}
     changed = [verdict for verdict in usable if verdict.time > changed_at.get(verdict.source, math.inf)]
-    first = _in_turns(verdict for own in _by_source(changed) for verdict in own[:PAIRS_OF_A_CHANGE])
+    first = _in_turns(verdict for own in grouped(changed, SOURCE).values() for verdict in own[:PAIRS_OF_A_CHANGE])
     return list(dict.fromkeys([*first, *usable]))
 
 
@@ -115,12 +121,4 @@ def _most_by_chance(expected: float) -> float:
 
 
 def _in_turns(verdicts: Iterable[ScoredVerdict]) -> list[ScoredVerdict]:
-    queues = _by_source(sorted(verdicts, key=lambda verdict: scrambled(verdict.frame)))
-    return list(filter(None, chain.from_iterable(zip_longest(*queues))))
-
-
-def _by_source(verdicts: Iterable[ScoredVerdict]) -> Iterable[list[ScoredVerdict]]:
-    by_source = defaultdict(list)
-    for verdict in verdicts:
-        by_source[verdict.source].append(verdict)
-    return by_source.values()
+    return in_turns(grouped(sorted(verdicts, key=lambda verdict: scrambled(verdict.frame)), SOURCE).values())

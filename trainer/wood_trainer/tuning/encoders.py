@@ -24,8 +24,8 @@ class TunableBackbone(Backbone):
     It merges no tokens. Its patches are empty, since a tuned model has no factors to read them.
     """
 
-    def __init__(self, name: str, hardware: Hardware, revision: str | None = None) -> None:
-        super().__init__(name, hardware, revision, lean=False)
+    def __init__(self, name: str, hardware: Hardware) -> None:
+        super().__init__(name, hardware, lean=False)
 
     @property
     def execution_path(self) -> str:

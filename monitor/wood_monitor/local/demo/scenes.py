@@ -1,13 +1,14 @@
 """Synthetic pictures for the demo: parts on a belt or a workbench, a yard, and a smeared lens."""
 
-import io
 from collections.abc import Callable
 from functools import cache
 
 import numpy as np
 from PIL import Image, ImageChops, ImageDraw, ImageFilter
 
-SIDE = 320
+from wood_monitor.model.inputs.images import as_jpeg
+
+SIDE, QUALITY = 320, 90
 COLOURS = {
     "red": (200, 45, 40),
     "blue": (45, 90, 205),
@@ -74,7 +75,7 @@ def smeared(image: Image.Image) -> bytes:
     image = image.convert("RGB")
     haze = image.filter(ImageFilter.GaussianBlur(0.02 * max(image.size)))
     spot = Image.radial_gradient("L").point(lambda distance: min(255, 3 * (255 - distance))).resize(image.size)
-    return as_jpeg(Image.composite(haze, image, spot))
+    return as_jpeg(Image.composite(haze, image, spot), QUALITY)
 
 
 def covered(image: Image.Image) -> bytes:
@@ -82,12 +83,12 @@ def covered(image: Image.Image) -> bytes:
     tape = Image.new("L", image.size)
     tape.paste(255, (0, 0, image.width, 3 * image.height // 4))
     edge = tape.filter(ImageFilter.GaussianBlur(0.02 * image.height))
-    return as_jpeg(Image.composite(Image.new("RGB", image.size, (130, 100, 65)), image.convert("RGB"), edge))
+    return as_jpeg(Image.composite(Image.new("RGB", image.size, (130, 100, 65)), image.convert("RGB"), edge), QUALITY)
 
 
 def turned(image: Image.Image, share: float) -> bytes:
     """The picture shifted to the left by a share of its width. What leaves on one side comes back on the other."""
-    return as_jpeg(ImageChops.offset(image.convert("RGB"), -round(share * image.width), 0))
+    return as_jpeg(ImageChops.offset(image.convert("RGB"), -round(share * image.width), 0), QUALITY)
 
 
 def _choose_part(rng: np.random.Generator, unlike: str) -> tuple[str, str]:
@@ -160,11 +161,4 @@ def _vary(colour: Colour, rng: np.random.Generator) -> Colour:
 def _photograph(image: Image.Image, rng: np.random.Generator) -> bytes:
     """Add a change of light and sensor noise."""
     pixels = np.asarray(image) * rng.uniform(0.88, 1.12) + rng.normal(0, 5, (SIDE, SIDE, 1))
-    return as_jpeg(Image.fromarray(pixels.clip(0, 255).astype(np.uint8)))
-
-
-def as_jpeg(image: Image.Image) -> bytes:
-    """Encode the image as a JPEG file of high quality."""
-    buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=90)
-    return buffer.getvalue()
+    return as_jpeg(Image.fromarray(pixels.clip(0, 255).astype(np.uint8)), QUALITY)

@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from PIL import Image
 
+from wood_monitor.data.grouping import grouped, in_turns
 from wood_monitor.data.groups import related_rows
 from wood_monitor.data.manifest import Row
 from wood_monitor.errors import UnreadableError, WoodError
 from wood_monitor.local.demo import scenes
-from wood_monitor.model.inputs.images import decode
+from wood_monitor.model.inputs.images import as_jpeg, decode
 from wood_monitor.terminal import warn
 
 TRAINING_PAIRS = 128
@@ -87,7 +88,7 @@ def own_script(rows: Sequence[Row]) -> Script:
         )
     ordered = list(families.values())
     cut = min(TRAINING_PAIRS, 2 * len(ordered) // 3)
-    training, held_out = _one_from_each_in_turn(ordered[:cut]), _one_from_each_in_turn(ordered[cut:])
+    training, held_out = in_turns(ordered[:cut]), in_turns(ordered[cut:])
 
     def wrong_text(row: Row) -> str:
         others = [other for other in rows if other.text != row.text and other.image != row.image]
@@ -106,9 +107,7 @@ def own_script(rows: Sequence[Row]) -> Script:
 def footage_script(rows: Sequence[Row]) -> Script:
     """Let the demo's cameras play the user's in turn: trained on the earlier frames, and streaming the latest."""
     rng = np.random.default_rng(0)
-    by_source = defaultdict(list)
-    for row in sorted(_readable(rows, rng), key=lambda row: row.time or 0):
-        by_source[row.source].append(row)
+    by_source = grouped(sorted(_readable(rows, rng), key=lambda row: row.time or 0), lambda row: row.source)
     reels = [reel for _, reel in sorted(by_source.items()) if len(reel) >= MIN_OWN_PAIRS]
     if not reels:
         raise WoodError(
@@ -156,7 +155,7 @@ def _script(
         row = film(camera, staged := instead.get(staged, staged))
         shot = Shot(f"{camera}-{number:02}", camera, staged, row.read_image(), row.text if row.has_text else None)
         if len(shot.image) > MAX_FRAME_BYTES:
-            shot = replace(shot, image=scenes.as_jpeg(_picture(row)))
+            shot = replace(shot, image=as_jpeg(_picture(row), scenes.QUALITY))
         if staged == WRONG_NOTE:
             shot = replace(shot, text=wrong_text(row))
         elif staged == SMEARED:
@@ -179,10 +178,6 @@ def _readable(rows: Sequence[Row], rng: np.random.Generator) -> Iterator[Row]:
             warn(f"skipping {rows[index].place}: {problem.detail}")
         else:
             yield rows[index]
-
-
-def _one_from_each_in_turn(families: list[list[Row]]) -> list[Row]:
-    return [row for turn in itertools.zip_longest(*families) for row in turn if row]
 
 
 def _picture(row: Row) -> Image.Image:

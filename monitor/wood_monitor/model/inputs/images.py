@@ -50,9 +50,9 @@ def preview(data: bytes, side: int, scale: Scale = EACH_FRAME) -> Image.Image:
     return small
 
 
-def as_jpeg(image: Image.Image) -> bytes:
+def as_jpeg(image: Image.Image, quality: int = 92) -> bytes:
     """Encode a preview."""
-    image.save(file := io.BytesIO(), "JPEG", quality=92)
+    image.save(file := io.BytesIO(), "JPEG", quality=quality)
     return file.getvalue()
 
 
