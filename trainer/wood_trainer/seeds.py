@@ -1,9 +1,10 @@
 """Each fixed camera's first memory of its view, learned from its footage."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from wood_monitor.data.grouping import grouped
 from wood_monitor.data.manifest import Row
 from wood_monitor.messages import DEFAULT_SOURCE
 from wood_monitor.model.inputs.brightness import Scales
@@ -56,10 +57,8 @@ def seed_views(rows: Sequence[Row], examples: Examples | None, scales: Scales, s
 
 def _named_cameras(rows: Sequence[Row], settings: Settings) -> dict[str, list[int]]:
     """Where rows that name no source show several views, none is that of the default source."""
-    cameras = defaultdict(list)
-    for index, row in enumerate(rows):
-        if row.camera:
-            cameras[row.source or DEFAULT_SOURCE, row.camera].append(index)
+    filmed = [index for index, row in enumerate(rows) if row.camera]
+    cameras = grouped(filmed, lambda index: (rows[index].source or DEFAULT_SOURCE, rows[index].camera))
     views = Counter(source for source, _ in cameras)
     return {
         source: indexes

@@ -1,10 +1,10 @@
 """Each source's calibration, from its pairs' held-out factors."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 from torch import Tensor
 
+from wood_monitor.data.grouping import grouped
 from wood_monitor.data.manifest import Row
 from wood_monitor.messages import DEFAULT_SOURCE, Sample
 from wood_monitor.model.inputs.texts import normalise_text
@@ -17,10 +17,9 @@ from wood_trainer.data.examples import Examples
 def fit_stations(rows: Sequence[Row], examples: Examples, factors: Tensor) -> dict[str, Station]:
     """One for each source that has enough pairs with notes. `factors` are (N, 3), each from a fit without its row."""
     vectors, cosines = examples.images.numpy().astype(VECTOR_TYPE), (examples.images * examples.texts).sum(1).tolist()
-    families, by_source = examples.links.family_ids.tolist(), defaultdict(list)
-    for index in sorted(range(len(rows)), key=lambda index: rows[index].time or 0):
-        if rows[index].has_text:
-            by_source[rows[index].source or DEFAULT_SOURCE].append(index)
+    families = examples.links.family_ids.tolist()
+    noted = sorted((index for index, row in enumerate(rows) if row.has_text), key=lambda index: rows[index].time or 0)
+    by_source = grouped(noted, lambda index: rows[index].source or DEFAULT_SOURCE)
 
     def sample(index: int) -> Sample:
         note = normalise_text(rows[index].text)

@@ -49,15 +49,17 @@ def in_stretches(rows: Sequence[Row], footage: Footage, gap_share: float = GAP_S
     if not footage:
         return list(rows)
     # Rows that share an image or a group stay together, in the stretch of the earliest.
-    families = related_rows([row.image_identity() for row in rows], [row.group for row in rows])
+    images = [row.image_identity() for row in rows]
+    families = related_rows(images, [row.group for row in rows])
     wanted = max(MIN_STRETCHES, math.ceil(MIN_TOTAL_STRETCHES / len(footage)))
     groups, kept = dict[int, str](), []
     for camera, indexes in enumerate(footage, 1):
         parts = np.array_split(indexes, max(1, min(wanted, len(indexes) // MIN_STRETCH_FRAMES)))
+        gap_size = math.ceil(gap_share * len(parts[0]))
         for number, part in enumerate(each.tolist() for each in parts):
             own = [index for index in part if families[index] not in groups]
-            groups |= {families[n]: f"camera {camera} from {rows[own[0]].image_identity()[:12]}" for n in own}
-            gap = set(own[: math.ceil(gap_share * len(parts[0]))] if number else ())
+            groups |= {families[n]: f"camera {camera} from {images[own[0]][:12]}" for n in own}
+            gap = set(own[:gap_size] if number else ())
             kept += [replace(rows[n], group=groups[families[n]], camera=camera) for n in part if n not in gap]
     filmed = set(chain(*footage))
     others = [

@@ -51,7 +51,7 @@ def preview(data: bytes, side: int, scale: Scale = EACH_FRAME) -> Image.Image:
 
 
 def as_jpeg(image: Image.Image, quality: int = 92) -> bytes:
-    """Encode a preview."""
+    """The default quality is a preview's."""
     image.save(file := io.BytesIO(), "JPEG", quality=quality)
     return file.getvalue()
 
